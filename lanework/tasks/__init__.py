@@ -1,0 +1,1 @@
+"""What a task's author touches: tasks, their options, errors and values."""
