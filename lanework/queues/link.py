@@ -1,0 +1,205 @@
+"""The way to an app's Redis: scripts and commands, carried through dropped connections and failovers."""
+
+import hashlib
+import os
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from hiredis import ReplyError
+
+from lanework.queues.address import Layout, parse_url
+from lanework.queues.topology import Topology
+from lanework.queues.wire.connection import Connection, pack
+from lanework.queues.wire.errors import Outage, error_of, outage_of
+from lanework.queues.wire.pool import Pool
+from lanework.queues.wire.server import has_replicas, parse_info
+from lanework.tasks.errors import ConfigError, Unavailable
+
+if TYPE_CHECKING:
+    import redis
+
+# How long to keep trying after a first failure. Sentinel and Cluster get time to elect a primary.
+_PATIENCE = 0.25
+_FAILOVER_PATIENCE = 8.0
+_LONGEST_PAUSE = 0.25
+_CONFIRM_SECONDS = 1
+_REPLICAS_KNOWN_SECONDS = 2.0
+_SHORTEST_WAIT = 0.01  # Redis rounds a wait down to milliseconds, and takes 0 to mean for ever.
+
+# WAIT covers only what its own connection wrote, and a script that finds its work already done writes
+# nothing. Replication is ordered, so a replica that has this later write has the earlier one too.
+_MARK = "#!lua flags=allow-oom\nredis.call('SET', KEYS[1], '') return redis.call('DEL', KEYS[1])"
+
+
+@dataclass(frozen=True)
+class Script:
+    name: str
+    source: str = field(repr=False)
+    sha: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sha", hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest())
+
+
+class Link:
+    """Connects lazily, and is safe to share between threads and to use after a fork."""
+
+    def __init__(
+        self, url: str, *, max_connections: int = 4, timeout: float = 5.0, check_server: bool = True
+    ) -> None:
+        address = parse_url(url)
+        if max_connections < 1 or not timeout > 0:
+            raise ConfigError("A link needs max_connections of 1 or more, and a timeout above 0.")
+        self.url = url
+        self.safe_url = address.safe_url
+        self.prefix = address.prefix
+        self.cluster = address.layout is Layout.CLUSTER
+        self._confirms = address.confirm
+        self._size = address.max_connections or max_connections
+        self._timeout = timeout
+        self._topology = Topology(address, timeout, check=check_server)
+        self._confirmation = pack(("EVAL", _MARK, 1, f"{self.prefix}confirm")) + pack(
+            ("WAIT", 1, _CONFIRM_SECONDS * 1000)
+        )
+        self._client: redis.Redis | None
+        self._start_afresh()
+
+    def __repr__(self) -> str:
+        return f"Link({self.safe_url!r})"
+
+    def run(
+        self, script: Script, *args: bytes | str | float, confirm: bool = False, retry: bool = True
+    ) -> Any:
+        """Run a script, which must be safe to run twice, with the prefix as its one key.
+
+        No key may be named just the prefix: its absence is what makes a Cluster node turn a script away
+        while the slot moves. With `confirm`, a primary that has replicas must hear from one of them.
+        """
+        request = pack(("EVALSHA", script.sha, 1, self.prefix, *args))
+        send = self._send_confirmed if confirm and self._confirms else Connection.exchange
+
+        def work(connection: Connection) -> list[Any]:
+            replies = send(connection, request)
+            if type(replies[0]) is ReplyError and str(replies[0]).startswith("NOSCRIPT"):
+                replies = send(connection, pack(("EVAL", script.source, 1, self.prefix, *args)))
+            return replies
+
+        return self._accept(self._perform(work, retry)[0])
+
+    def call(self, *command: Any, retry: bool = True) -> Any:
+        """Run one command. Pass `retry=False` unless it is safe to run twice."""
+        request = pack(command)
+        return self._accept(self._perform(lambda connection: connection.exchange(request), retry)[0])
+
+    def pipeline(self, commands: Sequence[Sequence[Any]]) -> list[Any]:
+        """Run commands that are safe to run twice in one round trip. WRONGTYPE is returned, not raised."""
+        if not commands:
+            return []
+        request = b"".join([pack(tuple(command)) for command in commands])
+        replies = self._perform(lambda connection: connection.exchange(request, len(commands)), True)
+        return [
+            error_of(reply, self.safe_url)
+            if type(reply) is ReplyError and str(reply).startswith("WRONGTYPE")
+            else self._accept(reply)
+            for reply in replies
+        ]
+
+    def info(self, section: str) -> dict[str, Any]:
+        return parse_info(self.call("INFO", section))
+
+    def wait(self, keys: Sequence[str], seconds: float) -> tuple[bytes, bytes] | None:
+        """Pop from the first of these lists to have an entry, without taking up a pooled connection."""
+        seconds = max(seconds, _SHORTEST_WAIT)
+        request = pack(("BLPOP", *keys, f"{seconds:.3f}"))
+        (reply,) = self._perform(
+            lambda connection: connection.exchange(request, blocks_for=seconds), False, blocking=True
+        )
+        return None if self._accept(reply) is None else (reply[0], reply[1])
+
+    def client(self) -> "redis.Redis":
+        from lanework.queues.wire.client import make_client
+
+        self._notice_fork()
+        if self._client is None:
+            self._client = make_client(self._topology, self._timeout)
+        return self._client
+
+    def close(self) -> None:
+        """Close every connection; one in use is closed when its call ends. A later call connects again."""
+        self._notice_fork()
+        self._pool.clear()
+        self._blocking_pool.clear()
+        if self._client is not None:
+            self._client.connection_pool.disconnect()
+
+    def _start_afresh(self) -> None:
+        self._client = None
+        self._blocking_pool = Pool(sys.maxsize, self._topology.connect)
+        self._pool = Pool(self._size, self._topology.connect)
+
+    def _notice_fork(self) -> None:
+        # Not os.register_at_fork: servers that fork from C, such as uWSGI, do not run its hooks.
+        if self._pool.pid != os.getpid():
+            self._start_afresh()
+
+    def _perform(
+        self, work: Callable[[Connection], list[Any]], retry: bool, *, blocking: bool = False
+    ) -> list[Any]:
+        self._notice_fork()
+        pool = self._blocking_pool if blocking else self._pool
+        give_up_at, pause = None, 0.0
+        while True:
+            try:
+                # A single try must not be spent on a connection that the server closed while it was idle.
+                replies = pool.use(work, probe=not retry)
+                for reply in replies:
+                    if type(reply) is ReplyError and (refusal := outage_of(reply)):
+                        raise refusal
+                return replies
+            except Outage as outage:
+                cause = str(outage)
+            self._pool.clear()
+            self._blocking_pool.clear()
+            self._topology.doubt()
+            if give_up_at is None:
+                patience = _FAILOVER_PATIENCE if self._topology.fails_over else _PATIENCE
+                give_up_at = time.monotonic() + patience
+            if not retry or time.monotonic() >= give_up_at:
+                raise Unavailable(
+                    f"Redis at {self.safe_url} is unavailable: {cause}. "
+                    "Check that it is running and that the URL is right."
+                )
+            time.sleep(pause)
+            pause = min(pause * 2 + 0.02, _LONGEST_PAUSE)
+
+    def _send_confirmed(self, connection: Connection, request: bytes) -> list[Any]:
+        if time.monotonic() >= connection.replicas_known_until:
+            (info,) = connection.exchange(pack(("INFO", "replication")))
+            connection.has_replicas = has_replicas(parse_info(self._accept(info)))
+            if not connection.has_replicas:
+                self._topology.check_not_replaced(connection.endpoint)
+            connection.replicas_known_until = time.monotonic() + _REPLICAS_KNOWN_SECONDS
+        if not connection.has_replicas:
+            return connection.exchange(request)
+
+        reply, marked, confirmed = connection.exchange(
+            request + self._confirmation, 3, blocks_for=_CONFIRM_SECONDS
+        )
+        if type(reply) is not ReplyError:
+            self._accept(marked)
+            if not self._accept(confirmed):
+                self._topology.check_not_replaced(connection.endpoint)
+                raise Unavailable(
+                    f"Redis at {self.safe_url} took the write, but no replica confirmed it within "
+                    f"{_CONFIRM_SECONDS} s, so a failover could lose it. Check the replicas, or add "
+                    "?confirm=off to the URL to accept that risk."
+                )
+        return [reply]
+
+    def _accept(self, reply: Any) -> Any:
+        if type(reply) is ReplyError:
+            raise error_of(reply, self.safe_url)
+        return reply
