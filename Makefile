@@ -1,0 +1,43 @@
+# Each target makes the virtual environment and finds a Redis server by itself.
+# Pass options with ARGS, as in: make test ARGS="-k lane"
+
+VENV ?= .venv
+INSTALLED := $(VENV)/.installed
+BIN := $(VENV)/bin
+RUN := scripts/with-tools $(VENV)
+PYTEST := $(RUN) python -m pytest -n 3
+
+.PHONY: test demo test-external test-all lint bench chaos matrix
+
+test: $(INSTALLED)
+	$(PYTEST) -m "not external" $(ARGS)
+
+demo: $(INSTALLED)
+	$(RUN) python -m examples.shop.demo $(ARGS)
+
+test-external: $(INSTALLED)
+	scripts/install-test-tools
+	$(PYTEST) -m external $(ARGS)
+
+test-all: $(INSTALLED)
+	scripts/install-test-tools
+	$(PYTEST) $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict lanework
+	$(BIN)/lint-imports
+
+bench: $(INSTALLED)
+	$(RUN) python -m benchmarks $(ARGS)
+
+chaos: $(INSTALLED)
+	$(RUN) python -m tests.chaos $(ARGS)
+
+matrix: $(INSTALLED)
+	scripts/matrix $(VENV) $(ARGS)
+
+$(INSTALLED): pyproject.toml
+	scripts/make-venv $(VENV)
+	@touch $@

@@ -1,0 +1,3 @@
+worker: lanework worker
+scheduler: lanework scheduler
+web: lanework web --host 0.0.0.0 --port $PORT
