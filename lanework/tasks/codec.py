@@ -123,7 +123,7 @@ def _canonical(value: Any, packer: Packer) -> bytes:
 
 
 def _check(level: Iterable[Any], depth: int, containers: int = 0) -> None:
-    """Look before packing: msgpack turns a bytearray into bytes, and packs any amount before we can measure."""
+    """Look before packing: msgpack would turn a bytearray into bytes, and has no limit on size."""
     size = 0
     while True:
         below: list[Any] = []

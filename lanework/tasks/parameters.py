@@ -15,7 +15,13 @@ from lanework.tasks.typed import Converter, converter_for, resolve
 
 Arguments: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
 
-_KINDS = {kind.name.lower(): kind for kind in type(Parameter.KEYWORD_ONLY)}
+_KINDS: dict[str, Any] = {
+    "positional_only": Parameter.POSITIONAL_ONLY,
+    "positional_or_keyword": Parameter.POSITIONAL_OR_KEYWORD,
+    "var_positional": Parameter.VAR_POSITIONAL,
+    "keyword_only": Parameter.KEYWORD_ONLY,
+    "var_keyword": Parameter.VAR_KEYWORD,
+}
 _UNPUBLISHED = object()  # stands for a default that could not be stored
 _MAX_DEFAULT = 4096
 _MAX_SPELLINGS = 256

@@ -1,6 +1,6 @@
 """Names made from a job's arguments, such as `lane="order:{order_id}"`.
 
-A template may come from Redis, so it is never handed to `str.format`: it reads stored fields and runs nothing.
+A template may come from Redis, so `str.format` never gets it: it reads stored fields and runs nothing.
 """
 
 import re
