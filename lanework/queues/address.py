@@ -104,6 +104,7 @@ def parse_url(url: str) -> Address:
     if "#" in parts[0] or "@" in query or ("@" in path and layout is not Layout.UNIX):
         raise _bad(f"it holds a character that must be escaped. {_ESCAPE}")
 
+    endpoints = _endpoints(parts["hosts"], path, layout)
     options = _options(query, layout, tls=bool(parts["tls"]))
     service, db = _service_and_db(path, options, layout)
     username, colon, password = (parts["login"] or "").partition(":")
@@ -112,7 +113,7 @@ def parse_url(url: str) -> Address:
     return Address(
         safe_url=f"{scheme}://{shown_login}{parts['hosts']}{path}",
         layout=layout,
-        endpoints=_endpoints(parts["hosts"], path, layout),
+        endpoints=endpoints,
         service=service,
         db=db,
         login=_login(

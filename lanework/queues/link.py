@@ -177,27 +177,34 @@ class Link:
 
     def _send_confirmed(self, connection: Connection, request: bytes) -> list[Any]:
         if time.monotonic() >= connection.replicas_known_until:
-            (info,) = connection.exchange(pack(("INFO", "replication")))
-            connection.has_replicas = has_replicas(parse_info(self._accept(info)))
-            if not connection.has_replicas:
-                self._topology.check_not_replaced(connection.endpoint)
-            connection.replicas_known_until = time.monotonic() + _REPLICAS_KNOWN_SECONDS
+            self._look_for_replicas(connection)
         if not connection.has_replicas:
             return connection.exchange(request)
 
         reply, marked, confirmed = connection.exchange(
             request + self._confirmation, 3, blocks_for=_CONFIRM_SECONDS
         )
-        if type(reply) is not ReplyError:
-            self._accept(marked)
-            if not self._accept(confirmed):
-                self._topology.check_not_replaced(connection.endpoint)
-                raise Unavailable(
-                    f"Redis at {self.safe_url} took the write, but no replica confirmed it within "
-                    f"{_CONFIRM_SECONDS} s, so a failover could lose it. Check the replicas, or add "
-                    "?confirm=off to the URL to accept that risk."
-                )
-        return [reply]
+        if type(reply) is ReplyError or (self._accept(marked) and self._accept(confirmed)):
+            return [reply]
+        self._look_for_replicas(connection)
+        if not connection.has_replicas:  # The last one has left, so this is a lone server now.
+            return [reply]
+        self._topology.check_not_replaced(connection.endpoint)
+        raise Unavailable(
+            f"Redis at {self.safe_url} took the write, but no replica confirmed it within "
+            f"{_CONFIRM_SECONDS} s, so a failover could lose it. Check the replicas, or add "
+            "?confirm=off to the URL to accept that risk."
+        )
+
+    def _look_for_replicas(self, connection: Connection) -> None:
+        (reply,) = connection.exchange(pack(("INFO", "replication")))
+        info = parse_info(self._accept(reply))
+        if info.get("role") == "slave":
+            raise Outage(f"{connection.endpoint} is a replica, not the primary")
+        connection.has_replicas = has_replicas(info)
+        if not connection.has_replicas:
+            self._topology.check_not_replaced(connection.endpoint)
+        connection.replicas_known_until = time.monotonic() + _REPLICAS_KNOWN_SECONDS
 
     def _accept(self, reply: Any) -> Any:
         if type(reply) is ReplyError:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ssl import SSLContext
 
 _SLOTS = 16384
+_SPARE_GUIDES = 5
 _LOOKUP_TIMEOUT = 2.0  # One silent Sentinel or node must leave time to ask the others.
 
 
@@ -39,6 +40,9 @@ class Topology:
         commands: list[tuple[Any, ...]] = [("SELECT", address.db)] if address.db else []
         if must_check or self.fails_over:
             commands.append(("INFO",) if must_check else ("INFO", "replication"))
+        elif address.tls:
+            # Reads past the server's session tickets, which would make the idle connection look closed.
+            commands.append(("PING",))
         connection = self._open(endpoint, self._timeout)
         try:
             replies = self._greet(connection, address.login, commands)
@@ -121,14 +125,18 @@ class Topology:
         if str(ranges).startswith("ERR This instance has cluster support disabled"):
             raise ConfigError(f"Redis at {asked} is not a Cluster node. Start the URL with redis://.")
         slot = crc_hqx(hash_tag(self.address.prefix).encode(), 0) % _SLOTS
+        primary, members = None, list(self.address.endpoints)
         for first, last, *nodes in self._accept(ranges):
+            # A node gives no host where it means the one that it was reached at.
+            serving = [Endpoint(host.decode() if host else asked.host, port) for host, port, *_ in nodes]
+            members += serving
             if first <= slot <= last:
-                # A node gives no host where it means the one that it was reached at.
-                serving = [Endpoint(host.decode() if host else asked.host, port) for host, port, *_ in nodes]
-                # The slot's replicas can name the next primary, even if every host in the URL is gone.
-                self._guides = tuple(dict.fromkeys((*self.address.endpoints, *serving)))
-                return serving[0]
-        raise Outage(f"{asked} knows no node that serves slot {slot}")
+                primary = serving[0]
+        if primary is None:
+            raise Outage(f"{asked} knows no node that serves slot {slot}")
+        # The other nodes can name the next primary, even if every host in the URL is gone.
+        self._guides = tuple(dict.fromkeys(members))[: len(self.address.endpoints) + _SPARE_GUIDES]
+        return primary
 
     def _open(self, endpoint: Endpoint, timeout: float) -> Connection:
         if self.address.tls and self._tls is None:

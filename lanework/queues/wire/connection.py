@@ -75,7 +75,9 @@ class Connection:
         # No shutdown(): after a fork that would end the other process's connection too.
         self.socket.close()
 
-    __del__ = close
+    def __del__(self) -> None:
+        if hasattr(self, "socket"):  # __init__ may have been interrupted.
+            self.close()
 
 
 def connect(endpoint: Endpoint, tls: "SSLContext | None", timeout: float) -> Connection:
