@@ -30,7 +30,8 @@ apt_install() {
     fi
     say "Installing $* with ${as_root:+sudo }apt-get"
     $as_root apt-get update -qq >&2 || say "Going on with the package lists that are already here."
-    $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@" >&2
+    $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
+        -o DPkg::Lock::Timeout=300 "$@" >&2
 }
 
 brew_install() {
