@@ -98,7 +98,6 @@ PLACES = [
     "redis://:{}@host:6379/0",
     "rediss://user:{}@host",
     "redis:/:{}@host",
-    "redis://:{}",
     "unix://:{}@/run/redis.sock",
     "redis://host?password={}",
     "rediss://host?ssl_password={}",
@@ -111,8 +110,8 @@ PLACES = [
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
 @given(PASSWORDS)
 def test_no_part_of_a_password_is_shown_however_it_breaks_the_url(password):
-    for place in PLACES:
-        url = place.format(password)
+    without_a_host = "redis://:" + password.replace("@", "")
+    for url in (without_a_host, *(place.format(password) for place in PLACES)):
         try:
             shown = f"{Link(url)!r} {parse_url(url)!r}"
         except ConfigError as error:

@@ -32,10 +32,15 @@ class Connection:
         sock, reader = self.socket, self._reader
         replies: list[Any] = []
         try:
-            # Not sendall, whose timeout covers a whole large request, however well it is going.
-            sent = sock.send(request)
-            while sent < len(request):
-                sent += sock.send(memoryview(request)[sent:])
+            try:
+                # Not sendall, whose timeout covers a whole large request, however well it is going.
+                sent = sock.send(request)
+                while sent < len(request):
+                    sent += sock.send(memoryview(request)[sent:])
+            except TimeoutError:
+                raise
+            except OSError:
+                pass  # The server has hung up. Reading fails too, but first brings the reason that it gave.
             if blocks_for:
                 timeout = sock.gettimeout() or 0
                 sock.settimeout(timeout + blocks_for)
