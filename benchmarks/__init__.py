@@ -1,0 +1,1 @@
+"""Lanework beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,18 @@
+"""One file a queue. To add a peer, write its adapter, list it here and pin it in peers.txt."""
+
+from benchmarks.adapters import bullmq, celery, docket, dramatiq, huey, lanework, rq, saq, streaq, taskiq
+
+LANEWORK = lanework.ADAPTER
+PEERS = (
+    rq.FORKING,
+    rq.SIMPLE,
+    celery.ADAPTER,
+    dramatiq.ADAPTER,
+    huey.ADAPTER,
+    taskiq.ADAPTER,
+    bullmq.ADAPTER,
+    saq.ADAPTER,
+    streaq.ADAPTER,
+    docket.ADAPTER,
+)
+ADAPTERS = {adapter.name: adapter for adapter in (LANEWORK, *PEERS)}

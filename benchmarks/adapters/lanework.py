@@ -1,0 +1,50 @@
+import sysconfig
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from benchmarks.adapters.base import Adapter, Producer
+
+APP = "benchmarks.adapters.lanework_app"
+
+
+@asynccontextmanager
+async def producer(url: str) -> AsyncIterator[Producer]:
+    from benchmarks.adapters.lanework_app import app, tasks
+
+    async def one(job: str, number: int) -> None:
+        tasks[job].enqueue(number)
+
+    async def many(job: str, numbers: range, lane_size: int | None = None, due: float | None = None) -> None:
+        task = tasks[job].using(at=datetime.fromtimestamp(due, UTC)) if due else tasks[job]
+        if lane_size:
+            app.enqueue_many(task.using(lane=f"order:{n // lane_size}").prepare(n) for n in numbers)
+        else:
+            app.enqueue_many(task.prepare(n) for n in numbers)
+
+    yield Producer(one, many)
+
+
+def command(*arguments: str) -> list[str]:
+    return [str(Path(sysconfig.get_path("scripts"), "lanework")), *arguments, "-A", APP]
+
+
+def worker_command(processes: int, in_flight: int | None) -> list[str]:
+    cap = [f"--async-jobs={in_flight}"] if in_flight else []
+    return command("worker", f"--processes={processes}", "--log-level=warning", *cap)
+
+
+ADAPTER = Adapter(
+    name="lanework",
+    title="Lanework",
+    package="lanework",
+    settings="`lanework worker --log-level warning`, `def` jobs, and otherwise its defaults, so finished "
+    "jobs are kept. Bulk: `enqueue_many`.",
+    in_a_crash="Nothing is lost. A running job runs again when its 30 s lease ends, and keeps its place in "
+    "its lane.",
+    producer=producer,
+    work=None,
+    rough_rate=35_000,
+    runs_async=True,
+)

@@ -1,0 +1,11 @@
+"""Every measure, in the order of the report. To add one, write a `Measure` and put it in a set here."""
+
+from benchmarks.measures import isolation, producing, scale, throughput, waiting
+
+SETS = {
+    "peers": (*throughput.MEASURES, *producing.MEASURES, waiting.LATENCY),
+    "scale": (*scale.MEASURES, *isolation.MEASURES),
+    "slow": (waiting.SLOW,),
+}
+MEASURES = {measure.name: measure for measures in SETS.values() for measure in measures}
+ROWS = {row.key: row for measure in MEASURES.values() for row in measure.rows}

@@ -1,0 +1,84 @@
+"""What a measure is, and where it puts its figures."""
+
+import subprocess
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from redis import RedisError
+
+from benchmarks.adapters.base import Adapter
+from benchmarks.draining import Drain, Workload
+from benchmarks.results import Figure, Results
+from benchmarks.tally import now
+from benchmarks.targets import Row
+from benchmarks.trial import TrialFailed
+
+
+@dataclass
+class Bench:
+    queues: list[Adapter]
+    runs: int
+    scale: float
+    results: Results = field(default_factory=dict)
+    started: float = field(default_factory=now)
+
+    def scaled(self, count: int) -> int:
+        return max(1, round(count * self.scale))
+
+    def say(self, text: str) -> None:
+        print(f"[{now() - self.started:4.0f} s] {text}", flush=True)
+
+    def record(self, row: Row, adapter: Adapter, value: float, note: str = "") -> None:
+        figure = self._figure(row, adapter)
+        figure.values.append(value)
+        figure.note = note
+        self.say(f"{row.title}: {adapter.title} {value:,.2f} {row.unit}" + (f" ({note})" if note else ""))
+
+    @contextmanager
+    def attempt(self, adapter: Adapter, *rows: Row) -> Iterator[None]:
+        """A failure in the block stands in these rows in place of a figure, and the benchmark goes on."""
+        try:
+            yield
+        except (TrialFailed, RedisError, BrokenPipeError, subprocess.SubprocessError) as error:
+            self.say(f"{rows[0].title}: {adapter.title} FAILED: {error}")
+            for row in rows:
+                self._figure(row, adapter).error = str(error).partition("\n")[0] or type(error).__name__
+
+    def _figure(self, row: Row, adapter: Adapter) -> Figure:
+        return self.results.setdefault(row.key, {}).setdefault(adapter.name, Figure(scale=self.scale))
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    method: str
+    rows: tuple[Row, ...]
+    run: Callable[[Bench], None]
+    lanework_only: bool = False
+
+
+def repeat_drains(bench: Bench, workloads: list[tuple[Workload, Row]], cpu_row: Row | None = None) -> None:
+    """The first run tries one process and two, and later runs repeat the better.
+
+    Workloads take turns, so that a slow spell of the machine does not fall on one alone.
+    """
+    choices = {index: [2, 1] for index in range(len(workloads))}
+    for _ in range(bench.runs):
+        for index in list(choices):
+            (workload, row), counts = workloads[index], choices.pop(index)
+            with bench.attempt(workload.adapter, row, *filter(None, [cpu_row])):
+                processes, drain = _best(workload, counts)
+                note = "1 process" if processes == 1 else f"{processes} processes"
+                bench.record(row, workload.adapter, drain.rate, note)
+                if cpu_row:
+                    bench.record(cpu_row, workload.adapter, drain.redis_microseconds, note)
+                choices[index] = [processes]
+
+
+def _best(workload: Workload, counts: list[int]) -> tuple[int, Drain]:
+    processes, drain = max(
+        ((count, workload.drain(count)) for count in counts), key=lambda each: each[1].rate
+    )
+    workload.expected_rate = drain.rate
+    return processes, drain

@@ -1,0 +1,95 @@
+"""How long a job waits: for an idle worker, and after a crash."""
+
+import math
+import statistics
+import time
+from contextlib import ExitStack
+
+from benchmarks.measures.base import Bench, Measure
+from benchmarks.tally import now
+from benchmarks.targets import BEST_PEER, Row, Target
+from benchmarks.trial import Trial, fresh_trial
+
+SAMPLES = 100
+RECOVERY_CAP = 150
+
+P50 = Row("p50", "Enqueue to start on an idle worker, p50", "ms", (Target("at most", 1.25, BEST_PEER),))
+P99 = Row("p99", "Enqueue to start on an idle worker, p99", "ms", (Target("at most", 1.25, BEST_PEER),))
+RECOVERY = Row("recovery", "From SIGKILL of a worker until its job runs again", "s", (Target("at most", 35),))
+
+
+def percentile_ms(seconds: list[float], percent: int) -> float:
+    return statistics.quantiles(seconds, n=100, method="inclusive")[percent - 1] * 1000
+
+
+def start_idle_worker(trial: Trial) -> None:
+    """Returns once it has run a job. One is not enough to offer: SAQ may sweep a job away as it starts."""
+    job = trial.adapter.job("noop")
+    trial.fill(job, 1)
+    trial.start_workers(1)
+
+    def has_run_a_job() -> bool:
+        number = trial.fill(job, 1).start
+        time.sleep(0.1)
+        return bool(trial.tally.times[number])
+
+    trial.wait_until(has_run_a_job, "the worker to run a job")
+
+
+def latency(bench: Bench) -> None:
+    for queue in bench.queues:
+        with bench.attempt(queue, P50, P99), fresh_trial(queue) as trial:
+            start_idle_worker(trial)
+            trial.ask("latencies", job=queue.job("noop"), count=5)
+            for _ in range(bench.runs):
+                waits = trial.ask("latencies", job=queue.job("noop"), count=max(2, bench.scaled(SAMPLES)))
+                bench.record(P50, queue, percentile_ms(waits, 50))
+                bench.record(P99, queue, percentile_ms(waits, 99))
+
+
+def recovery(bench: Bench) -> None:
+    cap = RECOVERY_CAP * bench.scale
+    with ExitStack() as stack:
+        crashes = []
+        for queue in bench.queues * bench.runs:
+            with bench.attempt(queue, RECOVERY):
+                trial = stack.enter_context(fresh_trial(queue))
+                crashes.append((trial, *_crash(trial)))
+                bench.say(f"Killed a worker of {queue.title}, and started another")
+        for trial, second_run, killed_at in crashes:
+            with bench.attempt(trial.adapter, RECOVERY):
+                while not trial.tally.times[second_run] and now() < killed_at + cap:
+                    trial.check_workers()
+                    time.sleep(0.2)
+                seconds = (trial.tally.times[second_run] or math.inf) - killed_at
+                bench.record(
+                    RECOVERY, trial.adapter, seconds if seconds <= cap else math.inf, f"cap {cap:.0f} s"
+                )
+
+
+def _crash(trial: Trial) -> tuple[int, float]:
+    """Returns the slot that the job's second run will mark, and the time of the kill."""
+    start_idle_worker(trial)
+    number = trial.fill(trial.adapter.job("hang"), 1).start
+    trial.wait_until(lambda: trial.tally.times[number], "the job to start")
+    killed_at = now()
+    trial.kill_workers()
+    trial.start_workers(1)
+    return number + 1, killed_at
+
+
+LATENCY = Measure(
+    "latency",
+    "From just before the enqueue call to the job's first line, on one worker process that has been idle for "
+    "about 15 ms. A run is 100 jobs, and the runs share the worker.",
+    (P50, P99),
+    latency,
+)
+SLOW = Measure(
+    "recovery",
+    "A worker is killed, with all its processes, in the middle of a job, and another starts at once. The "
+    "queue is otherwise idle, and leases, timeouts and retries are at their defaults. All trials wait "
+    f"side by side, for at most {RECOVERY_CAP} s each.",
+    (RECOVERY,),
+    recovery,
+)

@@ -1,0 +1,180 @@
+"""One queue on one fresh Redis, with its producer and workers. Leaving the block ends them all."""
+
+import json
+import os
+import select
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+from redis import Redis
+
+from benchmarks.adapters import LANEWORK, lanework
+from benchmarks.adapters.base import Adapter
+from benchmarks.environment import peers_python
+from benchmarks.tally import Tally, now
+from lanework.local_redis import LocalRedis
+
+ROOT = Path(__file__).parent.parent
+MOST_JOBS = 20_000_000
+"""The tally's size. Its file is sparse, so only the slots in use take room."""
+
+
+class TrialFailed(Exception):
+    pass
+
+
+class Trial:
+    def __init__(self, adapter: Adapter, url: str, folder: Path, mixed: bool) -> None:
+        self.adapter = adapter
+        self.url = url
+        self.redis: Any = Redis.from_url(url, socket_timeout=60)
+        self.tally = Tally.create(folder / "tally", MOST_JOBS)
+        self.enqueued = 0
+        self.workers: list[subprocess.Popen[bytes]] = []
+        self._producer: subprocess.Popen[bytes] | None = None
+        self._log = folder / "log"
+        self._python = sys.executable if adapter is LANEWORK else peers_python()
+        self._env = {name: value for name, value in os.environ.items() if not name.startswith("LANEWORK_")}
+        self._env |= {
+            "BENCHMARK_TALLY": str(folder / "tally"),
+            "BENCHMARK_REDIS_URL": url,
+            "BENCHMARK_MIXED": "1" if mixed else "",
+            "LANEWORK_REDIS_URL": url,
+            "PYTHONPATH": str(ROOT),
+        }
+
+    def spawn(self, command: list[str], piped: bool = False) -> subprocess.Popen[bytes]:
+        with self._log.open("ab") as log:
+            stdin, stdout = (subprocess.PIPE, subprocess.PIPE) if piped else (subprocess.DEVNULL, log)
+            return subprocess.Popen(
+                command,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=log,
+                cwd=ROOT,
+                env=self._env,
+                start_new_session=True,
+            )
+
+    def output_of(self, command: list[str]) -> bytes:
+        done = subprocess.run(command, capture_output=True, cwd=ROOT, env=self._env, timeout=60)
+        if done.returncode:
+            raise TrialFailed(f"a command exited with status {done.returncode}\n{done.stderr.decode()}")
+        return done.stdout
+
+    def failure(self, reason: str) -> TrialFailed:
+        log = self._log.read_text(errors="replace") if self._log.exists() else ""
+        return TrialFailed("\n".join([reason, *log.splitlines()[-12:]]))
+
+    def ask(self, command: str, timeout: float = 60, **arguments: Any) -> Any:
+        """Calls a method of `child.Commands` in the producer."""
+        if self._producer is None:
+            self._producer = self.spawn(self._child("produce"), piped=True)
+        requests, answers = self._producer.stdin, self._producer.stdout
+        assert requests and answers
+        os.write(requests.fileno(), json.dumps([command, arguments]).encode() + b"\n")
+        if not select.select([answers], [], [], timeout)[0]:
+            raise self.failure(f"the producer did not finish `{command}` in {timeout:.0f} s")
+        if not (line := answers.readline()):
+            raise self.failure("the producer exited")
+        answer, self.enqueued = json.loads(line)
+        return answer
+
+    def fill(self, job: str, count: int, **shape: Any) -> range:
+        """Enqueues in bulk, and returns the jobs' numbers."""
+        per_call = 50_000 if self.adapter is LANEWORK else 1000
+        self.ask("fill", timeout=60 + count / 2000, job=job, count=count, per_call=per_call, **shape)
+        return range(self.enqueued - count, self.enqueued)
+
+    def start_workers(self, processes: int, in_flight: int | None = None) -> None:
+        """`in_flight` is the total of async jobs, which the processes share equally."""
+        each = in_flight // processes if in_flight else None
+        if self.adapter is LANEWORK:
+            self.workers.append(self.spawn(lanework.worker_command(processes, each)))
+        else:
+            for _ in range(processes):
+                self.workers.append(self.spawn(self._child("work") + ([str(each)] if each else [])))
+
+    def start_scheduler(self) -> None:
+        self.workers.append(self.spawn(lanework.command("scheduler")))
+
+    def stop_workers(self) -> None:
+        """A clean shutdown, which hands back what was claimed."""
+        for worker in self.workers:
+            worker.terminate()
+        for worker in self.workers:
+            worker.wait(timeout=40)
+        self.kill_workers()
+
+    def kill_workers(self) -> None:
+        _kill_trees(self.workers)
+        self.workers = []
+
+    def check_workers(self) -> None:
+        for worker in self.workers:
+            if worker.poll() is not None:
+                raise self.failure(f"a worker exited with status {worker.returncode}")
+
+    def wait_until(self, condition: Callable[[], object], what: str, timeout: float = 30) -> None:
+        deadline = now() + timeout
+        while not condition():
+            self.check_workers()
+            if now() > deadline:
+                raise self.failure(f"waited {timeout:.0f} s for {what}")
+            time.sleep(0.02)
+
+    def wait_until_idle(self, processes: int) -> None:
+        """Until that many of Lanework's processes are blocked in Redis, waiting for work."""
+        blocked = lambda: self.redis.info("clients")["blocked_clients"]  # noqa: E731
+        self.wait_until(lambda: blocked() >= processes, "the workers to go idle", timeout=30 + 3 * processes)
+
+    def redis_cpu(self) -> float:
+        cpu = self.redis.info("cpu")
+        return float(cpu["used_cpu_sys"] + cpu["used_cpu_user"])
+
+    def redis_memory(self) -> int:
+        """Bytes in use, apart from the clients' buffers."""
+        return int(self.redis.info("memory")["used_memory"]) - sum(
+            int(client["tot-mem"]) for client in self.redis.client_list()
+        )
+
+    def close(self) -> None:
+        _kill_trees([*self.workers, *filter(None, [self._producer])])
+        self.redis.close()
+
+    def _child(self, role: str) -> list[str]:
+        return [self._python, "-m", "benchmarks.child", role, self.adapter.name]
+
+
+@contextmanager
+def fresh_trial(adapter: Adapter, mixed: bool = False) -> Iterator[Trial]:
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="lanework-benchmark-"))
+        server = stack.enter_context(LocalRedis())
+        trial = Trial(adapter, server.url, Path(folder), mixed)
+        stack.callback(trial.close)
+        yield trial
+
+
+def _kill_trees(roots: list[subprocess.Popen[bytes]]) -> None:
+    """SIGKILL for each process and all that it started, which may lead process groups of their own."""
+    doomed = []
+    for root in roots:
+        if root.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                parent = psutil.Process(root.pid)
+                parent.suspend()  # so that it starts no replacement meanwhile
+                doomed += [parent, *parent.children(recursive=True)]
+    for process in doomed:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    for root in roots:
+        with root:  # closes its pipes and reaps it
+            pass
