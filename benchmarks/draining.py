@@ -22,7 +22,7 @@ class Drain:
     """Redis's CPU time for each job."""
 
 
-def timed_drain(trial: Trial, jobs: range, warm_up: float = WARM_UP) -> Drain:
+def timed_drain(trial: Trial, jobs: range, warm_up: float = WARM_UP, shortest: float = WINDOW / 2) -> Drain:
     """The clock starts `warm_up` after the first job has run, so start-up is left out.
 
     It stops after the window, or sooner if the backlog runs low, so the workers never want for jobs.
@@ -36,7 +36,7 @@ def timed_drain(trial: Trial, jobs: range, warm_up: float = WARM_UP) -> Drain:
         time.sleep(0.03)
     cpu, end = trial.redis_cpu() - cpu, now()
     trial.check_workers()
-    if end - start < WINDOW / 2 or not tally.sample(jobs).count(0):
+    if end - start < shortest or not tally.sample(jobs).count(0):
         raise BacklogTooSmall("the backlog ran out too soon to time it")
     if not (ran := tally.ran_between(jobs, start, end)):
         raise trial.failure("no job ran while the clock did")

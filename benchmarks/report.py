@@ -62,7 +62,7 @@ def _target_line(row: Row, target: Target, results: Results) -> list[str]:
     elif target.against:
         wanted += f" {ADAPTERS[target.against].title if target.against in ADAPTERS else 'the best peer'}"
         reached += f" {ADAPTERS[verdict.rival].title}" if verdict.rival else ""
-    outcome = "**missed**" if verdict.outcome == "missed" else verdict.outcome
+    outcome: str = "**missed**" if verdict.outcome == "missed" else verdict.outcome
     if verdict.failed_peers:
         outcome += f" ({', '.join(ADAPTERS[queue].title for queue in verdict.failed_peers)} failed)"
     return [row.title, reached, wanted, outcome]

@@ -39,7 +39,7 @@ class Tally:
         """Evenly spaced slots, few enough to poll without taking CPU from the workers."""
         # A stride that ends in 1 does not fall in step with lanes of ten.
         stride = len(jobs) // (10 * SAMPLE_SIZE) * 10 + 1
-        return self.times[jobs.start : jobs.stop : stride].tolist()
+        return list(self.times[jobs.start : jobs.stop : stride])
 
     def out_of_order(self, jobs: range, lane_size: int) -> int:
         """How many jobs ran before the job ahead of them in their lane."""

@@ -50,7 +50,8 @@ def judge(row: Row, target: Target, results: Results) -> Verdict:
         return Verdict("not measured")
     if ours.error:
         return Verdict("failed")
-    value, rival, failed = ours.median, None, ()
+    value, rival = ours.median, None
+    failed: tuple[str, ...] = ()
     if target.against:
         others = {
             queue: figure

@@ -132,8 +132,11 @@ class Trial:
 
     def wait_until_idle(self, processes: int) -> None:
         """Until that many of Lanework's processes are blocked in Redis, waiting for work."""
-        blocked = lambda: self.redis.info("clients")["blocked_clients"]  # noqa: E731
-        self.wait_until(lambda: blocked() >= processes, "the workers to go idle", timeout=30 + 3 * processes)
+
+        def all_blocked() -> bool:
+            return int(self.redis.info("clients")["blocked_clients"]) >= processes
+
+        self.wait_until(all_blocked, "the workers to go idle", timeout=30 + 3 * processes)
 
     def redis_cpu(self) -> float:
         cpu = self.redis.info("cpu")

@@ -47,23 +47,27 @@ print(time.perf_counter() - start)
 
 
 def backlog(bench: Bench) -> None:
-    with bench.attempt(LANEWORK, SHALLOW, DEEP, SHALLOW_MEMORY, DEEP_MEMORY):
-        with fresh_trial(LANEWORK) as shallow, fresh_trial(LANEWORK) as deep:
-            depths = (
-                (shallow, bench.scaled(100_000), SHALLOW, SHALLOW_MEMORY),
-                (deep, bench.scaled(1_000_000), DEEP, DEEP_MEMORY),
-            )
-            for trial, depth, _, memory_row in depths:
-                trial.fill("noop", 1)
-                before = trial.redis_memory()
-                trial.fill("noop", depth)
-                bench.record(memory_row, LANEWORK, (trial.redis_memory() - before) / depth)
-            for _ in range(bench.runs):
-                for trial, depth, row, _ in depths:
-                    jobs = _top_up(trial, "noop", depth)
-                    trial.start_workers(1)
-                    bench.record(row, LANEWORK, timed_drain(trial, jobs).rate)
-                    trial.stop_workers()
+    with (
+        bench.attempt(LANEWORK, SHALLOW, DEEP, SHALLOW_MEMORY, DEEP_MEMORY),
+        fresh_trial(LANEWORK) as shallow,
+        fresh_trial(LANEWORK) as deep,
+    ):
+        # Fewer than 100,000 would be gone before they could be timed, so no scale goes below that.
+        depths = (
+            (shallow, 100_000, SHALLOW, SHALLOW_MEMORY),
+            (deep, max(100_000, bench.scaled(1_000_000)), DEEP, DEEP_MEMORY),
+        )
+        for trial, depth, _, memory_row in depths:
+            trial.fill("noop", 1)
+            before = trial.redis_memory()
+            trial.fill("noop", depth)
+            bench.record(memory_row, LANEWORK, (trial.redis_memory() - before) / depth)
+        for _ in range(bench.runs):
+            for trial, depth, row, _ in depths:
+                jobs = _top_up(trial, "noop", depth)
+                trial.start_workers(1)
+                bench.record(row, LANEWORK, timed_drain(trial, jobs, shortest=0.3).rate)
+                trial.stop_workers()
 
 
 def _top_up(trial: Trial, job: str, depth: int) -> range:
