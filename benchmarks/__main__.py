@@ -2,6 +2,7 @@
 
 import resource
 import signal
+import sys
 from collections.abc import Collection
 from pathlib import Path
 
@@ -94,8 +95,7 @@ def _show(measures: list[Measure], bench: Bench, kept: results.Results) -> None:
     parts = [report.figures_table(rows, bench.results), targets, "\n".join(report.losses(rows, kept))]
     if targets != report.targets_table(rows, bench.results):
         parts.append("Some ratios use figures kept from an earlier run.")
-    console = Console()
-    console.print(Markdown("\n\n".join(parts)), width=console.width if console.is_terminal else 160)
+    Console(width=None if sys.stdout.isatty() else 160).print(Markdown("\n\n".join(parts)))
 
 
 if __name__ == "__main__":

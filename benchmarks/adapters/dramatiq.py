@@ -49,7 +49,8 @@ ADAPTER = Adapter(
     settings="One thread, prefetch 500, polling at least every 10 ms, no results. "
     "For async jobs, a thread for each job in flight. Bulk: a loop.",
     in_a_crash="Nothing is lost. A dead worker's jobs come back once its heartbeat is 60 s old and another "
-    "client happens to run maintenance, which one command in 1,000 does.",
+    "client happens to run maintenance, which one command in 1,000 does. "
+    "The quick polling here makes that far sooner than with the default.",
     producer=producer,
     work=work,
     rough_rate=7000,
