@@ -1,0 +1,270 @@
+"""The app: its tasks, queues, limits and hooks, and its way to Redis."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import os
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
+
+from lanework.queues import controls, producer
+from lanework.queues.catalog import Catalog
+from lanework.queues.job import Job
+from lanework.queues.link import Link
+from lanework.tasks.bounds import check_name
+from lanework.tasks.contract import Contract
+from lanework.tasks.durations import Duration, seconds
+from lanework.tasks.errors import ConfigError, InvalidValue
+from lanework.tasks.limits import Limit, Rate
+from lanework.tasks.names import plain_name, task_name
+from lanework.tasks.options import Policy, Queue, TaskOptions, of_type, positive
+from lanework.tasks.parameters import Parameters
+from lanework.tasks.task import AsyncTask, NamedTask, Prepared, Task
+
+if TYPE_CHECKING:
+    from lanework.queues.batches import Batch
+    from lanework.queues.locks import Lock
+    from lanework.queues.schedules import Schedules
+    from lanework.tasks.cron import Cron
+    from lanework.tasks.run import Run
+    from lanework.tasks.transactions import Transactions
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Hook = TypeVar("Hook", bound=Callable[..., Any])
+
+DEFAULT_URL = "redis://localhost:6379/0"
+
+
+class TaskDecorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> AsyncTask[P, R]: ...
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> Task[P, R]: ...
+
+
+class App:
+    """Connects at first use: to `url`, else LANEWORK_REDIS_URL, else REDIS_URL, else localhost."""
+
+    def __init__(self, url: str | None = None, *, lease: Duration = 30) -> None:
+        self.lease = seconds(lease, "lease")
+        if self.lease < 1:
+            raise ConfigError("lease must be at least 1 second.")
+        self.tasks: dict[str, Task[..., Any]] = {}
+        """By name and by alias."""
+        self.queues: dict[str, Queue] = {}
+        self.limits: dict[str, Limit] = {}
+        self.process_start_hooks: list[Callable[[], object]] = []
+        self.job_hooks: list[Callable[[Run], AbstractContextManager[object]]] = []
+        self.alert_hooks: list[Callable[[Any], object]] = []
+        self.enqueue_hooks: list[Callable[[Sequence[Prepared[Any]]], AbstractContextManager[object]]] = []
+        """Each wraps the sending of some jobs to Redis, and may add to their options first."""
+        self.transactions: list[Transactions] = []
+        self.duties: list[tuple[float, Callable[[], object]]] = []
+        """For the scheduler to call every so many seconds. They must neither block nor raise."""
+        self.crons: dict[str, Cron] = {}
+        self._url: str | None = None
+        self._catalog = Catalog(self)
+        if url is not None:
+            self.use_url(url)
+
+    @property
+    def configured_url(self) -> str | None:
+        return self._url or os.environ.get("LANEWORK_REDIS_URL") or os.environ.get("REDIS_URL") or None
+
+    @cached_property
+    def link(self) -> Link:
+        return Link(self.configured_url or DEFAULT_URL)
+
+    def use_url(self, url: str | None) -> None:
+        """Point the app at another Redis, or with None at the one that the environment names."""
+        link = None if url is None else Link(url)
+        if previous := self.__dict__.pop("link", None):
+            previous.close()
+        self._url, self._catalog = url, Catalog(self)
+        if link:
+            self.link = link
+
+    @overload
+    def task(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> AsyncTask[P, R]: ...
+    @overload
+    def task(self, function: Callable[P, R], /) -> Task[P, R]: ...
+    @overload
+    def task(self, /, **options: Unpack[TaskOptions]) -> TaskDecorator: ...
+    def task(self, function: Callable[..., Any] | None = None, /, **options: Unpack[TaskOptions]) -> Any:
+        """Make a task of a function, as `@app.task` or `@app.task(...)`."""
+        policy = Policy.of(options)
+
+        def register(function: Callable[..., Any]) -> Task[..., Any]:
+            _check_function(function)
+            name = options.get("name") or f"{_module_name(function)}.{function.__name__}"
+            kind = AsyncTask if inspect.iscoroutinefunction(function) else Task
+            task: Task[..., Any] = kind(
+                self, function, Contract.of(name, Parameters.of(function), options), policy
+            )
+            for each in (name, *policy.aliases):
+                if each in self.tasks and _origin(self.tasks[each].function) != _origin(function):
+                    raise ConfigError(f"Two tasks are named {each!r}. Give one of them another name=.")
+            self.tasks.update(dict.fromkeys((name, *policy.aliases), task))
+            return task
+
+        return register if function is None else register(function)
+
+    def cron(self, expression: str, /, *, tz: str = "UTC", **options: Unpack[TaskOptions]) -> TaskDecorator:
+        """Make a task that the scheduler enqueues at each tick of a cron expression."""
+        from lanework.tasks.cron import Cron
+
+        cron, make_task = Cron(expression, tz), self.task(**options)
+
+        def register(function: Callable[..., Any]) -> Any:
+            task = make_task(function)
+            try:
+                task.prepare()
+            except InvalidValue as error:
+                raise ConfigError(f"A cron task is called with no arguments. {error}") from None
+            self.crons[task.name] = cron
+            return task
+
+        return register
+
+    @property
+    def schedules(self) -> Schedules:
+        """Adds, removes and lists schedules at run time."""
+        from lanework.queues.schedules import Schedules
+
+        return Schedules(self)
+
+    def task_named(self, name: str) -> Task[..., Any]:
+        """A task to enqueue without its code."""
+        return NamedTask(self, task_name(name), lambda name: self._catalog.contract(name))
+
+    def queue(
+        self,
+        name: str,
+        *,
+        weight: int = 1,
+        concurrency: int | None = None,
+        max_waiting: int | None = None,
+        rescue: bool = True,
+        owner: str | None = None,
+        alert_age: Duration | None = Queue.alert_age,
+    ) -> Queue:
+        """Give a queue options. A queue without any needs no declaring."""
+        age = None if alert_age is None else seconds(alert_age, "alert_age")
+        queue = Queue(name, weight, concurrency, max_waiting, rescue, owner, age)
+        if self.queues.setdefault(name, queue) != queue:
+            raise ConfigError(f"Queue {name!r} is declared twice, with different options.")
+        return queue
+
+    def queue_options(self, name: str) -> Queue:
+        return self.queues.get(name) or Queue(name)
+
+    def queue_names(self) -> list[str]:
+        """The queues that are declared, or that a task names."""
+        return list(dict.fromkeys([*self.queues, *(task.contract.queue for task in self.tasks.values())]))
+
+    def limit(
+        self, name: str, *, concurrency: int | None = None, rate: str | None = None, per_tenant: bool = False
+    ) -> Limit:
+        """A limit that all tasks which list it share, across all workers."""
+        limit = Limit(
+            plain_name(name, "The limit's name"),
+            positive(concurrency, "concurrency"),
+            None if rate is None else Rate.parse(rate),
+            of_type(per_tenant, bool, "per_tenant"),
+            lambda name, duration: controls.hold_limit(self.link, name, duration),
+        )
+        if self.limits.setdefault(name, limit) != limit:
+            raise ConfigError(f"Limit {name!r} is declared twice, with different options.")
+        return limit
+
+    def submit(self, prepared: Prepared[R]) -> Job[R]:
+        """Enqueue one prepared call."""
+        if self.transactions and (transaction := self.open_transaction()):
+            return transaction.hold([prepared])[0]
+        return producer.enqueue_one(self, prepared)
+
+    def open_transaction(self) -> Transactions | None:
+        return next((each for each in self.transactions if each.is_open()), None)
+
+    def enqueue_many(self, prepared: Iterable[Prepared[R]], wait: Duration | None = 60) -> list[Job[R]]:
+        """Enqueue in order. At a full queue, wait up to `wait` each time for room; None waits for ever.
+
+        An error's `accepted` says how many jobs were stored before it.
+        """
+        patience = None if wait is None else seconds(wait, "wait", allow_zero=True)
+        if transaction := self.open_transaction():
+            return transaction.hold(prepared)
+        return producer.enqueue_many(self, prepared, patience)
+
+    async def aenqueue_many(
+        self, prepared: Iterable[Prepared[R]], wait: Duration | None = 60
+    ) -> list[Job[R]]:
+        return await asyncio.to_thread(self.enqueue_many, prepared, wait)
+
+    def job(self, job_id: str) -> Job[Any]:
+        """A handle on a job. Its methods raise JobNotFound if there is none."""
+        return Job(self, check_name(job_id, "The job's id"))
+
+    def lock(self, name: str, *, wait: Duration | None = 30) -> Lock:
+        """A lock across machines, for `with` or `async with`. `wait=0` tries once, and None waits for ever."""
+        from lanework.queues.locks import Lock
+
+        return Lock(self, name, wait)
+
+    def batch(
+        self,
+        *,
+        id: str | None = None,
+        on_complete: Prepared[Any] | None = None,
+        on_dead: Literal["hold", "continue"] = "hold",
+    ) -> Batch:
+        """Gathers the jobs enqueued inside its `with`, and enqueues `on_complete` once they have all finished."""
+        from lanework.queues.batches import Batch
+
+        return Batch(self, id, on_complete, on_dead)
+
+    def on_process_start(self, hook: Hook) -> Hook:
+        """Call `hook()` in each worker process before its first job."""
+        self.process_start_hooks.append(hook)
+        return hook
+
+    def around_job(self, hook: Callable[[Run], Iterator[None]]) -> Callable[[Run], Iterator[None]]:
+        """Wrap each run in a generator `hook(run)` that yields once. It sees the job's error at the yield."""
+        if not inspect.isgeneratorfunction(hook):
+            raise ConfigError("An around_job hook must be a plain `def` that takes the run and yields once.")
+        self.job_hooks.append(contextmanager(hook))
+        return hook
+
+    def on_alert(self, hook: Hook) -> Hook:
+        """Call `hook(alert)` when an alert fires, repeats or resolves."""
+        self.alert_hooks.append(hook)
+        return hook
+
+
+def _check_function(function: object) -> None:
+    if not callable(function) or not hasattr(function, "__name__"):
+        raise ConfigError(
+            "@app.task goes on a function, and takes its options by keyword: @app.task(name=...)."
+        )
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise ConfigError(f"{function.__name__} yields, so calling it would run nothing. A task must return.")
+
+
+def _module_name(function: Callable[..., Any]) -> str:
+    """A script that enqueues its own tasks must name them as the worker will, which imports it."""
+    if function.__module__ != "__main__":
+        return function.__module__
+    main = inspect.getmodule(function)
+    if main and main.__spec__:
+        return main.__spec__.name
+    return inspect.getmodulename(getattr(main, "__file__", None) or "") or "__main__"
+
+
+def _origin(function: Callable[..., Any]) -> tuple[object, ...]:
+    """The same for a function whose module is imported a second time."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return (code.co_filename, code.co_firstlineno) if code else (function,)

@@ -1,0 +1,51 @@
+"""The tasks that workers publish, for producers that lack the code."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING
+
+from lanework.queues import scripts
+from lanework.queues.keys import Key
+from lanework.tasks.contract import Contract
+
+if TYPE_CHECKING:
+    from lanework.app import App
+
+_FRESH_SECONDS = 5.0
+
+
+class Catalog:
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self._known: dict[str, tuple[float, Contract]] = {}
+
+    def contract(self, name: str) -> Contract | None:
+        """In its published form even for the app's own task, so that it takes plain JSON values."""
+        fresh_until, contract = self._known.get(name, (0.0, None))
+        if time.monotonic() < fresh_until:
+            return contract
+        if task := self._app.tasks.get(name):
+            encoded = task.contract.encode()
+        else:
+            encoded = self._app.link.call("HGET", Key.tasks.under(self._app.link.prefix), name)
+        if encoded is None:
+            return None
+        contract = Contract.decode(encoded)
+        self._known[name] = (time.monotonic() + _FRESH_SECONDS, contract)
+        return contract
+
+
+def publish(app: App) -> None:
+    tasks = {name: task.contract.encode() for name, task in app.tasks.items()}
+    queues = {name: app.queue_options(name).max_waiting or 0 for name in app.queue_names()}
+    scripts.run(app.link, "publish", scripts.pack([tasks, queues]))
+
+
+def app_queues(app: App) -> list[str]:
+    """The app's own queues, and those to which a job of one of its tasks was sent with `using(queue=...)`."""
+    routes = sorted(app.link.call("SMEMBERS", Key.routes.under(app.link.prefix)))
+    pairs = (scripts.text(route).partition("\n") for route in routes)
+    return list(
+        dict.fromkeys([*app.queue_names(), *(queue for queue, _, task in pairs if task in app.tasks)])
+    )

@@ -1,0 +1,206 @@
+"""Claiming jobs and settling their runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple, TypedDict
+
+from lanework.queues import records, scripts
+from lanework.queues.link import Link
+from lanework.queues.scripts import number, text
+
+MOST_CLAIMS = 300  # in one call, as in lua/lib/claim.lua
+MOST_OUTCOMES = 400
+
+
+class Notes(NamedTuple):
+    """The fields that most jobs lack. Times are milliseconds on Redis's clock."""
+
+    failures: int = 0
+    crashes: int = 0
+    lapses: int = 0
+    isolate: bool = False
+    unknown_since: int = 0
+    scheduled_for: int = 0
+    cursor: bytes | None = None
+    stock: bytes | None = None
+    idempotency_key: str | None = None
+    subject: str | None = None
+    correlation_id: str | None = None
+    tenant: str | None = None
+    trace: str | None = None
+    batch: str | None = None
+
+
+_NO_NOTES = Notes()
+_NUMBERS = ("failures", "crashes", "lapses", "unknown_since", "scheduled_for")
+
+
+class Claim(NamedTuple):
+    job_id: str
+    token: str
+    queue: str
+    task: str
+    lane: str | None
+    payload: bytes
+    since: int
+    claimed_at: int
+    notes: Notes
+
+
+class Ending(StrEnum):
+    FINISH = "finish"
+    RETRY = "retry"
+    DEAD = "dead"
+    SNOOZE = "snooze"
+    UNKNOWN = "unknown"
+    CRASH = "crash"
+    HANDBACK = "handback"
+
+
+class Failure(NamedTuple):
+    error: str
+    message: str
+    traceback: str = ""
+
+
+class How(TypedDict, total=False):
+    """The details of an ending, as lua/lib/settle.lua reads them."""
+
+    failure: Failure
+    delay: int
+    spent: bool
+    hold: bool
+    leave_lane: bool
+    isolate: bool
+    result_error: str
+    rq_result: bytes
+
+
+class Outcome(NamedTuple):
+    """Goes to Lua as it stands, so the order of its fields matters. Both `keep`s are milliseconds."""
+
+    ending: Ending
+    job_id: str
+    token: str
+    microseconds: int = 0
+    how: How | None = None
+    result: bytes = b""
+    payload_size: int = 0
+    keep: int = 0
+    keep_key: int = 0
+
+
+class Turn(NamedTuple):
+    """A queue's place in the weighted rotation. A concurrency of 0 is none."""
+
+    queue: str
+    turn: float
+    weight: int
+    concurrency: int
+
+
+class Room(TypedDict):
+    """What a holder can take: see lua/lib/claim.lua."""
+
+    threads: int
+    loop: int
+    ahead: int
+    quick: dict[str, int]
+
+
+class Stop(StrEnum):
+    """Why claiming stopped at a queue."""
+
+    EMPTY = "empty"
+    SHUT = "shut"
+    NO_ROOM = "no room"
+    MORE = "more"
+    STRANGERS = "strangers"
+
+
+_STOPS = {stop.encode(): stop for stop in Stop}
+
+
+@dataclass(slots=True)
+class Exchanged:
+    claims: list[Claim]
+    turns: list[float]
+    stops: list[Stop]
+    refused: set[str]
+    next_timer: float | None
+    """Seconds until the first timer that this call set."""
+
+
+class LeaseLost(Exception):
+    """The holder's jobs have been given to others."""
+
+
+def exchange(
+    link: Link,
+    worker: str,
+    holder: str,
+    call: int,
+    outcomes: Sequence[Outcome],
+    turns: Sequence[Turn],
+    room: Room,
+) -> Exchanged:
+    """Settle and claim in one call. After an error, repeat it with the same `call` number and outcomes."""
+    reply = scripts.run(link, "exchange", scripts.pack((holder, call, worker, outcomes, turns, room)))
+    if reply is None:
+        raise LeaseLost
+    now, rows, states, refused, next_timer = scripts.unpack(reply)
+    token = f"{holder}-{call}"
+    claims = [
+        Claim(
+            job_id.decode(),
+            token,
+            queue.decode(),
+            task.decode(errors="replace"),
+            lane.decode(errors="replace") if lane else None,
+            payload or b"",
+            since,
+            now,
+            _notes(notes) if notes else _NO_NOTES,
+        )
+        for job_id, queue, task, lane, since, payload, notes in rows
+    ]
+    return Exchanged(
+        claims,
+        [turn for turn, _ in states],
+        [_STOPS[stop] for _, stop in states],
+        set(map(text, refused)),
+        (next_timer - now) / 1000 if next_timer else None,
+    )
+
+
+def release(link: Link, holder: str, outcomes: Sequence[Outcome], *, close: bool) -> None:
+    """Settle runs on a holder's behalf. With `close`, hand back its other claims and end its lease."""
+    for start in range(0, len(outcomes), MOST_OUTCOMES):
+        scripts.run(link, "release", scripts.pack((holder, outcomes[start : start + MOST_OUTCOMES], False)))
+    while close and not scripts.run(link, "release", scripts.pack((holder, (), True))):
+        pass
+
+
+def reread(link: Link, job_id: str, token: str) -> Claim:
+    """A claim as it stands now, without its payload: a checkpoint may have reset its counts."""
+    names = ("origin", "task", "lane", "since", "failures", "crashes", "subject", "correlation_id", "stock")
+    now, values = records.read_fields(link, job_id, *names)
+    queue, task, lane, since, *others = values or [None] * len(names)
+    notes = _notes({name.encode(): value for name, value in zip(names[4:], others, strict=True) if value})
+    return Claim(
+        job_id, token, text(queue), text(task), text(lane) or None, b"", number(since) or now, now, notes
+    )
+
+
+def _notes(raw: dict[bytes, bytes]) -> Notes:
+    fields: dict[str, Any] = {}
+    for key, value in raw.items():
+        name = key.decode()
+        fields[name] = (
+            number(value) if name in _NUMBERS else value if name in ("cursor", "stock") else text(value)
+        )
+    fields["isolate"] = "isolate" in fields
+    return Notes(**fields)

@@ -1,0 +1,55 @@
+"""What an operator changes: jobs, steps, and the switches on queues, tasks and limits."""
+
+import os
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Literal
+
+from lanework.queues import scripts
+from lanework.queues.link import Link
+from lanework.tasks.bounds import check_name
+from lanework.tasks.errors import InvalidState, JobNotFound
+from lanework.tasks.names import plain_name, task_name
+
+_CHUNK = 50
+
+
+class Action(StrEnum):
+    CANCEL = "cancel"
+    DISCARD = "discard"
+    RETRY = "retry"
+    WAKE = "wake"
+
+
+def operate(link: Link, action: Action, ids: Sequence[str]) -> list[str]:
+    """For each id: "done", "missing", or the status that rules the action out."""
+    replies: list[bytes] = []
+    for start in range(0, len(ids), _CHUNK):
+        replies += scripts.run(
+            link, "operate", action.value, os.urandom(6).hex(), *ids[start : start + _CHUNK]
+        )
+    return [scripts.text(reply) for reply in replies]
+
+
+def mend_step(link: Link, job_id: str, name: str, result: bytes | None) -> None:
+    marked = () if result is None else (result,)
+    reply = scripts.text(scripts.run(link, "mend_step", job_id, check_name(name, "The step's name"), *marked))
+    if reply == "missing":
+        raise JobNotFound(f"There is no job {job_id!r}.")
+    if reply == "no step":
+        raise InvalidState(f"Job {job_id} has no record of a step {name!r}.")
+    if reply != "done":
+        raise InvalidState(f"Job {job_id} is {reply}, so its steps cannot be changed.")
+
+
+def switch_queue(link: Link, action: Literal["pause", "resume", "close", "open"], name: str) -> None:
+    """Workers claim nothing from a paused queue. Producers are refused at a closed one."""
+    scripts.run(link, "control", action, "queue", plain_name(name, "The queue's name"))
+
+
+def switch_task(link: Link, action: Literal["pause", "resume"], name: str) -> None:
+    scripts.run(link, "control", action, "task", task_name(name))
+
+
+def hold_limit(link: Link, name: str, seconds: float) -> None:
+    scripts.run(link, "control", "hold", "limit", name, round(seconds * 1000))

@@ -1,0 +1,116 @@
+"""A worker's record and its children's leases."""
+
+from __future__ import annotations
+
+import os
+import platform
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+from lanework.queues import catalog, scripts
+from lanework.queues.link import Link
+from lanework.queues.producer import stock_worker_error
+from lanework.queues.scripts import text
+
+if TYPE_CHECKING:
+    from lanework.app import App
+
+_HISTORY_BUDGET = 128 * 1024 * 1024
+
+
+def new_name() -> str:
+    return f"{socket.gethostname().partition('.')[0][:32]}-{os.getpid()}-{os.urandom(3).hex()}"
+
+
+def new_holder() -> str:
+    return os.urandom(7).hex()
+
+
+@dataclass(frozen=True)
+class Beat:
+    lost: frozenset[str]
+    """Holders whose jobs have been reclaimed."""
+    canceling: frozenset[str]
+    chores_are_free: bool
+    routes: int
+
+
+class Member:
+    """One worker as Redis knows it. `use_loop` says whether it runs async tasks on an event loop."""
+
+    def __init__(self, app: App, name: str, *, use_loop: bool, rescue: bool = False) -> None:
+        self._app = app
+        self._name = name
+        self._use_loop = use_loop
+        self._rescue = rescue
+        self._registered_for: list[str] | None = None
+
+    def beat(
+        self,
+        queues: Sequence[str],
+        new: Sequence[str],
+        holders: Sequence[str],
+        *,
+        busy: bool = False,
+        stopping: bool = False,
+    ) -> Beat:
+        """Renew the leases of `holders`, among which those in `new` get their first."""
+        record: dict[str, Any] = {"state": "busy" if busy else "idle", "stopping": stopping}
+        request = [self._name, round(self._app.lease * 1000), queues, record, False, new, holders]
+        reply = [b"unknown"]
+        if self._registered_for == list(queues):
+            reply = scripts.run(self._app.link, "heartbeat", scripts.pack(request))
+        if reply[0] == b"unknown":
+            catalog.publish(self._app)
+            request[3:5] = record | self._introduction(), self._policies()
+            reply = scripts.run(self._app.link, "heartbeat", scripts.pack(request))
+        if reply[0] == b"stock worker":
+            raise stock_worker_error(text(reply[1]), text(reply[2]))
+        self._registered_for = list(queues)
+        details: list[Any] = reply[1:]
+        lost, canceling, chores_are_free, routes = details
+        return Beat(
+            frozenset(map(text, lost)), frozenset(map(text, canceling)), bool(chores_are_free), routes
+        )
+
+    def _introduction(self) -> dict[str, Any]:
+        maxmemory = int(self._app.link.info("memory").get("maxmemory", 0))
+        return {
+            "starting": self._registered_for is None,
+            "hostname": socket.gethostname(),
+            "pid": os.getpid(),
+            "version": f"lanework {version('lanework')}",
+            "python_version": platform.python_version(),
+            "rescue": self._rescue,
+            "history_budget": min(_HISTORY_BUDGET, maxmemory // 4 or _HISTORY_BUDGET),
+        }
+
+    def _policies(self) -> dict[str, Any]:
+        """What a claim must know of each task. Plain tasks need no entry."""
+        policies = {}
+        for name, task in self._app.tasks.items():
+            limits = task.policy.limits
+            loop = self._use_loop and task.is_async and not task.policy.isolated
+            if loop or limits:
+                policies[name] = {
+                    "loop": loop,
+                    "per_tenant": any(limit.per_tenant for limit in limits),
+                    "limits": [
+                        (
+                            limit.name,
+                            limit.concurrency or 0,
+                            limit.rate.starts if limit.rate else 0,
+                            limit.rate.period * 1000 if limit.rate else 0,
+                            limit.per_tenant,
+                        )
+                        for limit in limits
+                    ],
+                }
+        return policies
+
+
+def sign_off(link: Link, name: str) -> None:
+    scripts.run(link, "sign_off", name)

@@ -1,0 +1,185 @@
+"""A handle on one job."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from lanework.queues import controls, records
+from lanework.queues.controls import Action
+from lanework.queues.records import Attempt, JobInfo, Status, StepInfo
+from lanework.queues.scripts import text
+from lanework.tasks import codec
+from lanework.tasks.durations import Duration, seconds
+from lanework.tasks.errors import (
+    InvalidState,
+    InvalidValue,
+    JobFailed,
+    JobNotFound,
+    ResultExpired,
+    Unavailable,
+)
+
+if TYPE_CHECKING:
+    from lanework.app import App
+
+R = TypeVar("R")
+
+_PENDING: Any = object()
+
+
+class Job(Generic[R]):
+    """`duplicate` is true when `enqueue` found that the idempotency key already had this job."""
+
+    __slots__ = ("_app", "_seen", "duplicate", "id")
+
+    def __init__(self, app: App, job_id: str, duplicate: bool = False, seen: bool = False) -> None:
+        self._app = app
+        self.id = job_id
+        self.duplicate = duplicate
+        self._seen = seen
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Job) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def status(self) -> Status:
+        _, fields = records.read_fields(self._app.link, self.id, "phase", "status")
+        return records.status_of(*fields) if fields else Status.FINISHED
+
+    def info(self) -> JobInfo:
+        return records.read_info(self._app.link, self._real_id())
+
+    def attempts(self) -> list[Attempt]:
+        """Oldest first, with those from before any `retry()`."""
+        return records.read_attempts(self._app.link, self._real_id())
+
+    def steps(self) -> list[StepInfo]:
+        return records.read_steps(self._app.link, self._real_id())
+
+    def result(self, timeout: Duration | None = None) -> R:
+        """Wait for the result. Raises JobFailed for a dead letter or a canceled job, and TimeoutError."""
+        for i, pause in enumerate(self._pauses(timeout)):
+            time.sleep(pause)
+            if (result := self._look(patient=i > 0)) is not _PENDING:
+                return result
+        raise self._timed_out(timeout)
+
+    async def aresult(self, timeout: Duration | None = None) -> R:
+        for i, pause in enumerate(self._pauses(timeout)):
+            await asyncio.sleep(pause)
+            if (result := await asyncio.to_thread(self._look, i > 0)) is not _PENDING:
+                return result
+        raise self._timed_out(timeout)
+
+    def cancel(self) -> bool:
+        """Returns False if the job had already ended. A running job is stopped as a timeout stops it."""
+        return self._operate(Action.CANCEL) is None
+
+    def retry(self) -> None:
+        """Give a dead letter its attempts and age back. It keeps its history, steps and cursor."""
+        self._require_dead_letter(Action.RETRY)
+
+    def discard(self) -> None:
+        """Give up on a dead letter. That frees its lane and its idempotency key."""
+        self._require_dead_letter(Action.DISCARD)
+
+    def mark_step_done(self, name: str, result: Any = None) -> None:
+        """Record a step's result, for one whose effect you have found to be in place."""
+        controls.mend_step(self._app.link, self._real_id(), name, codec.encode(result, "the step's result"))
+
+    def redo_step(self, name: str) -> None:
+        """Forget a step, so that the next run does it."""
+        controls.mend_step(self._app.link, self._real_id(), name, None)
+
+    async def astatus(self) -> Status:
+        return await asyncio.to_thread(self.status)
+
+    async def ainfo(self) -> JobInfo:
+        return await asyncio.to_thread(self.info)
+
+    async def aattempts(self) -> list[Attempt]:
+        return await asyncio.to_thread(self.attempts)
+
+    async def asteps(self) -> list[StepInfo]:
+        return await asyncio.to_thread(self.steps)
+
+    async def acancel(self) -> bool:
+        return await asyncio.to_thread(self.cancel)
+
+    async def aretry(self) -> None:
+        await asyncio.to_thread(self.retry)
+
+    async def adiscard(self) -> None:
+        await asyncio.to_thread(self.discard)
+
+    async def amark_step_done(self, name: str, result: Any = None) -> None:
+        await asyncio.to_thread(self.mark_step_done, name, result)
+
+    async def aredo_step(self, name: str) -> None:
+        await asyncio.to_thread(self.redo_step, name)
+
+    def _real_id(self) -> str:
+        return records.real_id(self._app.link, self.id)
+
+    def _operate(self, action: Action) -> Status | None:
+        """The status that rules the action out, if one does."""
+        (reply,) = controls.operate(self._app.link, action, [self._real_id()])
+        if reply == "done":
+            return None
+        return self.status() if reply == "missing" else records.status_of(None, reply.encode())
+
+    def _require_dead_letter(self, action: Action) -> None:
+        if status := self._operate(action):
+            raise InvalidState(f"Cannot {action} job {self.id}: it is {status}, not a dead letter.")
+
+    @staticmethod
+    def _pauses(timeout: Duration | None) -> Iterator[float]:
+        """Each is a tenth of the wait so far. Looking spares the worker from announcing every result."""
+        limit = float("inf") if timeout is None else seconds(timeout, "timeout", allow_zero=True)
+        began = time.monotonic()
+        yield 0
+        while (waited := time.monotonic() - began) < limit:
+            yield min(max(waited / 10, 0.001), 0.25, limit - waited)
+
+    def _timed_out(self, timeout: Duration | None) -> TimeoutError:
+        return TimeoutError(f"Job {self.id} has no result after {timeout} s. Is a worker serving its queue?")
+
+    def _look(self, patient: bool) -> R:
+        names = ("phase", "status", "task", "result", "result_error", "error", "message", "reason")
+        try:
+            _, fields = records.read_fields(self._app.link, self.id, *names)
+        except JobNotFound:
+            if not self._seen:
+                raise
+            fields = None
+        except Unavailable:
+            if not patient:
+                raise
+            return _PENDING  # type: ignore[no-any-return]
+        self._seen = True
+        if fields is None:
+            raise ResultExpired(f"Job {self.id} has left the history, and its result with it.")
+
+        phase, status, task_name, result, result_error, error, message, reason = fields
+        match records.status_of(phase, status):
+            case Status.FAILED:
+                raise JobFailed(self.id, f"Job {self.id} is a dead letter. {text(error)}: {text(message)}")
+            case Status.CANCELED:
+                raise JobFailed(self.id, f"Job {self.id} has no result: it was {text(reason) or 'canceled'}.")
+            case Status.FINISHED if result_error:
+                raise InvalidValue(f"Job {self.id} finished, but its result is lost. {text(result_error)}")
+            case Status.FINISHED:
+                value = codec.decode(result) if result else None
+                if result and (task := self._app.tasks.get(text(task_name))):
+                    value = task.contract.parameters.load_result(value)
+            case _:
+                value = _PENDING
+        return value  # type: ignore[return-value]

@@ -1,0 +1,89 @@
+"""Every key that Lanework touches. docs/storage.md describes what each one holds.
+
+A name that ends in a colon takes a suffix. Lua scripts write `K.job .. id`, and get these same names.
+"""
+
+from enum import StrEnum
+
+FORMAT_VERSION = 1
+
+
+class Key(StrEnum):
+    # RQ's layout
+    job = "job:"  # + id
+    queue = "queue:"  # + queue: the ready list
+    queues = "queues"
+    wip = "wip:"  # + queue
+    deferred = "deferred:"  # + queue
+    scheduled = "scheduled:"  # + queue
+    finished = "finished:"  # + queue
+    failed = "failed:"  # + queue
+    canceled = "canceled:"  # + queue
+    results = "results:"  # + id
+    worker = "worker:"  # + worker
+    workers = "workers"
+    queue_workers = "workers:"  # + queue
+    execution = "execution:"  # + id:token
+    schedules = "scheduler:scheduled_jobs"  # rq-scheduler's store
+
+    # Shared state
+    settings = "lw:settings"
+    counts = "lw:counts"
+    tasks = "lw:tasks"
+    routes = "lw:routes"
+    paused = "lw:paused"
+
+    # Waiting jobs
+    bell = "lw:bell:"  # + queue
+    due = "lw:due"
+    lanes = "lw:lanes"
+    overflow = "lw:overflow:"  # + lane
+    unfinished_lanes = "lw:unfinished-lanes"
+    held = "lw:held"
+    blocked = "lw:blocked"
+
+    # Limits
+    slots = "lw:slots"
+    starts = "lw:starts:"  # + gate
+    pace = "lw:pace:"  # + gate
+    waiters = "lw:waiters:"  # + gate
+    parked = "lw:parked:"  # + group
+    groups = "lw:groups:"  # + queue
+    open_groups = "lw:open:"  # + queue
+
+    # Running jobs and their workers
+    claims = "lw:claims:"  # + holder
+    leases = "lw:leases"
+    canceling = "lw:canceling"
+    crew = "lw:crew"
+    queue_crew = "lw:crew:"  # + queue
+    policy = "lw:policy:"  # + worker
+    served = "lw:served"
+    rescues = "lw:rescues"
+    schedulers = "lw:schedulers"
+
+    # Locks, batches, dependencies, cron and alerts
+    locks = "lw:locks"
+    lock = "lw:lock:"  # + name
+    lock_bell = "lw:lock-bell:"  # + waiter
+    batches = "lw:batches"
+    batch = "lw:batch:"  # + id
+    dependents = "lw:dependents:"  # + id
+    releasing = "lw:releasing"
+    cron = "lw:cron"
+    alerts = "lw:alerts"
+    notices = "lw:notices"
+    samples = "lw:samples"
+
+    # What a job leaves behind
+    attempts = "lw:attempts:"  # + id
+    steps = "lw:steps:"  # + id
+    causes = "lw:causes"
+    dead = "lw:dead:"  # + cause
+    history = "lw:history"
+    idempotency = "lw:idempotency"
+    idempotency_expiry = "lw:idempotency-expiry"
+    search = "lw:search"
+
+    def under(self, prefix: str, suffix: str = "") -> str:
+        return prefix + self.value + suffix

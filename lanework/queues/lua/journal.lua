@@ -1,0 +1,39 @@
+#!lua flags=allow-oom
+-- What a run writes while it holds its claim.
+-- ARGV: the job's id, its token, then one of
+--   'checkpoint', cursor   'progress', done, total   'read', step
+--   'begin', step          'record', step, result    'abandon', step
+-- A step is 'B<token>' once begun and 'D<result>' once done.
+-- Returns nil if the claim is lost, else {what the step held before, or ''}.
+-- include job
+
+local id, token, action, first, second = unpack(ARGV)
+local claim = call('HGET', K.claims .. string.match(token, '^[^-]*'), id)
+local job = claim and split(claim)[1] == token and load(id)
+if not job then return nil end
+
+if action == 'checkpoint' then
+  -- Progress shows that the job is not what keeps failing.
+  if noted(job, 'cursor') ~= first then call('HDEL', job.key, 'failures', 'crashes', 'lapses') end
+  note(job, 'cursor', first)
+  return {''}
+elseif action == 'progress' then
+  note(job, 'progress_done', first, 'progress_total', second)
+  return {''}
+end
+
+local before, begun = call('HGET', K.steps .. id, first), 'B' .. token
+if action == 'begin' then
+  -- This run's own mark is there only if the reply to an earlier try was lost.
+  if before == begun then before = false end
+  if not before then
+    increase(job, 'extra_bytes', #first + 100)
+    call('HSET', K.steps .. id, first, begun)
+  end
+elseif action == 'record' then
+  increase(job, 'extra_bytes', #first + #second + 100)
+  call('HSET', K.steps .. id, first, 'D' .. second)
+elseif action == 'abandon' and before == begun then
+  call('HDEL', K.steps .. id, first)
+end
+return {before or ''}

@@ -1,0 +1,90 @@
+-- What every script starts with: the key prefix, the format check, Redis's clock and batched writes.
+local P = KEYS[1]
+local call, floor, format = redis.call, math.floor, string.format
+
+local stored = call('HMGET', K.settings, 'format', 'clock', 'history_budget')
+if (tonumber(stored[1]) or 0) > FORMAT_VERSION then
+  return redis.error_reply('NEWERFORMAT ' .. stored[1])
+end
+
+local function stamp_format()
+  if not stored[1] then call('HSET', K.settings, 'format', FORMAT_VERSION) end
+end
+
+-- A count or a time from a field that another tool may have spoiled.
+local function whole(text)
+  local value = tonumber(text)
+  return value and value >= 0 and value < 1e15 and floor(value) or 0
+end
+
+-- Milliseconds. Only the test fixture sets `clock`, to move time forward.
+local time = call('TIME')
+local now = time[1] * 1000 + floor(time[2] / 1000) + (stored[2] and whole(stored[2]) or 0)
+local now_text = format('%d', now)
+
+-- The same moment as RQ writes it. Lua here has no calendar; years start in March so leap days come last.
+local stamp
+local function timestamp()
+  if stamp then return stamp end
+  local seconds = floor(now / 1000)
+  local days = floor(seconds / 86400) + 719468
+  local century = floor((4 * days + 3) / 146097)
+  days = days - floor(146097 * century / 4)
+  local year = floor((4 * days + 3) / 1461)
+  days = days - floor(1461 * year / 4)
+  local month = floor((5 * days + 2) / 153)
+  stamp = format('%d-%02d-%02dT%02d:%02d:%02d.%03d%03dZ',
+    century * 100 + year + (month >= 10 and 1 or 0), (month + 2) % 12 + 1,
+    days - floor((153 * month + 2) / 5) + 1,
+    floor(seconds / 3600) % 24, floor(seconds / 60) % 60, seconds % 60, now % 1000, time[2] % 1000)
+  return stamp
+end
+
+local function split(text)
+  local parts = {}
+  for part in string.gmatch(text .. '\n', '(.-)\n') do parts[#parts + 1] = part end
+  return parts
+end
+
+-- A call from Lua costs more than the work in it, so writes to one key are sent as one command.
+local batches = {}
+local function batch(command, key, first, second)
+  local pending = batches[key]
+  if not pending or pending[1] ~= command or #pending > 1000 then
+    if pending then call(unpack(pending)) end
+    pending = {command, key}
+    batches[key] = pending
+  end
+  local size = #pending
+  pending[size + 1], pending[size + 2] = first, second
+end
+
+-- Call this before reading a key that `batch` may have written.
+local function flush()
+  for _, pending in pairs(batches) do call(unpack(pending)) end
+  batches = {}
+end
+
+local tallies = {}
+local function tally(field, amount)
+  tallies[field] = (tallies[field] or 0) + amount
+end
+
+-- Queues that have work for an idle worker, and the earliest timer that this call set.
+local ringing, next_timer = {}, nil
+
+local function set_timer(member, at)
+  call('ZADD', K.due, 'LT', format('%d', at), member)
+  next_timer = math.min(next_timer or at, at)
+end
+
+-- A script that changes jobs returns through this.
+local function done(reply)
+  flush()
+  for field, amount in pairs(tallies) do call('HINCRBY', K.counts, field, format('%d', amount)) end
+  for queue, wanted in pairs(ringing) do
+    -- One ring wakes one worker, which rings again if it leaves work behind.
+    if wanted and call('LLEN', K.bell .. queue) == 0 then call('RPUSH', K.bell .. queue, '1') end
+  end
+  return reply
+end

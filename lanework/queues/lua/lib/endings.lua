@@ -1,0 +1,106 @@
+-- The three ways a job ends (finished, canceled, dead letter), and the way back for a dead letter.
+-- include lanes
+-- include idempotency
+-- include history
+-- include limits
+-- include stock
+
+local DAY = 86400000
+-- RQ's tools drop registry entries whose score has passed, so those that must stay lie far ahead.
+local NEVER = 1e10
+local KEPT_ATTEMPTS = 1000
+
+local function finish(job, result, bytes, keep, keep_key_for)
+  if result == '' then
+    move(job, 'finished', 'ended_at', timestamp())
+  else
+    move(job, 'finished', 'ended_at', timestamp(), 'result', result)
+  end
+  if job.more then
+    local f = call('HMGET', job.key, 'idempotency_key', 'extra_bytes')
+    if f[1] then keep_key(key_digest(job.task, f[1]), job.id, keep_key_for) end
+    bytes = bytes + whole(f[2])
+  end
+  leave_lane(job)
+  remember(job, keep, bytes + #result)
+  count('finished', job)
+end
+
+-- `failure` is {error class, message, traceback}.
+local function record_attempt(job, ending, failure)
+  local f = call('HMGET', job.key, 'worker_name', 'started_at')
+  local entry = cmsgpack.pack({ending, f[1] or '', f[2] or '', timestamp(), failure[1], failure[2], failure[3]})
+  call('RPUSH', K.attempts .. job.id, entry)
+  call('LTRIM', K.attempts .. job.id, 0 - KEPT_ATTEMPTS, -1)
+  increase(job, 'extra_bytes', #entry + 50)
+  note(job, 'error', failure[1], 'message', failure[2])
+  tally('error\n' .. job.queue .. '\n' .. job.task .. '\n' .. failure[1], 1)
+end
+
+local function cause_of(job)
+  return job.queue .. '\n' .. job.task .. '\n' .. (noted(job, 'error') or '')
+end
+
+local function list_dead_letter(job, at)
+  batch('ZADD', K.failed .. job.queue, format('%.3f', NEVER + at / 1000), job.id)
+  call('ZADD', K.dead .. cause_of(job), format('%d', at), job.id)
+  call('SADD', K.causes, cause_of(job))
+end
+
+local function bury(job, failure, holds_lane)
+  record_attempt(job, 'dead', failure)
+  move(job, 'dead', 'ended_at', timestamp(), 'exc_info', failure[3] ~= '' and failure[3] or failure[2])
+  if noted(job, 'adopted') then stock_failed(job, failure) end
+  list_dead_letter(job, now)
+  index(job, 'lane', job.lane)
+  if holds_lane and heads_lane(job) then hold_lane(job.lane) else leave_lane(job) end
+  count('dead', job)
+end
+
+local function unbury(job)
+  local cause = cause_of(job)
+  batch('ZREM', K.failed .. job.queue, job.id)
+  call('ZREM', K.dead .. cause, job.id)
+  if call('EXISTS', K.dead .. cause) == 0 then call('SREM', K.causes, cause) end
+  if heads_lane(job) then release_hold(job.lane) end
+end
+
+-- Attempts and age start again. History, steps and the cursor stay.
+local function revive(job)
+  unbury(job)
+  call('HDEL', job.key, 'failures', 'crashes', 'lapses', 'unknown_since', 'ended_at', 'exc_info')
+  if heads_lane(job) then make_ready(job, false, 'since', now_text) else admit(job, 'since', now_text) end
+end
+
+-- For a job in any phase but finished or canceled. A running job's claim must be released first.
+local function cancel(job, reason)
+  local phase = job.phase
+  if phase == 'ready' then unlist(K.queue .. job.queue, job.id) end
+  if phase == 'lane' and job.lane then remove_follower(job) end
+  if phase == 'parked' then unpark(job) end
+  if phase == 'dead' then unbury(job) end
+  if STATUS[phase] == 'deferred' then undefer(job) end
+  if STATUS[phase] == 'scheduled' then unschedule(job) end
+  local key = noted(job, 'idempotency_key')
+  if key then free_key(key_digest(job.task, key), job.id) end
+  move(job, 'canceled', 'ended_at', timestamp(), 'reason', reason)
+  leave_lane(job)
+  remember(job, DAY, call('HSTRLEN', job.key, 'data') + whole(noted(job, 'extra_bytes')))
+  count('canceled', job)
+end
+
+-- Stock RQ's tools change `status` alone. Their cancel and requeue are honoured; anything else is undone.
+local function reconcile(job)
+  if job.status == STATUS[job.phase] then return end
+  local ended = job.phase == 'finished' or job.phase == 'canceled'
+  if job.status == 'canceled' and job.phase == 'running' then
+    note(job, 'cancel', 'canceled with an RQ tool')
+    call('SADD', K.canceling, job.id)
+  elseif job.status == 'canceled' and not ended then
+    cancel(job, 'canceled with an RQ tool')
+  elseif job.status == 'queued' and job.phase == 'dead' then
+    revive(job)
+  else
+    move(job, job.phase)
+  end
+end

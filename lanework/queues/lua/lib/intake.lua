@@ -1,0 +1,94 @@
+-- Accepts or refuses one new job. Every check comes before the job's first write.
+-- include lanes
+-- include idempotency
+-- include crew
+
+local SAVED_OPTIONS = {'idempotency_key', 'subject', 'correlation_id', 'tenant', 'trace', 'scheduled_for'}
+
+local function waiting_in(queue)
+  flush()
+  return call('LLEN', K.queue .. queue) + call('ZCARD', K.deferred .. queue)
+    - whole(call('HGET', K.blocked, queue))
+end
+
+local doors = {}
+local function door_of(queue)
+  if not doors[queue] then
+    local f = call('HMGET', K.settings, 'closed:' .. queue, 'max_waiting:' .. queue)
+    doors[queue] = {closed = f[1], max_waiting = tonumber(f[2]), stock_worker = stock_worker(queue)}
+  end
+  return doors[queue]
+end
+
+-- Jobs behind a dead letter use up room for their own lane only.
+local function is_full(door, job, max_waiting)
+  door.waiting = door.waiting or waiting_in(job.queue)
+  local blocked = job.lane and blocked_in(job.lane)
+  if door.waiting + (blocked and blocked[job.queue] or 0) >= max_waiting then return true end
+  if not blocked then door.waiting = door.waiting + 1 end
+end
+
+local function save_options(job, options)
+  local fields = {}
+  for _, name in ipairs(SAVED_OPTIONS) do
+    if options[name] then
+      fields[#fields + 1] = name
+      fields[#fields + 1] = options[name]
+    end
+  end
+  if #fields > 0 then note(job, unpack(fields)) end
+  index(job, 'subject', options.subject)
+  index(job, 'correlation_id', options.correlation_id)
+  index(job, 'idempotency_key', options.idempotency_key)
+  if options.rerouted then call('SADD', K.routes, job.queue .. '\n' .. job.task) end
+end
+
+local NO_OPTIONS = {}
+
+-- Returns the id that stands for the job: its own, or that of the job which already has its key.
+-- A refusal returns nil, the reason and a detail.
+local function take_in(id, queue, task, data, lane, options)
+  options = options or NO_OPTIONS
+  local job = {id = id, key = K.job .. id, queue = queue, task = task, lane = lane}
+  if call('EXISTS', job.key) == 1 then return id end -- the reply to an earlier try was lost
+  local received = options.receipt and receipt_for(id)
+  if received then return received end
+
+  local digest = options.idempotency_key and key_digest(task, options.idempotency_key)
+  if digest then
+    local owner, fingerprint = key_owner(digest)
+    local differs = options.fingerprint and fingerprint ~= '' and fingerprint ~= options.fingerprint
+    if owner and differs and not options.keep_first then return nil, 'conflict', owner end
+    if owner then return options.receipt and keep_receipt(id, owner) or owner end
+  end
+
+  local door = door_of(queue)
+  local due = options.at or now + (options.delay or 0)
+  local max_waiting = options.max_waiting or door.max_waiting
+  if door.closed then return nil, 'closed', '' end
+  if door.stock_worker then return nil, 'stock worker', door.stock_worker end
+  if max_waiting and due <= now and is_full(door, job, max_waiting) then return nil, 'full', max_waiting end
+
+  if not door.used then
+    door.used = true
+    stamp_format()
+    call('SADD', K.queues, K.queue .. queue)
+  end
+  if digest then take_key(digest, id, options.fingerprint) end
+  if options.at or options.delay then options.scheduled_for = options.scheduled_for or format('%d', due) end
+  if due > now then
+    schedule(job, 'delayed', due, 'origin', queue, 'task', task, 'data', data, 'created_at', timestamp(),
+      'since', format('%d', due))
+    if lane then call('HSET', job.key, 'lane', lane) end
+    index(job, 'lane', lane)
+  elseif lane then
+    admit(job, 'origin', queue, 'task', task, 'data', data, 'created_at', timestamp(), 'since', now_text,
+      'lane', lane)
+  else
+    admit(job, 'origin', queue, 'task', task, 'data', data, 'created_at', timestamp(), 'since', now_text)
+  end
+  if options ~= NO_OPTIONS then save_options(job, options) end
+  if options.receipt then keep_receipt(id, id) end
+  count('accepted', job)
+  return id
+end

@@ -1,0 +1,98 @@
+-- Limits and paused tasks. A gate is one allowance: a limit, one tenant's share of it, or a task's pause.
+-- Jobs that must wait are parked in a group, '<queue>\n<task>\n<tenant digest>'. A group stands either in
+-- K.waiters of the gate that stops it or in K.open_groups of its queue, where claims look first.
+-- A job passes all its gates in one step or takes none, so limits cannot deadlock.
+-- include job
+
+-- A job starts a moment after its claim. This margin keeps real starts within the rate.
+local RATE_MARGIN, CATCH_UP = 0.03, 50
+
+-- A limit is {name, concurrency, starts, period, per_tenant}, with 0 for what it does not limit.
+local function gate_of(limit, tenant)
+  return 'limit:' .. limit[1] .. (limit[5] and '\t' .. tenant or '')
+end
+
+local function rate_window(limit)
+  return limit[4] + math.min(limit[4], 1000) * RATE_MARGIN
+end
+
+local function next_start(limit, gate)
+  local at = tonumber(call('GET', K.pace .. gate)) or 0
+  if call('LLEN', K.starts .. gate) >= limit[3] then
+    at = math.max(at, call('LINDEX', K.starts .. gate, 0 - limit[3]) + rate_window(limit))
+  end
+  return at
+end
+
+-- The first gate that is shut, and when it opens if that is known.
+local function shut_gate(policy, tenant)
+  if policy.paused then return 'task:' .. policy.task end
+  for _, limit in ipairs(policy.limits) do
+    local gate = gate_of(limit, tenant)
+    local resumes = whole(call('HGET', K.paused, 'limit:' .. limit[1]))
+    if resumes > now then return gate, resumes end
+    if limit[2] > 0 and whole(call('HGET', K.slots, gate)) >= limit[2] then return gate end
+    local at = limit[3] > 0 and next_start(limit, gate) or 0
+    if at > now then return gate, math.ceil(at) end
+  end
+end
+
+-- Returns the gates whose slots the claim now holds, each after a newline.
+local function pass_gates(policy, tenant)
+  local held = ''
+  for _, limit in ipairs(policy.limits) do
+    local gate = gate_of(limit, tenant)
+    if limit[2] > 0 then
+      call('HINCRBY', K.slots, gate, 1)
+      held = held .. '\n' .. gate
+    end
+    if limit[3] > 0 then
+      -- The log caps every window. The pace spreads a burst over a second.
+      local window = rate_window(limit)
+      local pace = math.max(tonumber(call('GET', K.pace .. gate)) or 0, now - CATCH_UP)
+      call('SET', K.pace .. gate, format('%.3f', pace + math.min(window, 1030) / limit[3]), 'PX', 2000)
+      call('RPUSH', K.starts .. gate, now_text)
+      call('LTRIM', K.starts .. gate, 0 - limit[3], -1)
+      call('PEXPIRE', K.starts .. gate, format('%d', window + 1000))
+    end
+  end
+  return held
+end
+
+local function wait_at(gate, opens, group)
+  call('RPUSH', K.waiters .. gate, group)
+  if opens then set_timer('@' .. gate, opens) end
+end
+
+local function open_gate(gate, how_many)
+  local groups = call('LPOP', K.waiters .. gate, how_many) or {}
+  for _, group in ipairs(groups) do
+    local queue = string.match(group, '^[^\n]*')
+    call('RPUSH', K.open_groups .. queue, group)
+    ringing[queue] = true
+  end
+  -- The groups just opened may not use the room, so the others get their turn soon.
+  if #groups == how_many and call('EXISTS', K.waiters .. gate) == 1 then set_timer('@' .. gate, now + 100) end
+end
+
+local function free_slot(gate)
+  if call('HINCRBY', K.slots, gate, -1) <= 0 then call('HDEL', K.slots, gate) end
+  open_gate(gate, 1)
+end
+
+local function park(job, group)
+  defer(job, 'parked', 'group', group)
+  if call('RPUSH', K.parked .. group, job.id) == 1 then call('SADD', K.groups .. job.queue, group) end
+end
+
+local function drop_group_if_empty(group, queue)
+  if call('EXISTS', K.parked .. group) == 1 then return false end
+  call('SREM', K.groups .. queue, group)
+  return true
+end
+
+local function unpark(job)
+  local group = call('HGET', job.key, 'group') or ''
+  unlist(K.parked .. group, job.id)
+  drop_group_if_empty(group, job.queue)
+end

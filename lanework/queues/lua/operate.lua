@@ -1,0 +1,42 @@
+#!lua flags=allow-oom
+-- An operator's change to jobs: 'cancel', 'discard' or 'retry' (dead letters), 'wake' (backing off).
+-- ARGV: the action, a random token that makes a repeated call harmless, then the ids.
+-- Returns for each id 'done', 'missing', or the status that rules the action out.
+-- include endings
+-- include due
+
+local action, token = ARGV[1], ARGV[2]
+
+local function apply(job)
+  local phase = job.phase
+  if phase and call('HGET', job.key, 'operation') == token then return 'done' end
+  if not phase and action == 'cancel' and (job.status == 'queued' or job.status == 'scheduled') then
+    -- Stock RQ wrote it and no worker has adopted it yet, so it is in no lane.
+    job.phase, job.lane = job.status == 'queued' and 'ready' or 'delayed', false
+    note(job, 'adopted', call('HGET', job.key, 'created_at') or '')
+    cancel(job, 'canceled')
+  elseif action == 'cancel' and phase == 'running' then
+    note(job, 'cancel', 'canceled')
+    call('SADD', K.canceling, job.id)
+  elseif action == 'cancel' and phase and phase ~= 'finished' and phase ~= 'canceled' then
+    cancel(job, 'canceled')
+  elseif action == 'discard' and phase == 'dead' then
+    cancel(job, 'discarded')
+  elseif action == 'retry' and phase == 'dead' then
+    revive(job)
+  elseif action == 'wake' and phase == 'backoff' then
+    fall_due(job)
+  else
+    return STATUS[phase] or job.status or 'missing'
+  end
+  call('HSET', job.key, 'operation', token)
+  return 'done'
+end
+
+local replies = {}
+for i = 3, #ARGV do
+  local job = load(ARGV[i])
+  replies[i - 2] = job and apply(job) or 'missing'
+end
+save_history()
+return done(replies)

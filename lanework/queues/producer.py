@@ -1,0 +1,156 @@
+"""Enqueueing: one job, or a stream of them in chunks."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from lanework.queues import scripts
+from lanework.queues.job import Job
+from lanework.tasks.errors import (
+    ConfigError,
+    IdempotencyConflict,
+    InvalidValue,
+    LaneworkError,
+    QueueClosed,
+    QueueFull,
+    RedisFull,
+    Unavailable,
+)
+from lanework.tasks.task import Prepared
+
+if TYPE_CHECKING:
+    from lanework.app import App
+
+R = TypeVar("R")
+
+# One call holds Redis for a few milliseconds at most.
+_CHUNK_JOBS, _CHUNK_BYTES = 200, 2 * 1024 * 1024
+_ROOM_CHECK_SECONDS = 0.05
+
+
+def new_id() -> str:
+    """Sorts by time. The producer makes it, so that a call whose reply was lost can be made again."""
+    return f"{time.time_ns() // 1_000_000:011x}{os.urandom(8).hex()[1:]}"
+
+
+def enqueue_one(app: App, prepared: Prepared[R]) -> Job[R]:
+    jobs, refusal = send(app, (prepared,), (new_id(),))
+    if refusal:
+        raise refusal
+    return jobs[0]
+
+
+def enqueue_many(app: App, stream: Iterable[Prepared[R]], wait: float | None) -> list[Job[R]]:
+    jobs: list[Job[R]] = []
+    try:
+        for chunk in _chunks(stream):
+            _send_all(app, chunk, jobs, wait)
+    except Exception as error:
+        if isinstance(error, LaneworkError):
+            error.accepted = len(jobs)
+        unsure = isinstance(error, Unavailable) and error.job_id
+        error.add_note(
+            f"enqueue_many had stored {len(jobs)} jobs before this."
+            + (f" Up to {_CHUNK_JOBS} more may have been stored." if unsure else "")
+        )
+        raise
+    return jobs
+
+
+def send(
+    app: App, chunk: Sequence[Prepared[R]], ids: Sequence[str]
+) -> tuple[list[Job[R]], LaneworkError | None]:
+    """One call to Redis. Returns the jobs that it accepted, and why it refused the next if it did."""
+    if not app.enqueue_hooks:
+        return _send(app, chunk, ids)
+    with ExitStack() as stack:
+        for hook in app.enqueue_hooks:
+            stack.enter_context(hook(chunk))
+        return _send(app, chunk, ids)
+
+
+def _send(
+    app: App, chunk: Sequence[Prepared[R]], ids: Sequence[str]
+) -> tuple[list[Job[R]], LaneworkError | None]:
+    args: list[str | bytes] = []
+    for job_id, prepared in zip(ids, chunk, strict=True):
+        options = prepared.options
+        if (queue := app.queues.get(prepared.queue)) and queue.max_waiting:
+            options = options | {"max_waiting": queue.max_waiting}
+        encoded = json.dumps(options) if options else ""
+        args += (job_id, prepared.queue, prepared.task, prepared.payload, prepared.lane or "", encoded)
+    try:
+        accepted, duplicates, *refusal = scripts.run(app.link, "enqueue", *args, confirm=True)
+    except RedisFull:
+        raise
+    except Unavailable as error:
+        raise Unavailable(f"{error} If the job was accepted, its id is {ids[0]}.", ids[0]) from None
+
+    jobs: list[Job[R]] = [Job(app, job_id, False, True) for job_id in ids[:accepted]]
+    for i in range(0, len(duplicates), 2):
+        jobs[duplicates[i]] = Job(app, scripts.text(duplicates[i + 1]), True, True)
+    return jobs, _error(chunk[accepted], *refusal) if refusal else None
+
+
+def _chunks(stream: Iterable[Prepared[R]]) -> Iterator[list[Prepared[R]]]:
+    chunk: list[Prepared[R]] = []
+    size = 0
+    try:
+        for prepared in stream:
+            if type(prepared) is not Prepared:
+                raise InvalidValue(
+                    f"enqueue_many takes task.prepare(...) calls, not {type(prepared).__name__}."
+                )
+            chunk.append(prepared)
+            size += len(prepared.payload)
+            if len(chunk) == _CHUNK_JOBS or size >= _CHUNK_BYTES:
+                yield chunk
+                chunk, size = [], 0
+    except Exception:
+        # Everything before the bad item is stored, so that `accepted` is that item's position.
+        yield chunk
+        raise
+    yield chunk
+
+
+def _send_all(app: App, chunk: list[Prepared[R]], jobs: list[Job[R]], wait: float | None) -> None:
+    full_since = None
+    while chunk:
+        sent, refusal = send(app, chunk, [new_id() for _ in chunk])
+        jobs += sent
+        chunk = chunk[len(sent) :]
+        if refusal is None:
+            return
+        if sent or full_since is None:
+            full_since = time.monotonic()
+        if not isinstance(refusal, QueueFull) or (wait is not None and time.monotonic() - full_since >= wait):
+            raise refusal
+        time.sleep(0 if sent else _ROOM_CHECK_SECONDS)
+
+
+def _error(prepared: Prepared[Any], reason: bytes, detail: Any) -> LaneworkError:
+    queue = prepared.queue
+    if reason == b"conflict":
+        owner = scripts.text(detail)
+        return IdempotencyConflict(
+            owner,
+            f"The idempotency key {prepared.options['idempotency_key']!r} of {prepared.task} belongs to job "
+            f"{owner}, which has other arguments. Use another key, or set on_conflict='keep'.",
+        )
+    if reason == b"full":
+        return QueueFull(f"Queue {queue!r} is at its max_waiting of {detail}. Try later, or add workers.")
+    if reason == b"closed":
+        return QueueClosed(f"Queue {queue!r} is closed to new jobs. `lanework open {queue}` opens it.")
+    return stock_worker_error(queue, scripts.text(detail))
+
+
+def stock_worker_error(queue: str, worker: str) -> ConfigError:
+    return ConfigError(
+        f"The stock RQ worker {worker!r} serves queue {queue!r}, and would run its jobs with no regard for "
+        "lanes or claims. Stop that worker, or give Lanework a queue of another name."
+    )

@@ -1,0 +1,245 @@
+"""Reading what Redis holds about one job. No field is trusted to be well formed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from enum import StrEnum
+
+import msgpack
+
+from lanework.queues import scripts
+from lanework.queues.keys import Key
+from lanework.queues.link import Link
+from lanework.queues.scripts import number, text
+from lanework.tasks.errors import JobNotFound
+
+
+class Status(StrEnum):
+    """RQ's own values."""
+
+    QUEUED = "queued"
+    DEFERRED = "deferred"
+    SCHEDULED = "scheduled"
+    STARTED = "started"
+    FINISHED = "finished"
+    FAILED = "failed"
+    CANCELED = "canceled"
+
+
+class Phase(StrEnum):
+    """Where a job is, in more detail than its status."""
+
+    READY = "ready"
+    LANE = "lane"
+    PARKED = "parked"
+    AFTER = "after"
+    DELAYED = "delayed"
+    BACKOFF = "backoff"
+    RUNNING = "running"
+    FINISHED = "finished"
+    DEAD = "dead"
+    CANCELED = "canceled"
+
+
+_STATUS_OF_PHASE = {
+    Phase.READY: Status.QUEUED,
+    Phase.LANE: Status.DEFERRED,
+    Phase.PARKED: Status.DEFERRED,
+    Phase.AFTER: Status.DEFERRED,
+    Phase.DELAYED: Status.SCHEDULED,
+    Phase.BACKOFF: Status.SCHEDULED,
+    Phase.RUNNING: Status.STARTED,
+    Phase.FINISHED: Status.FINISHED,
+    Phase.DEAD: Status.FAILED,
+    Phase.CANCELED: Status.CANCELED,
+}
+_STATUSES = {str(name): status for name, status in [*_STATUS_OF_PHASE.items(), *((s, s) for s in Status)]}
+
+
+@dataclass(frozen=True)
+class JobInfo:
+    """All about a job but its arguments and result. A stock RQ job has no `phase` until it is adopted."""
+
+    id: str
+    status: Status
+    phase: Phase | None = None
+    task: str | None = None
+    queue: str | None = None
+    lane: str | None = None
+    subject: str | None = None
+    correlation_id: str | None = None
+    idempotency_key: str | None = None
+    tenant: str | None = None
+    worker: str | None = None
+    error: str | None = None
+    message: str | None = None
+    reason: str | None = None
+    created_at: datetime | None = None
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    due_at: datetime | None = None
+    failures: int = 0
+    crashes: int = 0
+    progress: tuple[int, int | None] | None = None
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """`ending` is finished, running, retry, dead, crash, or lapse for a worker that vanished."""
+
+    ending: str
+    worker: str
+    started_at: datetime | None
+    ended_at: datetime | None
+    error: str | None = None
+    message: str | None = None
+    traceback: str | None = None
+
+
+@dataclass(frozen=True)
+class StepInfo:
+    name: str
+    done: bool
+
+
+_TEXTS = (
+    "task",
+    "lane",
+    "subject",
+    "correlation_id",
+    "idempotency_key",
+    "tenant",
+    "error",
+    "message",
+    "reason",
+)
+_TIMES = ("created_at", "started_at", "ended_at")
+_OTHERS = (
+    "phase",
+    "status",
+    "origin",
+    "worker_name",
+    "failures",
+    "crashes",
+    "progress_done",
+    "progress_total",
+)
+_INFO_FIELDS = _TEXTS + _TIMES + _OTHERS
+
+
+def read_fields(link: Link, job_id: str, *fields: str) -> tuple[int, list[bytes | None] | None]:
+    """Redis's time in milliseconds, and the fields, or None once only the idempotency record is left."""
+    reply = scripts.run(link, "read_job", job_id, *fields)
+    if isinstance(reply, bytes):
+        reply = scripts.run(link, "read_job", reply, *fields)
+    if not isinstance(reply, list):
+        raise JobNotFound(f"There is no job {job_id!r}. It may have ended and left the history.")
+    return reply[0], reply[1] if len(reply) > 1 else None
+
+
+def real_id(link: Link, job_id: str) -> str:
+    """An id that an outbox handed out stands for an earlier job, if it proved a duplicate of that one."""
+    reply = scripts.run(link, "read_job", job_id, "phase")
+    return text(reply) if isinstance(reply, bytes) else job_id
+
+
+def status_of(phase: bytes | None, status: bytes | None) -> Status:
+    return _STATUSES.get(text(phase)) or _STATUSES.get(text(status), Status.QUEUED)
+
+
+def read_info(link: Link, job_id: str) -> JobInfo:
+    infos = read_infos(link, [job_id])
+    if infos:
+        return infos[0]
+    read_fields(link, job_id, "phase")
+    return JobInfo(job_id, Status.FINISHED, Phase.FINISHED)
+
+
+def read_infos(link: Link, ids: list[str]) -> list[JobInfo]:
+    """Ids without a job are left out."""
+    replies = link.pipeline([("HMGET", Key.job.under(link.prefix, job_id), *_INFO_FIELDS) for job_id in ids])
+    found = {
+        job_id: dict(zip(_INFO_FIELDS, reply, strict=True))
+        for job_id, reply in zip(ids, replies, strict=True)
+        if isinstance(reply, list) and any(reply)
+    }
+    waiting = [
+        job_id for job_id, f in found.items() if status_of(f["phase"], f["status"]) is Status.SCHEDULED
+    ]
+    scores = link.pipeline(
+        [("ZSCORE", Key.scheduled.under(link.prefix, text(found[i]["origin"])), i) for i in waiting]
+    )
+    due = {
+        i: moment(float(score)) for i, score in zip(waiting, scores, strict=True) if isinstance(score, bytes)
+    }
+    return [_info(job_id, fields, due.get(job_id)) for job_id, fields in found.items()]
+
+
+def _info(job_id: str, f: dict[str, bytes | None], due_at: datetime | None) -> JobInfo:
+    texts = {name: text(f[name]) or None for name in _TEXTS}
+    total = number(f["progress_total"]) if f["progress_total"] else None
+    return JobInfo(
+        id=job_id,
+        status=status_of(f["phase"], f["status"]),
+        phase=next((phase for phase in Phase if phase == text(f["phase"])), None),
+        task=texts["task"],
+        queue=text(f["origin"]) or None,
+        lane=texts["lane"],
+        subject=texts["subject"],
+        correlation_id=texts["correlation_id"],
+        idempotency_key=texts["idempotency_key"],
+        tenant=texts["tenant"],
+        worker=text(f["worker_name"]) or None,
+        error=texts["error"],
+        message=texts["message"],
+        reason=texts["reason"],
+        created_at=_timestamp(f["created_at"]),
+        started_at=_timestamp(f["started_at"]),
+        ended_at=_timestamp(f["ended_at"]),
+        due_at=due_at,
+        failures=number(f["failures"]),
+        crashes=number(f["crashes"]),
+        progress=(number(f["progress_done"]), total) if f["progress_done"] else None,
+    )
+
+
+def read_attempts(link: Link, job_id: str) -> list[Attempt]:
+    (entries,) = link.pipeline([("LRANGE", Key.attempts.under(link.prefix, job_id), 0, -1)])
+    info = read_info(link, job_id)
+    attempts = [attempt for entry in entries if (attempt := _attempt(entry))] if type(entries) is list else []
+    # A run that succeeds writes no entry: the job's own fields say it all.
+    if info.phase in (Phase.FINISHED, Phase.RUNNING) and info.started_at:
+        attempts.append(Attempt(info.phase.value, info.worker or "", info.started_at, info.ended_at))
+    return attempts
+
+
+def read_steps(link: Link, job_id: str) -> list[StepInfo]:
+    (fields,) = link.pipeline([("HGETALL", Key.steps.under(link.prefix, job_id))])
+    pairs = zip(fields[::2], fields[1::2], strict=True) if type(fields) is list else ()
+    return [StepInfo(text(name), record.startswith(b"D")) for name, record in pairs]
+
+
+def _attempt(entry: bytes) -> Attempt | None:
+    try:
+        ending, worker, started, ended, *failure = map(bytes.strip, scripts.unpack(entry))
+        error, message, traceback = (text(part) or None for part in failure)
+    except (ValueError, TypeError, msgpack.UnpackException):
+        return None
+    return Attempt(
+        text(ending), text(worker), _timestamp(started), _timestamp(ended), error, message, traceback
+    )
+
+
+def _timestamp(raw: bytes | None) -> datetime | None:
+    try:
+        return datetime.fromisoformat(text(raw)).replace(tzinfo=UTC)
+    except ValueError:
+        return None
+
+
+def moment(seconds: float) -> datetime | None:
+    try:
+        return datetime.fromtimestamp(seconds, UTC)
+    except (ValueError, OverflowError, OSError):
+        return None

@@ -1,0 +1,68 @@
+"""Builds the Lua scripts from their sources and runs them."""
+
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import msgpack
+
+from lanework.queues.keys import FORMAT_VERSION, Key
+from lanework.queues.link import Link, Script
+from lanework.tasks.errors import ConfigError
+
+_SOURCES = Path(__file__).with_name("lua")
+_INCLUDE = re.compile(r"^-- include (\w+)\n", re.MULTILINE)
+_KEY = re.compile(r"\bK\.(\w+)")
+
+
+@cache
+def script(name: str) -> Script:
+    """`lua/<name>.lua`, with each `-- include` spliced in once and each `K.name` spelled out."""
+    included: set[str] = set()
+
+    def splice(match: re.Match[str]) -> str:
+        if match[1] in included:
+            return ""
+        included.add(match[1])
+        return expand(_SOURCES / "lib" / f"{match[1]}.lua")
+
+    def expand(path: Path) -> str:
+        return _INCLUDE.sub(splice, path.read_text(encoding="utf-8"))
+
+    source = _KEY.sub(lambda match: f"P .. '{Key[match[1]]}'", expand(_SOURCES / f"{name}.lua"))
+    return Script(name, source.replace("FORMAT_VERSION", str(FORMAT_VERSION)))
+
+
+def run(link: Link, name: str, *args: str | bytes | float, confirm: bool = False, retry: bool = True) -> Any:
+    try:
+        return link.run(script(name), *args, confirm=confirm, retry=retry)
+    except Exception as error:  # redis.ResponseError, which takes long to import
+        if not str(error).startswith("NEWERFORMAT"):
+            raise
+        raise ConfigError(
+            f"Redis at {link.safe_url} holds Lanework data in format {str(error).split()[1]}, and this "
+            f"release reads format {FORMAT_VERSION}. Upgrade Lanework."
+        ) from None
+
+
+def pack(value: object) -> bytes:
+    """A request as Lua's cmsgpack reads it: that has no bin type, so bytes go as strings."""
+    packed: bytes = msgpack.packb(value, use_bin_type=False)
+    return packed
+
+
+def unpack(reply: bytes) -> Any:
+    return msgpack.unpackb(reply, raw=True)
+
+
+def text(raw: bytes | None) -> str:
+    return raw.decode(errors="replace") if raw else ""
+
+
+def number(raw: bytes | int | None) -> int:
+    """A stored count or time. Other tools can write anything, so garbage reads as 0."""
+    try:
+        return min(max(int(raw or 0), 0), 10**14)
+    except ValueError:
+        return 0

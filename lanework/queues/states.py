@@ -1,0 +1,59 @@
+"""How each queue stands."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lanework.queues import scripts
+from lanework.queues.link import Link
+from lanework.queues.scripts import text
+
+_SOON_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class QueueState:
+    """`deferred` includes the `blocked`, the `limited` and those `of_paused_tasks`. Times are seconds."""
+
+    name: str
+    ready: int
+    deferred: int
+    blocked: int
+    limited: int
+    of_paused_tasks: int
+    scheduled: int
+    running: int
+    finished: int
+    dead: int
+    oldest_age: float
+    paused: bool
+    closed: bool
+    workers: int
+    rescue_workers: int
+    rescue_deaths: int
+    next_due: float | None = None
+    last_worker: str | None = None
+    """How the last worker left, "stopped" or "vanished"."""
+    stock_worker: str | None = None
+
+    @property
+    def waiting(self) -> int:
+        """What counts towards `max_waiting`."""
+        return self.ready + self.deferred - self.blocked
+
+    @property
+    def has_work(self) -> bool:
+        """Whether a worker has something to do now or within seconds. A lane counts through its head."""
+        due_soon = self.next_due is not None and self.next_due < _SOON_SECONDS
+        return bool(self.running or (not self.paused and (self.ready or self.limited or due_soon)))
+
+    @property
+    def is_dead(self) -> bool:
+        return self.has_work and not self.paused and not self.workers and self.last_worker == "vanished"
+
+
+def queue_states(link: Link, names: Sequence[str] = ()) -> list[QueueState]:
+    """The named queues, or all that Redis knows."""
+    return [
+        QueueState(**{text(key): text(v) if isinstance(v, bytes) else v for key, v in state.items()})  # type: ignore[arg-type]
+        for state in scripts.unpack(scripts.run(link, "read_queues", *names))
+    ]

@@ -1,0 +1,148 @@
+"""The options of a task and of a queue, checked once where they are declared."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any, Literal, TypedDict, TypeVar
+
+from lanework.tasks.backoff import Backoff
+from lanework.tasks.durations import Duration, seconds
+from lanework.tasks.errors import ConfigError
+from lanework.tasks.limits import Limit
+from lanework.tasks.names import plain_name, task_name
+
+T = TypeVar("T")
+
+DAY = 86400.0
+TEMPLATED = ("lane", "idempotency_key", "subject", "tenant")
+
+
+class TaskOptions(TypedDict, total=False):
+    """What `@app.task(...)` takes."""
+
+    name: str
+    aliases: Sequence[str]
+    queue: str
+    max_attempts: int | None
+    max_age: Duration | None
+    backoff: Backoff
+    timeout: Duration | None
+    run_budget: Duration
+    isolated: bool
+    permanent_on: type[BaseException] | Sequence[type[BaseException]]
+    limits: Sequence[Limit]
+    on_dead: Literal["hold", "continue"]
+    on_conflict: Literal["raise", "keep"]
+    result_ttl: Duration
+    idempotency_ttl: Duration
+    owner: str
+    lane: str
+    idempotency_key: str
+    subject: str
+    tenant: str
+
+
+@dataclass(frozen=True)
+class Policy:
+    """How a worker treats a task's jobs, whoever enqueued them. Times are seconds."""
+
+    aliases: tuple[str, ...] = ()
+    max_attempts: int | None = 20
+    max_age: float | None = None
+    backoff: Backoff = Backoff()  # noqa: RUF009  (it is frozen)
+    timeout: float | None = 180.0
+    run_budget: float = 20.0
+    isolated: bool = False
+    permanent_on: tuple[type[BaseException], ...] = ()
+    limits: tuple[Limit, ...] = ()
+    holds_lane: bool = True
+    result_ttl: float = DAY
+    idempotency_ttl: float = DAY
+    owner: str | None = None
+
+    @classmethod
+    def of(cls, options: TaskOptions) -> Policy:
+        refuse_unknown(options, TaskOptions.__annotations__, "task option")
+        permanent_on = options.get("permanent_on", ())
+        errors = _several(
+            (permanent_on,) if isinstance(permanent_on, type) else permanent_on, type, "permanent_on"
+        )
+        if not all(issubclass(error, BaseException) for error in errors):
+            raise ConfigError("permanent_on takes exception classes.")
+        max_age, timeout = options.get("max_age"), options.get("timeout", cls.timeout)
+        return cls(
+            aliases=tuple(
+                task_name(a, "The alias") for a in _several(options.get("aliases", ()), str, "aliases")
+            ),
+            max_attempts=positive(options.get("max_attempts", cls.max_attempts), "max_attempts"),
+            max_age=None if max_age is None else seconds(max_age, "max_age"),
+            backoff=of_type(options.get("backoff", cls.backoff), Backoff, "backoff"),
+            timeout=None if timeout is None else seconds(timeout, "timeout"),
+            run_budget=seconds(options.get("run_budget", cls.run_budget), "run_budget", allow_zero=True),
+            isolated=of_type(options.get("isolated", False), bool, "isolated"),
+            permanent_on=errors,
+            limits=tuple(dict.fromkeys(_several(options.get("limits", ()), Limit, "limits"))),
+            holds_lane=one_of(options.get("on_dead", "hold"), ("hold", "continue"), "on_dead") == "hold",
+            result_ttl=seconds(options.get("result_ttl", DAY), "result_ttl"),
+            idempotency_ttl=seconds(options.get("idempotency_ttl", DAY), "idempotency_ttl"),
+            owner=_optional_text(options.get("owner"), "owner"),
+        )
+
+
+@dataclass(frozen=True)
+class Queue:
+    """Made by `app.queue`. `alert_age` is in seconds."""
+
+    name: str
+    weight: int = 1
+    concurrency: int | None = None
+    max_waiting: int | None = None
+    rescue: bool = True
+    owner: str | None = None
+    alert_age: float | None = 900.0
+
+    def __post_init__(self) -> None:
+        plain_name(self.name, "The queue's name")
+        positive(of_type(self.weight, int, "weight"), "weight")
+        positive(self.concurrency, "concurrency")
+        positive(self.max_waiting, "max_waiting")
+        of_type(self.rescue, bool, "rescue")
+        _optional_text(self.owner, "owner")
+
+
+def positive(value: int | None, what: str) -> int | None:
+    if value is not None and (type(value) is not int or not 0 < value < 2**53):
+        raise ConfigError(f"{what} must be a whole number of 1 or more, not {value!r}.")
+    return value
+
+
+def of_type(value: object, kind: type[T], what: str) -> T:
+    if not isinstance(value, kind):
+        raise ConfigError(f"{what} must be of type {kind.__name__}, not {type(value).__name__}.")
+    return value
+
+
+def one_of(value: object, choices: Sequence[str], what: str) -> str:
+    if value not in choices:
+        raise ConfigError(f"{what} must be {' or '.join(map(repr, choices))}, not {value!r}.")
+    return str(value)
+
+
+def refuse_unknown(given: Iterable[str], known: Mapping[str, Any], what: str) -> None:
+    for name in given:
+        if name not in known:
+            close = get_close_matches(name, known, n=1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"There are: {', '.join(known)}."
+            raise ConfigError(f"There is no {what} {name!r}. {hint}")
+
+
+def _several(values: object, kind: type[T], what: str) -> tuple[T, ...]:
+    if not isinstance(values, list | tuple | set | frozenset):
+        raise ConfigError(f"{what} must be a list, not {type(values).__name__}.")
+    return tuple(of_type(value, kind, f"Each of {what}") for value in values)
+
+
+def _optional_text(value: object, what: str) -> str | None:
+    return None if value is None else of_type(value, str, what)

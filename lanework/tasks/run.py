@@ -1,0 +1,175 @@
+"""One run of a job, as its task sees it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from lanework.tasks import codec
+from lanework.tasks.bounds import check_name
+from lanework.tasks.errors import InvalidState, InvalidValue, Permanent
+from lanework.tasks.steps import Step, StepJournal, step_key
+
+if TYPE_CHECKING:
+    from lanework.queues.claims import Claim
+
+T = TypeVar("T")
+
+
+class RunEnded(BaseException):
+    """The worker ends this run. It is no `Exception`, so that `except Exception` lets it pass."""
+
+
+class Host(StepJournal, Protocol):
+    """The worker's side of a run."""
+
+    def in_transaction(self) -> bool: ...
+
+    def checkpoint(self, cursor: bytes) -> None: ...
+
+    def progress(self, done: int, total: int | None) -> None: ...
+
+
+class Run:
+    """What `current()` returns."""
+
+    __slots__ = ("_claim", "_cursor", "_host", "_step_names", "task")
+
+    def __init__(self, claim: Claim, task: str, host: Host) -> None:
+        self.task = task
+        self._claim = claim
+        self._host = host
+        self._cursor = claim.notes.cursor
+        self._step_names: set[str] | None = None
+
+    @property
+    def job_id(self) -> str:
+        return self._claim.job_id
+
+    @property
+    def queue(self) -> str:
+        return self._claim.queue
+
+    @property
+    def lane(self) -> str | None:
+        return self._claim.lane
+
+    @property
+    def attempt(self) -> int:
+        """1, and one more for each failure. Crashes, shutdowns and snoozes do not count."""
+        return self._claim.notes.failures + 1
+
+    @property
+    def subject(self) -> str | None:
+        return self._claim.notes.subject
+
+    @property
+    def correlation_id(self) -> str | None:
+        return self._claim.notes.correlation_id
+
+    @property
+    def idempotency_key(self) -> str | None:
+        return self._claim.notes.idempotency_key
+
+    @property
+    def tenant(self) -> str | None:
+        return self._claim.notes.tenant
+
+    @property
+    def batch_id(self) -> str | None:
+        return self._claim.notes.batch
+
+    @property
+    def trace(self) -> str | None:
+        """The producer's trace context, as the OpenTelemetry integration stored it."""
+        return self._claim.notes.trace
+
+    @property
+    def scheduled_for(self) -> datetime | None:
+        """When a delayed job or a cron tick was due."""
+        milliseconds = self._claim.notes.scheduled_for
+        return datetime.fromtimestamp(milliseconds / 1000, UTC) if milliseconds else None
+
+    @property
+    def cursor(self) -> Any:
+        """What the job last gave to `checkpoint`, in this run or an earlier one, else None."""
+        return None if self._cursor is None else codec.decode(self._cursor)
+
+    def checkpoint(self, cursor: Any) -> None:
+        """Save the cursor. Commit your work first: this may end the run, and the next starts from here."""
+        if self._host.in_transaction():
+            raise Permanent(
+                "checkpoint was called inside a database transaction, which could still roll back the work "
+                "that the cursor covers. Commit first."
+            )
+        self._host.checkpoint(encoded := codec.encode(cursor, "the cursor"))
+        self._cursor = encoded
+
+    async def acheckpoint(self, cursor: Any) -> None:
+        await asyncio.to_thread(self.checkpoint, cursor)
+
+    def progress(self, done: int, total: int | None = None) -> None:
+        if not all(type(count) is int and count >= 0 for count in (done, total or 0)):
+            raise InvalidValue("progress takes whole numbers of 0 or more.")
+        self._host.progress(done, total)
+
+    async def aprogress(self, done: int, total: int | None = None) -> None:
+        await asyncio.to_thread(self.progress, done, total)
+
+    def step(
+        self,
+        name: str,
+        do: Callable[[str], T],
+        *,
+        lookup: Callable[[str], T | None] | None = None,
+        repeatable: bool | None = None,
+    ) -> T:
+        """Call `do(key)` once for this job, and give later runs its recorded result.
+
+        Say what happens when `do` may have run without being recorded: `lookup(key)` finds its result,
+        or `repeatable` says whether it may run again.
+        """
+        result: T = self._new_step(name, lookup, repeatable).take(do)
+        return result
+
+    async def astep(
+        self,
+        name: str,
+        do: Callable[[str], Awaitable[T]],
+        *,
+        lookup: Callable[[str], Awaitable[T | None]] | None = None,
+        repeatable: bool | None = None,
+    ) -> T:
+        result: T = await self._new_step(name, lookup, repeatable).atake(do)
+        return result
+
+    def _new_step(self, name: str, lookup: Callable[[str], Any] | None, repeatable: bool | None) -> Step:
+        name = check_name(name, "The step's name")
+        # Both are mistakes in the task's code, which no retry would mend.
+        if (lookup is None) == (repeatable is None):
+            raise Permanent(
+                f"Step {name!r} must say what happens when its outcome is unknown. "
+                "Give it one of lookup=fn, repeatable=True and repeatable=False."
+            )
+        self._step_names = self._step_names or set()
+        if name in self._step_names:
+            raise Permanent(f"Step {name!r} is used twice in one run. Give each step a name of its own.")
+        self._step_names.add(name)
+        key = step_key(self._claim.task, name, self.idempotency_key or self.job_id)
+        return Step(self._host, name, key, lookup, once=lookup is None and not repeatable)
+
+
+running: ContextVar[Run | None] = ContextVar("lanework_run", default=None)
+
+
+def current() -> Run:
+    """The run of the job that is calling."""
+    if run := running.get():
+        return run
+    raise InvalidState(
+        "current() works only inside a job that a worker runs. "
+        "In a test, use the lanework fixture; in a thread of your own, pass the run to it."
+    )

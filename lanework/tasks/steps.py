@@ -1,0 +1,124 @@
+"""A step: a side effect that a job does once, however often it runs."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import inspect
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+from uuid import UUID
+
+from lanework.tasks import codec
+from lanework.tasks.errors import InvalidValue, OutcomeUnknown, Permanent, Retry, Snooze
+
+
+@dataclass(frozen=True)
+class StepRecord:
+    """A step that was begun. It has a result once it is done."""
+
+    result: bytes | None
+
+
+class StepJournal(Protocol):
+    def read_step(self, name: str) -> StepRecord | None: ...
+
+    def begin_step(self, name: str) -> StepRecord | None:
+        """Mark the step as begun, unless it has a record already. Returns that record."""
+
+    def record_step(self, name: str, result: bytes) -> None: ...
+
+    def abandon_step(self, name: str) -> None: ...
+
+
+def step_key(task: str, step: str, operation: str) -> str:
+    """Shaped as a UUID, which any API takes as a key. It must never change between releases."""
+    digest = hashlib.sha256(
+        b"".join(b"%d:%b" % (len(p), p) for p in map(str.encode, (task, step, operation)))
+    )
+    return str(UUID(bytes=digest.digest()[:16], version=4))
+
+
+class _Call(NamedTuple):
+    function: Callable[[], Any]
+    is_authors: bool = False
+
+
+@dataclass(frozen=True)
+class Step:
+    journal: StepJournal
+    name: str
+    key: str
+    lookup: Callable[[str], Any] | None
+    once: bool
+
+    def take(self, do: Callable[[str], Any]) -> Any:
+        plan, value, error = self._plan(do), None, None
+        while True:
+            try:
+                call = plan.throw(error) if error else plan.send(value)
+            except StopIteration as end:
+                return end.value
+            try:
+                value, error = call.function(), None
+            except Exception as raised:
+                error = raised
+            if inspect.iscoroutine(value):
+                value.close()
+                raise Permanent(
+                    f"Step {self.name!r} was given an async function. Use `await run.astep(...)`."
+                )
+
+    async def atake(self, do: Callable[[str], Any]) -> Any:
+        plan, value, error = self._plan(do), None, None
+        while True:
+            try:
+                call = plan.throw(error) if error else plan.send(value)
+            except StopIteration as end:
+                return end.value
+            try:
+                value, error = call.function() if call.is_authors else asyncio.to_thread(call.function), None
+                value = await value if inspect.isawaitable(value) else value
+            except Exception as raised:
+                error = raised
+
+    def _plan(self, do: Callable[[str], Any]) -> Generator[_Call, Any, Any]:
+        """The rules. Each call is yielded, so that `take` and `atake` differ only in how they make it."""
+        journal, name = self.journal, self.name
+        record = yield _Call(partial(journal.begin_step if self.once else journal.read_step, name))
+        if record and record.result is not None:
+            return codec.decode(record.result)
+        if record and self.once:
+            raise self._unknown("An earlier run began it and recorded no result")
+
+        try:
+            result = (yield _Call(partial(self.lookup, self.key), True)) if self.lookup else None
+            if result is None:
+                result = yield _Call(partial(do, self.key), True)
+        except OutcomeUnknown as error:
+            raise self._unknown(error.reason or "The task could not tell") from error
+        except (Retry, Snooze):
+            if self.once:
+                yield _Call(partial(journal.abandon_step, name))
+            raise
+        except Exception as error:
+            if self.once:
+                raise self._unknown(f"It raised {type(error).__name__}") from error
+            raise
+
+        try:
+            encoded = codec.encode(result, f"the result of step {name!r}")
+        except InvalidValue as error:
+            raise Permanent(
+                f"{error} The step has run. Make it return a plain value, such as an id."
+            ) from None
+        yield _Call(partial(journal.record_step, name, encoded))
+        return result
+
+    def _unknown(self, why: str) -> OutcomeUnknown:
+        return OutcomeUnknown(
+            f"The outcome of step {self.name!r} is unknown. {why.rstrip('.')}. Look for key {self.key} "
+            "at the remote service, then mark the step done or have it redone with `lanework job`."
+        )

@@ -1,0 +1,174 @@
+"""A task: a function that can also be enqueued."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import inspect
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
+
+from lanework.tasks.bounds import check_name
+from lanework.tasks.codec import encode_call
+from lanework.tasks.contract import Contract
+from lanework.tasks.durations import Duration, seconds
+from lanework.tasks.errors import ConfigError, InvalidValue
+from lanework.tasks.names import plain_name
+from lanework.tasks.options import Policy
+from lanework.tasks.run import running
+
+if TYPE_CHECKING:
+    from lanework.app import App
+    from lanework.queues.job import Job
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@dataclass(slots=True)
+class Prepared(Generic[R]):
+    """A checked and encoded call, not yet a job. Each time that it is enqueued makes a new job."""
+
+    task: str
+    queue: str
+    payload: bytes
+    lane: str | None
+    options: dict[str, Any]
+    """The rest, under the names that lua/lib/intake.lua reads."""
+
+
+class Task(Generic[P, R]):
+    """Calling a task runs its function here and now. `enqueue` hands it to a worker."""
+
+    def __init__(self, app: App, function: Callable[P, Any], contract: Contract, policy: Policy) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.app = app
+        self.name = contract.name
+        self.function: Callable[..., Any] = function
+        self.policy = policy
+        self.is_async = inspect.iscoroutinefunction(function)
+        self._contract = contract
+        self._given: dict[str, Any] = {}
+
+    def __repr__(self) -> str:
+        return f"<Task {self.name}>"
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = self.function(*args, **kwargs)
+        return result
+
+    @property
+    def contract(self) -> Contract:
+        return self._contract
+
+    def using(
+        self,
+        *,
+        lane: str | None = None,
+        idempotency_key: str | None = None,
+        queue: str | None = None,
+        delay: Duration | None = None,
+        at: datetime | None = None,
+        subject: str | None = None,
+        correlation_id: str | None = None,
+        tenant: str | None = None,
+    ) -> Self:
+        """The same task with options for the jobs enqueued through it. They override its templates."""
+        given = self._given.copy()
+        for option, value in (
+            ("lane", lane),
+            ("idempotency_key", idempotency_key),
+            ("subject", subject),
+            ("correlation_id", correlation_id),
+            ("tenant", tenant),
+        ):
+            if value is not None:
+                given[option] = check_name(value, option)
+        if queue is not None:
+            given["queue"] = plain_name(queue, "The queue's name")
+        if delay is not None or at is not None:
+            given.pop("delay", None)
+            given.pop("at", None)
+            given.update(_timing(delay, at))
+        clone = object.__new__(type(self))
+        clone.__dict__ = self.__dict__ | {"_given": given}
+        return clone
+
+    def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Prepared[R]:
+        """Check and encode a call, for `app.enqueue_many`."""
+        return self._prepare(args, kwargs)
+
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
+        return self.app.submit(self._prepare(args, kwargs))
+
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
+        return await asyncio.to_thread(self.app.submit, self._prepare(args, kwargs))
+
+    def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Prepared[R]:
+        contract = self.contract
+        parameters, options = contract.parameters, self._given.copy()
+        try:
+            parameters.check(args, kwargs)
+            payload = encode_call(
+                contract.name, *parameters.dump_arguments(args, kwargs), parameters.positional
+            )
+            if contract.templates:
+                arguments = parameters.bind(args, kwargs)
+                for option, template in contract.templates.items():
+                    if option not in options:
+                        options[option] = template.render(arguments)
+            if "idempotency_key" in options:
+                options["fingerprint"] = parameters.fingerprint(args, kwargs)
+                options["keep_first"] = contract.keeps_first
+        except InvalidValue as error:
+            raise type(error)(f"Cannot enqueue {self.name}. {error}") from None
+
+        queue = options.pop("queue", contract.queue)
+        if queue != contract.queue:
+            options["rerouted"] = True
+        if (parent := running.get()) and parent.correlation_id:
+            options.setdefault("correlation_id", parent.correlation_id)
+        return Prepared(contract.name, queue, payload, options.pop("lane", None), options)
+
+
+class AsyncTask(Task[P, R]):
+    """A task made of an `async def`. Calling it gives a coroutine, and its jobs give an `R`."""
+
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]: ...  # type: ignore[override]
+
+
+class NamedTask(Task[..., Any]):
+    """A task known only by its name. Its arguments are plain values, checked against what workers publish."""
+
+    def __init__(self, app: App, name: str, look_up: Callable[[str], Contract | None]) -> None:
+        def elsewhere(*args: Any, **kwargs: Any) -> None:
+            raise TypeError(f"The code of {name} is not in this process. Call .enqueue(...) instead.")
+
+        super().__init__(app, elsewhere, Contract.open_ended(name), Policy())
+        self._look_up = look_up
+
+    @property
+    def contract(self) -> Contract:
+        # Guessing would drop the task's lane and idempotency key without a word.
+        if contract := self._look_up(self.name):
+            return contract
+        raise InvalidValue(
+            f"No worker has published a task named {self.name!r}. Check the name, or start its worker once."
+        )
+
+    async def aenqueue(self, /, *args: Any, **kwargs: Any) -> Job[Any]:
+        return await asyncio.to_thread(lambda: self.enqueue(*args, **kwargs))
+
+
+def _timing(delay: Duration | None, at: datetime | None) -> dict[str, int]:
+    if delay is not None and at is not None:
+        raise ConfigError("Give delay or at, not both.")
+    if delay is not None:
+        return {"delay": round(seconds(delay, "delay", allow_zero=True) * 1000)}
+    if not isinstance(at, datetime) or at.utcoffset() is None:
+        raise ConfigError("at must be a datetime with a time zone, such as datetime.now(UTC).")
+    return {"at": max(round(at.timestamp() * 1000), 0)}
