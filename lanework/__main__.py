@@ -1,0 +1,3 @@
+from lanework.cli.main import main
+
+main()

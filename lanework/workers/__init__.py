@@ -1,0 +1,1 @@
+"""What runs: the supervisor, its children and the scheduler."""

@@ -1,0 +1,213 @@
+"""A child's one conversation with Redis: settle what has ended, and claim what there is room for."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from queue import Empty, SimpleQueue
+
+from lanework.queues import claims
+from lanework.queues.claims import MOST_CLAIMS, MOST_OUTCOMES, Claim, Ending, Exchanged, Room, Stop
+from lanework.queues.keys import Key
+from lanework.tasks.errors import ConfigError, Unavailable
+from lanework.workers import adoption
+from lanework.workers.board import FREE
+from lanework.workers.execution import Execution, Site
+from lanework.workers.isolation import Isolator
+from lanework.workers.logs import log, log_outcome
+from lanework.workers.orders import Orders
+from lanework.workers.outages import RETRY_SECONDS
+from lanework.workers.pacing import AHEAD_MICROSECONDS, Rotation, RunTimes
+from lanework.workers.runners import Loop, Threads, start_thread
+
+_SETTLE_WITHIN = 0.01
+_START_WITHIN = 0.1
+_LOOK_AGAIN = 0.1
+_BELL_SECONDS = 5.0
+_MOST_RESULT_BYTES = 4 * 1024 * 1024
+_NEVER = float("inf")
+
+
+class Dispatcher:
+    def __init__(self, site: Site, orders: Orders) -> None:
+        self.held: dict[int, Execution] = {}
+        self.runs = 0
+        self._site, self._orders = site, orders
+        settings = orders.settings
+        has_async = settings.use_loop and any(task.is_async for task in site.app.tasks.values())
+        self._free_threads, self._free_on_loop = settings.threads, settings.async_jobs if has_async else 0
+        self._free_cells = list(reversed(range(site.board.cells)))
+        self._ended: deque[Execution] = deque()
+        self._alarm: SimpleQueue[None] = SimpleQueue()
+        self._listen = threading.Event()
+        self._threads = Threads(settings.threads, Isolator(orders), self._ended.append, self.wake)
+        self.loop = Loop(site, self._ended.append, self.wake, self._loop_has_room)
+        self._run_times = RunTimes()
+        self._rotation = Rotation([])
+        self._queues_version = 0.0
+        self._calls = 0
+        self._look_now = True
+        self._left_work = False
+        self._look_at = self._timer_at = _NEVER
+
+    def wake(self) -> None:
+        self._alarm.put(None)
+
+    def look(self) -> None:
+        """Ask Redis for work, even if nothing has ended."""
+        self._look_now = True
+        self._alarm.put(None)
+
+    def run(self) -> None:
+        """Returns once the process is draining and holds nothing."""
+        board = self._site.board
+        start_thread("doorbell", self._answer_bell)
+        while self.held or not board.draining:
+            now = time.monotonic()
+            due = min(self._look_at, self._timer_at)
+            if self._ended or self._look_now or now >= due:
+                self._look_now = False
+                self._timer_at = self._timer_at if now < self._timer_at else _NEVER
+                self._exchange()
+                if self._look_now or not (self.held or not board.draining):
+                    continue
+                due = min(self._look_at, self._timer_at)
+            patience = _SETTLE_WITHIN if self._ended or not self._threads.waiting.empty() else _BELL_SECONDS
+            with contextlib.suppress(Empty):
+                self._alarm.get(timeout=max(min(patience, due - time.monotonic()), 0))
+                while not self._alarm.empty():
+                    self._alarm.get()
+
+    def _exchange(self) -> None:
+        board, app = self._site.board, self._site.app
+        if board.queues_version != self._queues_version:
+            self._queues_version = board.queues_version
+            self._rotation = Rotation([app.queue_options(name) for name in board.queues()])
+        ended = self._take_ended()
+        reply = self._call(ended, self._room())
+        if reply is None:
+            return
+        self._rotation.advance(reply.turns, reply.stops)
+        log_all = log.isEnabledFor(logging.INFO)
+        for execution in ended:
+            board.state[execution.cell] = FREE
+            del self.held[execution.cell]
+            self._free_cells.append(execution.cell)
+        self._start(reply.claims)
+        self._plan(reply)
+        if Stop.STRANGERS in reply.stops and not board.draining:
+            self._adopt(reply.stops)
+        for execution in ended:
+            outcome, refused = execution.outcome, execution.claim.job_id in reply.refused
+            if log_all or refused or outcome.how:
+                log_outcome(execution.claim, outcome, refused=refused)
+
+    def _adopt(self, stops: Sequence[Stop]) -> None:
+        for turn, stop in zip(self._rotation.turns, stops, strict=True):
+            with contextlib.suppress(Unavailable):
+                if stop is Stop.STRANGERS and adoption.adopt(self._site.app, turn.queue):
+                    self._look_now = True
+
+    def _take_ended(self) -> list[Execution]:
+        ended: list[Execution] = []
+        size = 0
+        while self._ended:
+            if len(ended) == MOST_OUTCOMES or size > _MOST_RESULT_BYTES:
+                self._look_now = True
+                break
+            execution = self._ended.popleft()
+            ended.append(execution)
+            outcome = execution.outcome
+            size += len(outcome.result)
+            if execution.on_loop:
+                self._free_on_loop += 1
+            else:
+                self._free_threads += 1
+            if outcome.microseconds:
+                self.runs += 1
+                self._run_times.record(execution.claim.task, outcome.microseconds)
+        # Each job handed back goes to the front of its queue, so the first of them must go last.
+        if handed_back := [each for each in ended if each.outcome.ending is Ending.HANDBACK]:
+            ended = [each for each in ended if each.outcome.ending is not Ending.HANDBACK] + handed_back[::-1]
+        return ended
+
+    def _room(self) -> Room:
+        if self._site.board.draining:
+            return {"threads": 0, "loop": 0, "ahead": 0, "quick": {}}
+        return {
+            "threads": max(self._free_threads, 0),
+            "loop": 0 if self.loop.is_starting else min(self._free_on_loop, MOST_CLAIMS),
+            "ahead": AHEAD_MICROSECONDS,
+            "quick": self._run_times.quick(),
+        }
+
+    def _call(self, ended: Sequence[Execution], room: Room) -> Exchanged | None:
+        """Repeats the same call through an outage. The supervisor reports it, and ends it with the lease."""
+        self._calls += 1
+        orders, outcomes = self._orders, [execution.outcome for execution in ended]
+        while self.held or not self._site.board.draining:
+            try:
+                return claims.exchange(
+                    self._site.app.link,
+                    orders.worker,
+                    orders.holder,
+                    self._calls,
+                    outcomes,
+                    self._rotation.turns,
+                    room,
+                )
+            except (Unavailable, ConfigError):
+                time.sleep(RETRY_SECONDS)
+        return None
+
+    def _start(self, claimed: Sequence[Claim]) -> None:
+        site, use_loop = self._site, self._orders.settings.use_loop
+        start_by = min(time.monotonic() + _START_WITHIN, site.board.lease_until)
+        for_loop = []
+        for claim in claimed:
+            cell = self._free_cells.pop()
+            site.board.post(cell, claim.token, claim.job_id, start_by)
+            execution = self.held[cell] = Execution(site, claim, cell)
+            task = execution.task
+            if task and task.is_async and use_loop and not (task.policy.isolated or claim.notes.isolate):
+                execution.on_loop = True
+                for_loop.append(execution)
+            else:
+                self._threads.waiting.put(execution)
+        self._free_threads -= len(claimed) - len(for_loop)
+        self._free_on_loop -= len(for_loop)
+        if for_loop:
+            self.loop.submit(for_loop)
+
+    def _plan(self, reply: Exchanged) -> None:
+        """Decide what leads to the next call, other than a job that ends."""
+        now = time.monotonic()
+        has_room = (self._free_threads > 0 or self._free_on_loop > 0) and not self._site.board.draining
+        self._left_work = Stop.NO_ROOM in reply.stops or Stop.MORE in reply.stops
+        # A process that cannot take the next job must not listen: it would answer its own ring for ever.
+        self._look_at = now + _LOOK_AGAIN if has_room and self._left_work else _NEVER
+        if has_room and not self._left_work:
+            self._listen.set()
+        else:
+            self._listen.clear()
+        if has_room and Stop.MORE in reply.stops and not self.loop.is_starting:
+            self._look_now = True
+        if reply.next_timer is not None:
+            self._timer_at = min(self._timer_at, now + reply.next_timer)
+
+    def _loop_has_room(self) -> None:
+        if self._left_work:
+            self.look()
+
+    def _answer_bell(self) -> None:
+        link = self._site.app.link
+        while self._listen.wait():
+            bells = [Key.bell.under(link.prefix, turn.queue) for turn in self._rotation.turns]
+            try:
+                link.wait(bells, _BELL_SECONDS)
+            except (Unavailable, ConfigError):
+                time.sleep(RETRY_SECONDS)
+            self._listen.clear()
+            self.look()

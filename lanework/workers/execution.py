@@ -1,0 +1,215 @@
+"""Runs one claimed job in this process, from its payload to its outcome."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import ctypes
+import inspect
+import threading
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from time import monotonic
+from typing import Any
+
+from lanework.app import App
+from lanework.queues.claims import Claim, Ending, Failure, How, Outcome
+from lanework.tasks import codec
+from lanework.tasks.errors import CorruptData, InvalidValue, TooLarge
+from lanework.tasks.options import Policy
+from lanework.tasks.run import Run, RunEnded, running
+from lanework.tasks.task import Task
+from lanework.workers import adoption, hooks, verdicts
+from lanework.workers.board import DONE, ON_LOOP, ON_THREAD, Board
+from lanework.workers.run_host import RunHost
+
+_DEFAULT_POLICY = Policy()
+_raise_in_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc
+
+
+class Interruption(Enum):
+    TIMEOUT = auto()
+    HANDBACK = auto()
+    """A cancel or a shutdown. Redis knows which."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """What the runs of one process share."""
+
+    app: App
+    board: Board
+    context: contextvars.Context = field(default_factory=contextvars.copy_context)
+    interrupting: threading.RLock = field(default_factory=threading.RLock)
+
+
+class Execution(RunHost):
+    __slots__ = ("_began", "_call", "_coroutine", "_thread", "interrupted", "on_loop", "outcome", "task")
+
+    outcome: Outcome
+
+    def __init__(self, site: Site, claim: Claim, cell: int) -> None:
+        self.site, self.claim, self.cell = site, claim, cell
+        self.task: Task[..., Any] | None = site.app.tasks.get(claim.task)
+        self.policy = self.task.policy if self.task else _DEFAULT_POLICY
+        if claim.notes.stock is not None:
+            self.policy = adoption.policy_for(self.policy, claim.notes.stock)
+        self.budget_ends = 0.0
+        self.on_loop = False
+        self.interrupted: Interruption | None = None
+        self._thread = 0
+        self._coroutine: asyncio.Task[Any] | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self._thread or self._coroutine)
+
+    def run(self) -> Outcome:
+        """Run on the calling thread. Each job gets its own context, so nothing leaks into the next."""
+        return self.site.context.copy().run(self._run)
+
+    def _run(self) -> Outcome:
+        if refusal := self.begin(ON_THREAD) or self._unpack():
+            return refusal
+        try:
+            try:
+                self._thread = threading.get_ident()
+                result = self._invoke()
+            finally:
+                self._stop_listening()
+        except BaseException as error:
+            self._stop_listening()  # The interrupt may have landed in the call above.
+            return self._failed(error)
+        return self._finished(result)
+
+    async def arun(self) -> Outcome:
+        """Run as the current asyncio task, which must have a context of its own."""
+        if refusal := self.begin(ON_LOOP) or self._unpack():
+            return refusal
+        self._coroutine = asyncio.current_task()
+        function, args, kwargs, run = self._call
+        try:
+            with hooks.around(self.site.app, run):
+                result = await function(*args, **kwargs)
+        except BaseException as error:
+            return self._failed(error)
+        finally:
+            self._coroutine = None
+        return self._finished(result)
+
+    def interrupt(self, why: Interruption) -> None:
+        """Ask the job to stop, from another thread or a signal handler. A blocking call does not hear it."""
+        with self.site.interrupting:
+            coroutine, thread = self._coroutine, self._thread
+            if self.interrupted or not (coroutine or thread):
+                return
+            self.interrupted = why
+            if coroutine:
+                coroutine.get_loop().call_soon_threadsafe(coroutine.cancel)
+            elif thread == threading.get_ident():
+                raise RunEnded
+            else:
+                _raise_in_thread(ctypes.c_ulong(thread), ctypes.py_object(RunEnded))
+
+    def begin(self, state: int) -> Outcome | None:
+        """Mark the cell as running, or return the outcome of a job that must not start."""
+        board, cell = self.site.board, self.cell
+        self._began = monotonic()
+        board.deadline[cell] = self._began + verdicts.timeout_of(self.policy)
+        # In this order: the supervisor hands back a cell that it finds still waiting after `start_by`.
+        board.state[cell] = state
+        if monotonic() > board.start_by[cell] or board.draining:
+            board.state[cell] = DONE
+            return verdicts.outcome(self.claim, Ending.HANDBACK)
+        return verdicts.before_start(self.claim, self.policy)
+
+    def _unpack(self) -> Outcome | None:
+        claim, task = self.claim, self.task
+        try:
+            _, _, args, kwargs = codec.decode_call(claim.payload)
+        except (CorruptData, TooLarge) as error:
+            return verdicts.dead(claim, self.policy, Failure(type(error).__name__, str(error)))
+        if task is None:
+            failure = Failure("UnknownTask", f"This worker's app has no task named {claim.task[:200]!r}.")
+            return verdicts.cannot_run(claim, self.policy, failure)
+        parameters = task.contract.parameters
+        try:
+            parameters.check(args, kwargs)
+            args, kwargs = parameters.load_arguments(args, kwargs)
+        except InvalidValue as error:
+            return verdicts.cannot_run(claim, self.policy, Failure("BadArguments", str(error)))
+        except Exception as error:  # The author's own classes are built here.
+            return self._failed(error)
+        run = Run(claim, task.name, self)
+        running.set(run)
+        self._call = (task.function, args, kwargs, run)
+        return None
+
+    def _invoke(self) -> Any:
+        function, args, kwargs, run = self._call
+        if not self.site.app.job_hooks:
+            return self._resolve(function(*args, **kwargs))
+        with hooks.around(self.site.app, run):
+            return self._resolve(function(*args, **kwargs))
+
+    def _resolve(self, result: Any) -> Any:
+        """An async task on a thread, or one behind a plain decorator, gets an event loop of its own."""
+        if result is None or not inspect.iscoroutine(result):
+            return result
+
+        async def interruptible() -> Any:
+            self._coroutine = asyncio.current_task()
+            try:
+                return await result
+            finally:
+                with self.site.interrupting:
+                    self._coroutine = None
+
+        return asyncio.run(interruptible())
+
+    def _stop_listening(self) -> None:
+        with self.site.interrupting:
+            if self.interrupted:
+                _raise_in_thread(ctypes.c_ulong(threading.get_ident()), None)
+            self._thread = 0
+
+    def _failed(self, error: BaseException) -> Outcome:
+        elapsed = monotonic() - self._began
+        if self.interrupted is Interruption.TIMEOUT:
+            where = verdicts.describe(error).traceback
+            return verdicts.after_timeout(self.claim, self.policy, elapsed, where, killed=False)
+        if self.interrupted or _is_run_ended(error):
+            return verdicts.outcome(self.claim, Ending.HANDBACK, elapsed)
+        return verdicts.after_error(self.claim, self.policy, error, elapsed)
+
+    def _finished(self, value: Any) -> Outcome:
+        claim, policy = self.claim, self.policy
+        microseconds = int((monotonic() - self._began) * 1e6) + 1
+        result = b""
+        how: How | None = None
+        if value is not None and self.task:
+            try:
+                result = codec.encode(self.task.contract.parameters.dump_result(value), "the result")
+            except Exception as error:  # The job succeeded, so it must not run again.
+                how = {"result_error": verdicts.describe(error).message}
+        if claim.notes.stock is not None:
+            how = {**(how or {}), **adoption.result_details(result)}
+        keep, keep_key = int(policy.result_ttl * 1000), int(policy.idempotency_ttl * 1000)
+        return Outcome(
+            Ending.FINISH,
+            claim.job_id,
+            claim.token,
+            microseconds,
+            how,
+            result,
+            len(claim.payload),
+            keep,
+            keep_key,
+        )
+
+
+def _is_run_ended(error: BaseException) -> bool:
+    """A checkpoint inside a TaskGroup arrives wrapped."""
+    return isinstance(error, RunEnded) or (
+        isinstance(error, BaseExceptionGroup) and bool(error.subgroup(RunEnded))
+    )

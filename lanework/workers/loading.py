@@ -1,0 +1,53 @@
+"""Finds the user's app from `module[:attribute]`."""
+
+import importlib
+import os
+import sys
+import traceback
+
+from lanework.app import App
+from lanework.tasks.errors import ConfigError, LaneworkError
+
+
+def load_app(spec: str) -> App:
+    """The module is looked for in the working directory first. A path such as `shop/tasks.py` works too."""
+    path, _, attribute = spec.partition(":")
+    if path.endswith(".py") and os.path.isfile(path):
+        path = os.path.relpath(path).removesuffix(".py")
+    name = path.replace(os.sep, ".")
+    if not all(part.replace("-", "_").isidentifier() for part in name.split(".")):
+        raise ConfigError(f"{spec!r} does not name an app. Write it as module or module:attribute.")
+    if os.getcwd() not in sys.path[:1]:
+        sys.path.insert(0, os.getcwd())
+    try:
+        module = importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        raise ConfigError(_import_problem(name, error)) from None
+
+    if attribute:
+        if isinstance(app := getattr(module, attribute, None), App):
+            return app
+        raise ConfigError(f"{name} has no App named {attribute!r}.")
+    apps = {id(value): value for value in vars(module).values() if isinstance(value, App)}
+    if len(apps) == 1:
+        return apps.popitem()[1]
+    if isinstance(app := getattr(module, "app", None), App):
+        return app
+    if apps:
+        raise ConfigError(f"{name} has several apps. Choose one with -A {name}:NAME.")
+    raise ConfigError(f"{name} has no App. Add `app = App()` to it.")
+
+
+def _import_problem(name: str, error: BaseException) -> str:
+    if isinstance(error, ModuleNotFoundError) and error.name and f"{name}.".startswith(f"{error.name}."):
+        return f"There is no module {name!r} in {os.getcwd()} or on Python's path."
+    # No source line is shown: it could hold a URL with its password.
+    package = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith((package, "<", os.path.dirname(importlib.__file__)))
+    ]
+    where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    cause = str(error) if isinstance(error, LaneworkError) else f"{type(error).__name__}: {error}"
+    return f"Cannot import {name}{where}. {cause}"

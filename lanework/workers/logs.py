@@ -1,0 +1,100 @@
+"""Log lines, as text or JSON. None of them holds a job's arguments or result."""
+
+import json
+import logging
+import sys
+from datetime import UTC, datetime
+from typing import Any
+
+from lanework.queues.claims import Claim, Ending, How, Outcome
+
+log = logging.getLogger("lanework")
+
+_EVENTS = {
+    Ending.FINISH: (logging.INFO, "finished"),
+    Ending.RETRY: (logging.WARNING, "failed, will retry"),
+    Ending.DEAD: (logging.ERROR, "dead letter"),
+    Ending.SNOOZE: (logging.INFO, "snoozed"),
+    Ending.UNKNOWN: (logging.WARNING, "cannot run here, will be offered again"),
+    Ending.CRASH: (logging.WARNING, "caught in a crash, will run again"),
+    Ending.HANDBACK: (logging.INFO, "handed back"),
+}
+
+
+def configure(level: str, style: str) -> None:
+    """Leaves alone any handlers that the app has put on Lanework's logger or on the root."""
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Json() if style == "json" else _Text())
+    log.setLevel(level.upper())
+    if not log.handlers:
+        log.addHandler(handler)
+        log.propagate = False
+    # So that what tasks log is seen too, in the same form.
+    logging.basicConfig(level=level.upper(), handlers=[handler])
+
+
+def event(level: int, message: str, **fields: Any) -> None:
+    log.log(level, message, extra={"fields": {k: v for k, v in fields.items() if v is not None}})
+
+
+def log_outcome(claim: Claim, outcome: Outcome, *, refused: bool = False) -> None:
+    level, message = _EVENTS[outcome.ending]
+    how: How = outcome.how or {}
+    if outcome.ending is Ending.HANDBACK and not (outcome.microseconds or how):
+        level = logging.DEBUG  # it never started
+    elif refused:
+        level, message = logging.WARNING, "ended after losing its claim, so nothing was recorded"
+    elif "result_error" in how:
+        level = logging.WARNING
+    if not log.isEnabledFor(level):
+        return
+    error, detail, traceback = how.get("failure") or (None, how.get("result_error"), None)
+    event(
+        level,
+        message,
+        task=claim.task,
+        id=claim.job_id,
+        lane=claim.lane,
+        subject=claim.notes.subject,
+        correlation_id=claim.notes.correlation_id,
+        attempt=claim.notes.failures + 1,
+        ms=round(outcome.microseconds / 1000, 1),
+        next_in=round(how["delay"] / 1000, 1) if "delay" in how else None,
+        error=error,
+        detail=detail,
+        traceback=traceback or None,
+    )
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "pid": record.process,
+            "message": record.getMessage(),
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(line, default=str)
+
+
+class _Text(logging.Formatter):
+    """Users' text is escaped, and a traceback is indented, so that neither can pass for a line of the log."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        fields = dict(getattr(record, "fields", {}))
+        traceback = self.formatException(record.exc_info) if record.exc_info else fields.pop("traceback", "")
+        words = [self.formatTime(record, "%Y-%m-%d %H:%M:%S"), f"{record.levelname:<7}"]
+        words.append(printable(record.getMessage()))
+        for name, value in fields.items():
+            shown = str(value)
+            plain = shown.isprintable() and " " not in shown and '"' not in shown
+            words.append(f"{name}={shown if plain else printable(json.dumps(shown, ensure_ascii=False))}")
+        return "\n    ".join([" ".join(words), *map(printable, traceback.splitlines())])
+
+
+def printable(text: str) -> str:
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -1,0 +1,42 @@
+"""What a supervisor tells the processes under it. It goes by the environment, because the URL is a secret."""
+
+import json
+import os
+from dataclasses import asdict, dataclass
+from typing import Self
+
+from lanework.app import App
+from lanework.workers import logs
+from lanework.workers.board import Board
+from lanework.workers.loading import load_app
+from lanework.workers.settings import WorkerSettings
+
+_VARIABLE = "_LANEWORK_ORDERS"
+
+
+@dataclass(frozen=True)
+class Orders:
+    settings: WorkerSettings
+    url: str
+    worker: str
+    holder: str
+    parent: int
+    board_descriptor: int
+    board_cells: int
+
+    def environment(self) -> dict[str, str]:
+        return {_VARIABLE: json.dumps(asdict(self))}
+
+    @classmethod
+    def receive(cls) -> Self:
+        fields = json.loads(os.environ.pop(_VARIABLE))
+        return cls(**fields | {"settings": WorkerSettings(**fields["settings"])})
+
+    def open_board(self) -> Board:
+        return Board(self.board_descriptor, self.board_cells)
+
+    def load_app(self) -> App:
+        app = load_app(self.settings.app)
+        app.use_url(self.url)
+        logs.configure(self.settings.log_level, self.settings.log_format)
+        return app

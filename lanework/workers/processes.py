@@ -1,0 +1,74 @@
+"""Starts processes that cannot outlive the one that started them."""
+
+import contextlib
+import fcntl
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+
+
+class Subordinate:
+    """`python -m module`, in a process group of its own with everything that it starts."""
+
+    def __init__(
+        self,
+        arguments: Sequence[str],
+        *,
+        environment: Mapping[str, str],
+        descriptors: Sequence[int] = (),
+        orphan_signal: signal.Signals = signal.SIGKILL,
+    ) -> None:
+        line, self._lifeline = os.pipe()
+        try:
+            # -P keeps a user's own queue.py or redis.py from hiding the real module.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", *arguments],
+                env={**os.environ, **environment},
+                stdin=subprocess.DEVNULL,
+                pass_fds=(line, *descriptors),
+                process_group=0,
+            )
+            self.pid = self._process.pid
+            if hasattr(fcntl, "F_SETSIG"):
+                # Linux signals the whole group when our end of the pipe closes, however we die.
+                fcntl.fcntl(line, fcntl.F_SETOWN, -self.pid)
+                fcntl.fcntl(line, fcntl.F_SETSIG, orphan_signal)
+                fcntl.fcntl(line, fcntl.F_SETFL, os.O_ASYNC)
+        except BaseException:
+            os.close(self._lifeline)
+            raise
+        finally:
+            os.close(line)
+        self._buried = False
+
+    def send(self, number: signal.Signals) -> None:
+        self._process.send_signal(number)
+
+    def kill(self) -> None:
+        if not self._buried:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.pid, signal.SIGKILL)
+
+    def exit_code(self, wait: float = 0) -> int | None:
+        """Once this gives a code, whatever the process left running has been killed too."""
+        try:
+            code = self._process.wait(wait)
+        except subprocess.TimeoutExpired:
+            return None
+        if not self._buried:
+            self.kill()
+            os.close(self._lifeline)
+            self._buried = True
+        return code
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    return f"was killed by {next((each.name for each in signal.Signals if each == -code), f'signal {-code}')}"
+
+
+def kill_own_group() -> None:
+    os.killpg(0, signal.SIGKILL)

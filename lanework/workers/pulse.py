@@ -1,0 +1,155 @@
+"""The supervisor's talk with Redis, on a thread of its own so that a silent Redis cannot delay a kill."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lanework.app import App
+from lanework.queues import catalog, claims, crew
+from lanework.queues.claims import Ending, Outcome
+from lanework.queues.states import queue_states
+from lanework.tasks.errors import ConfigError, JobNotFound, Unavailable
+from lanework.tasks.options import Policy
+from lanework.workers import adoption, verdicts
+from lanework.workers.board import Cell
+from lanework.workers.chores import Chores
+from lanework.workers.logs import log_outcome
+from lanework.workers.outages import RETRY_SECONDS, OutageLog
+from lanework.workers.settings import WorkerSettings
+from lanework.workers.ward import Blame, Charge, Ward
+
+# Jobs are stopped after this share of the lease, so that they are dead before anyone else may start them.
+_USABLE_LEASE = 0.9
+_BUSY_BEAT_SECONDS = 1.0
+_BURST_CHECK_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Release:
+    holder: str
+    handed_back: Sequence[Cell] = ()
+    charges: Sequence[Charge] = ()
+    death: str | None = None
+    """How the holder's process ended, if it has."""
+
+
+class Pulse:
+    def __init__(self, app: App, settings: WorkerSettings, name: str, chores: Chores) -> None:
+        self.wards: tuple[Ward, ...] = ()
+        self.canceling: frozenset[str] = frozenset()
+        self.queues = list(settings.queues or app.queue_names())
+        self.registered = self.out_of_work = False
+        self.fatal: ConfigError | None = None
+        self._app, self._settings, self._name, self._chores = app, settings, name, chores
+        self._member = crew.Member(app, name, use_loop=settings.use_loop, rescue=settings.rescue)
+        self._releases: deque[Release] = deque()
+        self._alarm = threading.Event()
+        self._stopping = self._leaving = False
+        self._beat_now = True
+        self._beaten_at = 0.0
+        self._routes = 0
+
+    def beat_now(self) -> None:
+        self._beat_now = True
+        self._alarm.set()
+
+    def release(self, release: Release) -> None:
+        self._releases.append(release)
+        self._alarm.set()
+
+    def record_stopping(self) -> None:
+        self._stopping = True
+        self.beat_now()
+
+    def leave(self) -> None:
+        self._leaving = True
+        self._alarm.set()
+
+    def run(self) -> None:
+        outage, period = OutageLog(), self._app.lease / 6
+        while True:
+            self._alarm.clear()
+            leaving = self._leaving
+            try:
+                self._work(period)
+                if leaving:
+                    crew.sign_off(self._app.link, self._name)
+                    return
+                outage.up()
+            except Unavailable as error:
+                outage.down(error)
+                self._beat_now = True
+                time.sleep(RETRY_SECONDS)
+            except ConfigError as error:
+                self.fatal = error
+                return
+            else:
+                self._alarm.wait(_BURST_CHECK_SECONDS if self._settings.burst else min(period / 2, 0.5))
+
+    def _work(self, period: float) -> None:
+        busy = any(ward.board.is_busy() for ward in self.wards)
+        period = min(period, _BUSY_BEAT_SECONDS) if busy else period
+        if self._beat_now or time.monotonic() >= self._beaten_at + period:
+            self._beat_now = False
+            self._beat(busy)
+        while self._releases:
+            self._carry_out(self._releases[0])
+            self._releases.popleft()
+        if self._settings.burst and not self._stopping:
+            self._find_queues()
+            self.out_of_work = not any(state.has_work for state in queue_states(self._app.link, self.queues))
+
+    def _beat(self, busy: bool) -> None:
+        if not self.registered:
+            self._find_queues()
+        wards, sent_at = self.wards, time.monotonic()
+        new = [ward.holder for ward in wards if not ward.board.lease_until]
+        holders = [ward.holder for ward in wards]
+        beat = self._member.beat(self.queues, new, holders, busy=busy, stopping=self._stopping)
+        self.registered, self._beaten_at, self.canceling = True, sent_at, beat.canceling
+        for ward in wards:
+            if ward.queues != self.queues:
+                ward.board.post_queues(self.queues)
+                ward.queues = self.queues
+            if ward.holder in beat.lost:
+                ward.lease_lost = True
+            else:
+                ward.board.lease_until = sent_at + self._app.lease * _USABLE_LEASE
+        if beat.chores_are_free and not self._stopping:
+            self._chores.offer()
+        if beat.routes != self._routes:
+            self._find_queues()
+            self._routes = beat.routes
+
+    def _find_queues(self) -> None:
+        if not self._settings.queues:
+            queues = list(dict.fromkeys([*self.queues, *catalog.app_queues(self._app)]))
+            if queues != self.queues:
+                self.queues = queues
+                self.beat_now()
+
+    def _carry_out(self, release: Release) -> None:
+        outcomes = [Outcome(Ending.HANDBACK, cell.job_id, cell.token) for cell in release.handed_back]
+        charged = []
+        for charge in release.charges:
+            try:
+                claim = claims.reread(self._app.link, charge.cell.job_id, charge.cell.token)
+            except JobNotFound:
+                continue
+            task = self._app.tasks.get(claim.task)
+            policy = task.policy if task else Policy()
+            if claim.notes.stock is not None:
+                policy = adoption.policy_for(policy, claim.notes.stock)
+            if charge.blame is Blame.TIMEOUT and claim.job_id not in self.canceling:
+                outcome = verdicts.after_timeout(claim, policy, 0, killed=True)
+            elif charge.blame is Blame.CRASH:
+                outcome = verdicts.after_crash(claim, policy, release.death or "died", alone=False)
+            else:
+                outcome = verdicts.outcome(claim, Ending.HANDBACK, how={"isolate": True})
+            charged.append((claim, outcome))
+        outcomes += [outcome for _, outcome in charged]
+        claims.release(self._app.link, release.holder, outcomes, close=release.death is not None)
+        for claim, outcome in charged:
+            log_outcome(claim, outcome)

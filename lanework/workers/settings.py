@@ -1,0 +1,67 @@
+"""A worker's settings, with the defaults that depend on the machine."""
+
+import contextlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from lanework.tasks.errors import ConfigError
+
+_MIB = 1024 * 1024
+_MEMORY_PER_PROCESS = 200 * _MIB
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+@dataclass(frozen=True)
+class WorkerSettings:
+    app: str
+    """As `module[:attribute]`."""
+    queues: tuple[str, ...] = ()
+    processes: int = 1
+    threads: int = 8
+    async_jobs: int = 1000
+    max_memory: int | None = None
+    """Bytes for each process."""
+    shutdown_grace: float = 25.0
+    burst: bool = False
+    rescue: bool = False
+    log_level: str = "info"
+    log_format: str = "text"
+
+    @property
+    def use_loop(self) -> bool:
+        """With one thread every job has its process to itself, an async one too."""
+        return self.threads > 1
+
+
+def default_processes() -> int:
+    if given := os.environ.get("WEB_CONCURRENCY", "").strip():
+        if not given.isdecimal() or not int(given):
+            raise ConfigError(f"WEB_CONCURRENCY must be a whole number of 1 or more, not {given!r}.")
+        return int(given)
+    limit = _memory_limit()
+    return max(1, min(_usable_cpus(), limit // _MEMORY_PER_PROCESS)) if limit else _usable_cpus()
+
+
+def default_max_memory(processes: int) -> int | None:
+    """A share of the container's limit, with a fifth left for the supervisor and for replacements."""
+    limit = _memory_limit()
+    return limit * 4 // 5 // processes if limit else None
+
+
+def _usable_cpus() -> int:
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = map(int, (_CGROUP / "cpu.max").read_text().split())
+        cpus = min(cpus, -(-quota // period))
+    return cpus
+
+
+def _memory_limit() -> int | None:
+    with contextlib.suppress(KeyError, ValueError):
+        return int(os.environ["DYNO_RAM"]) * _MIB
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            limit = int((_CGROUP / name).read_text())
+            return limit if limit < 2**60 else None
+    return None

@@ -1,0 +1,47 @@
+import os
+
+import pytest
+
+from lanework import App
+from lanework.local_redis import LocalRedis
+from tests.support.holder import Holder
+from tests.support.project import Project
+
+# Nothing here may reach a Redis or an app that the developer's own environment names.
+for name in [name for name in os.environ if name.startswith("LANEWORK_") and name != "LANEWORK_REDIS_SERVER"]:
+    del os.environ[name]
+for name in ("REDIS_URL", "RQ_KEY_PREFIX", "WEB_CONCURRENCY", "DYNO_RAM"):
+    os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session")
+def shared_server():
+    with LocalRedis() as server:
+        yield server
+
+
+@pytest.fixture
+def app(shared_server):
+    """An app with no tasks, on an empty Redis."""
+    app = App(shared_server.url)
+    app.link.call("FLUSHALL")
+    yield app
+    app.link.close()
+
+
+@pytest.fixture
+def redis(app):
+    return app.link.client()
+
+
+@pytest.fixture
+def holder(app):
+    """Takes a worker's steps by hand, one at a time."""
+    return Holder(app)
+
+
+@pytest.fixture
+def project(app, tmp_path):
+    """A user's folder with a tasks.py, and real workers on it."""
+    with Project(tmp_path, app.link.url) as project:
+        yield project

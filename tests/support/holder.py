@@ -1,0 +1,71 @@
+"""A worker's calls to Redis without the worker, for tests that take one step at a time."""
+
+from lanework.queues import chores, claims, crew
+from lanework.queues.claims import Ending, Failure, Outcome, Turn
+from lanework.queues.keys import Key
+from lanework.queues.states import queue_states
+
+DAY = 86_400_000
+
+
+class Holder:
+    def __init__(self, app, queues=None):
+        self.app, self.queues = app, queues
+        self.worker, self.name = crew.new_name(), crew.new_holder()
+        self.member = crew.Member(app, self.worker, use_loop=False)
+        self.calls = 0
+
+    def served(self):
+        return self.queues or self.app.queue_names() or ["default"]
+
+    def beat(self, **state):
+        return self.member.beat(self.served(), [] if self.calls else [self.name], [self.name], **state)
+
+    def exchange(self, outcomes=(), threads=0, *, again=False):
+        if not self.calls:
+            self.beat()
+        self.calls += not again
+        options = map(self.app.queue_options, self.served())
+        turns = [Turn(queue.name, 0, queue.weight, queue.concurrency or 0) for queue in options]
+        room = {"threads": threads, "loop": 0, "ahead": 0, "quick": {}}
+        return claims.exchange(self.app.link, self.worker, self.name, self.calls, list(outcomes), turns, room)
+
+    def claim(self, threads=100):
+        return self.exchange(threads=threads).claims
+
+    def claim_ids(self, threads=100):
+        return [claim.job_id for claim in self.claim(threads)]
+
+    def finish(self, *claimed, result=b"", keep=DAY, keep_key=DAY):
+        return self.exchange(
+            Outcome(Ending.FINISH, c.job_id, c.token, 1, None, result, len(c.payload), keep, keep_key)
+            for c in claimed
+        )
+
+    def end(self, claim, ending, **how):
+        return self.exchange([Outcome(ending, claim.job_id, claim.token, 1, how)])
+
+    def fail(self, claim, delay=60):
+        return self.end(claim, Ending.RETRY, failure=Failure("Boom", "it broke"), delay=delay * 1000)
+
+    def bury(self, claim, hold=True):
+        return self.end(claim, Ending.DEAD, failure=Failure("Boom", "it broke"), hold=hold, spent=True)
+
+    def drain(self):
+        """Finishes all that can run, and returns the ids in the order in which they ran."""
+        ids = []
+        while claimed := self.claim():
+            ids += [claim.job_id for claim in claimed]
+            self.finish(*claimed)
+        return ids
+
+
+def advance(app, seconds, *, reclaim=False):
+    """Moves Redis's clock, as the scripts see it, and does the chores that are then due."""
+    app.link.call("HINCRBY", Key.settings.under(app.link.prefix), "clock", round(seconds * 1000), retry=False)
+    while chores.tick(app.link, "test", "scheduler", 0, reclaim=reclaim).next_in == 0:
+        pass
+
+
+def state(app, queue="default"):
+    return queue_states(app.link, [queue])[0]
