@@ -45,6 +45,6 @@ ADAPTER = Adapter(
     "its lane.",
     producer=producer,
     work=None,
-    rough_rate=35_000,
+    rough_rate=50_000,
     runs_async=True,
 )

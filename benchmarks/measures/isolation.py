@@ -66,13 +66,13 @@ def slowlog(bench: Bench) -> None:
                 jobs = _fill_until_due(trial, count)
             else:
                 jobs = trial.fill("noop", count, lane_size=ONE_LANE if shape == "one-lane" else 1)
-            bench.record(enqueueing, LANEWORK, *_longest_command(trial))
+            bench.record(enqueueing, LANEWORK, *_longest_script(trial))
             trial.start_workers(1)
             trial.start_scheduler()
             trial.wait_until(lambda: any(trial.tally.sample(jobs)), "the first job to run")  # noqa: B023
             time.sleep(WORKING_SECONDS)
             trial.check_workers()
-            bench.record(working, LANEWORK, *_longest_command(trial))
+            bench.record(working, LANEWORK, *_longest_script(trial))
 
 
 def _fill_until_due(trial: Trial, count: int) -> range:
@@ -89,13 +89,13 @@ def _fill_until_due(trial: Trial, count: int) -> range:
     return jobs
 
 
-def _longest_command(trial: Trial) -> tuple[float, str]:
-    entries = trial.redis.slowlog_get(-1)
+def _longest_script(trial: Trial) -> tuple[float, str]:
+    entries = [entry for entry in trial.redis.slowlog_get(-1) if entry["command"].upper().startswith(b"EVAL")]
     trial.redis.slowlog_reset()
     if not entries:
         return SLOWLOG_FLOOR_MS, f"none took {SLOWLOG_FLOOR_MS} ms"
     longest = max(entries, key=lambda entry: entry["duration"])
-    print(f"The longest command began {longest['command'][:160]!r}")
+    print(f"The longest call began {longest['command'][:160]!r}")
     over = sum(entry["duration"] > 20_000 for entry in entries)
     return longest["duration"] / 1000, f"{len(entries):,} over {SLOWLOG_FLOOR_MS} ms, {over:,} over 20 ms"
 
@@ -119,7 +119,7 @@ MEASURES = (
     ),
     Measure(
         "slowlog",
-        "The longest entry in `SLOWLOG`, taken once: while the jobs are enqueued in bulk, then for "
+        "The longest script in `SLOWLOG`, taken once: while the jobs are enqueued in bulk, then for "
         f"{WORKING_SECONDS} s with a worker and the scheduler. It is wall time, so it includes any time for "
         "which Redis had no core.",
         tuple(row for rows in LONGEST.values() for row in rows),
