@@ -1,0 +1,6 @@
+"""The overview, rq-dashboard, the HTTP API and the metrics, as one WSGI app."""
+
+from lanework.web.factory import create_app
+from lanework.web.guard import Login
+
+__all__ = ["Login", "create_app"]

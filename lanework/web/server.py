@@ -1,0 +1,72 @@
+"""Serves the web app as a process of its own."""
+
+import logging
+import signal
+import threading
+from types import FrameType
+from typing import Any
+
+import waitress
+
+from lanework.app import App
+from lanework.tasks.errors import ConfigError
+from lanework.web.factory import assemble
+from lanework.web.guard import Guard, is_loopback
+
+log = logging.getLogger("lanework.web")
+
+_LARGEST_BODY = 64 * 1024 * 1024
+
+
+def serve(app: App, host: str, port: int) -> None:
+    """Answer requests until SIGTERM or SIGINT. It needs no Redis to start."""
+    server = listen(app, host, port)
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, _stop)
+        signal.signal(signal.SIGINT, _stop)
+    try:
+        addresses = getattr(server, "effective_listen", None) or [
+            (server.effective_host, server.effective_port)
+        ]
+        for address, bound in addresses:
+            log.info("Serving on http://%s:%s", f"[{address}]" if ":" in address else address, bound)
+        server.run()  # At SystemExit, it gives the requests under way 5 s to finish.
+    finally:
+        server.close()
+
+
+def listen(app: App, host: str, port: int) -> Any:
+    """A waitress server that is bound but does not run yet."""
+    host = host.strip().strip("[]")
+    guard = Guard(own_server=True)
+    if not guard.has_password and not is_loopback(host):
+        raise ConfigError(
+            f"Without a password, anyone who reaches {host!r} could read and cancel jobs. "
+            "Set LANEWORK_WEB_PASSWORD, or listen on 127.0.0.1."
+        )
+    if not 0 <= port <= 65535:
+        raise ConfigError(f"The port must be between 0 and 65535, not {port}.")
+    web = assemble(app, guard)
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns of every request that waits
+    try:
+        return waitress.create_server(
+            web,
+            host="127.0.0.1" if host.lower() == "localhost" else host,
+            port=port,
+            threads=8,
+            ident="lanework",
+            asyncore_use_poll=True,
+            max_request_body_size=_LARGEST_BODY,
+            clear_untrusted_proxy_headers=False,  # the guard looks for them, to notice a proxy
+        )
+    except (OSError, ValueError) as error:
+        raise ConfigError(
+            f"Cannot listen on {host} port {port}: {error}. Choose another --host or --port."
+        ) from None
+
+
+def _stop(number: int, frame: FrameType | None) -> None:
+    # Heroku may send the signal again, which must not cut the wait for open requests short.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    raise SystemExit(0)
