@@ -1,0 +1,72 @@
+"""Totals for each task and queue, since Redis was empty."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from lanework.queues.keys import Key
+from lanework.queues.link import Link
+from lanework.queues.scripts import number, text
+from lanework.queues.views.replies import pairs, read
+
+_EVENTS = ("accepted", "finished", "retried", "dead", "canceled", "runs", "microseconds", "dropped")
+_MOST_FIELDS = 20_000
+
+
+@dataclass(frozen=True)
+class Figures:
+    """`task` is empty in a whole queue's figures. `dead` counts deaths, even of jobs that were retried since."""
+
+    queue: str
+    task: str
+    accepted: int = 0
+    finished: int = 0
+    retried: int = 0
+    dead: int = 0
+    canceled: int = 0
+    runs: int = 0
+    microseconds: int = 0
+    dropped: int = 0
+    errors: Mapping[str, int] = field(default_factory=dict)
+    """Failed runs by error type, the most common first."""
+
+    @property
+    def failed(self) -> int:
+        """Runs that ended in a retry or a dead letter."""
+        return self.retried + self.dead
+
+    @property
+    def mean_run_time(self) -> float | None:
+        return self.microseconds / self.runs / 1e6 if self.runs else None
+
+    @property
+    def success_rate(self) -> float | None:
+        """The share of attempts that finished, from 0 to 1."""
+        attempts = self.finished + self.failed
+        return self.finished / attempts if attempts else None
+
+
+def task_figures(link: Link) -> list[Figures]:
+    """One for each task on each queue."""
+    return [figures for figures in _add_up(link, by_task=True) if figures.task]
+
+
+def queue_figures(link: Link) -> list[Figures]:
+    return [figures for figures in _add_up(link, by_task=False) if figures.queue]
+
+
+def _add_up(link: Link, *, by_task: bool) -> list[Figures]:
+    (flat,) = read(link, [("HRANDFIELD", Key.counts.under(link.prefix), _MOST_FIELDS, "WITHVALUES")])
+    events: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    errors: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for name, value in pairs(flat):
+        event, queue, task, error, *_ = [*text(name).split("\n", 3), "", "", ""]
+        group = (queue, task if by_task else "")
+        if event == "error":
+            errors[group][error] += number(value)
+        elif event in _EVENTS:
+            events[group][event] += number(value)
+    return [
+        Figures(*group, **events[group], errors=dict(errors[group].most_common()))
+        for group in sorted({*events, *errors})
+    ]

@@ -1,0 +1,119 @@
+"""Limits and paused tasks, and the jobs that wait for them."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from lanework.queues.keys import Key
+from lanework.queues.link import Link
+from lanework.queues.scripts import number, text
+from lanework.queues.views.replies import at, pairs, read, redis_now, unpacked
+from lanework.tasks.limits import Rate
+
+if TYPE_CHECKING:
+    from lanework.app import App
+
+_MOST_GROUPS, _MOST_WORKERS, _MOST_FIELDS = 2000, 50, 10_000
+
+_Terms = tuple[int | None, Rate | None, bool]
+
+
+@dataclass(frozen=True)
+class LimitState:
+    """`in_use` and `waiting` are over all tenants. A job under two limits waits for both."""
+
+    name: str
+    concurrency: int | None
+    rate: str | None
+    per_tenant: bool
+    in_use: int
+    waiting: int
+    paused_until: datetime | None
+    tasks: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class PausedTask:
+    name: str
+    since: datetime
+    waiting: int
+    """Jobs that a worker has reached and set aside."""
+
+
+def limit_states(app: App) -> list[LimitState]:
+    """The app's own limits, and those of the workers that are running."""
+    link = app.link
+    terms, tasks = _published(link)
+    terms |= {name: (limit.concurrency, limit.rate, limit.per_tenant) for name, limit in app.limits.items()}
+    for task in app.tasks.values():
+        for limit in task.policy.limits:
+            tasks[limit.name].add(task.name)
+    if not terms:
+        return []
+
+    in_use = Counter[str]()
+    for gate, count in _fields(link, Key.slots).items():
+        in_use[gate.partition("\t")[0]] += number(count)
+    paused, parked, now = _fields(link, Key.paused), _parked(link), redis_now(link)
+    states = []
+    for name, (concurrency, rate, per_tenant) in sorted(terms.items()):
+        until = at(paused.get(f"limit:{name}"))
+        states.append(
+            LimitState(
+                name=name,
+                concurrency=concurrency,
+                rate=str(rate) if rate else None,
+                per_tenant=per_tenant,
+                in_use=in_use[f"limit:{name}"],
+                waiting=sum(parked[task] for task in tasks[name] if f"task:{task}" not in paused),
+                paused_until=until if until > now else None,
+                tasks=tuple(sorted(tasks[name])),
+            )
+        )
+    return states
+
+
+def paused_tasks(link: Link) -> list[PausedTask]:
+    paused = {name[5:]: since for name, since in _fields(link, Key.paused).items() if name[:5] == "task:"}
+    parked = _parked(link) if paused else Counter()
+    return [PausedTask(name, at(since), parked[name]) for name, since in sorted(paused.items())]
+
+
+def _fields(link: Link, key: Key) -> dict[str, bytes]:
+    (flat,) = read(link, [("HRANDFIELD", key.under(link.prefix), _MOST_FIELDS, "WITHVALUES")])
+    return {text(name): value for name, value in pairs(flat)}
+
+
+def _parked(link: Link) -> Counter[str]:
+    """By task. Where a queue has more than 2,000 groups (tenants), it is an estimate from that many."""
+    prefix, parked = link.prefix, Counter[str]()
+    (queues,) = read(link, [("SMEMBERS", Key.queues.under(prefix))])
+    keys = [Key.groups.under(prefix, text(q).removeprefix(Key.queue.under(prefix))) for q in queues or ()]
+    for key, total in zip(keys, read(link, [("SCARD", key) for key in keys]), strict=True):
+        if not total:
+            continue
+        groups = [text(group) for group in read(link, [("SRANDMEMBER", key, _MOST_GROUPS)])[0] or ()]
+        sizes = read(link, [("LLEN", Key.parked.under(prefix, group)) for group in groups])
+        sampled = Counter[str]()
+        for group, size in zip(groups, sizes, strict=True):
+            sampled[f"{group}\n".split("\n")[1]] += size or 0
+        parked.update({task: round(size * total / len(groups)) for task, size in sampled.items()})
+    return parked
+
+
+def _published(link: Link) -> tuple[dict[str, _Terms], defaultdict[str, set[str]]]:
+    terms: dict[str, _Terms] = {}
+    tasks: defaultdict[str, set[str]] = defaultdict(set)
+    (names,) = read(link, [("ZRANGE", Key.crew.under(link.prefix), 0, _MOST_WORKERS, "REV")])
+    policies = read(link, [("HGETALL", Key.policy.under(link.prefix, text(name))) for name in names or ()])
+    for task, packed in {pair for flat in policies for pair in pairs(flat)}:
+        with suppress(TypeError, ValueError, KeyError, AttributeError, OverflowError):
+            for name, concurrency, starts, period, per_tenant in unpacked(packed)[b"limits"]:
+                rate = Rate(number(starts), number(period) // 1000) if starts else None
+                terms[text(name)] = (number(concurrency) or None, rate, bool(per_tenant))
+                tasks[text(name)].add(text(task))
+    return terms, tasks

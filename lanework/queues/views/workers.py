@@ -1,0 +1,85 @@
+"""Who is at work: workers and schedulers."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from lanework.queues.keys import Key
+from lanework.queues.link import Link
+from lanework.queues.scripts import number, text
+from lanework.queues.views.replies import pairs, read, redis_now
+
+_MOST = 5000
+_FIELDS = ("hostname", "pid", "queues", "version", "birth", "last_heartbeat", "stopping", "rescue")
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    name: str
+    hostname: str
+    pid: int
+    queues: tuple[str, ...]
+    version: str
+    started_at: datetime | None
+    last_heartbeat: datetime | None
+    running: int
+    processes: int
+    alive: bool
+    """False once its lease has run out."""
+    stopping: bool
+    rescue: bool
+
+
+def workers(link: Link) -> list[WorkerInfo]:
+    prefix, now = link.prefix, redis_now(link).timestamp() * 1000
+    crew, holders = read(
+        link,
+        [
+            ("ZRANGE", Key.crew.under(prefix), 0, _MOST, "REV", "WITHSCORES"),
+            ("ZRANGE", Key.leases.under(prefix), 0, _MOST, "REV"),
+        ],
+    )
+    keys = [Key.claims.under(prefix, text(holder)) for holder in holders or ()]
+    owners = read(link, [("HMGET", key, "#worker", "#call") for key in keys])
+    running, processes = Counter[bytes](), Counter[bytes]()
+    for own, size in zip(owners, read(link, [("HLEN", key) for key in keys]), strict=True):
+        if own and own[0] and size:
+            processes[own[0]] += 1
+            running[own[0]] += max(size - sum(map(bool, own)), 0)
+
+    members = sorted(pairs(crew))
+    records = read(link, [("HMGET", Key.worker.under(prefix, text(name)), *_FIELDS) for name, _ in members])
+    found = []
+    for (name, expiry), record in zip(members, records, strict=True):
+        hostname, pid, queues, version, birth, heartbeat, stopping, rescue = record or [None] * len(_FIELDS)
+        found.append(
+            WorkerInfo(
+                name=text(name),
+                hostname=text(hostname),
+                pid=number(pid),
+                queues=tuple(filter(None, text(queues).split(","))),
+                version=text(version),
+                started_at=_timestamp(birth),
+                last_heartbeat=_timestamp(heartbeat),
+                running=running[name],
+                processes=processes[name],
+                alive=number(expiry) > now,
+                stopping=bool(stopping),
+                rescue=bool(rescue),
+            )
+        )
+    return found
+
+
+def schedulers(link: Link) -> list[str]:
+    """The names of those that are running."""
+    now = round(redis_now(link).timestamp() * 1000)
+    (names,) = read(link, [("ZRANGE", Key.schedulers.under(link.prefix), f"({now}", "+inf", "BYSCORE")])
+    return sorted(map(text, names or ()))
+
+
+def _timestamp(raw: bytes | None) -> datetime | None:
+    try:
+        return datetime.fromisoformat(text(raw)).replace(tzinfo=UTC)
+    except ValueError:
+        return None
