@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import os
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
@@ -63,6 +63,8 @@ class App:
         self.enqueue_hooks: list[Callable[[Sequence[Prepared[Any]]], AbstractContextManager[object]]] = []
         """Each wraps the sending of some jobs to Redis, and may add to their options first."""
         self.transactions: list[Transactions] = []
+        self.to_thread: Callable[..., Awaitable[Any]] = asyncio.to_thread
+        """How async code reaches the thread that holds its transaction."""
         self.duties: list[tuple[float, Callable[[], object]]] = []
         """For the scheduler to call every so many seconds. They must neither block nor raise."""
         self.crons: dict[str, Cron] = {}
@@ -203,14 +205,15 @@ class App:
     async def aenqueue_many(
         self, prepared: Iterable[Prepared[R]], wait: Duration | None = 60
     ) -> list[Job[R]]:
-        return await asyncio.to_thread(self.enqueue_many, prepared, wait)
+        jobs: list[Job[R]] = await self.to_thread(self.enqueue_many, prepared, wait)
+        return jobs
 
     def job(self, job_id: str) -> Job[Any]:
         """A handle on a job. Its methods raise JobNotFound if there is none."""
         return Job(self, check_name(job_id, "The job's id"))
 
     def lock(self, name: str, *, wait: Duration | None = 30) -> Lock:
-        """A lock across machines, for `with` or `async with`. `wait=0` tries once, and None waits for ever."""
+        """A lock across machines, for `with` or `async with`. A `wait` of 0 tries once; None has no end."""
         from lanework.queues.locks import Lock
 
         return Lock(self, name, wait)
@@ -222,7 +225,7 @@ class App:
         on_complete: Prepared[Any] | None = None,
         on_dead: Literal["hold", "continue"] = "hold",
     ) -> Batch:
-        """Gathers the jobs enqueued inside its `with`, and enqueues `on_complete` once they have all finished."""
+        """Gathers the jobs enqueued inside its `with`, and enqueues `on_complete` once all have finished."""
         from lanework.queues.batches import Batch
 
         return Batch(self, id, on_complete, on_dead)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
 
 from lanework.queues import journal
 from lanework.queues.claims import Claim, LeaseLost
@@ -44,6 +45,9 @@ class RunHost:
 
     def in_transaction(self) -> bool:
         return self.site.app.open_transaction() is not None
+
+    def to_thread(self, function: Callable[..., Any], *args: Any) -> Awaitable[Any]:
+        return self.site.app.to_thread(function, *args)
 
     def checkpoint(self, cursor: bytes) -> None:
         self._write("checkpoint", cursor)
