@@ -1,0 +1,39 @@
+#!lua flags=allow-oom
+-- Reads a page of rq-scheduler's store. K.cron is the set of the schedules that Lanework itself wrote.
+-- ARGV: 'due' or 'all'; how many entries to skip; the app's queues as JSON.
+-- Returns msgpack of {now, entries looked at, whether there are more, {{id, score, fields}}}.
+-- include foreign
+
+local PAGE, MOST_BYTES = 1000, 4 * 1024 * 1024
+local NAMES = {'origin', 'created_at', 'meta', 'schedule', 'task', 'cron', 'tz', 'source', 'version', 'last_job'}
+
+local only_due, own = ARGV[1] == 'due', {}
+for _, queue in ipairs(cjson.decode(ARGV[3])) do own[queue] = true end
+
+local found = {}
+if not only_due then
+  for _, id in ipairs(call('SMEMBERS', K.cron)) do
+    local score = call('ZSCORE', K.schedules, id)
+    if score then found[#found + 1], found[#found + 2] = id, score end
+  end
+end
+local page = call('ZRANGE', K.schedules, '-inf', only_due and format('%.3f', now / 1000) or '+inf',
+  'BYSCORE', 'LIMIT', ARGV[2], PAGE, 'WITHSCORES')
+for _, value in ipairs(page) do found[#found + 1] = value end
+
+local rows, seen, served, bytes, looked_at = {}, {}, {}, 0, 0
+for i = 1, #found, 2 do
+  if bytes > MOST_BYTES then break end
+  local id = found[i]
+  local job = not seen[id] and load(id)
+  seen[id], looked_at = true, looked_at + 1
+  if job and served[job.queue] == nil then served[job.queue] = not only_due or is_served(job.queue, own) end
+  if job and served[job.queue] and (only_due or job.status == 'scheduled') then
+    local fields, size = read_foreign(job.key, NAMES)
+    if not only_due and fields.meta and not fields.task and call('HSTRLEN', job.key, 'data') < 4096 then
+      fields.data = call('HGET', job.key, 'data') or nil
+    end
+    rows[#rows + 1], bytes = {id, found[i + 1], fields}, bytes + size
+  end
+end
+return cmsgpack.pack({now, looked_at, #page == 2 * PAGE or bytes > MOST_BYTES, rows})

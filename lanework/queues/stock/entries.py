@@ -1,0 +1,97 @@
+"""Reading rq-scheduler's store. An entry is a schedule, or a job that is to run once."""
+
+import contextlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from lanework.queues import scripts
+from lanework.queues.link import Link
+from lanework.queues.scripts import text
+from lanework.tasks import codec
+from lanework.tasks.cron import Cron, Interval
+from lanework.tasks.errors import ConfigError, CorruptData, TooLarge
+
+_LONGEST_INTERVAL = 10**10
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: bytes
+    score: bytes
+    fields: Mapping[str, bytes]
+
+    @property
+    def due(self) -> float:
+        return float(self.score)
+
+    @property
+    def name(self) -> str:
+        return text(self.fields.get("schedule", self.id))
+
+    @property
+    def queue(self) -> str:
+        return text(self.fields.get("origin"))
+
+    @cached_property
+    def meta(self) -> dict[Any, Any]:
+        with contextlib.suppress(CorruptData, TooLarge):
+            if type(meta := codec.decode(self.fields.get("meta", b""))) is dict:
+                return meta
+        return {}
+
+    @cached_property
+    def rhythm(self) -> Cron | Interval | None:
+        """None also for one that cannot be read. It goes to its queue, where adoption says what is wrong."""
+        with contextlib.suppress(ConfigError):
+            return rhythm_of(self.fields, self.meta)
+        return None
+
+
+def rhythm_of(fields: Mapping[str, bytes], meta: Mapping[Any, Any]) -> Cron | Interval | None:
+    if "cron" in fields:
+        return Cron(text(fields["cron"]), text(fields.get("tz")))
+    interval, expression = meta.get("interval"), meta.get("cron_string")
+    if (interval or expression) and type(meta.get("repeat", 0)) is not int:
+        raise ConfigError("rq-scheduler's repeat must be a whole number.")
+    if interval:
+        if type(interval) is not int or not 0 < interval < _LONGEST_INTERVAL:
+            raise ConfigError("rq-scheduler's interval must be a positive number of seconds.")
+        return Interval(interval)
+    if not expression:
+        return None
+    if meta.get("use_local_timezone") and "tz" not in meta:
+        raise ConfigError(
+            "rq-scheduler's use_local_timezone does not say which zone is meant. "
+            'Name it as well: meta={"tz": "Europe/Warsaw"}.'
+        )
+    cron = Cron(expression, meta.get("tz", "UTC"))
+    if len(cron.expression.split()) > 5:  # rq-scheduler takes a sixth field for the year
+        raise ConfigError("rq-scheduler's cron_string must have five fields, with no year or seconds.")
+    return cron
+
+
+class Page(NamedTuple):
+    now: int
+    """Seconds on Redis's clock."""
+    looked_at: int
+    has_more: bool
+    entries: list[Entry]
+
+
+def read_entries(
+    link: Link, which: Literal["all", "due"], offset: int = 0, queues: Sequence[str] = ()
+) -> Page:
+    """`due` keeps to `queues` and those that have a Lanework worker. Ties go by the time of creation."""
+    reply = scripts.run(link, "read_schedules", which, offset, json.dumps([*queues]))
+    now, looked_at, has_more, rows = scripts.unpack(reply)
+    entries = [Entry(entry_id, score, named(fields)) for entry_id, score, fields in rows]
+    entries.sort(key=lambda entry: (entry.due, entry.fields.get("created_at", b"")))
+    return Page(now // 1000, looked_at, has_more, entries)
+
+
+def named(fields: dict[bytes, bytes] | list[Any]) -> dict[str, bytes]:
+    """Lua packs an empty table as a list."""
+    return {name.decode(): value for name, value in dict(fields).items()}
