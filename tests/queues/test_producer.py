@@ -170,7 +170,7 @@ def test_history_expires_and_leaves_nothing_of_a_job(app, ship, holder, redis):
     holder.fail(*holder.claim(), delay=0)
     holder.drain()
     advance(app, 86401, reclaim=True)
-    assert {key.decode() for key in redis.keys()} <= {
+    assert {key.decode() for key in redis.scan_iter()} <= {
         f"rq:{name}"
         for name in ("queues", "lw:settings", "lw:counts", "lw:tasks", "lw:served", "lw:bell:default")
     }

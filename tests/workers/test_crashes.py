@@ -2,6 +2,7 @@ import os
 import random
 import signal
 from collections import defaultdict
+from itertools import pairwise
 
 import pytest
 
@@ -103,7 +104,7 @@ def test_no_job_is_lost_or_out_of_order_while_processes_are_killed_at_random(pro
         assert [n for _, n, _ in events] == sorted(n for _, n, _ in events)
         assert {n for what, n, _ in events if what == "end"} == set(range(100))
         # A run ends before the next begins, or else it never ends.
-        for before, (what, n, pid) in zip(events, events[1:], strict=False):
+        for before, (what, n, pid) in pairwise(events):
             assert what == "begin" or before == ("begin", n, pid)
     assert sum(what == "fail" for events in lanes.values() for what, _, _ in events) > 950
 
