@@ -6,14 +6,16 @@ import json
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from lanework.queues import scripts
+from lanework.queues.gathering import with_batches
 from lanework.queues.job import Job
+from lanework.queues.refusals import refusal_error
+from lanework.queues.refusals import stock_worker_error as stock_worker_error
 from lanework.tasks.errors import (
-    ConfigError,
-    IdempotencyConflict,
     InvalidValue,
     LaneworkError,
     QueueClosed,
@@ -30,6 +32,7 @@ R = TypeVar("R")
 
 # One call holds Redis for a few milliseconds at most.
 _CHUNK_JOBS, _CHUNK_BYTES = 200, 2 * 1024 * 1024
+_BYTES_PER_PARENT = _CHUNK_BYTES // 500
 _ROOM_CHECK_SECONDS = 0.05
 
 
@@ -67,23 +70,41 @@ def send(
 ) -> tuple[list[Job[R]], LaneworkError | None]:
     """One call to Redis. Returns the jobs that it accepted, and why it refused the next if it did."""
     if not app.enqueue_hooks:
-        return _send(app, chunk, ids)
+        return deliver(app, chunk, ids)
+    with ExitStack() as stack:
+        try:
+            chunk = stack.enter_context(hooks(app, chunk))
+        except (QueueFull, QueueClosed) as refusal:
+            return [], refusal
+        return deliver(app, chunk, ids)
+
+
+@contextmanager
+def hooks(app: App, chunk: Sequence[Prepared[R]]) -> Iterator[list[Prepared[R]]]:
+    """Runs the enqueue hooks around a block. They change copies, as a Prepared may be enqueued again."""
+    copies = [replace(prepared, options=prepared.options.copy()) for prepared in chunk]
     with ExitStack() as stack:
         for hook in app.enqueue_hooks:
-            stack.enter_context(hook(chunk))
-        return _send(app, chunk, ids)
+            stack.enter_context(hook(copies))
+        yield copies
 
 
-def _send(
+def job_arguments(app: App, prepared: Prepared[Any], job_id: str) -> tuple[str | bytes, ...]:
+    """One job as enqueue.lua takes it."""
+    options = with_batches(app, prepared.options)
+    if (queue := app.queues.get(prepared.queue)) and queue.max_waiting:
+        options = options | {"max_waiting": queue.max_waiting}
+    encoded = json.dumps(options) if options else ""
+    return job_id, prepared.queue, prepared.task, prepared.payload, prepared.lane or "", encoded
+
+
+def deliver(
     app: App, chunk: Sequence[Prepared[R]], ids: Sequence[str]
 ) -> tuple[list[Job[R]], LaneworkError | None]:
+    """As `send`, without the enqueue hooks."""
     args: list[str | bytes] = []
     for job_id, prepared in zip(ids, chunk, strict=True):
-        options = prepared.options
-        if (queue := app.queues.get(prepared.queue)) and queue.max_waiting:
-            options = options | {"max_waiting": queue.max_waiting}
-        encoded = json.dumps(options) if options else ""
-        args += (job_id, prepared.queue, prepared.task, prepared.payload, prepared.lane or "", encoded)
+        args += job_arguments(app, prepared, job_id)
     try:
         accepted, duplicates, *refusal = scripts.run(app.link, "enqueue", *args, confirm=True)
     except RedisFull:
@@ -94,7 +115,7 @@ def _send(
     jobs: list[Job[R]] = [Job(app, job_id, False, True) for job_id in ids[:accepted]]
     for i in range(0, len(duplicates), 2):
         jobs[duplicates[i]] = Job(app, scripts.text(duplicates[i + 1]), True, True)
-    return jobs, _error(chunk[accepted], *refusal) if refusal else None
+    return jobs, refusal_error(chunk[accepted], *refusal) if refusal else None
 
 
 def _chunks(stream: Iterable[Prepared[R]]) -> Iterator[list[Prepared[R]]]:
@@ -107,7 +128,7 @@ def _chunks(stream: Iterable[Prepared[R]]) -> Iterator[list[Prepared[R]]]:
                     f"enqueue_many takes task.prepare(...) calls, not {type(prepared).__name__}."
                 )
             chunk.append(prepared)
-            size += len(prepared.payload)
+            size += len(prepared.payload) + _BYTES_PER_PARENT * len(prepared.options.get("after", ()))
             if len(chunk) == _CHUNK_JOBS or size >= _CHUNK_BYTES:
                 yield chunk
                 chunk, size = [], 0
@@ -131,26 +152,3 @@ def _send_all(app: App, chunk: list[Prepared[R]], jobs: list[Job[R]], wait: floa
         if not isinstance(refusal, QueueFull) or (wait is not None and time.monotonic() - full_since >= wait):
             raise refusal
         time.sleep(0 if sent else _ROOM_CHECK_SECONDS)
-
-
-def _error(prepared: Prepared[Any], reason: bytes, detail: Any) -> LaneworkError:
-    queue = prepared.queue
-    if reason == b"conflict":
-        owner = scripts.text(detail)
-        return IdempotencyConflict(
-            owner,
-            f"The idempotency key {prepared.options['idempotency_key']!r} of {prepared.task} belongs to job "
-            f"{owner}, which has other arguments. Use another key, or set on_conflict='keep'.",
-        )
-    if reason == b"full":
-        return QueueFull(f"Queue {queue!r} is at its max_waiting of {detail}. Try later, or add workers.")
-    if reason == b"closed":
-        return QueueClosed(f"Queue {queue!r} is closed to new jobs. `lanework open {queue}` opens it.")
-    return stock_worker_error(queue, scripts.text(detail))
-
-
-def stock_worker_error(queue: str, worker: str) -> ConfigError:
-    return ConfigError(
-        f"The stock RQ worker {worker!r} serves queue {queue!r}, and would run its jobs with no regard for "
-        "lanes or claims. Stop that worker, or give Lanework a queue of another name."
-    )

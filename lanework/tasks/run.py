@@ -28,6 +28,8 @@ class Host(StepJournal, Protocol):
 
     def in_transaction(self) -> bool: ...
 
+    def to_thread(self, function: Callable[..., T], /, *args: Any) -> Awaitable[T]: ...
+
     def checkpoint(self, cursor: bytes) -> None: ...
 
     def progress(self, done: int, total: int | None) -> None: ...
@@ -109,7 +111,7 @@ class Run:
         self._cursor = encoded
 
     async def acheckpoint(self, cursor: Any) -> None:
-        await asyncio.to_thread(self.checkpoint, cursor)
+        await self._host.to_thread(self.checkpoint, cursor)
 
     def progress(self, done: int, total: int | None = None) -> None:
         if not all(type(count) is int and count >= 0 for count in (done, total or 0)):

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import asyncio
 import functools
 import inspect
-from collections.abc import Callable, Coroutine
+import re
+from collections.abc import Callable, Coroutine, Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
 
 from lanework.tasks.bounds import check_name
 from lanework.tasks.codec import encode_call
 from lanework.tasks.contract import Contract
 from lanework.tasks.durations import Duration, seconds
-from lanework.tasks.errors import ConfigError, InvalidValue
+from lanework.tasks.errors import ConfigError, InvalidValue, TooLarge
 from lanework.tasks.names import plain_name
 from lanework.tasks.options import Policy
 from lanework.tasks.run import running
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_MOST_PARENTS = 1000
+_JOB_ID = re.compile(r"[\w-]+")
 
 
 @dataclass(slots=True)
@@ -74,6 +78,7 @@ class Task(Generic[P, R]):
         subject: str | None = None,
         correlation_id: str | None = None,
         tenant: str | None = None,
+        after: Iterable[Job[Any] | str] | Job[Any] | str | None = None,
     ) -> Self:
         """The same task with options for the jobs enqueued through it. They override its templates."""
         given = self._given.copy()
@@ -92,6 +97,10 @@ class Task(Generic[P, R]):
             given.pop("delay", None)
             given.pop("at", None)
             given.update(_timing(delay, at))
+        if after is not None:
+            given.pop("after", None)
+            if parents := _parent_ids(after):
+                given["after"] = parents
         clone = object.__new__(type(self))
         clone.__dict__ = self.__dict__ | {"_given": given}
         return clone
@@ -104,7 +113,7 @@ class Task(Generic[P, R]):
         return self.app.submit(self._prepare(args, kwargs))
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
-        return await asyncio.to_thread(self.app.submit, self._prepare(args, kwargs))
+        return await self.app.to_thread(self.app.submit, self._prepare(args, kwargs))
 
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Prepared[R]:
         contract = self.contract
@@ -161,7 +170,25 @@ class NamedTask(Task[..., Any]):
         )
 
     async def aenqueue(self, /, *args: Any, **kwargs: Any) -> Job[Any]:
-        return await asyncio.to_thread(lambda: self.enqueue(*args, **kwargs))
+        return await self.app.to_thread(lambda: self.enqueue(*args, **kwargs))
+
+
+def _parent_ids(after: object) -> list[str]:
+    given = after if isinstance(after, Iterable) and not isinstance(after, str | bytes) else [after]
+    ids = []
+    for parent in islice(given, _MOST_PARENTS + 1):
+        job_id = getattr(parent, "id", parent) if hasattr(parent, "result") else parent
+        if not isinstance(job_id, str):
+            raise InvalidValue(
+                f"after takes jobs or their ids, not {type(parent).__name__}. "
+                "Give it what enqueue() returned, or a batch's callback()."
+            )
+        if not _JOB_ID.fullmatch(check_name(job_id, "A job's id in after")):
+            raise InvalidValue(f"{job_id!r} in after is not a job's id. For several, give a list.")
+        ids.append(job_id)
+    if len(ids) > _MOST_PARENTS:
+        raise TooLarge(f"A job can wait for at most {_MOST_PARENTS:,} others. For more, use app.batch().")
+    return ids
 
 
 def _timing(delay: Duration | None, at: datetime | None) -> dict[str, int]:

@@ -47,6 +47,22 @@ local function is_unlisted(job)
   return not front.ids[job.id] and ready < front.up_to and ready < now
 end
 
+-- Finds a parent that ended without a word: an RQ tool deleted or canceled it, or a stock worker ran it.
+-- The later ones get their turn as the first finish.
+local function sweep_parents(job)
+  local parents = words(call('HGET', job.key, 'after'))
+  for i = 1, math.min(#parents, 10) do
+    local parent = parents[i]
+    local _, state = parent_state(parent)
+    local over = state == 'finished' or state == 'canceled' or state == 'unknown' and not is_claimed(parent)
+    if over and call('EXISTS', K.dependents .. parent) == 1 then
+      local how = state == 'unknown' and 'deleted' or 'canceled'
+      queue_dependents(parent, state ~= 'finished' and reason_for_dependents(parent, how))
+      repaired('jobs still waited for job ' .. parent .. ', which had ended')
+    end
+  end
+end
+
 local function sweep_job(job)
   if job.status ~= STATUS[job.phase] then
     -- An id that stock RQ used again is a new job, which a worker will adopt.
@@ -54,6 +70,8 @@ local function sweep_job(job)
     if adopted and adopted ~= call('HGET', job.key, 'created_at') then return end
     reconcile(job)
     repaired('an RQ tool had changed the status of job ' .. job.id)
+  elseif job.phase == 'after' then
+    sweep_parents(job)
   elseif job.phase == 'ready' and is_unlisted(job) then
     make_ready(job)
     call('SADD', K.queues, K.queue .. job.queue)
@@ -93,6 +111,23 @@ local function sweep_counts()
   if call('EXISTS', K.held) == 0 then call('DEL', K.blocked) end
 end
 
+-- A job that an RQ tool deleted counts as canceled. Returns true if it found any.
+local function sweep_batches()
+  local before = #repairs
+  for _, id in ipairs(call('ZRANDMEMBER', K.batches, 10)) do
+    for _, set in ipairs({'/pending', '/dead'}) do
+      for _, job_id in ipairs(call('SRANDMEMBER', K.batch .. id .. set, #repairs - before < 250 and 100 or 0)) do
+        local _, state = parent_state(job_id)
+        if state == 'finished' or state == 'canceled' or state == 'unknown' and not is_claimed(job_id) then
+          leave_batch(id, job_id, state == 'finished' and state or 'canceled')
+          repaired('batch ' .. id .. ' still waited for job ' .. job_id .. ', which was gone')
+        end
+      end
+    end
+  end
+  return #repairs > before
+end
+
 if part == 'lanes' then
   local page = call('HSCAN', K.lanes, cursor, 'COUNT', size)
   cursor = page[1]
@@ -105,8 +140,10 @@ elseif part == 'jobs' then
     if job and job.phase then sweep_job(job) end
   end
 else
-  sweep_counts()
+  if cursor == '0' then sweep_counts() end
+  cursor = sweep_batches() and 'batches' or '0'
 end
+tell_dependents(cancel)
 
 if cursor == '0' then call('HDEL', K.settings, 'sweep:' .. part) else call('HSET', K.settings, 'sweep:' .. part, cursor) end
 save_history()

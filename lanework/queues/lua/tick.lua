@@ -46,8 +46,11 @@ if lane then
   more = true
 end
 
+more = tell_dependents(cancel) or more
+
 save_history()
 more = more or trim_history(whole(call('HGET', K.settings, 'history_bytes')), 300) or expire_keys(300)
+  or expire_batches(100)
 
 flush()
 local next_due = call('ZRANGE', K.due, 0, 0, 'WITHSCORES')[2]

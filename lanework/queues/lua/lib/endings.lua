@@ -4,11 +4,14 @@
 -- include history
 -- include limits
 -- include stock
+-- include batches
 
 local DAY = 86400000
 -- RQ's tools drop registry entries whose score has passed, so those that must stay lie far ahead.
 local NEVER = 1e10
 local KEPT_ATTEMPTS = 1000
+
+local cancel
 
 local function finish(job, result, bytes, keep, keep_key_for)
   if result == '' then
@@ -16,14 +19,21 @@ local function finish(job, result, bytes, keep, keep_key_for)
   else
     move(job, 'finished', 'ended_at', timestamp(), 'result', result)
   end
-  if job.more then
-    local f = call('HMGET', job.key, 'idempotency_key', 'extra_bytes')
+  local f = job.more and call('HMGET', job.key, 'idempotency_key', 'extra_bytes', 'awaited', 'batches')
+  if f then
     if f[1] then keep_key(key_digest(job.task, f[1]), job.id, keep_key_for) end
     bytes = bytes + whole(f[2])
   end
   leave_lane(job)
   remember(job, keep, bytes + #result)
   count('finished', job)
+  if f and f[3] then
+    queue_dependents(job.id)
+    tell_dependents(cancel)
+  end
+  if f and f[4] then
+    for _, id in ipairs(words(f[4])) do leave_batch(id, job.id, 'finished') end
+  end
 end
 
 -- `failure` is {error class, message, traceback}.
@@ -55,6 +65,7 @@ local function bury(job, failure, holds_lane)
   index(job, 'lane', job.lane)
   if holds_lane and heads_lane(job) then hold_lane(job.lane) else leave_lane(job) end
   count('dead', job)
+  move_in_batches(job, '/pending', '/dead')
 end
 
 local function unbury(job)
@@ -68,17 +79,20 @@ end
 -- Attempts and age start again. History, steps and the cursor stay.
 local function revive(job)
   unbury(job)
+  move_in_batches(job, '/dead', '/pending')
   call('HDEL', job.key, 'failures', 'crashes', 'lapses', 'unknown_since', 'ended_at', 'exc_info')
   if heads_lane(job) then make_ready(job, false, 'since', now_text) else admit(job, 'since', now_text) end
 end
 
 -- For a job in any phase but finished or canceled. A running job's claim must be released first.
-local function cancel(job, reason)
+-- An `inherited` reason already names the job at the top of a chain, and is passed down as it is.
+function cancel(job, reason, inherited)
   local phase = job.phase
   if phase == 'ready' then unlist(K.queue .. job.queue, job.id) end
   if phase == 'lane' and job.lane then remove_follower(job) end
   if phase == 'parked' then unpark(job) end
   if phase == 'dead' then unbury(job) end
+  if phase == 'after' then stop_waiting(job) end
   if STATUS[phase] == 'deferred' then undefer(job) end
   if STATUS[phase] == 'scheduled' then unschedule(job) end
   local key = noted(job, 'idempotency_key')
@@ -87,6 +101,11 @@ local function cancel(job, reason)
   leave_lane(job)
   remember(job, DAY, call('HSTRLEN', job.key, 'data') + whole(noted(job, 'extra_bytes')))
   count('canceled', job)
+  for _, id in ipairs(words(noted(job, 'batches'))) do leave_batch(id, job.id, 'canceled') end
+  if noted(job, 'awaited') then
+    queue_dependents(job.id, inherited and reason or reason_for_dependents(job.id, reason))
+    tell_dependents(cancel)
+  end
 end
 
 -- Stock RQ's tools change `status` alone. Their cancel and requeue are honoured; anything else is undone.

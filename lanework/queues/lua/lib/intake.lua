@@ -2,13 +2,14 @@
 -- include lanes
 -- include idempotency
 -- include crew
+-- include gathering
 
 local SAVED_OPTIONS = {'idempotency_key', 'subject', 'correlation_id', 'tenant', 'trace', 'scheduled_for'}
 
 local function waiting_in(queue)
   flush()
   return call('LLEN', K.queue .. queue) + call('ZCARD', K.deferred .. queue)
-    - whole(call('HGET', K.blocked, queue))
+    - call('ZCOUNT', K.deferred .. queue, 'inf', 'inf') - whole(call('HGET', K.blocked, queue))
 end
 
 local doors = {}
@@ -43,6 +44,24 @@ local function save_options(job, options)
   if options.rerouted then call('SADD', K.routes, job.queue .. '\n' .. job.task) end
 end
 
+-- For a job that waits for its parents, or is the callback of a batch.
+local function hold_back(job, data, due, options)
+  local parents = add_dependent(job, options.after or {})
+  if options.callback_of then parents[#parents + 1] = '/' .. options.callback_of end
+  start_waiting(job, parents, 'origin', job.queue, 'task', job.task, 'data', data, 'created_at', timestamp(),
+    'since', now_text, 'not_before', format('%d', due))
+  if job.lane then call('HSET', job.key, 'lane', job.lane) end
+  if options.callback_of then call('HSET', job.key, 'batch', options.callback_of) end
+  index(job, 'lane', job.lane)
+end
+
+local function has_to_wait(options)
+  for _, id in ipairs(options.after or {}) do
+    if select(2, parent_state(id)) ~= 'finished' then return true end
+  end
+  return options.callback_of
+end
+
 local NO_OPTIONS = {}
 
 -- Returns the id that stands for the job: its own, or that of the job which already has its key.
@@ -54,20 +73,39 @@ local function take_in(id, queue, task, data, lane, options)
   local received = options.receipt and receipt_for(id)
   if received then return received end
 
+  local joining, closed_batch
+  if options.batches or options.added_by then joining, closed_batch = batches_to_join(options) end
+
   local digest = options.idempotency_key and key_digest(task, options.idempotency_key)
   if digest then
     local owner, fingerprint = key_owner(digest)
     local differs = options.fingerprint and fingerprint ~= '' and fingerprint ~= options.fingerprint
     if owner and differs and not options.keep_first then return nil, 'conflict', owner end
+    if owner and options.callback_of then return nil, 'callback taken', owner end
+    if owner and joining then
+      local refusal, detail = gather_existing(owner, joining)
+      if refusal then return nil, refusal, detail end
+    end
     if owner then return options.receipt and keep_receipt(id, owner) or owner end
   end
+
+  if closed_batch then return nil, 'batch ended', closed_batch end
+  if options.after then
+    -- Nothing knows a new job's id, so only its batches can be waiting for it.
+    job.waiters = function() return waiters_on_batches(table.concat(joining or {}, ' ')) end
+    local refusal, detail = refusal_to_wait(job, options.after)
+    if refusal then return nil, refusal, detail end
+  end
+  local waits = (options.after or options.callback_of) and has_to_wait(options)
 
   local door = door_of(queue)
   local due = options.at or now + (options.delay or 0)
   local max_waiting = options.max_waiting or door.max_waiting
   if door.closed then return nil, 'closed', '' end
   if door.stock_worker then return nil, 'stock worker', door.stock_worker end
-  if max_waiting and due <= now and is_full(door, job, max_waiting) then return nil, 'full', max_waiting end
+  if max_waiting and due <= now and not waits and is_full(door, job, max_waiting) then
+    return nil, 'full', max_waiting
+  end
 
   if not door.used then
     door.used = true
@@ -76,7 +114,9 @@ local function take_in(id, queue, task, data, lane, options)
   end
   if digest then take_key(digest, id, options.fingerprint) end
   if options.at or options.delay then options.scheduled_for = options.scheduled_for or format('%d', due) end
-  if due > now then
+  if waits then
+    hold_back(job, data, due, options)
+  elseif due > now then
     schedule(job, 'delayed', due, 'origin', queue, 'task', task, 'data', data, 'created_at', timestamp(),
       'since', format('%d', due))
     if lane then call('HSET', job.key, 'lane', lane) end
@@ -88,6 +128,7 @@ local function take_in(id, queue, task, data, lane, options)
     admit(job, 'origin', queue, 'task', task, 'data', data, 'created_at', timestamp(), 'since', now_text)
   end
   if options ~= NO_OPTIONS then save_options(job, options) end
+  if joining and joining[1] then join_batches(job, joining) end
   if options.receipt then keep_receipt(id, id) end
   count('accepted', job)
   return id

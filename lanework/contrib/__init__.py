@@ -1,0 +1,1 @@
+"""Integrations. Each imports its library only when it is itself imported."""

@@ -1,0 +1,203 @@
+"""Batches: jobs that are counted together, with a callback for when they are all done."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass, replace
+from datetime import datetime
+from enum import StrEnum
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self
+
+from lanework.queues import producer, scripts
+from lanework.queues.gathering import Gathering, gathering
+from lanework.queues.job import Job
+from lanework.queues.link import Link
+from lanework.queues.records import moment
+from lanework.queues.refusals import refusal_error
+from lanework.queues.scripts import number, text
+from lanework.tasks.errors import ConfigError, InvalidState, InvalidValue, JobNotFound
+from lanework.tasks.names import plain_name
+from lanework.tasks.options import one_of
+from lanework.tasks.run import running
+from lanework.tasks.task import Prepared
+
+if TYPE_CHECKING:
+    from lanework.app import App
+
+_MOST_LISTED = 1000
+
+
+class BatchState(StrEnum):
+    OPEN = "open"
+    """Being filled, or left unsealed by an error."""
+    SEALED = "sealed"
+    COMPLETE = "complete"
+    CANCELED = "canceled"
+
+
+@dataclass(frozen=True)
+class BatchInfo:
+    """`total` is the sum of the four counts after it."""
+
+    id: str
+    state: BatchState
+    total: int
+    pending: int
+    finished: int
+    dead: int
+    canceled: int
+    on_dead: str
+    callback_id: str | None
+    callback_task: str | None
+    created_at: datetime | None
+    ended_at: datetime | None
+
+    @property
+    def progress(self) -> float:
+        """From 0 to 1: the share of its jobs that it no longer waits for."""
+        if not self.total:
+            return float(self.state is BatchState.COMPLETE)
+        return 1 - (self.pending + (self.dead if self.on_dead == "hold" else 0)) / self.total
+
+
+def list_batches(link: Link, limit: int = 50) -> list[BatchInfo]:
+    """Those under way, then those that have ended, each newest first. At most 1,000."""
+    return [_info(*row) for row in scripts.run(link, "read_batches", min(limit, _MOST_LISTED))]
+
+
+def read_batch(link: Link, batch_id: str) -> BatchInfo:
+    for row in scripts.run(link, "read_batches", 1, batch_id):
+        return _info(*row)
+    raise JobNotFound(f"There is no batch {batch_id!r}. Its record goes a day after it has ended.")
+
+
+def _info(batch_id: bytes, pending: int, dead: bytes | int, *fields: bytes | None) -> BatchInfo:
+    state, total, finished, canceled, on_dead, callback_id, callback_task, created, ended = fields
+    return BatchInfo(
+        id=text(batch_id),
+        state=next((each for each in BatchState if each == text(state)), BatchState.OPEN),
+        total=number(total),
+        pending=pending,
+        finished=number(finished),
+        dead=number(dead),
+        canceled=number(canceled),
+        on_dead=text(on_dead),
+        callback_id=text(callback_id) or None,
+        callback_task=text(callback_task) or None,
+        created_at=moment(number(created) / 1000) if created else None,
+        ended_at=moment(number(ended) / 1000) if ended else None,
+    )
+
+
+class Batch:
+    """Made by `app.batch`. Its `with` gathers jobs, and seals the batch unless an exception ends it."""
+
+    def __init__(self, app: App, id: str | None, on_complete: Prepared[Any] | None, on_dead: str) -> None:
+        if on_complete is not None and type(on_complete) is not Prepared:
+            raise InvalidValue(f"on_complete takes task.prepare(...), not {type(on_complete).__name__}.")
+        self.id = producer.new_id() if id is None else plain_name(id, "The batch's id")
+        self._app = app
+        self._on_complete = on_complete
+        self._on_dead = one_of(on_dead, ("hold", "continue"), "on_dead")
+        self._gathering: Gathering | None = None
+
+    def __repr__(self) -> str:
+        return f"<Batch {self.id}>"
+
+    def __enter__(self) -> Self:
+        block = self._new_block()
+        self._open(block)
+        return self._gather(block)
+
+    async def __aenter__(self) -> Self:
+        block = self._new_block()
+        await asyncio.to_thread(self._open, block)
+        return self._gather(block)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if filler := self._leave(error):
+            self._seal(filler)
+
+    async def __aexit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if filler := self._leave(error):
+            await asyncio.to_thread(self._seal, filler)
+
+    def info(self) -> BatchInfo:
+        return read_batch(self._app.link, self.id)
+
+    def callback(self) -> Job[Any]:
+        """The job of `on_complete`. It is `deferred` until the batch completes."""
+        if callback_id := self.info().callback_id:
+            return Job(self._app, callback_id, seen=True)
+        raise InvalidState(f"Batch {self.id!r} was started without on_complete.")
+
+    def cancel(self) -> bool:
+        """Cancel its callback and every job that it waits for. Returns False if it had completed."""
+        cursor = b""
+        while cursor != b"0":
+            cursor = scripts.run(self._app.link, "cancel_batch", self.id, cursor)
+            if cursor is None:
+                return self.info().state is not BatchState.COMPLETE
+        return True
+
+    async def ainfo(self) -> BatchInfo:
+        return await asyncio.to_thread(self.info)
+
+    async def acallback(self) -> Job[Any]:
+        return await asyncio.to_thread(self.callback)
+
+    async def acancel(self) -> bool:
+        return await asyncio.to_thread(self.cancel)
+
+    def _new_block(self) -> Gathering:
+        outer, run = gathering.get(), running.get()
+        if self._gathering or (outer and any(block.batch_id == self.id for block in outer.chain())):
+            raise InvalidState(f"Batch {self.id!r} is already open here. Enqueue inside that `with`.")
+        if self._app.open_transaction():
+            raise InvalidState(
+                "A batch cannot be opened inside a database transaction: it would be sealed before its jobs "
+                "are sent. Open it after the commit, or enqueue one job that fills it."
+            )
+        if run and run.batch_id == self.id:
+            if self._on_complete:
+                raise ConfigError(
+                    f"This job belongs to batch {self.id!r}, and cannot give it an on_complete."
+                )
+            # The job holds its batch open by running. Sealing is left to whoever is filling it.
+            return Gathering(self._app, self.id, outer, added_by=run.job_id)
+        return Gathering(self._app, self.id, outer, filler=producer.new_id())
+
+    def _open(self, block: Gathering) -> None:
+        if not block.filler:
+            return
+        app, callback = self._app, self._on_complete
+        args = (self.id, self._on_dead, block.filler)
+        if callback is None:
+            scripts.run(app.link, "open_batch", *args, confirm=True)
+            return
+        callback = replace(callback, options=callback.options | {"callback_of": self.id})
+        with producer.hooks(app, [callback]) as (callback,):
+            fields = producer.job_arguments(app, callback, producer.new_id())
+            if refusal := scripts.run(app.link, "open_batch", *args, *fields, confirm=True):
+                raise refusal_error(callback, *refusal)
+
+    def _gather(self, block: Gathering) -> Self:
+        self._gathering = block
+        gathering.set(block)
+        return self
+
+    def _leave(self, error: BaseException | None) -> str | None:
+        """Returns the token to seal the batch with, if it is to be sealed."""
+        block, self._gathering = self._gathering, None
+        assert block is not None
+        block.is_over = True
+        gathering.set(block.outer)
+        if block.filler and isinstance(error, Exception):
+            error.add_note(f"Batch {self.id!r} is left open. Open it again by its id, or cancel it.")
+        return None if error else block.filler
+
+    def _seal(self, filler: str) -> None:
+        scripts.run(self._app.link, "seal_batch", self.id, filler, confirm=True)

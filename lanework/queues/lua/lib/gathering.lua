@@ -1,0 +1,58 @@
+-- How jobs get into batches. The option `batches` names those being filled. `added_by` is a running job
+-- that adds to the batches it is in.
+-- include batches
+
+local function remembering(work)
+  local known = {}
+  return function(key)
+    known[key] = known[key] or {work(key)}
+    return known[key][1]
+  end
+end
+
+local batch_state = remembering(function(id) return call('HGET', K.batch .. id, 'state') end)
+local waiters_on_batches = remembering(function(ids) return waiters_on('', words(ids)) end)
+
+-- Returns the batches under way that a job is to join, and the first that would refuse a new job.
+-- A dead letter that is retried after its batch completed must still be able to enqueue.
+local function batches_to_join(options)
+  local ids, seen, closed = {}, {}, nil
+  local function consider(id, may_be_over)
+    if seen[id] then return end
+    seen[id] = true
+    if is_under_way(batch_state(id)) then
+      ids[#ids + 1] = id
+    elseif not may_be_over or batch_state(id) == 'canceled' then
+      closed = closed or id
+    end
+  end
+  for _, id in ipairs(options.batches or {}) do consider(id, false) end
+  if options.added_by then
+    for _, id in ipairs(words(call('HGET', K.job .. options.added_by, 'batches'))) do consider(id, true) end
+  end
+  return ids, closed
+end
+
+local function join_batches(job, ids)
+  local joined = words(noted(job, 'batches'))
+  for _, id in ipairs(ids) do
+    if call('SADD', K.batch .. id .. (job.phase == 'dead' and '/dead' or '/pending'), job.id) == 1 then
+      call('HINCRBY', K.batch .. id, 'total', 1)
+      joined[#joined + 1] = id
+    end
+  end
+  note(job, 'batches', table.concat(joined, ' '))
+  call('HSETNX', job.key, 'batch', ids[1])
+end
+
+-- An enqueue that found its job already there: the batches wait for that one, unless it has ended.
+-- Returns a refusal and its detail, if there is one.
+local function gather_existing(id, ids)
+  local job = #ids > 0 and load(id)
+  if not job or job.phase == 'finished' or job.phase == 'canceled' then return end
+  if job.phase == 'after' then
+    local waiters = waiters_on_batches(table.concat(ids, ' '))
+    if not waiters or waiters[id] then return waiters and 'circle' or 'tangle', id end
+  end
+  join_batches(job, ids)
+end
