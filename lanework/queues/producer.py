@@ -51,7 +51,7 @@ def enqueue_one(app: App, prepared: Prepared[R]) -> Job[R]:
 def enqueue_many(app: App, stream: Iterable[Prepared[R]], wait: float | None) -> list[Job[R]]:
     jobs: list[Job[R]] = []
     try:
-        for chunk in _chunks(stream):
+        for chunk in chunks(stream):
             _send_all(app, chunk, jobs, wait)
     except Exception as error:
         if isinstance(error, LaneworkError):
@@ -118,7 +118,7 @@ def deliver(
     return jobs, refusal_error(chunk[accepted], *refusal) if refusal else None
 
 
-def _chunks(stream: Iterable[Prepared[R]]) -> Iterator[list[Prepared[R]]]:
+def chunks(stream: Iterable[Prepared[R]]) -> Iterator[list[Prepared[R]]]:
     chunk: list[Prepared[R]] = []
     size = 0
     try:

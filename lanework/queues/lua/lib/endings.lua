@@ -80,6 +80,7 @@ end
 local function revive(job)
   unbury(job)
   move_in_batches(job, '/dead', '/pending')
+  if noted(job, 'refused') then return stock_retried(job) end
   call('HDEL', job.key, 'failures', 'crashes', 'lapses', 'unknown_since', 'ended_at', 'exc_info')
   if heads_lane(job) then make_ready(job, false, 'since', now_text) else admit(job, 'since', now_text) end
 end
