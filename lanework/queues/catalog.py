@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from lanework.queues import scripts
 from lanework.queues.keys import Key
+from lanework.queues.stock import direct
 from lanework.tasks.contract import Contract
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ def publish(app: App) -> None:
     tasks = {name: task.contract.encode() for name, task in app.tasks.items()}
     queues = {name: app.queue_options(name).max_waiting or 0 for name in app.queue_names()}
     scripts.run(app.link, "publish", scripts.pack([tasks, queues]))
+    direct.publish(app)
 
 
 def app_queues(app: App) -> list[str]:

@@ -121,6 +121,8 @@ class Execution(RunHost):
         if monotonic() > board.start_by[cell] or board.draining:
             board.state[cell] = DONE
             return verdicts.outcome(self.claim, Ending.HANDBACK)
+        if self.claim.notes.stock is not None:
+            return adoption.before_start(self.claim, self.policy)
         return verdicts.before_start(self.claim, self.policy)
 
     def _unpack(self) -> Outcome | None:

@@ -126,7 +126,7 @@ local function claim_jobs(holder, token, worker, queues, room)
   -- Stock RQ lets a producer use an id again. Adoption noted the time of the job that had it before.
   local function is_stranger(job)
     if not job.phase then return true end
-    local adopted = job.phase ~= 'ready' and job.phase ~= 'running' and noted(job, 'adopted')
+    local adopted = job.phase ~= 'running' and noted(job, 'adopted')
     return adopted and adopted ~= call('HGET', job.key, 'created_at')
   end
 
@@ -142,7 +142,7 @@ local function claim_jobs(holder, token, worker, queues, room)
       take_parked(queue, group)
     else
       local job = load(id, true)
-      if job and job.phase == 'ready' and job.status == 'queued' then
+      if job and job.phase == 'ready' and job.status == 'queued' and not (job.more and is_stranger(job)) then
         if take_ready(queue, job) then queue.taken = queue.taken + 1 end
       elseif job and is_stranger(job) then
         queue.stopped = 'strangers'
