@@ -1,6 +1,7 @@
 """A Redis task queue that runs each lane's jobs in order, through retries and crashes."""
 
 from lanework.app import App
+from lanework.queues.batches import Batch, BatchInfo, BatchState
 from lanework.queues.job import Job
 from lanework.queues.records import Attempt, JobInfo, Status
 from lanework.tasks.backoff import Backoff
@@ -34,6 +35,9 @@ __all__ = [
     "App",
     "Attempt",
     "Backoff",
+    "Batch",
+    "BatchInfo",
+    "BatchState",
     "ConfigError",
     "CorruptData",
     "IdempotencyConflict",

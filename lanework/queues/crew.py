@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from lanework.queues import catalog, scripts
 from lanework.queues.link import Link
-from lanework.queues.producer import stock_worker_error
+from lanework.queues.refusals import stock_worker_error
 from lanework.queues.scripts import text
 
 if TYPE_CHECKING:

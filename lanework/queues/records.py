@@ -75,6 +75,9 @@ class JobInfo:
     error: str | None = None
     message: str | None = None
     reason: str | None = None
+    batch: str | None = None
+    after: tuple[str, ...] = ()
+    """The jobs that it still waits for."""
     created_at: datetime | None = None
     started_at: datetime | None = None
     ended_at: datetime | None = None
@@ -125,7 +128,7 @@ _OTHERS = (
     "progress_done",
     "progress_total",
 )
-_INFO_FIELDS = _TEXTS + _TIMES + _OTHERS
+_INFO_FIELDS = (*_TEXTS, *_TIMES, *_OTHERS, "batch", "after")
 
 
 def read_fields(link: Link, job_id: str, *fields: str) -> tuple[int, list[bytes | None] | None]:
@@ -194,6 +197,8 @@ def _info(job_id: str, f: dict[str, bytes | None], due_at: datetime | None) -> J
         error=texts["error"],
         message=texts["message"],
         reason=texts["reason"],
+        batch=text(f["batch"]) or None,
+        after=tuple(each for each in text(f["after"]).split() if not each.startswith("/")),
         created_at=_timestamp(f["created_at"]),
         started_at=_timestamp(f["started_at"]),
         ended_at=_timestamp(f["ended_at"]),

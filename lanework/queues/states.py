@@ -12,7 +12,7 @@ _SOON_SECONDS = 10
 
 @dataclass(frozen=True)
 class QueueState:
-    """`deferred` includes the `blocked`, the `limited` and those `of_paused_tasks`. Times are seconds."""
+    """`deferred` includes `blocked`, `limited`, `of_paused_tasks` and `after`. Times are seconds."""
 
     name: str
     ready: int
@@ -20,6 +20,9 @@ class QueueState:
     blocked: int
     limited: int
     of_paused_tasks: int
+    after: int
+    releasing: bool
+    """Whether jobs whose parents have ended are still being let go."""
     scheduled: int
     running: int
     finished: int
@@ -38,13 +41,15 @@ class QueueState:
     @property
     def waiting(self) -> int:
         """What counts towards `max_waiting`."""
-        return self.ready + self.deferred - self.blocked
+        return self.ready + self.deferred - self.blocked - self.after
 
     @property
     def has_work(self) -> bool:
         """Whether a worker has something to do now or within seconds. A lane counts through its head."""
         due_soon = self.next_due is not None and self.next_due < _SOON_SECONDS
-        return bool(self.running or (not self.paused and (self.ready or self.limited or due_soon)))
+        return bool(
+            self.running or (not self.paused and (self.ready or self.limited or due_soon or self.releasing))
+        )
 
     @property
     def is_dead(self) -> bool:

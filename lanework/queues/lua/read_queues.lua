@@ -55,6 +55,8 @@ for i, queue in ipairs(names) do
     last_worker = call('HGET', K.served, queue) or nil, stock_worker = stock_worker(queue),
     rescue_deaths = whole(split(call('HGET', K.rescues, queue) or '')[3]),
   }
+  state.after = call('ZCOUNT', K.deferred .. queue, 'inf', 'inf')
+  state.releasing = state.after > 0 and call('EXISTS', K.releasing) == 1
   state.limited, state.of_paused_tasks = parked_in(queue)
   state.workers, state.rescue_workers = live_workers(queue)
   states[i] = state
