@@ -1,0 +1,54 @@
+"""Sets the app up from the LANEWORK setting, and imports each installed app's tasks.py."""
+
+import logging
+from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.apps import AppConfig
+from django.conf import settings
+from django.utils.module_loading import autodiscover_modules
+
+from lanework.app import App
+from lanework.contrib.django.connections import fresh_connections
+from lanework.contrib.django.instance import app
+from lanework.contrib.django.transactions import transactions
+from lanework.tasks.errors import ConfigError
+from lanework.tasks.options import of_type, refuse_unknown
+
+_DEFAULTS: dict[str, Any] = {"URL": None, "LEASE": app.lease, "DATABASES": ["default"]}
+
+
+class LaneworkConfig(AppConfig):
+    name = "lanework.contrib.django"
+    label = "lanework"
+    verbose_name = "Lanework"
+
+    def ready(self) -> None:
+        if transactions not in app.transactions:  # Tests that change INSTALLED_APPS call this again.
+            _set_up(of_type(getattr(settings, "LANEWORK", {}), dict, "The LANEWORK setting"))
+        autodiscover_modules("tasks")
+
+
+def _set_up(given: dict[str, Any]) -> None:
+    from lanework.contrib.django.table import DatabaseOutbox  # It needs the models.
+
+    refuse_unknown(given, _DEFAULTS, "LANEWORK setting")
+    chosen = _DEFAULTS | given
+    aliases = chosen["DATABASES"]
+    if not isinstance(aliases, list | tuple) or any(alias not in settings.DATABASES for alias in aliases):
+        raise ConfigError(f'LANEWORK["DATABASES"] must be a list of names from DATABASES, not {aliases!r}.')
+    app.lease = App(lease=chosen["LEASE"]).lease
+    if chosen["URL"]:
+        app.use_url(chosen["URL"])
+    if settings.DATABASES["default"].get("ENGINE", "dummy").endswith("dummy") and "DATABASES" not in given:
+        aliases = []
+    transactions.outboxes = {alias: DatabaseOutbox(app, alias) for alias in dict.fromkeys(aliases)}
+    app.transactions.append(transactions)
+    app.to_thread = _on_djangos_thread
+    app.around_job(fresh_connections)
+    # A LOGGING setting turns off the loggers that exist already, and a worker's does.
+    logging.getLogger("lanework").disabled = False
+
+
+async def _on_djangos_thread(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return await sync_to_async(function)(*args, **kwargs)

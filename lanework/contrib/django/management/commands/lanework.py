@@ -1,0 +1,41 @@
+"""`manage.py lanework ...`: every command of `lanework`, on the project's app."""
+
+import argparse
+import os
+from typing import Any
+
+import click
+from django.core.management.base import BaseCommand, CommandError
+
+from lanework.cli.main import cli
+from lanework.contrib.django import entry
+from lanework.contrib.django.management.outbox import outbox
+from lanework.tasks.errors import LaneworkError
+
+
+class Command(BaseCommand):
+    help = "Runs a Lanework command, such as worker, scheduler, status or outbox."
+    requires_system_checks = ()
+
+    def add_arguments(self, parser: Any) -> None:
+        parser.add_argument("args", nargs=argparse.REMAINDER)
+
+    def run_from_argv(self, argv: list[str]) -> None:
+        """manage.py has already acted on these two options. The others, --help too, are Lanework's."""
+        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        parser.add_argument("--settings")
+        parser.add_argument("--pythonpath")
+        self._run(parser.parse_known_args(argv[2:])[1], standalone=True)
+
+    def handle(self, *args: str, **options: Any) -> None:
+        try:
+            code = self._run(list(args), standalone=False)
+        except (LaneworkError, click.ClickException) as error:
+            raise CommandError(str(error)) from error
+        if type(code) is int and code:
+            raise CommandError(f"lanework {args[0]} failed.", returncode=code)
+
+    def _run(self, arguments: list[str], *, standalone: bool) -> object:
+        os.environ.update(entry.environment())
+        cli.add_command(outbox)
+        return cli.main(arguments, prog_name="manage.py lanework", standalone_mode=standalone)

@@ -1,0 +1,82 @@
+"""Decides which of Django's transactions, if any, a job belongs to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from django.db import connections
+
+from lanework.tasks.errors import ConfigError
+from lanework.tasks.run import running
+
+if TYPE_CHECKING:
+    from lanework.contrib.django.table import DatabaseOutbox
+    from lanework.queues.job import Job
+    from lanework.tasks.task import Prepared
+
+_chosen: ContextVar[str | None] = ContextVar("lanework_database", default=None)
+
+
+@contextmanager
+def in_database(alias: str) -> Iterator[None]:
+    """Jobs enqueued in this block follow this database's transaction, and no other's."""
+    transactions.outbox(alias)
+    token = _chosen.set(alias)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+def in_transaction(connection: Any) -> bool:
+    return bool(connection.in_atomic_block or (connection.connection and not connection.autocommit))
+
+
+def only_for_a_test(connection: Any) -> bool:
+    blocks = connection.atomic_blocks
+    return bool(blocks) and all(getattr(block, "_from_testcase", False) for block in blocks)
+
+
+class Transactions:
+    def __init__(self) -> None:
+        self.outboxes: dict[str, DatabaseOutbox] = {}
+
+    def outbox(self, alias: str) -> DatabaseOutbox:
+        if alias not in self.outboxes:
+            raise ConfigError(
+                f"The database {alias!r} has no outbox, so a job cannot follow its transaction. Add it to "
+                f'LANEWORK["DATABASES"] and run `manage.py migrate --database {alias}`.'
+            )
+        return self.outboxes[alias]
+
+    def is_open(self) -> bool:
+        return bool(self._open())
+
+    def hold(self, prepared: Iterable[Prepared[Any]]) -> list[Job[Any]]:
+        aliases = self._open()
+        usable = [alias for alias in aliases if alias in self.outboxes] or aliases[:1]
+        if len(usable) > 1:
+            raise ConfigError(
+                f"Transactions are open on the databases {' and '.join(map(repr, usable))}. Say which one "
+                f"the job follows: `with lanework.contrib.django.in_database({usable[0]!r}):`."
+            )
+        return self.outbox(usable[0]).hold(prepared)
+
+    def _open(self) -> list[str]:
+        chosen = _chosen.get()
+        opened = [
+            connection
+            for connection in connections.all(initialized_only=True)
+            if in_transaction(connection) and chosen in (None, connection.alias)
+        ]
+        real = [connection.alias for connection in opened if not only_for_a_test(connection)]
+        # A TestCase holds the test's own jobs back. A job that it runs behaves as it would on a worker.
+        if real or running.get():
+            return real
+        return [connection.alias for connection in opened if connection.alias in self.outboxes][:1]
+
+
+transactions = Transactions()

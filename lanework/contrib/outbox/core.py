@@ -1,0 +1,138 @@
+"""One database's outbox, tied to an app."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from lanework.app import App
+from lanework.contrib.outbox import relay
+from lanework.contrib.outbox.held import HeldJob
+from lanework.contrib.outbox.rows import PAGE, NewRow, Row, Table, lane_key
+from lanework.contrib.outbox.sender import Sender, log
+from lanework.queues import producer
+from lanework.queues.gathering import holdable
+from lanework.queues.job import Job
+from lanework.tasks.bounds import check_name
+from lanework.tasks.errors import InvalidState, JobNotFound, LaneworkError, Unavailable
+from lanework.tasks.task import Prepared
+
+R = TypeVar("R")
+
+# Behind a longer backlog a job is left to the relay, so that no request pays for an outage.
+_PAGES_AFTER_COMMIT = 3
+
+
+class Outbox:
+    def __init__(self, app: App, table: Table, *, guard_lanes: bool = True) -> None:
+        self._app, self._table = app, table
+        app.duties.append((relay.SECONDS, relay.Relay(app, table).nudge))
+        if guard_lanes:
+            app.enqueue_hooks.append(_OlderRowsFirst(app, table))
+
+    def rows(self) -> Iterator[Row]:
+        """The jobs that are still in the table, oldest first."""
+        position = 0
+        while rows := self._table.after(position):
+            yield from rows
+            position = rows[-1].position
+
+    def job(self, job_id: str) -> Job[Any]:
+        """Like `app.job`, but it also finds a job that is still in the table."""
+        return HeldJob(self._app, check_name(job_id, "The job's id"), self._table, lambda: False)
+
+    def unsent(self, job_id: str) -> tuple[Row, bytes] | None:
+        """The job's row and payload, if it is still in the table."""
+        rows, payloads = self._table.matching((), (job_id,)), self._table.payloads((job_id,))
+        return (rows[0], payloads[job_id]) if rows and payloads else None
+
+    def relay(self) -> None:
+        """Send what can be sent now, as the scheduler does each second."""
+        relay.relay_once(self._app, self._table)
+
+    def retry(self, job_id: str) -> None:
+        """Have the relay offer a row that was set aside to Redis again."""
+        self._require_set_aside(job_id)
+        self._table.mark(job_id, "", False)
+
+    def discard(self, job_id: str) -> None:
+        """Give up on a row that was set aside."""
+        self._require_set_aside(job_id)
+        self._table.delete([job_id])
+
+    def _require_set_aside(self, job_id: str) -> None:
+        rows = self._table.matching((), (check_name(job_id, "The job's id"),))
+        if not rows:
+            raise JobNotFound(f"There is no job {job_id!r} in the outbox.")
+        if not rows[0].set_aside:
+            raise InvalidState(f"Job {job_id} is not set aside. It will be sent as soon as Redis takes it.")
+
+    def _hold(
+        self, stream: Iterable[Prepared[R]], insert: Callable[[list[NewRow]], object], unsent: "Unsent"
+    ) -> list[Job[R]]:
+        jobs: list[Job[R]] = []
+        try:
+            for chunk in filter(None, producer.chunks(stream)):
+                # Copies, since hooks add to the options.
+                calls = [replace(holdable(self._app, each), options=each.options.copy()) for each in chunk]
+                # The hooks run now, where the caller's trace is at hand, and not when the row is sent.
+                with ExitStack() as stack:
+                    for hook in self._app.enqueue_hooks:
+                        if not isinstance(hook, _OlderRowsFirst):
+                            stack.enter_context(hook(calls))
+                    insert(rows := [NewRow.of(call) for call in calls])
+                unsent.jobs += [(row.job_id, row.lane_key) for row in rows]
+                jobs += [HeldJob(self._app, row.job_id, self._table, unsent.is_uncommitted) for row in rows]
+        except LaneworkError as error:
+            error.accepted = len(jobs)
+            raise
+        return jobs
+
+    def _send_committed(self, jobs: Sequence[tuple[str, str]]) -> None:
+        """Never raises, since the commit stands. A job that a savepoint took back has no row to send."""
+        sender = Sender(self._app, self._table)
+        try:
+            for start in range(0, len(jobs), PAGE):
+                page = jobs[start : start + PAGE]
+                lanes, alone = [lane for _, lane in page if lane], [job for job, lane in page if not lane]
+                sender.send(lanes, alone, _PAGES_AFTER_COMMIT)
+        except Exception as error:
+            surprise = not isinstance(error, LaneworkError)
+            log.warning("Committed jobs are left for the scheduler to send. %s", error, exc_info=surprise)
+
+
+class Unsent:
+    """What one transaction has written: each job's id and lane key."""
+
+    def __init__(self) -> None:
+        self.jobs: list[tuple[str, str]] = []
+        self.has_ended = False
+
+    def is_uncommitted(self) -> bool:
+        return not self.has_ended
+
+
+class _OlderRowsFirst:
+    """Keeps a job that goes straight to Redis from overtaking the rows of its lane."""
+
+    def __init__(self, app: App, table: Table) -> None:
+        self._app, self._table = app, table
+
+    @contextmanager
+    def __call__(self, chunk: Sequence[Prepared[Any]]) -> Iterator[None]:
+        if lanes := [lane_key(prepared.lane) for prepared in chunk if prepared.lane]:
+            sender = Sender(self._app, self._table)
+            try:
+                sender.send(lanes, (), sys.maxsize)
+            except Unavailable as error:
+                if error.job_id is None:
+                    raise
+                # That id is the older job's, and the caller must not take it for its own.
+                raise Unavailable(
+                    f"Redis at {self._app.link.safe_url} is unavailable, and older jobs of this lane wait "
+                    "in the outbox. Nothing was enqueued. Try again, or enqueue inside a transaction."
+                ) from error
+            for refusal in sender.stuck_lanes.values():
+                raise type(refusal)(f"An older job of this lane waits in the outbox. {refusal}")
+        yield

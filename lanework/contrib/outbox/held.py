@@ -1,0 +1,59 @@
+"""The handle on a job that may not have reached Redis yet."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from lanework.app import App
+from lanework.contrib.outbox.rows import Row, Table
+from lanework.queues.job import _PENDING, Job
+from lanework.queues.records import Status
+from lanework.tasks.errors import InvalidState, JobFailed, JobNotFound, Unavailable
+
+R = TypeVar("R")
+T = TypeVar("T")
+
+
+class HeldJob(Job[R]):
+    """Deferred until it is sent, and failed while it is set aside. Once rolled back, it is not found."""
+
+    __slots__ = ("_is_uncommitted", "_table")
+
+    def __init__(self, app: App, job_id: str, table: Table, is_uncommitted: Callable[[], bool]) -> None:
+        super().__init__(app, job_id)
+        self._table, self._is_uncommitted = table, is_uncommitted
+
+    def status(self) -> Status:
+        if self._is_uncommitted():
+            return Status.DEFERRED
+        return self._ask(super().status, lambda row: Status.FAILED if row.set_aside else Status.DEFERRED)
+
+    def _look(self, patient: bool) -> R:
+        if self._is_uncommitted():
+            raise InvalidState(
+                f"Job {self.id} cannot start until its transaction commits. Wait for its result after that."
+            )
+
+        def unsent(row: Row) -> Any:
+            if row.set_aside:
+                raise JobFailed(self.id, f"Job {self.id} is set aside in the outbox. {row.refusal}")
+            return _PENDING
+
+        look = super()._look
+        return self._ask(lambda: look(patient), unsent)
+
+    def _real_id(self) -> str:
+        def unsent(row: Row | None) -> Status:
+            raise InvalidState(f"Job {self.id} is still in the outbox, where only its status can be read.")
+
+        if self._is_uncommitted():
+            unsent(None)
+        self._ask(super().status, unsent)
+        return super()._real_id()
+
+    def _ask(self, of_redis: Callable[[], T], of_row: Callable[[Row], T]) -> T:
+        try:
+            return of_redis()
+        except (JobNotFound, Unavailable):
+            rows = self._table.matching((), (self.id,))
+        # Without a row, it may have been sent between the two looks.
+        return of_row(rows[0]) if rows else of_redis()

@@ -1,0 +1,195 @@
+"""Enqueue in a SQLAlchemy session's transaction: the job runs if, and only if, that commits."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session, SessionTransaction, scoped_session
+from sqlalchemy.pool import SingletonThreadPool, StaticPool
+from sqlalchemy.util import await_only
+
+from lanework.app import App
+from lanework.contrib import outbox
+from lanework.contrib.outbox import PAGE, NewRow, Row, TableUnavailable, Unsent
+from lanework.queues.job import Job
+from lanework.tasks.errors import ConfigError
+from lanework.tasks.task import Prepared
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncSession
+
+R = TypeVar("R")
+
+
+class Outbox(outbox.Outbox):
+    """Make one for each database, in the module that makes `app`, so that the scheduler has it too.
+
+    The table joins `metadata`, where `create_all` and Alembic find it. `engine` is a synchronous one.
+    """
+
+    def __init__(self, app: App, engine: sa.Engine, metadata: sa.MetaData) -> None:
+        if not isinstance(engine, sa.Engine):
+            raise ConfigError(
+                f"Outbox takes an Engine from create_engine, not {type(engine).__name__}. "
+                "An async app makes one for the same database, and can still enqueue on an AsyncSession."
+            )
+        self.table = _define_table(metadata)
+        self._engine = engine
+        # These pools would lend us the caller's own connection, in the middle of its transaction.
+        shares_connection = isinstance(engine.pool, StaticPool | SingletonThreadPool)
+        super().__init__(app, _Table(engine, self.table), guard_lanes=not shares_connection)
+
+    def enqueue(self, session: Session | scoped_session[Any], prepared: Prepared[R]) -> Job[R]:
+        """Write `task.prepare(...)` in the session's transaction, and send it once that has committed."""
+        return self.enqueue_many(session, [prepared])[0]
+
+    def enqueue_many(
+        self, session: Session | scoped_session[Any], prepared: Iterable[Prepared[R]]
+    ) -> list[Job[R]]:
+        return self._write(session() if isinstance(session, scoped_session) else session, prepared, False)
+
+    async def aenqueue(self, session: AsyncSession, prepared: Prepared[R]) -> Job[R]:
+        return (await self.aenqueue_many(session, [prepared]))[0]
+
+    async def aenqueue_many(self, session: AsyncSession, prepared: Iterable[Prepared[R]]) -> list[Job[R]]:
+        return await session.run_sync(self._write, prepared, True)
+
+    def _write(self, session: Session, prepared: Iterable[Prepared[R]], is_async: bool) -> list[Job[R]]:
+        if not isinstance(session, Session):
+            raise ConfigError(
+                f"enqueue takes a Session, not {type(session).__name__}. aenqueue takes an AsyncSession."
+            )
+        # As a query would. The locks that pending changes take must come before the row's position.
+        if session.autoflush:
+            session.flush()
+        connection = session.connection(bind_arguments={"clause": self.table.insert()})
+        if _database_of(connection.engine) != _database_of(self._engine):
+            raise ConfigError(
+                f"This session writes to the database {connection.engine.url.database!r}, but the outbox "
+                f"reads {self._engine.url.database!r}. Give each database an Outbox of its own."
+            )
+        if self not in session.info:
+            session.info[self] = _Watch(self, session, is_async)
+        statement = self.table.insert().values(created_at=_now(connection.dialect))
+
+        def insert(rows: list[NewRow]) -> None:
+            connection.execute(statement, [vars(row) for row in rows])
+
+        return self._hold(prepared, insert, session.info[self].unsent)
+
+
+class _Watch:
+    """Follows one session's transactions."""
+
+    def __init__(self, box: Outbox, session: Session, is_async: bool) -> None:
+        self.unsent = Unsent()
+        self._box, self._is_async, self._committed = box, is_async, False
+        sa.event.listen(session, "after_commit", self._after_commit)
+        sa.event.listen(session, "after_transaction_end", self._after_end)
+
+    def _after_commit(self, session: Session) -> None:
+        self._committed = not session.in_nested_transaction()
+
+    def _after_end(self, session: Session, transaction: SessionTransaction) -> None:
+        """By now the session's connection is back in the pool, so even a pool of one will do."""
+        if transaction.parent is not None:
+            return
+        unsent, committed = self.unsent, self._committed
+        self.unsent, self._committed, unsent.has_ended = Unsent(), False, True
+        # A session that joined a connection's own transaction has not committed that.
+        joined = isinstance(session.bind, sa.Connection) and session.bind.in_transaction()
+        if not unsent.jobs or not committed or joined:
+            return
+        if self._is_async:
+            await_only(asyncio.to_thread(self._box._send_committed, unsent.jobs))
+        else:
+            self._box._send_committed(unsent.jobs)
+
+
+class _Table:
+    def __init__(self, engine: sa.Engine, table: sa.Table) -> None:
+        self._engine, self._table = engine, table
+        c = table.c
+        columns = (c.id, c.job_id, c.task, c.queue, c.lane_key, c.options, c.refusal, c.set_aside)
+        extras = (sa.func.length(c.payload), c.created_at, _now(engine.dialect))
+        self._page = sa.select(*columns, *extras).order_by(c.id).limit(PAGE)
+
+    def after(self, position: int) -> list[Row]:
+        return self._rows(self._table.c.id > position)
+
+    def matching(self, lane_keys: Collection[str], job_ids: Collection[str]) -> list[Row]:
+        c = self._table.c
+        return self._rows((c.lane_key.in_(lane_keys) & ~c.set_aside) | c.job_id.in_(job_ids))
+
+    def payloads(self, job_ids: Collection[str]) -> dict[str, bytes]:
+        c = self._table.c
+        with self._connection() as connection:
+            found = connection.execute(sa.select(c.job_id, c.payload).where(c.job_id.in_(job_ids)))
+            return {row.job_id: row.payload for row in found}
+
+    def mark(self, job_id: str, refusal: str, set_aside: bool) -> None:
+        update = self._table.update().where(self._table.c.job_id == job_id)
+        with self._connection() as connection:
+            connection.execute(update.values(refusal=refusal, set_aside=set_aside))
+
+    def delete(self, job_ids: Collection[str]) -> None:
+        with self._connection() as connection:
+            connection.execute(self._table.delete().where(self._table.c.job_id.in_(job_ids)))
+
+    def sees_uncommitted(self) -> bool:
+        return False
+
+    def release(self) -> None:
+        """Every call has already given its connection back."""
+
+    def _rows(self, condition: sa.ColumnElement[bool]) -> list[Row]:
+        with self._connection() as connection:
+            found: Any = connection.execute(self._page.where(condition)).all()
+        return [Row(*fields, (now - created).total_seconds()) for *fields, created, now in found]  # type: ignore[call-arg]
+
+    @contextmanager
+    def _connection(self) -> Iterator[sa.Connection]:
+        try:
+            with self._engine.begin() as connection:
+                yield connection
+        except sa.exc.SQLAlchemyError as error:
+            raise TableUnavailable.because(error, "that the table has been created") from error
+
+
+def _define_table(metadata: sa.MetaData) -> sa.Table:
+    return sa.Table(
+        "lanework_outbox",
+        metadata,
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
+        sa.Column("job_id", sa.String(32), nullable=False, unique=True),
+        sa.Column("task", sa.Text(), nullable=False),
+        sa.Column("queue", sa.Text(), nullable=False),
+        sa.Column("lane_key", sa.String(32), nullable=False, index=True),
+        sa.Column("options", sa.Text(), nullable=False),
+        sa.Column("payload", sa.LargeBinary(2**24 - 1), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("refusal", sa.Text(), nullable=False, default=""),
+        sa.Column("set_aside", sa.Boolean(), nullable=False, default=False),
+        keep_existing=True,
+    )
+
+
+def _now(dialect: sa.Dialect) -> sa.ColumnElement[Any]:
+    """The standard `now` is the transaction's start on PostgreSQL, and has whole seconds on SQLite."""
+    moment = sa.DateTime(timezone=True)
+    if dialect.name == "postgresql":
+        return sa.func.statement_timestamp(type_=moment)
+    if dialect.name == "sqlite":
+        return sa.func.strftime("%Y-%m-%d %H:%M:%f000", "now", type_=moment)
+    return sa.func.now()
+
+
+def _database_of(engine: sa.Engine) -> tuple[str, str]:
+    """Not the host or the driver, which may differ for one database."""
+    kind, name = engine.dialect.name, engine.url.database or ""
+    return kind, os.path.realpath(name) if kind == "sqlite" else name

@@ -1,0 +1,85 @@
+import sys
+from datetime import timedelta
+
+import pytest
+from django.db import transaction
+from django.utils import timezone
+
+from lanework import JobFailed
+from tests.support.project import until
+
+
+def settled(result):
+    until(lambda: result.refresh() or result.is_finished, what=f"{result.task.name} to end")
+    return result
+
+
+def test_a_worker_started_by_manage_py_runs_the_projects_tasks(shop, site):
+    from shop.models import Order
+
+    with transaction.atomic():
+        Order.objects.create(lane="a", token="1")
+        echoed = shop.echo.enqueue({"pair": (1, 2)}, tag="plain JSON")
+        assert shop.echo.get_result(echoed.id).status == "READY"
+    lucky, hopeless = shop.second_time_lucky.enqueue(), shop.hopeless.enqueue()
+    careless, importing = shop.leave_a_transaction_open.enqueue(), shop.import_orders.enqueue()
+    worker = site.worker("--threads", 2)
+
+    assert settled(echoed).return_value == [{"pair": [1, 2]}, "plain JSON"]
+    assert echoed.enqueued_at <= echoed.started_at <= echoed.finished_at
+    assert shop.echo.get_result(echoed.id).kwargs == {"tag": "plain JSON"}
+
+    site.saw("task_started", lucky.id, "RUNNING", times=2)
+    lucky.refresh()
+    assert (lucky.status, lucky.attempts) == ("RUNNING", 2)
+    site.allow("luck")
+    assert settled(lucky).return_value == [lucky.id, 2]
+    assert [error.exception_class for error in lucky.errors] == [shop.OutOfStock]
+
+    assert settled(hopeless).status == "FAILED"
+    assert [error.exception_class for error in hopeless.errors] == [KeyError, KeyError]
+    assert "KeyError: 1" in hopeless.errors[0].traceback
+    assert [(name, status) for name, job_id, status in site.events() if job_id == hopeless.id] == [
+        ("task_enqueued", "READY"),
+        ("task_started", "RUNNING"),
+        ("task_started", "RUNNING"),
+        ("task_finished", "FAILED"),
+    ]
+
+    with pytest.raises(JobFailed, match="inside a database transaction"):
+        importing.result(30)
+    careless.result(30)
+    assert [job.result(30) for job in [shop.count_orders.enqueue() for _ in range(6)]] == [1] * 6
+    worker.says(careless.id)
+    assert worker.stop() == 0
+
+
+def test_run_after_queue_name_and_options_reach_the_job(app, shop):
+    at = timezone.now().replace(microsecond=0) + timedelta(hours=1)
+    info = app.job(shop.invoice.using(run_after=at, queue_name="mail").enqueue("order:7", 1).id).info()
+    assert (info.task, info.queue, info.lane, info.due_at) == ("shop.tasks.invoice", "mail", "order:7", at)
+
+
+def test_arguments_that_are_not_json_are_refused(shop, holder):
+    with pytest.raises(TypeError, match="Unsupported type"):
+        shop.echo.enqueue({1, 2})
+    assert holder.drain() == []
+
+
+def test_only_a_job_of_a_django_task_has_a_result(shop):
+    from lanework.contrib.django.framework import exceptions
+
+    for job_id in ("unknown", "", shop.count_orders.enqueue().id):
+        with pytest.raises(exceptions.TaskResultDoesNotExist):
+            shop.echo.get_result(job_id)
+
+
+def test_an_errors_name_from_redis_is_never_imported(shop, holder):
+    from lanework.queues.claims import Ending, Failure
+
+    result = shop.echo.enqueue(1)
+    (claim,) = holder.claim()
+    holder.end(claim, Ending.DEAD, failure=Failure("this.s", "odd", "this.s: odd"), hold=True, spent=True)
+    result.refresh()
+    assert [error.exception_class for error in result.errors] == [Exception]
+    assert "this" not in sys.modules

@@ -1,0 +1,183 @@
+import contextlib
+import os
+import unittest
+
+import pytest
+from asgiref.sync import async_to_sync
+from django.core.management import CommandError, call_command
+from django.db import connection, transaction
+
+from lanework import ConfigError, InvalidState, JobNotFound, Unavailable
+from lanework.contrib.django import in_database
+from lanework.local_redis import LocalRedis
+from tests.support.holder import state
+
+
+@contextlib.contextmanager
+def rolled_back(using=None):
+    with contextlib.suppress(ZeroDivisionError), transaction.atomic(using):
+        yield
+        raise ZeroDivisionError
+
+
+@contextlib.contextmanager
+def redis_away(app):
+    url = app.link.url
+    with LocalRedis() as stopped:
+        stopped.stop()
+        app.use_url(stopped.url)
+        yield
+    app.use_url(url)
+
+
+def rows(using="default"):
+    from lanework.contrib.django.models import OutboxRow
+
+    return list(OutboxRow.objects.using(using).order_by("id").values_list("job_id", flat=True))
+
+
+@pytest.fixture
+def manage(monkeypatch, capsys):
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+
+    def run(*arguments):
+        call_command("lanework", *arguments)
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_a_job_enqueued_in_a_transaction_starts_after_the_commit(shop, holder):
+    with transaction.atomic():
+        with transaction.atomic():
+            job = shop.ship.enqueue("a", 1)
+        assert holder.claim() == []
+        assert job.status() == "deferred"
+        with pytest.raises(InvalidState, match="until its transaction commits"):
+            job.result()
+    assert holder.drain() == [job.id]
+    assert (job.status(), rows()) == ("finished", [])
+
+
+def test_a_job_never_starts_after_a_rollback(app, shop, holder):
+    with rolled_back():
+        lost = [shop.ship.enqueue("a", 0)]
+    with transaction.atomic():
+        with rolled_back():
+            lost += app.enqueue_many([shop.ship.prepare("a", 1), shop.count_orders.prepare()])
+        kept = [shop.ship.enqueue("a", 2), shop.ship.enqueue("a", 3)]
+    assert holder.drain() == [job.id for job in kept]
+    for job in lost:
+        with pytest.raises(JobNotFound):
+            job.status()
+
+
+def test_aenqueue_joins_the_transaction_of_the_code_that_awaits_it(app, shop, holder):
+    async def view():
+        await shop.ship.aenqueue("a", 1)
+        await app.aenqueue_many([shop.ship.prepare("a", 2)])
+        await shop.invoice.aenqueue("a", 3)
+
+    with rolled_back():
+        async_to_sync(view)()
+    assert holder.drain() == []
+    with transaction.atomic():
+        async_to_sync(view)()
+    assert len(holder.drain()) == 3
+
+
+def test_a_commit_stands_while_redis_is_down_and_no_later_job_overtakes_its_own(app, shop, holder):
+    with redis_away(app):
+        with transaction.atomic():
+            first = shop.ship.enqueue("a", 1)
+        with pytest.raises(Unavailable, match="Nothing was enqueued"):
+            shop.ship.enqueue("a", 0)
+        assert (first.status(), rows()) == ("deferred", [first.id])
+    second = shop.ship.enqueue("a", 2)
+    assert holder.drain() == [first.id, second.id]
+
+
+def test_with_autocommit_off_the_relay_sends_what_was_committed(shop, holder, manage):
+    transaction.set_autocommit(False)
+    shop.ship.enqueue("a", 1)
+    transaction.rollback()
+    job = shop.ship.using(delay=3600).enqueue("a", 2)
+    transaction.commit()
+    transaction.set_autocommit(True)
+    manage("outbox", "relay")
+    assert (job.status(), holder.drain(), rows()) == ("scheduled", [], [])
+    assert 3500 < (job.info().due_at - job.info().created_at).total_seconds() <= 3601
+
+
+def test_a_job_follows_the_database_whose_transaction_is_open(shop, holder):
+    with rolled_back("archive"):
+        job = shop.ship.enqueue("a", 1)
+        assert (rows("archive"), rows()) == ([job.id], [])
+    assert holder.drain() == []
+
+
+def test_with_two_transactions_open_the_caller_says_which_the_job_follows(shop, holder):
+    with rolled_back(), transaction.atomic("archive"):
+        with pytest.raises(ConfigError, match="in_database"):
+            shop.ship.enqueue("a", 1)
+        with in_database("archive"):
+            kept = shop.ship.enqueue("a", 2)
+        with in_database("default"):
+            shop.ship.enqueue("b", 3)
+    assert holder.drain() == [kept.id]
+
+
+def test_nothing_sends_the_rows_of_a_transaction_that_is_still_open(shop, holder, manage):
+    with rolled_back():
+        shop.ship.enqueue("a", 1)
+        manage("outbox", "relay")
+        with in_database("archive"):
+            at_once = shop.ship.enqueue("a", 2)
+    assert holder.drain() == [at_once.id]
+
+
+def test_a_transaction_on_a_database_without_an_outbox_is_refused(shop):
+    with transaction.atomic("legacy"), pytest.raises(ConfigError, match="migrate --database legacy"):
+        shop.ship.enqueue("a", 1)
+
+
+def test_a_testcase_holds_jobs_until_it_runs_the_commit_callbacks(app, shop):
+    from django.test import TestCase
+
+    class Case(TestCase):
+        databases = ("default", "archive")
+
+        def runTest(self):
+            with self.captureOnCommitCallbacks(execute=True):
+                job = shop.count_orders.enqueue()
+                assert (rows(), state(app).ready) == ([job.id], 0)
+            assert job.status() == "queued"
+
+    result = unittest.TestSuite([Case()]).run(unittest.TestResult())
+    assert (result.testsRun, result.errors, result.failures) == (1, [], [])
+
+
+def test_an_operator_lists_retries_and_discards_what_was_set_aside(shop, holder, manage):
+    keyed = shop.ship.using(idempotency_key="k")
+    owner = keyed.enqueue("a", 1)
+    with transaction.atomic():
+        retried, discarded = keyed.enqueue("a", 2), keyed.enqueue("a", 3)
+    assert manage("outbox").count("set aside  The idempotency key 'k'") == 2
+    owner.cancel()
+    manage("outbox", "retry", retried.id)
+    manage("outbox", "discard", discarded.id)
+    manage("outbox", "relay")
+    assert holder.drain() == [retried.id]
+    assert manage("outbox") == "The outbox is empty.\n"
+    with pytest.raises(CommandError, match="no job 'nope'"):
+        manage("outbox", "retry", "nope")
+
+
+def test_a_missing_table_names_the_fix(shop):
+    with rolled_back(), pytest.raises(Exception, match=r"manage\.py migrate"):
+        connection.cursor().execute("DROP TABLE lanework_outbox")
+        shop.ship.enqueue("a", 1)
+
+
+def test_the_shipped_migration_matches_the_model(app):
+    call_command("makemigrations", "lanework", check=True, dry_run=True, verbosity=0)

@@ -1,0 +1,23 @@
+import contextlib
+
+import killer
+from django.core.management import call_command
+from django.db import connections, transaction
+from shop.models import Order
+from shop.tasks import invoice, ship
+
+
+def place_order(lane, token, keep):
+    with contextlib.suppress(killer.Undo), transaction.atomic():
+        Order.objects.create(lane=lane, token=token)
+        (invoice if lane == "a" else ship).enqueue(lane, token)
+        if not keep:
+            raise killer.Undo
+
+
+def produce():
+    call_command("migrate", "shop")
+    call_command("migrate", "lanework")
+    connections.close_all()
+    print("ready", flush=True)
+    killer.run(place_order)

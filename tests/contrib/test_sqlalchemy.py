@@ -1,0 +1,223 @@
+import asyncio
+import contextlib
+import threading
+from datetime import timedelta
+
+import pytest
+import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sqlalchemy.orm import Session
+
+from lanework import ConfigError, InvalidState, JobFailed, JobNotFound, QueueFull
+from lanework.contrib.sqlalchemy import Outbox
+from lanework.local_redis import LocalRedis
+from lanework.queues.keys import Key
+from tests.support.project import until
+
+
+class Shop:
+    def __init__(self, app, url):
+        self.app, self.engine = app, sa.create_engine(url)
+        if self.engine.dialect.name == "sqlite":
+            sa.event.listen(self.engine, "connect", lambda raw, _: raw.execute("PRAGMA synchronous=OFF"))
+        self.outbox = Outbox(app, self.engine, metadata := sa.MetaData())
+        metadata.create_all(self.engine)
+        self.ship = app.task(name="ship")(lambda n: None)
+
+    def call(self, n, lane=None, **options):
+        return self.ship.using(lane=lane, **options).prepare(n)
+
+    def commit(self, *calls):
+        with Session(self.engine) as session, session.begin():
+            return self.outbox.enqueue_many(session, calls)
+
+    def leave_behind(self, *calls):
+        """As a producer does that dies just after its commit."""
+        with self.engine.begin() as connection, Session(connection) as session, session.begin():
+            return self.outbox.enqueue_many(session, calls)
+
+    def change_rows(self, **values):
+        with self.engine.begin() as connection:
+            connection.execute(self.outbox.table.update().values(**values))
+
+    def left(self):
+        return [row.job_id for row in self.outbox.rows()]
+
+
+@pytest.fixture
+def shop(app, database_url):
+    shop = Shop(app, database_url)
+    yield shop
+    shop.engine.dispose()
+
+
+def ids(jobs):
+    return [job.id for job in jobs]
+
+
+def test_a_job_starts_after_the_commit_and_never_after_a_rollback(shop, holder):
+    with Session(shop.engine) as session:
+        lost = [shop.outbox.enqueue(session, shop.call(0, "a"))]
+        session.rollback()
+        kept = [shop.outbox.enqueue(session, shop.call(1, "a"))]
+        with contextlib.suppress(KeyError), session.begin_nested():
+            lost.append(shop.outbox.enqueue(session, shop.call(2, "a")))
+            raise KeyError
+        with session.begin_nested():
+            kept.append(shop.outbox.enqueue(session, shop.call(3, "a")))
+        assert (holder.claim(), kept[0].status()) == ([], "deferred")
+        with pytest.raises(InvalidState, match="until its transaction commits"):
+            kept[0].result()
+        session.commit()
+        lost.append(shop.outbox.enqueue(session, shop.call(4)))
+    shop.outbox.relay()
+    assert holder.drain() == ids(kept)
+    for job in lost:
+        with pytest.raises(JobNotFound):
+            job.status()
+
+
+def test_an_async_session_sends_after_its_commit(shop, database_url, holder):
+    async def produce():
+        engine = create_async_engine(database_url.replace("sqlite:", "sqlite+aiosqlite:"))
+        async with AsyncSession(engine) as session:
+            await shop.outbox.aenqueue(session, shop.call(1))
+            await session.rollback()
+            job = await shop.outbox.aenqueue(session, shop.call(2))
+            await session.commit()
+        await engine.dispose()
+        return job
+
+    assert [asyncio.run(produce()).id] == holder.drain()
+
+
+def test_a_commit_stands_while_redis_is_down_and_the_schedulers_duty_sends_later(app, shop, holder):
+    url = app.link.url
+    with LocalRedis() as stopped:
+        stopped.stop()
+        app.use_url(stopped.url)
+        jobs = shop.commit(shop.call(1, "a"), shop.call(2, "a"))
+        assert jobs[0].status() == "deferred"
+        with pytest.raises(TimeoutError):
+            jobs[0].result(0)
+    app.use_url(url)
+    ((_, duty),) = app.duties
+    duty()
+    until(lambda: not shop.left())
+    assert holder.drain() == ids(jobs)
+
+
+def test_no_job_overtakes_an_older_row_of_its_lane(shop, holder):
+    jobs = shop.leave_behind(*(shop.call(n, "a") for n in range(250)))
+    jobs += shop.commit(shop.call(250, "a"))
+    jobs += shop.leave_behind(shop.call(251, "a"))
+    jobs.append(shop.ship.using(lane="a").enqueue(252))
+    assert holder.drain() == ids(jobs)
+
+
+def test_relays_that_run_together_send_each_row_once_and_in_order(shop, holder):
+    jobs = shop.leave_behind(*(shop.call(n, f"lane {n % 20}") for n in range(500)))
+    relays = [threading.Thread(target=shop.outbox.relay) for _ in range(4)]
+    for step in (threading.Thread.start, threading.Thread.join):
+        for relay in relays:
+            step(relay)
+    ran = holder.drain()
+    assert sorted(ran) == sorted(ids(jobs))
+    for lane in range(20):
+        assert sorted(ids(jobs[lane::20]), key=ran.index) == ids(jobs[lane::20])
+
+
+def test_a_row_that_outlives_its_sending_makes_no_second_job(app, shop, holder, redis):
+    (job,) = shop.leave_behind(shop.call(1))
+    with shop.engine.begin() as connection:
+        row = connection.execute(shop.outbox.table.select()).mappings().one()
+    shop.outbox.relay()
+    assert holder.drain() == [job.id]
+    assert redis.delete(Key.job.under(app.link.prefix, job.id))
+    with shop.engine.begin() as connection:
+        connection.execute(shop.outbox.table.insert().values(**row))
+    shop.outbox.relay()
+    assert (holder.drain(), shop.left()) == ([], [])
+
+
+def test_the_id_of_a_duplicate_finds_the_real_job(app, shop, holder):
+    real = shop.ship.using(idempotency_key="k").enqueue(1)
+    (job,) = shop.commit(shop.call(1, idempotency_key="k"))
+    assert holder.drain() == [real.id]
+    assert (app.job(job.id).info().id, job.info().id, job.result(0)) == (real.id, real.id, None)
+
+
+def test_a_delay_counts_from_the_enqueue(shop):
+    soon, later = shop.leave_behind(shop.call(1, delay=600), shop.call(2, delay=7200))
+    with shop.engine.connect() as connection:
+        created = connection.scalar(sa.select(shop.outbox.table.c.created_at))
+    shop.change_rows(created_at=created - timedelta(hours=1))
+    shop.outbox.relay()
+    assert soon.status() == "queued"
+    assert 3500 < (later.info().due_at - later.info().created_at).total_seconds() <= 3601
+
+
+def test_a_row_refused_by_a_full_queue_keeps_its_place_while_other_lanes_go_on(app, shop, holder):
+    app.queue("small", max_waiting=1)
+    filler = shop.ship.using(queue="small").enqueue(0)
+    stuck = shop.leave_behind(shop.call(1, "a", queue="small"), *(shop.call(n, "a") for n in range(2, 230)))
+    free = shop.leave_behind(shop.call(1, "b"), shop.call(2))
+    shop.outbox.relay()
+    assert shop.left() == ids(stuck)
+    assert "max_waiting of 1" in next(shop.outbox.rows()).refusal
+    with pytest.raises(QueueFull, match="older job of this lane"):
+        shop.ship.using(lane="a").enqueue(999)
+    assert sorted(holder.drain()) == sorted(ids([filler, *free]))
+    shop.outbox.relay()
+    assert holder.drain() == ids(stuck)
+
+
+def test_a_conflict_is_set_aside_and_its_lane_goes_on(shop, holder):
+    first, conflict, last = shop.commit(
+        shop.call(1, "a", idempotency_key="k"), shop.call(2, "a", idempotency_key="k"), shop.call(3, "a")
+    )
+    shop.outbox.relay()
+    assert holder.drain() == ids([first, last])
+    assert shop.outbox.job(conflict.id).status() == "failed"
+    with pytest.raises(JobFailed, match="has other arguments"):
+        conflict.result()
+    shop.outbox.discard(conflict.id)
+    assert shop.left() == []
+
+
+def test_a_damaged_row_is_set_aside(shop, holder):
+    (damaged,) = shop.leave_behind(shop.call(1, "a"))
+    shop.change_rows(options="[")
+    jobs = shop.commit(shop.call(2, "a"))
+    assert (holder.drain(), damaged.status()) == (ids(jobs), "failed")
+
+
+def test_any_lane_name_and_a_large_payload_survive_the_table(shop, holder):
+    lane, call = "\0'é%" * 100, shop.call(bytes(range(256)) * 12_000, "\0'é%" * 100)
+    shop.commit(call)
+    assert [(claim.lane, claim.payload) for claim in holder.claim()] == [(lane, call.payload)]
+
+
+def test_enqueue_hooks_see_a_job_once_and_where_it_is_enqueued(app, shop):
+    sources = ["request", "relay"]
+
+    @contextlib.contextmanager
+    def stamp(calls):
+        calls[0].options["subject"] = sources.pop(0)
+        yield
+
+    app.enqueue_hooks.append(stamp)
+    (job,) = shop.leave_behind(shop.call(1))
+    shop.outbox.relay()
+    assert (job.info().subject, sources) == ("request", ["relay"])
+
+
+def test_a_batch_cannot_gather_a_job_that_waits_for_a_commit(app, shop):
+    with pytest.raises(InvalidState, match="after the commit"), app.batch():
+        shop.commit(shop.call(1))
+    assert shop.left() == []
+
+
+def test_a_session_on_another_database_is_refused(shop):
+    with Session(sa.create_engine("sqlite://")) as session, pytest.raises(ConfigError, match="of its own"):
+        shop.outbox.enqueue(session, shop.call(1))
