@@ -17,6 +17,7 @@ _CHUNK = 50
 class Action(StrEnum):
     CANCEL = "cancel"
     DISCARD = "discard"
+    FORGET = "forget"
     RETRY = "retry"
     WAKE = "wake"
 
@@ -40,6 +41,13 @@ def mend_step(link: Link, job_id: str, name: str, result: bytes | None) -> None:
         raise InvalidState(f"Job {job_id} has no record of a step {name!r}.")
     if reply != "done":
         raise InvalidState(f"Job {job_id} is {reply}, so its steps cannot be changed.")
+
+
+def compact_queue(link: Link, name: str) -> None:
+    """Drop the ids of ended and deleted jobs, which count as waiting until a worker skips them."""
+    offset: int | None = 0
+    while offset is not None:
+        offset = scripts.run(link, "compact", name, offset)
 
 
 def switch_queue(link: Link, action: Literal["pause", "resume", "close", "open"], name: str) -> None:

@@ -1,5 +1,6 @@
 #!lua flags=allow-oom
--- An operator's change to jobs: 'cancel', 'discard' or 'retry' (dead letters), 'wake' (backing off).
+-- An operator's change to jobs: 'cancel', 'discard' or 'retry' (dead letters), 'wake' (backing off),
+-- 'forget' (finished or canceled).
 -- ARGV: the action, a random token that makes a repeated call harmless, then the ids.
 -- Returns for each id 'done', 'missing', or the status that rules the action out.
 -- include endings
@@ -26,6 +27,11 @@ local function apply(job)
     revive(job)
   elseif action == 'wake' and phase == 'backoff' then
     fall_due(job)
+  elseif action == 'forget' and phase == job.status and (phase == 'finished' or phase == 'canceled') then
+    -- Its idempotency record and its receipt stay, and so does its entry in K.history until that expires.
+    forget(job.id, phase)
+    batch('ZREM', registry(phase, job.queue), job.id)
+    return 'done'
   else
     return STATUS[phase] or job.status or 'missing'
   end

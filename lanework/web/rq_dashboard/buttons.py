@@ -1,0 +1,57 @@
+"""rq-dashboard's buttons. Each goes through Lanework's scripts, so lanes and idempotency keys hold."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from flask import abort, request
+
+from lanework.app import App
+from lanework.queues import controls, listings, records
+from lanework.queues.controls import Action
+from lanework.queues.records import Status
+from lanework.web.rq_dashboard.pages import status_named
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Buttons:
+    app: App
+
+    def delete_job_view(self, job_id: str) -> Json:
+        status = records.read_info(self.app.link, job_id).status
+        return self._change_one(_deletion_of(status), job_id, "deleted")
+
+    def requeue_job_view(self, job_id: str) -> Json:
+        return self._change_one(Action.RETRY, job_id, "requeued")
+
+    def requeue_all(self, queue_name: str) -> Json:
+        if request.method != "POST":  # rq-dashboard routes GET here too
+            abort(405, valid_methods=["POST"])
+        return self._change_all(Action.RETRY, queue_name, Status.FAILED)
+
+    def empty_queue(self, queue_name: str, registry_name: str) -> Json:
+        status = status_named(registry_name)
+        return self._change_all(_deletion_of(status), queue_name, status)
+
+    def compact_queue(self, queue_name: str) -> Json:
+        controls.compact_queue(self.app.link, queue_name)
+        return {"status": "OK"}
+
+    def _change_one(self, action: Action, job_id: str, done: str) -> Json:
+        (reply,) = controls.operate(self.app.link, action, [job_id])
+        if reply == "missing":
+            abort(404, f"There is no job {job_id!r}.")
+        if reply != "done":
+            abort(409, f"Job {job_id} is {reply}, so it cannot be {done}.")
+        return {"status": "OK"}
+
+    def _change_all(self, action: Action, queue: str, status: Status) -> Json:
+        replies = controls.operate(self.app.link, action, listings.snapshot(self.app.link, queue, status))
+        return {"status": "OK", "count": replies.count("done")}
+
+
+def _deletion_of(status: Status) -> Action:
+    if status in (Status.FINISHED, Status.CANCELED):
+        return Action.FORGET
+    return Action.DISCARD if status is Status.FAILED else Action.CANCEL
