@@ -1,0 +1,252 @@
+"""What a test gets as `lanework`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, TypeVar, cast
+
+from lanework.app import App
+from lanework.queues import catalog, chores
+from lanework.queues.keys import Key
+from lanework.queues.scripts import number
+from lanework.queues.states import queue_states
+from lanework.tasks.durations import Duration, seconds
+from lanework.tasks.errors import InvalidState, Retry, Snooze
+from lanework.tasks.run import running
+from lanework.tasks.task import Task
+from lanework.testing.records import Enqueued, Ran, waiting_jobs
+from lanework.testing.sandbox import Sandbox
+from lanework.testing.shift import Shift
+from lanework.workers import cron
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_SCHEDULER = "pytest"
+_RATE_GAP = 1.0  # Jobs that a rate spaces this closely count as due.
+
+
+@dataclass
+class Crash:
+    """One pass of `crashes()`. `where` is None until the crash, and all through the last pass."""
+
+    number: int
+    where: str | None = None
+    points_passed: int = 0
+
+
+class Harness:
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        self._everything = App()
+        self._shift: Shift | None = None
+        self._crash: Crash | None = None
+        sandbox.after_enqueue = lambda: self._passing("after it enqueued a job")
+
+    @property
+    def url(self) -> str:
+        """The private Redis, for a process that the test starts."""
+        return self._sandbox.link.url
+
+    def use(self, *apps: App) -> None:
+        """Serve apps that the test has not enqueued on: for their cron tasks, or for `task_named`."""
+        for app in apps:
+            catalog.publish(app)
+
+    def enqueued(self, task: Task[..., Any] | str | None = None) -> list[Enqueued]:
+        """The jobs that wait to run, in the order in which they were enqueued."""
+        jobs, name = waiting_jobs(self._sandbox.link, self._gather()), getattr(task, "name", task)
+        return [job for job in jobs if name in (None, job.task)]
+
+    def run_one(self, *, queue: str | None = None, raise_errors: bool = True) -> Ran:
+        """Run the job that is next."""
+        __tracebackhide__ = True
+        return _require(self._run(queue, raise_errors))
+
+    async def arun_one(self, *, queue: str | None = None, raise_errors: bool = True) -> Ran:
+        __tracebackhide__ = True
+        return _require(await self._arun(queue, raise_errors))
+
+    def drain(
+        self,
+        *,
+        queue: str | None = None,
+        raise_errors: bool = True,
+        fast_forward: bool = False,
+        max_runs: int = 1000,
+    ) -> list[Ran]:
+        """Run jobs until none is due. `fast_forward` also moves the clock to each retry and delayed job."""
+        __tracebackhide__ = True
+        runs: list[Ran] = []
+        while (ran := self._run(queue, raise_errors)) or self._skip_wait(queue, fast_forward):
+            _count(runs, ran, max_runs)
+        return runs
+
+    async def adrain(
+        self,
+        *,
+        queue: str | None = None,
+        raise_errors: bool = True,
+        fast_forward: bool = False,
+        max_runs: int = 1000,
+    ) -> list[Ran]:
+        __tracebackhide__ = True
+        runs: list[Ran] = []
+        while (ran := await self._arun(queue, raise_errors)) or self._skip_wait(queue, fast_forward):
+            _count(runs, ran, max_runs)
+        return runs
+
+    def now(self) -> datetime:
+        """The time as Lanework sees it."""
+        link = self._sandbox.link
+        (whole, micro), ahead = link.pipeline([("TIME",), ("HGET", Key.settings.under(link.prefix), "clock")])
+        return datetime.fromtimestamp(int(whole) + int(micro) / 1e6 + number(ahead) / 1000, UTC)
+
+    def advance(self, duration: Duration) -> None:
+        """Move Lanework's clock forward. Delayed jobs, retries and cron ticks fall due, but do not run."""
+        amount = seconds(duration, "The time to advance", allow_zero=True)
+        if not self._apps():
+            raise InvalidState("This test has used no app yet. Call lanework.use(app) first.")
+        self._tick_cron()  # A schedule counts from when a scheduler first saw it.
+        self._move_clock(amount)
+        self._tick_cron()
+
+    def crashes(self) -> Iterator[Crash]:
+        """Repeat a loop's body on an empty Redis, crashing a job one side effect later each time."""
+        __tracebackhide__ = True
+        if self.enqueued():
+            raise InvalidState("Each pass of lanework.crashes() empties Redis. Enqueue inside the loop.")
+        crash = Crash(1)
+        while True:
+            self._sandbox.link.call("FLUSHALL")
+            self.use(*self._apps())
+            self._crash = crash
+            try:
+                yield crash
+            finally:
+                self._crash = None
+            if crash.where is None:
+                break
+            crash = Crash(crash.number + 1)
+        if crash.number == 1:
+            raise AssertionError("No job finished or had a side effect. Call lanework.drain() in the loop.")
+
+    def side_effect(self, function: Function) -> Function:
+        """Wrap a function, so that `crashes()` also crashes a job just after each call of it."""
+        where = f"after it called {getattr(function, '__name__', function)}"
+
+        async def awaited(*args: Any, **kwargs: Any) -> Any:
+            result = await function(*args, **kwargs)
+            self._passing(where)
+            return result
+
+        def called(*args: Any, **kwargs: Any) -> Any:
+            result = function(*args, **kwargs)
+            self._passing(where)
+            return result
+
+        wrapper = awaited if inspect.iscoroutinefunction(function) else called
+        return cast(Function, functools.wraps(function)(wrapper))
+
+    def _run(self, queue: str | None, raise_errors: bool) -> Ran | None:
+        __tracebackhide__ = True
+        with self._new_shift() as shift:
+            execution = shift.claim(self._queues(queue))
+            return _vet(shift.run(execution), raise_errors) if execution else None
+
+    async def _arun(self, queue: str | None, raise_errors: bool) -> Ran | None:
+        __tracebackhide__ = True
+        with self._new_shift() as shift:
+            execution = shift.claim(self._queues(queue))
+            return _vet(await shift.arun(execution), raise_errors) if execution else None
+
+    def _new_shift(self) -> Shift:
+        self._shift = Shift(self._gather(), self._apps(), self._passing)
+        self._tick()
+        return self._shift
+
+    def _passing(self, point: str) -> None:
+        crash, shift, run = self._crash, self._shift, running.get()
+        if crash and shift and run and crash.where is None:
+            crash.points_passed += 1
+            if crash.points_passed == crash.number:
+                crash.where = f"{run.task} crashed {point}"
+                print(f"Pass {crash.number}: {crash.where}.")  # pytest shows it if the test fails
+                shift.crash()
+
+    def _apps(self) -> list[App]:
+        return [app for app in list(self._sandbox.apps) if app is not self._everything]
+
+    def _gather(self) -> App:
+        for app in self._apps():
+            self._everything.tasks |= app.tasks
+            self._everything.queues |= app.queues
+        return self._everything
+
+    def _queues(self, only: str | None) -> list[str]:
+        """The heaviest first."""
+        names = [only] if only else sorted(state.name for state in queue_states(self._sandbox.link))
+        return sorted(names or ["default"], key=lambda name: -self._everything.queue_options(name).weight)
+
+    def _skip_wait(self, queue: str | None, fast_forward: bool) -> bool:
+        """Moves the clock to the next timer, if a job that the drain should run is waiting for one."""
+        states = [each for each in queue_states(self._sandbox.link, self._queues(queue)) if not each.paused]
+        if not any(each.limited or (fast_forward and each.scheduled) for each in states):
+            return False
+        if any(each.ready for each in states):
+            return False  # They could not be claimed, and time will not change that.
+        link = self._sandbox.link
+        timer = link.call("ZRANGE", Key.due.under(link.prefix), 0, 0, "WITHSCORES")
+        wait = float(timer[1]) / 1000 - self.now().timestamp() if timer else float("inf")
+        if not timer or (wait > _RATE_GAP and not fast_forward):
+            return False
+        self._move_clock(max(wait, 0) + 0.001)
+        return True
+
+    def _move_clock(self, amount: float) -> None:
+        link = self._sandbox.link
+        link.call("HINCRBY", Key.settings.under(link.prefix), "clock", round(amount * 1000), retry=False)
+        self._tick()
+
+    def _tick(self) -> None:
+        link = self._sandbox.link
+        while (tick := chores.tick(link, _SCHEDULER, "scheduler", 0, reclaim=False)) and tick.next_in == 0:
+            pass
+
+    def _tick_cron(self) -> None:
+        everything = self._gather()
+        for app in self._apps():
+            everything.crons |= app.crons
+        for _, duty in cron.duties(everything, "scheduler"):
+            while duty() is True:
+                pass
+
+
+def _vet(ran: Ran, raise_errors: bool) -> Ran:
+    __tracebackhide__ = True
+    if raise_errors and ran.error and not isinstance(ran.error, Retry | Snooze):
+        ran.error.add_note(
+            f"Raised by a job of {ran.task}, which is now {ran.status}. Pass raise_errors=False to go on."
+        )
+        raise ran.error
+    return ran
+
+
+def _require(ran: Ran | None) -> Ran:
+    __tracebackhide__ = True
+    if ran is None:
+        raise AssertionError("No job is due. lanework.enqueued() lists those that wait.")
+    return ran
+
+
+def _count(runs: list[Ran], ran: Ran | None, most: int) -> None:
+    __tracebackhide__ = True
+    runs += [ran] if ran else []
+    if len(runs) > most:
+        raise AssertionError(
+            f"Jobs were still running after {most} runs, the last of {runs[-1].task}. "
+            "One may retry or enqueue for ever. If not, raise max_runs."
+        )

@@ -1,0 +1,62 @@
+"""What the fixture tells a test about jobs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from lanework.app import App
+from lanework.queues import records
+from lanework.queues.job import Job
+from lanework.queues.keys import Key
+from lanework.queues.records import JobInfo, Status
+from lanework.queues.scripts import text
+from lanework.tasks import codec
+from lanework.testing.sandbox import WatchedLink
+
+_WAITING = (Status.QUEUED, Status.DEFERRED, Status.SCHEDULED)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Enqueued(JobInfo):
+    """A waiting job. `arguments` has them all by name, defaults included, however they were passed."""
+
+    job: Job[Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    arguments: dict[str, Any]
+
+    def __repr__(self) -> str:
+        arguments = ", ".join([*map(repr, self.args), *(f"{k}={v!r}" for k, v in self.kwargs.items())])
+        return f"<{self.task}({arguments}) {self.status}, queue={self.queue!r}, lane={self.lane!r}>"
+
+
+@dataclass(frozen=True)
+class Ran:
+    """One run of a job, and the job's status just after it."""
+
+    job: Job[Any]
+    task: str
+    status: Status
+    result: Any = None
+    error: BaseException | None = None
+    crashed: bool = False
+
+
+def waiting_jobs(link: WatchedLink, app: App) -> list[Enqueued]:
+    prefix = Key.job.under(link.prefix)
+    ids = [text(key).removeprefix(prefix) for key in link.call("KEYS", f"{prefix}*")]
+    infos = [info for info in records.read_infos(link, ids) if info.status in _WAITING]
+    infos.sort(key=lambda info: (str(info.created_at), link.positions.get(info.id, 0), info.id))
+    payloads = link.pipeline([("HGET", prefix + info.id, "data") for info in infos])
+    return [_enqueued(app, info, payload) for info, payload in zip(infos, payloads, strict=True)]
+
+
+def _enqueued(app: App, info: JobInfo, payload: bytes) -> Enqueued:
+    name, _, args, kwargs = codec.decode_call(payload)
+    arguments = kwargs
+    if task := app.tasks.get(name):
+        args, kwargs = task.contract.parameters.load_arguments(args, kwargs)
+        arguments = task.contract.parameters.bind(args, kwargs)
+    fields: dict[str, Any] = vars(info) | {"task": task.name if task else name}
+    return Enqueued(**fields, job=app.job(info.id), args=args, kwargs=kwargs, arguments=arguments)
