@@ -1,0 +1,1 @@
+"""Small apps to copy from. Each has a page under docs/examples."""

@@ -1,0 +1,1 @@
+"""One value, changed by many jobs at once."""
