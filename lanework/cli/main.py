@@ -1,56 +1,112 @@
-"""The `lanework` command."""
+"""The `lanework` command: finds the subcommand, and turns errors into one line and an exit status."""
 
-from typing import Any
+import importlib
+import re
+import sys
+from difflib import get_close_matches
+from typing import Any, NoReturn
 
 import click
 
-from lanework.tasks.errors import LaneworkError
-from lanework.workers import logs
-from lanework.workers.loading import load_app
-from lanework.workers.scheduler import run_scheduler
-from lanework.workers.settings import WorkerSettings, default_max_memory, default_processes
-from lanework.workers.supervisor import Supervisor
+from lanework.cli import options
+from lanework.tasks.errors import LaneworkError, Unavailable
+from lanework.workers.logs import printable
+
+FAILED, BAD_USAGE, UNAVAILABLE, INTERRUPTED = 1, 2, 3, 130
+
+# Each is imported when it is called, so that a worker does not wait for the others' libraries.
+_SECTIONS = {
+    "Run": {
+        "dev": "dev:dev",
+        "worker": "processes:worker",
+        "scheduler": "processes:scheduler",
+        "web": "web:web",
+    },
+    "Look": {"status": "status:status", "job": "job:job", "find": "find:find", "check": "check:check"},
+    "Change jobs": {
+        "enqueue": "enqueue:enqueue",
+        "failed": "failed:failed",
+        "cancel": "bulk:cancel",
+        "wake": "bulk:wake",
+    },
+    "Control queues": {
+        "pause": "switches:pause",
+        "resume": "switches:resume",
+        "close": "switches:close",
+        "open": "switches:reopen",
+        "drain": "drain:drain",
+    },
+}
+_COMMANDS = {name: place for section in _SECTIONS.values() for name, place in section.items()}
+# A URL typed in the wrong place comes back in messages that know nothing of URLs.
+_PASSWORD = re.compile(r"(//[^\s:/@]*:)\S*(?=@)|(password=)[^\s&']*")
 
 
-@click.group()
+class _Lanework(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*_COMMANDS, *self.commands]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name in self.commands:  # added by an integration
+            return self.commands[cmd_name]
+        if cmd_name not in _COMMANDS:
+            close = get_close_matches(cmd_name, self.list_commands(ctx), n=1)
+            ctx.fail(f"There is no command {cmd_name!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
+        module, _, name = _COMMANDS[cmd_name].partition(":")
+        command: click.Command = getattr(importlib.import_module(f"lanework.cli.{module}"), name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections = {title: list(names) for title, names in _SECTIONS.items()} | {"More": list(self.commands)}
+        for title, names in sections.items():
+            if rows := [(f"{name:<9}", self.get_command(ctx, name).get_short_help_str(70)) for name in names]:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        if not kwargs.get("standalone_mode", True):
+            return super().main(*args, **kwargs)
+        kwargs["standalone_mode"] = False
+        try:
+            sys.exit(super().main(*args, **kwargs))
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+            sys.exit(BAD_USAGE)
+        except click.UsageError as error:
+            hint = f" See `{error.ctx.command_path} --help`." if error.ctx else ""
+            _stop(error.format_message() + hint, BAD_USAGE)
+        except click.ClickException as error:
+            _stop(error.format_message(), error.exit_code)
+        except LaneworkError as error:
+            message = " ".join([str(error), *getattr(error, "__notes__", ())])
+            _stop(message, UNAVAILABLE if isinstance(error, Unavailable) else FAILED)
+        except click.Abort:
+            sys.exit(INTERRUPTED)
+
+
+def _stop(message: str, status: int) -> NoReturn:
+    line = _PASSWORD.sub(r"\1\2***", " ".join(message.split()))
+    click.echo(f"Error: {printable(line)}", err=True)
+    sys.exit(status)
+
+
+@click.group(
+    "lanework",
+    cls=_Lanework,
+    context_settings={
+        "auto_envvar_prefix": "LANEWORK",
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 110,
+    },
+)
+@options.connection
+@click.version_option(package_name="lanework", message="lanework %(version)s", allow_from_autoenv=False)
 def cli() -> None:
-    """A Redis task queue."""
+    """A Redis task queue whose jobs keep their order through retries and crashes.
 
-
-@cli.command()
-@click.argument("queues", nargs=-1)
-@click.option("-A", "--app", envvar="LANEWORK_APP", required=True)
-@click.option("--processes", type=int)
-@click.option("--threads", default=8)
-@click.option("--async-jobs", default=1000)
-@click.option("--max-memory", type=int)
-@click.option("--shutdown-grace", default=25.0)
-@click.option("--burst", is_flag=True)
-@click.option("--rescue", is_flag=True, hidden=True)
-@click.option("--log-level", default="info", envvar="LANEWORK_LOG_LEVEL")
-@click.option("--log-format", default="text", envvar="LANEWORK_LOG_FORMAT")
-def worker(**options: Any) -> None:
-    options["processes"] = options["processes"] or default_processes()
-    options["max_memory"] = options["max_memory"] or default_max_memory(options["processes"])
-    settings = WorkerSettings(**options)
-    app = load_app(settings.app)
-    logs.configure(settings.log_level, settings.log_format)
-    Supervisor(app, settings).run()
-
-
-@cli.command()
-@click.option("-A", "--app", envvar="LANEWORK_APP", required=True)
-@click.option("--log-level", default="info", envvar="LANEWORK_LOG_LEVEL")
-@click.option("--log-format", default="text", envvar="LANEWORK_LOG_FORMAT")
-def scheduler(**options: Any) -> None:
-    settings = WorkerSettings(**options)
-    app = load_app(settings.app)
-    logs.configure(settings.log_level, settings.log_format)
-    run_scheduler(app, settings)
+    Start with `lanework dev -A tasks`, where tasks.py holds your App.
+    """
 
 
 def main() -> None:
-    try:
-        cli()
-    except LaneworkError as error:
-        raise SystemExit(f"Error: {error}") from None
+    cli(prog_name="lanework")

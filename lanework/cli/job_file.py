@@ -1,0 +1,88 @@
+"""A JSON Lines file of jobs: checked whole, and only then enqueued."""
+
+import sqlite3
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import IO, Any, Self
+
+from lanework.app import App
+from lanework.tasks.errors import InvalidValue, LaneworkError, RedisFull, Unavailable
+from lanework.tasks.job_request import MAX_JSON, parse_json, prepare_request
+from lanework.tasks.task import Prepared
+
+_CHUNK = 200
+
+
+class JobFile:
+    """Lines wait in a temporary database on disk, so a pipe works too and a long file takes little memory."""
+
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self._store = sqlite3.connect("")
+        self._store.executescript("""
+            CREATE TABLE lines (number INTEGER PRIMARY KEY, data);
+            CREATE TABLE keys (task, key, fingerprint, number, PRIMARY KEY (task, key));
+        """)
+        self.total = self.sent = self.duplicates = 0
+        self._outcome_is_known = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._store.close()
+
+    def read(self, file: IO[str], first_line: int, advance: Callable[[int], None]) -> None:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_JSON + 1), ""), 1):
+            # A line that was cut short at the limit is never skipped: its rest would pass for the next.
+            if len(line) <= MAX_JSON and (number < first_line or line.isspace()):
+                continue
+            data = line.removesuffix("\n").encode(errors="surrogateescape")
+            try:
+                self._check_key(number, self._prepare(data))
+            except InvalidValue as error:
+                hint = (
+                    " The file must hold one job object on each line." if line.strip() in ("[", "{") else ""
+                )
+                raise type(error)(f"Line {number}: {error}{hint} Nothing was enqueued.") from None
+            self._store.execute("INSERT INTO lines VALUES (?, ?)", (number, data))
+            self.total += 1
+            advance(1)
+
+    def send(self, advance: Callable[[int], None]) -> None:
+        lines: Iterator[tuple[bytes]] = self._store.execute("SELECT data FROM lines ORDER BY number")
+        while self.sent < self.total:
+            self._outcome_is_known = False
+            try:
+                jobs = self._app.enqueue_many(self._prepare(data) for (data,) in islice(lines, _CHUNK))
+            except LaneworkError as error:
+                self.sent += error.accepted or 0
+                self._outcome_is_known = isinstance(error, RedisFull) or not isinstance(error, Unavailable)
+                raise
+            self.sent += len(jobs)
+            self.duplicates += sum(job.duplicate for job in jobs)
+            advance(len(jobs))
+
+    def how_to_go_on(self) -> str:
+        row = self._store.execute("SELECT number FROM lines LIMIT 1 OFFSET ?", (self.sent,)).fetchone()
+        if row is None:
+            return "Every line was enqueued."
+        doubt = "" if self._outcome_is_known else f", and up to {_CHUNK} more may have been"
+        return (
+            f"Stopped at line {row[0]}. The {self.sent:,} jobs before it were enqueued{doubt}. "
+            f"Go on with --from-line {row[0]}."
+        )
+
+    def _prepare(self, data: bytes) -> Prepared[Any]:
+        return prepare_request(self._app, parse_json(data))
+
+    def _check_key(self, number: int, prepared: Prepared[Any]) -> None:
+        options = prepared.options
+        if "idempotency_key" not in options or options["keep_first"]:
+            return
+        entry = (prepared.task, options["idempotency_key"], options["fingerprint"])
+        if self._store.execute("INSERT OR IGNORE INTO keys VALUES (?, ?, ?, ?)", (*entry, number)).rowcount:
+            return
+        query = "SELECT number FROM keys WHERE task = ? AND key = ? AND fingerprint != ?"
+        if earlier := self._store.execute(query, entry).fetchone():
+            raise InvalidValue(f"It has the idempotency key of line {earlier[0]}, but other arguments.")

@@ -1,0 +1,131 @@
+"""What commands print. Text from Redis passes through `plain`, so it is never markup or a terminal escape."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, is_dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+from rich.console import Console, Group, RenderableType
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from lanework.queues.records import JobInfo, Status
+from lanework.workers.logs import printable
+
+_UNWRAPPED = 10_000
+_STATUS_STYLES = {Status.FINISHED: "green", Status.FAILED: "red", Status.STARTED: "cyan"}
+
+
+def console(*, stderr: bool = False) -> Console:
+    """In a pipe, a row stays on one line for grep."""
+    made = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not made.is_terminal:
+        made.width = _UNWRAPPED
+    return made
+
+
+def plain(value: object, style: str = "") -> Text:
+    if isinstance(value, Text):
+        return value
+    if isinstance(value, datetime):
+        value = when(value)
+    elif type(value) is int:
+        value = f"{value:,}"
+    return Text("" if value is None else printable(str(value)), style)
+
+
+def say(message: str, style: str = "", *, stderr: bool = False) -> None:
+    console(stderr=stderr).print(plain(message, style), soft_wrap=True)
+
+
+def show(*parts: RenderableType | None) -> None:
+    console().print(stack(*parts))
+
+
+def stack(*parts: RenderableType | None) -> Group:
+    """One under another, with a blank line between."""
+    return Group(*[each for part in parts if part is not None for each in (Text(), part)][1:])
+
+
+def table(
+    title: str | None, headers: Sequence[str], rows: Iterable[Sequence[object]], *, more: int = 0
+) -> RenderableType | None:
+    """None without rows. A column of ints is set right, and a column with nothing in it is left out."""
+    cells = list(rows)
+    if not cells:
+        return None
+    grid = Table(box=None, pad_edge=False, header_style="dim", show_header=any(headers))
+    used = [i for i in range(len(headers)) if any(plain(row[i]) for row in cells)]
+    for i in used:
+        is_numeric = all(type(row[i]) is int or row[i] is None for row in cells)
+        is_id = headers[i] in ("Job", "Held by")  # An id that is folded cannot be copied.
+        grid.add_column(headers[i], justify="right" if is_numeric else "left", overflow="fold", no_wrap=is_id)
+    for row in cells:
+        grid.add_row(*(plain(row[i]) for i in used))
+    heading = [plain(title, "bold")] if title else []
+    return Group(*heading, grid, *([plain(f"and {more:,} more", "dim")] if more > 0 else []))
+
+
+def jobs_table(title: str | None, jobs: Iterable[JobInfo], *, more: int = 0) -> RenderableType | None:
+    rows = (
+        (job.id, status(job), job.task, job.queue, job.lane, job.subject, job.error, ago(job.created_at))
+        for job in jobs
+    )
+    headers = ("Job", "Status", "Task", "Queue", "Lane", "Subject", "Error", "Enqueued")
+    return table(title, headers, rows, more=more)
+
+
+def status(job: JobInfo) -> Text:
+    return plain(job.status, _STATUS_STYLES.get(job.status, ""))
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, default=_jsonable))
+
+
+def _jsonable(value: Any) -> Any:
+    if is_dataclass(value) and not isinstance(value, type):
+        return asdict(value)
+    return value.isoformat() if isinstance(value, datetime) else str(value)
+
+
+@contextmanager
+def progress(label: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Yields a function that moves the bar on. The bar is drawn on a terminal only, and leaves no trace."""
+    screen = console(stderr=True)
+    columns = (TextColumn(label, markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal) as bar:
+        task = bar.add_task(label, total=total)
+        yield lambda amount: bar.advance(task, amount)
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def span(seconds: float) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.0f} s" if seconds >= 1 else f"{max(seconds, 0) * 1000:.0f} ms"
+
+
+def ago(moment: datetime | None) -> str | None:
+    if moment is None:
+        return None
+    seconds = (datetime.now(UTC) - moment).total_seconds()
+    return (
+        "just now" if abs(seconds) < 1 else f"{span(seconds)} ago" if seconds > 0 else f"in {span(-seconds)}"
+    )
+
+
+def when(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}Z"
+
+
+def clipped(text: str | None, length: int = 100) -> str | None:
+    return text and (text if len(text) <= length else text[: length - 3] + "...")

@@ -1,0 +1,122 @@
+"""Is every accepted job accounted for? Sets the counts against the lists, and the lists against the jobs."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from lanework.queues import scripts
+from lanework.queues.link import Link
+from lanework.queues.scripts import number, text
+
+Advance = Callable[[int], None]
+"""Is told how many more jobs have been read."""
+
+_LISTS = ("ready", "deferred", "scheduled", "running", "dead")
+_EVENTS = ("accepted", "finished", "canceled", "written_off", "dropped")
+_NAMED = 100
+
+
+@dataclass(frozen=True)
+class Account:
+    """One queue at one moment."""
+
+    queue: str
+    accepted: int
+    finished: int
+    canceled: int
+    written_off: int
+    dropped: int
+    """Ids that a worker found with no job behind them. Those that had been accepted are among the missing."""
+    waiting: int
+    running: int
+    dead: int
+
+    @property
+    def missing(self) -> int:
+        ended = self.finished + self.canceled + self.written_off
+        return max(self.accepted - ended - self.waiting - self.running - self.dead, 0)
+
+
+@dataclass(frozen=True)
+class UnlistedJob:
+    id: str
+    queue: str
+    phase: str
+
+
+@dataclass(frozen=True)
+class Unlisted:
+    """Jobs that have not ended, yet are in no list from which they could run or be retried."""
+
+    total: int
+    first: list[UnlistedJob]
+
+
+def accounts(link: Link, advance: Advance = lambda _: None) -> list[Account]:
+    """The counts and the lists' lengths are read in one script, so moving jobs cannot upset them.
+
+    A list may also hold strays: ids of deleted or canceled jobs, and stock RQ's jobs before adoption. Each
+    would hide one missing job. Finding them takes many calls, so only those that are seen both before and
+    after that script are taken off. They were there at its moment, so load cannot cause a false alarm.
+    """
+    before = {
+        (queue, kind): set(_strays(link, queue, kind, size, advance))
+        for queue, figures in _balance(link).items()
+        for kind in _LISTS
+        if (size := figures[kind])
+    }
+    balance = _balance(link)
+    for (queue, kind), strays in before.items():
+        if strays and (figures := balance.get(queue)):
+            figures[kind] -= len(strays.intersection(_strays(link, queue, kind, figures[kind], advance)))
+    return [
+        Account(
+            queue,
+            **{event: figures[event] for event in _EVENTS},
+            waiting=figures["ready"] + figures["deferred"] + figures["scheduled"],
+            running=figures["running"],
+            dead=figures["dead"],
+        )
+        for queue, figures in sorted(balance.items())
+    ]
+
+
+def unlisted_jobs(link: Link, advance: Advance = lambda _: None) -> Unlisted:
+    total, cursor = 0, None
+    first: dict[str, UnlistedJob] = {}
+    while cursor != b"0":
+        cursor, seen, rows = scripts.run(link, "audit_jobs", cursor or 0)
+        for job in (UnlistedJob(*map(text, row)) for row in rows):
+            total += job.id not in first
+            if len(first) < _NAMED:
+                first[job.id] = job
+        advance(seen)
+    return Unlisted(total, list(first.values()))
+
+
+def write_off(link: Link, audited: Sequence[Account]) -> list[Account]:
+    """Accept these accounts' losses, so that the next audit shows only new ones."""
+    settled = [replace(account, written_off=account.written_off + account.missing) for account in audited]
+    totals = [each for a in settled if a.written_off for each in (a.queue, a.written_off)]
+    scripts.run(link, "write_off", *totals)
+    return settled
+
+
+def _balance(link: Link) -> dict[str, Counter[str]]:
+    counts, lengths = scripts.run(link, "audit_counts")
+    balance = {text(queue): Counter(dict(zip(_LISTS, sizes, strict=True))) for queue, *sizes in lengths}
+    for field, amount in zip(counts[::2], counts[1::2], strict=True):
+        event, _, rest = text(field).partition("\n")
+        if event in _EVENTS and (queue := rest.partition("\n")[0]) in balance:
+            balance[queue][event] += number(amount)
+    return balance
+
+
+def _strays(link: Link, queue: str, kind: str, size: int, advance: Advance) -> Iterator[bytes]:
+    """Gives up on a list that grows faster than it is read."""
+    cursor, allowance = None, 2 * size + 10_000
+    while cursor != b"0" and allowance > 0:
+        cursor, seen, strays = scripts.run(link, "audit_list", queue, kind, cursor or 0)
+        yield from strays
+        allowance -= seen
+        advance(seen)
