@@ -1,11 +1,98 @@
 """Opens and resolves alerts in Redis, so that each is announced once however many processes notice it."""
 
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
 from lanework.queues import scripts
+from lanework.queues.chores import Role
+from lanework.queues.keys import Key
 from lanework.queues.link import Link
+from lanework.queues.scripts import text
+from lanework.queues.views.alerts import alert_of
+from lanework.queues.views.replies import at
+from lanework.tasks.alert import Alert, AlertState
 
 _EVENT_MILLISECONDS = 3_600_000
+# A trouble that comes and goes, or that only one of two schedulers sees, stays one alert.
+_LINGER_MILLISECONDS = 30_000
+_SLICES_PER_CHECK = 4
+_STATES: dict[bytes, AlertState] = {b"firing": "firing", b"repeating": "repeating", b"resolved": "resolved"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A trouble that one check saw. It becomes an alert once it has lasted for `patience` seconds."""
+
+    kind: str
+    subject: str
+    message: str
+    owner: str | None = None
+    patience: float = 0
+
+
+@dataclass(frozen=True)
+class Notice:
+    """An alert to announce. Redis keeps it until it is marked as delivered."""
+
+    alert: Alert
+    receipt: bytes
+
+
+@dataclass(frozen=True)
+class Watch:
+    now: datetime
+    had_scheduler: bool
+    watched_elsewhere: frozenset[str]
+    """Queues that another app on the same Redis looks after."""
+
+
+@dataclass(frozen=True)
+class BlockedLane:
+    name: str
+    head: str
+    task: str
+    phase: str
+    seconds: float
 
 
 def report(link: Link, kind: str, subject: str, message: str, owner: str | None = None) -> None:
-    """Raise an alert for a one-off event. It resolves an hour after the last report of its kind and subject."""
+    """Raise an alert for a one-off event. It resolves an hour after the last such report."""
     scripts.run(link, "report", kind, subject, message, owner or "", _EVENT_MILLISECONDS)
+
+
+def begin_watch(link: Link, role: Role, queues: Sequence[str]) -> Watch:
+    now, had_scheduler, others = scripts.run(link, "begin_watch", role, *queues)
+    return Watch(at(now), bool(had_scheduler), frozenset(map(text, others)))
+
+
+def blocked_lanes(link: Link, queue: str, seconds: float) -> list[BlockedLane]:
+    """Some of the lanes in which a job of this queue has waited that long behind one head."""
+    for _ in range(_SLICES_PER_CHECK):
+        seen_all, found = scripts.run(link, "find_blocked_lanes", queue, round(seconds * 1000))
+        if found or seen_all:
+            break
+    return [
+        BlockedLane(text(lane), text(head), text(task), text(phase), milliseconds / 1000)
+        for lane, head, task, phase, milliseconds in found
+    ]
+
+
+def review(link: Link, findings: Iterable[Finding], in_hand: Sequence[bytes]) -> list[Notice]:
+    """Returns the notices that the caller must now deliver, besides those whose receipts it has in hand."""
+    rows = [
+        (f.kind, f.subject, f.message, f.owner or "", round(f.patience * 1000), _LINGER_MILLISECONDS)
+        for f in findings
+    ]
+    notices = []
+    for receipt in sorted(scripts.run(link, "review_alerts", scripts.pack([rows, in_hand]))):
+        _, state, record, *_ = [*receipt.split(b"\n", 2), b"", b""]
+        if state in _STATES and (alert := alert_of(record, _STATES[state])):
+            notices.append(Notice(alert, receipt))
+        else:
+            mark_delivered(link, receipt)
+    return notices
+
+
+def mark_delivered(link: Link, receipt: bytes) -> None:
+    link.call("ZREM", Key.notices.under(link.prefix), receipt)

@@ -15,7 +15,7 @@ _MOST_FIELDS = 20_000
 
 @dataclass(frozen=True)
 class Figures:
-    """`task` is empty in a whole queue's figures. `dead` counts deaths, even of jobs that were retried since."""
+    """`task` is empty in a whole queue's figures. `dead` counts deaths, even of jobs retried since."""
 
     queue: str
     task: str

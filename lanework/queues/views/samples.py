@@ -1,5 +1,6 @@
 """The last hour of each queue, a minute at a time."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,18 +12,21 @@ from lanework.queues.link import Link
 from lanework.queues.scripts import number, text
 from lanework.queues.views.replies import at, read, redis_now, unpacked
 
-_KEPT = 61
+_KEPT, _COLUMNS = 61, 5
 
 
 @dataclass(frozen=True)
 class Sample:
-    """`waiting` includes jobs behind a dead letter. `finished` and `failed` are runs a minute."""
+    """`waiting` includes jobs behind a dead letter. `finished`, `failed` and `retried` are runs a minute."""
 
     at: datetime
     waiting: int
     oldest_age: float
     finished: float
     failed: float
+    retried: float = 0.0
+    minutes: float = 1.0
+    """Since the sample before."""
 
 
 def last_hour(link: Link) -> dict[str, list[Sample]]:
@@ -36,20 +40,23 @@ def last_hour(link: Link) -> dict[str, list[Sample]]:
         if minutes <= 0 or (now - moment).total_seconds() > 3600:
             continue
         for queue, (waiting, age, *totals) in queues.items():
-            previous = earlier.get(queue, (0, 0, 0, 0))[2:]
-            finished, failed = (max(a - b, 0) / minutes for a, b in zip(totals, previous, strict=True))
-            samples.setdefault(queue, []).append(Sample(moment, waiting, age / 1000, finished, failed))
+            previous = earlier.get(queue, (0,) * _COLUMNS)[2:]
+            finished, failed, retried = (
+                max(total - was, 0) / minutes for total, was in zip(totals, previous, strict=True)
+            )
+            sample = Sample(moment, waiting, age / 1000, finished, failed, retried, minutes)
+            samples.setdefault(queue, []).append(sample)
     return samples
 
 
-def add_sample(link: Link, queues: dict[str, tuple[int, int, int, int]]) -> None:
-    """For each queue: waiting, oldest age in ms, runs finished and failed so far. One a minute is kept."""
+def add_sample(link: Link, queues: Mapping[str, Sequence[int]]) -> None:
+    """For each queue: waiting, oldest age in ms, runs finished, failed and retried so far."""
     scripts.run(link, "sample", scripts.pack(queues), _KEPT)
 
 
 def _reading(entry: bytes) -> tuple[datetime, dict[str, tuple[int, ...]]] | None:
     moment, _, packed = entry.partition(b"\n")
     with suppress(TypeError, AttributeError, OverflowError):
-        queues = unpacked(packed).items()
-        return at(moment), {text(name): tuple(map(number, row)) for name, row in queues if len(row) == 4}
+        rows = {text(name): (*row, *[0] * _COLUMNS)[:_COLUMNS] for name, row in unpacked(packed).items()}
+        return at(moment), {name: tuple(map(number, row)) for name, row in rows.items()}
     return None

@@ -29,7 +29,7 @@ def ship(app):
 
 def test_figures_add_up_by_task_and_by_queue(app, holder, ship):
     app.enqueue_many(ship.prepare() for _ in range(4))
-    app.task_named("other").enqueue()
+    app.task(name="other")(lambda: None).enqueue()
     first, second, third, fourth, _ = holder.claim()
     holder.finish(first, second)
     holder.fail(third)
@@ -44,7 +44,7 @@ def test_figures_add_up_by_task_and_by_queue(app, holder, ship):
 
 def test_samples_are_rates_and_keep_one_hour(app):
     for minute in range(70):
-        add_sample(app.link, {"default": (minute, 1500, minute * 30, minute * 2)})
+        add_sample(app.link, {"default": (minute, 1500, minute * 30, minute * 2, minute)})
         advance(app, 60)
 
     samples = last_hour(app.link)["default"]

@@ -1,31 +1,40 @@
--- K.alerts maps '<kind>\n<subject>' to an open alert's record: kind, subject, message, owner, `since`, when
--- it was last `told`, and for a one-off event when it `lapses`. K.notices lists what has yet to be delivered.
+-- K.alerts maps '<kind>\n<subject>' to a trouble's record: kind, subject, message, owner, when it was first
+-- `noticed`, and when it `lapses` unless it is seen again. Once it is open, it has `since` and when it was `told`.
+-- K.notices holds '<serial>\n<state>\n<record>' until it is delivered, scored by when its courier's turn ends.
 -- include base
 
-local REPEAT_AFTER, MOST_ALERTS, MOST_NOTICES = 3600000, 500, 1000
+local REPEAT_AFTER, UNOPENED_LINGER = 3600000, 15000
+local MOST_ALERTS, MOST_NOTICES = 1000, 2000
 
 local function alert_record(packed)
   local ok, alert = pcall(cmsgpack.unpack, packed or '')
-  return ok and type(alert) == 'table' and type(alert.since) == 'number' and alert or nil
+  return ok and type(alert) == 'table' and alert or {}
 end
 
 local function announce(state, alert)
   alert.told = now
-  call('RPUSH', K.notices, state .. '\n' .. cmsgpack.pack(alert))
-  call('LTRIM', K.notices, 0 - MOST_NOTICES, -1)
+  local serial = format('%014d', call('HINCRBY', K.settings, 'notice', 1))
+  call('ZADD', K.notices, 0, serial .. '\n' .. state .. '\n' .. cmsgpack.pack(alert))
+  call('ZREMRANGEBYRANK', K.notices, 0, -1 - MOST_NOTICES)
 end
 
--- `alert` is {kind, subject, message, owner} with their names.
-local function raise(alert)
-  local field = alert.kind .. '\n' .. alert.subject
-  local stored_record = call('HGET', K.alerts, field)
-  local open = alert_record(stored_record)
-  if not stored_record and call('HLEN', K.alerts) >= MOST_ALERTS then return end
-  alert.since, alert.told = open and open.since or now, open and whole(open.told)
-  if not open then
+-- A trouble opens once it has lasted for `patience`, and stays open for `linger` after it was last seen.
+local function raise(kind, subject, message, owner, patience, linger)
+  local field = kind .. '\n' .. subject
+  local packed = call('HGET', K.alerts, field)
+  if not packed and call('HLEN', K.alerts) >= MOST_ALERTS then return end
+  local was = alert_record(packed)
+  local alert = {
+    kind = kind, subject = subject, message = message, owner = owner,
+    noticed = whole(was.lapses) > now and whole(was.noticed) or now,
+  }
+  if was.since then
+    alert.since, alert.told = whole(was.since), whole(was.told)
+    if now - alert.told >= REPEAT_AFTER then announce('repeating', alert) end
+  elseif now - alert.noticed >= patience then
+    alert.since = now
     announce('firing', alert)
-  elseif now - alert.told >= REPEAT_AFTER then
-    announce('repeating', alert)
   end
+  alert.lapses = now + (alert.since and linger or UNOPENED_LINGER)
   call('HSET', K.alerts, field, cmsgpack.pack(alert))
 end
