@@ -120,7 +120,7 @@ class Definition:
 
     def save(self, link: Link, source: Source, app_queues: str = "") -> bool:
         """Returns False for a runtime schedule whose name the code has taken."""
-        now = scripts.run(link, "clock") // 1000
+        now = scripts.run(link, "read_clock") // 1000
         due = link.call("ZSCORE", Key.schedules.under(link.prefix), self.id)
         # A tick that was missed under the old expression is made up for under the new one.
         since = int(max(min(float(due or now + 1) - 1, now), 0))

@@ -1,22 +1,61 @@
-"""Adopts the jobs that stock RQ wrote."""
+"""A worker's part in running the jobs that stock RQ or the direct call wrote."""
+
+import base64
+from functools import lru_cache
 
 from lanework.app import App
-from lanework.queues.claims import Claim, How, Outcome
+from lanework.queues.claims import Claim, Failure, How, Outcome
+from lanework.queues.stock import strangers
+from lanework.queues.stock.options import StockOptions
+from lanework.tasks.errors import ConfigError
 from lanework.tasks.options import Policy
 from lanework.workers import verdicts
 
+_options = lru_cache(maxsize=64)(StockOptions.decode)
+
 
 def adopt(app: App, queue: str) -> bool:
-    return False
+    """Adopt the jobs at the front of a ready list. Returns True if that moved any."""
+    try:
+        return strangers.adopt(app, queue, "queued", verdicts.UNKNOWN_TASK_PATIENCE).moved > 0
+    except ConfigError:  # The supervisor meets it too, and reports it.
+        return False
+
+
+class DeferredAdoption:
+    """Adopts the jobs that are in no ready list: they use depends_on, or their task was unknown."""
+
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self._offsets: dict[str, int] = {}
+
+    def look(self) -> bool:
+        queues = strangers.queues_with_deferred(self._app)
+        self._offsets = {queue: self._offsets.get(queue, 0) for queue in queues}
+        return any([self._look_at(queue) for queue in queues])  # noqa: C419  (each queue gets its turn)
+
+    def _look_at(self, queue: str) -> bool:
+        """The oldest jobs each time, and the rest a page at a time, since they may have an hour to wait."""
+        patience = verdicts.UNKNOWN_TASK_PATIENCE
+        first = strangers.adopt(self._app, queue, "deferred", patience)
+        if first.moved:
+            return True
+        offset = max(self._offsets[queue], first.looked_at)
+        later = strangers.adopt(self._app, queue, "deferred", patience, offset)
+        self._offsets[queue] = offset + later.looked_at - later.moved if later.looked_at else 0
+        return later.moved > 0
 
 
 def policy_for(policy: Policy, stock: bytes) -> Policy:
-    return policy
+    return _options(stock).applied_to(policy)
 
 
 def before_start(claim: Claim, policy: Policy) -> Outcome | None:
+    """An option that cannot be honoured is refused at the job's turn, so it keeps its place in its lane."""
+    if refusal := _options(claim.notes.stock or b"").refusal:
+        return verdicts.dead(claim, policy, Failure("UnsupportedOption", refusal))
     return verdicts.before_start(claim, policy)
 
 
 def result_details(result: bytes) -> How:
-    return {}
+    return {"rq_result": base64.b64encode(result)}

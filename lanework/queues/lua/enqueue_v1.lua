@@ -56,7 +56,7 @@ local door = call('HMGET', K.settings, 'closed:' .. queue, 'max_waiting:' .. que
 if door[1] then return refuse('CLOSED', 'Queue ' .. queue .. ' is closed to new jobs.') end
 if stock_worker(queue) then return refuse('STOCKWORKER', 'A stock RQ worker serves queue ' .. queue .. '.') end
 if door[2] and delay == 0 then
-  local waiting = call('LLEN', K.queue .. queue) + call('ZCARD', K.deferred .. queue)
+  local waiting = call('LLEN', K.queue .. queue) + call('ZCOUNT', K.deferred .. queue, '-inf', '(inf')
   if waiting - whole(call('HGET', K.blocked, queue)) >= whole(door[2]) then
     return refuse('FULL', 'Queue ' .. queue .. ' is at its max_waiting of ' .. door[2] .. '.')
   end

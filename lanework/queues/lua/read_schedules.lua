@@ -27,6 +27,9 @@ for i = 1, #found, 2 do
   local id = found[i]
   local job = not seen[id] and load(id)
   seen[id], looked_at = true, looked_at + 1
+  if only_due and not job then -- as rq-scheduler does with an entry whose hash is gone
+    looked_at = looked_at - call('ZREM', K.schedules, id)
+  end
   if job and served[job.queue] == nil then served[job.queue] = not only_due or is_served(job.queue, own) end
   if job and served[job.queue] and (only_due or job.status == 'scheduled') then
     local fields, size = read_foreign(job.key, NAMES)

@@ -4,6 +4,7 @@ import contextlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -73,6 +74,11 @@ def rhythm_of(fields: Mapping[str, bytes], meta: Mapping[Any, Any]) -> Cron | In
     return cron
 
 
+def tick_suffix(tick: int) -> str:
+    """Added to a tick's idempotency key. Without it, each tick would be a duplicate of the first."""
+    return datetime.fromtimestamp(tick, UTC).strftime("@%Y-%m-%dT%H:%M:%SZ")
+
+
 class Page(NamedTuple):
     now: int
     """Seconds on Redis's clock."""
@@ -95,3 +101,9 @@ def read_entries(
 def named(fields: dict[bytes, bytes] | list[Any]) -> dict[str, bytes]:
     """Lua packs an empty table as a list."""
     return {name.decode(): value for name, value in dict(fields).items()}
+
+
+def release(link: Link, entries: Sequence[Entry]) -> int:
+    """Queue due jobs that run once. Returns how many left the store."""
+    args = [part for entry in entries for part in (entry.id, entry.score)]
+    return int(scripts.run(link, "release_entries", *args)) if args else 0

@@ -3,6 +3,8 @@
 -- include crew
 
 local MOST_FIELD_BYTES = 8 * 1024 * 1024 + 65536
+-- In K.deferred, jobs that are not adopted yet are scored in seconds, and all others in milliseconds.
+local LAST_STOCK_SCORE = '100000000000'
 
 -- The named fields that are not empty, and their size. One that is too long is named in `oversized`.
 local function read_foreign(key, names)
@@ -40,6 +42,23 @@ end
 -- Stock RQ lets a producer use an id again. Adoption notes the `created_at` of the job that it saw.
 local function is_unadopted(job)
   if not job.phase then return true end
-  local adopted = noted(job, 'adopted')
+  local adopted = job.phase ~= 'running' and noted(job, 'adopted')
   return adopted and adopted ~= call('HGET', job.key, 'created_at')
+end
+
+-- RQ keeps times in whole seconds. Jobs that are due in the same one go in the order of their creation.
+local function by_time(entries)
+  local sorted = {}
+  for i = 1, #entries, 2 do
+    local created = redis.pcall('HGET', K.job .. entries[i], 'created_at')
+    sorted[#sorted + 1] = {
+      id = entries[i], due = tonumber(entries[i + 1]), created = type(created) == 'string' and created or '', rank = i,
+    }
+  end
+  table.sort(sorted, function(a, b)
+    if a.due ~= b.due then return a.due < b.due end
+    if a.created ~= b.created then return a.created < b.created end
+    return a.rank < b.rank
+  end)
+  return sorted
 end

@@ -1,0 +1,213 @@
+#!lua flags=allow-oom
+-- Makes Lanework's own of jobs that stock RQ or the direct call wrote, in their order.
+-- ARGV[1]: msgpack of {queue, 'queued' or 'deferred', milliseconds to wait for an unknown task, plans}.
+-- queues/stock/plans.py describes a plan. Returns how many jobs moved. A plan that is out of date is skipped.
+-- include endings
+-- include aside
+
+local queue, where, patience, plans = unpack(cmsgpack.unpack(ARGV[1]))
+
+-- Left by an earlier job with this id, or by whoever wrote the hash.
+local OWN_FIELDS = {
+  'lane', 'timer', 'result', 'result_error', 'error', 'message', 'reason', 'exc_info', 'ended_at', 'cancel',
+  'failures', 'crashes', 'lapses', 'isolate', 'cursor', 'extra_bytes', 'progress_done', 'progress_total', 'stock',
+  'idempotency_key', 'subject', 'correlation_id', 'tenant', 'trace', 'batch', 'scheduled_for', 'refused', 'operation',
+  'batches', 'after', 'not_before', 'duplicate_of',
+}
+
+-- The earlier job's call has been overwritten, so one that has not ended can only be canceled.
+local function retire_earlier(job)
+  if job.phase ~= 'finished' and job.phase ~= 'canceled' then
+    if job.phase == 'ready' then job.phase = 'running' end -- so that the list is left as it is
+    cancel(job, 'replaced by a job with the same id')
+  end
+  batch('ZREM', registry(job.phase, job.queue), job.id)
+  for _, field in ipairs({'lane', unpack(SEARCHED)}) do
+    local value = call('HGET', job.key, field)
+    if value then batch('ZREM', K.search, search_entry(field, value, job.id)) end
+  end
+  call('UNLINK', K.attempts .. job.id, K.steps .. job.id, K.results .. job.id)
+  call('HDEL', job.key, 'phase', 'counted', 'unknown_since')
+  call('HSET', job.key, 'status', where)
+  job.status = where
+end
+
+-- RQ holds back the jobs over a rate_limit until one of its workers frees a slot. They must not wait for ever.
+local function free_rate_slot(job)
+  local name = call('HGET', job.key, 'rate_limit_key')
+  local limit = name and P .. 'rl:' .. name
+  if not limit or redis.pcall('ZREM', limit .. ':allowed', job.id) ~= 1 then return end
+  for _ = 1, 100 do
+    local id = redis.pcall('ZPOPMIN', limit .. ':rate_limited')[1]
+    local waiting = id and load(id)
+    if not id then return end
+    if waiting and waiting.status == 'rate_limited' then
+      call('ZADD', limit .. ':allowed', floor(now / 1000), id)
+      return offer(waiting.key, id, waiting.queue)
+    end
+  end
+end
+
+local function take_over(job, plan)
+  leave_chain(job)
+  free_rate_slot(job)
+  if where == 'deferred' then undefer(job) end
+  call('HSETNX', job.key, 'created_at', timestamp())
+  call('HDEL', job.key, 'unknown_since')
+  job.since = format('%d', math.min(plan.since or now, now))
+  note(job, 'adopted', call('HGET', job.key, 'created_at'), 'since', job.since, 'task', job.task,
+    'extra_bytes', 400 + call('HSTRLEN', job.key, 'description') + call('HSTRLEN', job.key, 'meta'))
+  -- Or a stock worker that ran a parent would enqueue the job a second time.
+  for _, parent in ipairs(plan.after or {}) do redis.pcall('SREM', K.job .. parent .. ':dependents', job.id) end
+  if plan.after then call('DEL', K.job .. ':' .. job.id .. ':dependencies') end
+  if plan.stock then note(job, 'stock', plan.stock) end
+  if call('HDEL', job.key, 'counted') == 0 then count('accepted', job) end
+end
+
+local function refuse(job, plan, error_name, message)
+  take_over(job, plan)
+  note(job, 'refused', '1')
+  bury(job, {error_name, message, ''}, false)
+end
+
+local function drop(job, plan, reason)
+  take_over(job, plan)
+  job.phase = 'running' -- it is in no list or lane
+  cancel(job, reason)
+end
+
+-- A parent that is gone counts as finished, as it does for RQ, unless it was deleted while this job waited.
+-- Deleting a job takes RQ's set of its dependents along, and leaving the history does not.
+local function parents_to_wait_for(job, ids)
+  local parents = {}
+  for _, id in ipairs(ids) do
+    local was_awaited = redis.pcall('SISMEMBER', K.job .. ':' .. job.id .. ':dependencies', id) == 1
+    local deleted = was_awaited and redis.pcall('SISMEMBER', K.job .. id .. ':dependents', job.id) == 0
+    if deleted or select(2, parent_state(id)) ~= 'unknown' then parents[#parents + 1] = id end
+  end
+  return parents
+end
+
+-- Lanes and claims part ids by spaces, so an id that RQ itself would not take is replaced.
+local function refuse_id(job, plan)
+  local strange, key = job.id, job.key
+  if where == 'deferred' then undefer(job) end
+  job.id = 'renamed-' .. redis.sha1hex(strange .. timestamp())
+  job.key = K.job .. job.id
+  call('RENAME', key, job.key)
+  call('HSET', job.key, 'original_id', strange)
+  refuse(job, plan, 'BadJobId', 'The job had an id that is not 1 to 512 letters, digits, _ and -, so it was ' ..
+    'renamed. Its field original_id has the old one. A retry runs it under the new one.')
+end
+
+local function save_options(job, plan)
+  call('HDEL', job.key, 'due', 'once_at')
+  if plan.data then call('HSET', job.key, 'data', plan.data) end
+  if plan.lane then call('HSET', job.key, 'lane', plan.lane) end
+  for name, value in pairs(plan.options) do note(job, name, value) end
+  for _, name in ipairs(SEARCHED) do index(job, name, plan.options[name]) end
+end
+
+-- Returns 'stays' for a job that keeps its place in the ready list, 'waits' if it is set aside, else nothing.
+local function adopt(job, plan)
+  local key = plan.options.idempotency_key
+  local digest = key and key_digest(plan.task, key)
+  local owner, fingerprint
+  if digest then owner, fingerprint = key_owner(digest) end
+  local differs = owner and fingerprint ~= '' and fingerprint ~= plan.fingerprint and not plan.keep_first
+  if owner == job.id and job.phase == 'finished' and not differs then
+    if where == 'deferred' then undefer(job) end
+    call('PERSIST', job.key)
+    return move(job, 'finished', 'adopted', call('HGET', job.key, 'created_at') or '')
+  end
+  if job.phase then
+    if owner == job.id and job.phase ~= 'finished' then owner = nil end
+    retire_earlier(job)
+  end
+  call('PERSIST', job.key)
+  call('HDEL', job.key, unpack(OWN_FIELDS))
+  call('HSET', job.key, 'origin', queue)
+  job.queue, job.task, job.lane = queue, plan.task, nil
+
+  if #job.id > 512 or not string.find(job.id, '^[A-Za-z0-9_-]+$') then return refuse_id(job, plan) end
+  if plan.is_schedule then
+    -- rq-scheduler's own process took a schedule for a job.
+    call('HSET', job.key, 'status', 'scheduled')
+    call('ZADD', K.schedules, whole(call('HGET', job.key, 'due') or now / 1000), job.id)
+    if where == 'deferred' then undefer(job) end
+    return
+  end
+  if plan.waits_in then
+    call('HSETNX', job.key, 'unknown_since', now_text)
+    if now - whole(call('HGET', job.key, 'unknown_since')) < patience then
+      call('HSET', job.key, 'task', job.task, 'error', plan.refusal[1], 'message', plan.refusal[2])
+      set_aside(job, plan.waits_in)
+      return 'waits'
+    end
+  end
+  if plan.refusal then return refuse(job, plan, unpack(plan.refusal)) end
+  local chain = chain_ahead(job, plan.chains)
+  if chain then
+    set_aside(job, chain)
+    return 'waits'
+  end
+
+  if owner and differs then
+    return refuse(job, plan, 'IdempotencyConflict', 'Its idempotency key belongs to job ' .. owner ..
+      ", which has other arguments. Use another key, or set on_conflict='keep'.")
+  elseif owner and owner ~= job.id then
+    note(job, 'duplicate_of', owner)
+    return drop(job, plan, 'a duplicate of job ' .. owner)
+  end
+
+  local parents = parents_to_wait_for(job, plan.after or {})
+  local objection, parent = refusal_to_wait(job, parents)
+  if objection == 'unknown parent' or objection == 'canceled parent' then
+    return drop(job, plan, reason_for_dependents(parent, objection == 'unknown parent' and 'deleted' or 'canceled'))
+  elseif objection then
+    return refuse(job, plan, 'EndlessWait', 'Its depends_on names job ' .. parent .. ', which may wait for it in turn.')
+  end
+
+  take_over(job, plan)
+  job.lane = plan.lane
+  save_options(job, plan)
+  if digest then take_key(digest, job.id, plan.fingerprint) end
+  if wait_for(job, parents) then
+    index(job, 'lane', job.lane)
+  elseif where == 'deferred' then
+    admit(job)
+  elseif job.lane and not join_lane(job) then
+    defer(job, 'lane')
+  else
+    move(job, 'ready', 'ready', job.since)
+    return 'stays'
+  end
+end
+
+local function is_current(job, plan)
+  return plan and plan.seen == redis.sha1hex(call('HGET', job.key, 'created_at') or '')
+end
+
+local moved = 0
+if where == 'deferred' then
+  for _, plan in ipairs(plans) do
+    local job = load(plan.id)
+    local waiting = job and job.status == 'deferred' and is_unadopted(job)
+    if waiting and is_current(job, plan) and adopt(job, plan) ~= 'waits' then moved = moved + 1 end
+    flush()
+  end
+else
+  local by_id, list = {}, K.queue .. queue
+  for _, plan in ipairs(plans) do by_id[plan.id] = plan end
+  for _, id in ipairs(call('LRANGE', list, 0, 199)) do
+    local job = load(id)
+    if job and is_unadopted(job) then
+      if not is_current(job, by_id[id]) then break end
+      if job.status == 'canceled' or adopt(job, by_id[id]) ~= 'stays' then call('LREM', list, 1, id) end
+      moved, ringing[queue] = moved + 1, true
+    end
+  end
+end
+if moved > 0 then stamp_format() end
+save_history()
+return done(moved)

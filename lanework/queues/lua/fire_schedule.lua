@@ -1,0 +1,70 @@
+#!lua
+-- One tick of a schedule: enqueues a fresh job and sets the next tick, if nobody else has done so.
+-- ARGV: the schedule's id, the score and created_at that were read, the new job's id, the tick and the
+-- next one in seconds, what makes the tick's idempotency key its own, and rq-scheduler's meta for after
+-- the tick: '' if it stays as it is, or 'last' if no tick is to follow.
+-- Returns {'fired'}, {'gone'}, {'skipped', the earlier job's id}, or {'refused', why, 1 if that is news}.
+-- include intake
+-- include foreign
+
+local id, score, created_at, job_id, tick, next_tick, key_suffix, meta = unpack(ARGV)
+local schedule = load(id)
+if not schedule or call('ZSCORE', K.schedules, id) ~= score then return {'gone'} end
+local f = call('HMGET', schedule.key, 'created_at', 'last_job', 'tick_options', 'tick_lane', 'refused_tick')
+if (f[1] or '') ~= created_at or schedule.status == 'queued' then return {'gone'} end
+if schedule.status == 'canceled' then
+  call('ZREM', K.schedules, id)
+  return {'gone'}
+end
+
+local function move_on()
+  call('ZADD', K.schedules, next_tick, id)
+  call('HSET', schedule.key, 'due', next_tick)
+  call('PERSIST', schedule.key)
+end
+
+local earlier = f[2] and load(f[2])
+local status = earlier and (STATUS[earlier.phase] or earlier.status)
+if status == 'queued' or status == 'deferred' or status == 'started' then
+  move_on()
+  return {'skipped', earlier.id}
+end
+
+local function enqueue_own()
+  local options = cjson.decode(f[3])
+  options.scheduled_for = tick .. '000'
+  options.idempotency_key = options.idempotency_key and options.idempotency_key .. key_suffix
+  return take_in(job_id, schedule.queue, schedule.task, call('HGET', schedule.key, 'data') or '',
+    f[4] ~= '' and f[4], options)
+end
+
+-- A copy of what rq-scheduler wrote is adopted like any stock job, so all its options count.
+local function enqueue_copy()
+  local door, key = door_of(schedule.queue), K.job .. job_id
+  if door.closed then return nil, 'closed' end
+  if door.max_waiting and is_full(door, schedule, door.max_waiting) then return nil, 'full' end
+  call('COPY', schedule.key, key)
+  call('PERSIST', key)
+  call('HDEL', key, 'phase', 'last_job', 'refused_tick')
+  call('HSET', key, 'tick_of', id, 'due', tick, 'created_at', timestamp())
+  offer(key, job_id, schedule.queue)
+  return job_id
+end
+
+schedule.lane = nil
+local enqueued, refusal = (f[3] and enqueue_own or enqueue_copy)()
+if not enqueued then
+  -- The schedule stays due, so its latest tick runs when the queue takes jobs again.
+  call('HSET', schedule.key, 'refused_tick', tick)
+  return done({'refused', refusal, f[5] ~= tick and 1 or 0})
+end
+
+if meta == 'last' then
+  call('ZREM', K.schedules, id)
+  call('DEL', schedule.key)
+else
+  move_on()
+  call('HSET', schedule.key, 'last_job', enqueued)
+  if meta ~= '' then call('HSET', schedule.key, 'meta', meta) end
+end
+return done({'fired'})

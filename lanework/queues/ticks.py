@@ -1,0 +1,45 @@
+"""A scheduler's calls for its schedules: keeping those of the code declared, and firing their ticks."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, cast
+
+from lanework.queues import scripts
+from lanework.queues.link import Link
+from lanework.queues.producer import new_id
+from lanework.queues.scripts import text
+from lanework.queues.stock.entries import Entry, tick_suffix
+from lanework.tasks import codec
+from lanework.tasks.cron import Cron, Interval
+
+DECLARATION_SECONDS = 15
+Result = Literal["fired", "gone", "skipped", "refused"]
+
+
+@dataclass(frozen=True)
+class Fired:
+    """`detail` is the job that a skipped tick met, or why the queue refused."""
+
+    result: Result
+    detail: str = ""
+    is_news: bool = True
+
+
+def fire(link: Link, entry: Entry, rhythm: Cron | Interval, now: int) -> Fired:
+    """Enqueue the latest tick of a schedule that is due, unless another scheduler just has."""
+    tick = rhythm.latest(int(min(max(entry.due, 0), now)), now)
+    repeat = entry.meta.get("repeat", -1)
+    meta = (
+        b"" if repeat < 0 else b"last" if repeat <= 1 else codec.encode(entry.meta | {"repeat": repeat - 1})
+    )
+    created_at = entry.fields.get("created_at", b"")
+    args = (entry.id, entry.score, created_at, new_id(), tick, rhythm.after(tick), tick_suffix(tick), meta)
+    result, *details = scripts.run(link, "fire_schedule", *args)
+    return Fired(cast(Result, text(result)), text(details[0]) if details else "", details[1:] != [0])
+
+
+def renew(link: Link, versions: Mapping[str, str], queues: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Returns the ids of the schedules that must be saved again, and the names of those removed."""
+    request = scripts.pack((versions, queues, DECLARATION_SECONDS * 1000))
+    to_save, removed = scripts.run(link, "renew_schedules", request)
+    return [*map(text, to_save)], [*map(text, removed)]

@@ -1,0 +1,157 @@
+"""Stock RQ's clients, tools and workers beside Lanework."""
+
+from dataclasses import dataclass
+from datetime import date, timedelta
+
+import pytest
+import rq
+
+from lanework.queues import chores
+from lanework.rq import Serializer
+from lanework.tasks.errors import ConfigError, InvalidValue
+from lanework.workers import adoption
+from tests.support.holder import state
+from tests.support.project import reaches, until
+from tests.support.stock import AdoptingHolder, Duties, rq_queue, rq_scheduler_for
+
+
+def test_stock_clients_read_the_results_of_real_workers(app, project):
+    tasks = project.define("""
+        @app.task
+        def echo(value):
+            return value
+
+        @app.task(timeout=None)
+        def stuck():
+            while True:
+                time.sleep(0.01)
+
+        @app.task
+        def flaky(secret):
+            record("flaky")
+            raise OSError("złe")
+    """)
+    queue, value = rq_queue(app), {1: (b"\x00", date(2030, 1, 2))}
+    by_task, by_name = queue.enqueue(tasks.echo, value), queue.enqueue("tasks.echo", value=None)
+    child = queue.enqueue(tasks.echo, "child", depends_on=by_task)
+    later = rq_scheduler_for(app).enqueue_in(timedelta(), tasks.echo, "later")
+    flaky = queue.enqueue(tasks.flaky, "hunter2", retry=rq.Retry(2))
+    stuck = queue.enqueue(tasks.stuck, job_timeout=1, retry=rq.Retry(1, 3600))
+    refused = queue.enqueue(tasks.flaky.using(lane="a"), "hunter2", on_success=rq.Callback("a.b"))
+    behind = queue.enqueue(tasks.echo.using(lane="a"), "behind")
+    worker = project.worker("--log-level", "debug")
+
+    for job, result in [(by_task, value), (by_name, None), (child, "child"), (later, "later")]:
+        assert app.job(job.id).result(45) == job.return_value(refresh=True) == result
+        assert job.latest_result().type is rq.results.Result.Type.SUCCESSFUL
+    reaches(app.job(flaky.id), "failed")
+    assert flaky.latest_result().exc_string.endswith("OSError: złe\n")
+    reaches(app.job(stuck.id), "scheduled")
+    assert app.job(stuck.id).info().error == "Timeout"
+
+    reaches(app.job(refused.id), "failed")
+    refused.refresh()
+    refused.requeue()
+    until(lambda: len(app.job(refused.id).attempts()) == 2)
+    assert "on_success" in refused.latest_result().exc_string
+    assert (behind.get_status(), project.events()) == ("deferred", [("flaky",)] * 3)
+    assert "hunter2" not in worker.output
+
+
+@dataclass
+class Order:
+    id: int
+
+
+def test_a_task_passed_to_rq_checks_and_converts_its_arguments(app):
+    @app.task(name="ship", lane="order:{order.id}")
+    def ship(order: Order): ...
+
+    queue = rq_queue(app)
+    job = queue.fetch_job(queue.enqueue(ship, Order(7)).id)
+    assert (job.func_name, job.args) == ("ship", [{"id": 7}])
+    for call, named in [
+        ((ship,), "missing 'order'"),
+        ((ship.using(delay=5), Order(7)), "delay="),
+        ((ship.enqueue, Order(7)), "not methods"),
+        (("ship", Order(7)), "of type Order"),
+    ]:
+        with pytest.raises(InvalidValue, match=named):
+            queue.enqueue(*call)
+    assert [claim.lane for claim in AdoptingHolder(app).claim()] == ["order:7"]
+
+
+def test_a_queue_with_a_stock_worker_is_neither_served_nor_filled(app, redis, project):
+    tasks = project.define("""
+        @app.task
+        def hello(): ...
+    """)
+    stock = rq.Worker(["default"], connection=redis, name="old-worker")
+    stock.register_birth()
+    theirs = rq_scheduler_for(app).enqueue_in(timedelta(), "old.task")
+    with pytest.raises(ConfigError, match="stock RQ worker 'old-worker'"):
+        tasks.hello.enqueue()
+    worker = project.worker()
+    assert worker.wait() != 0
+    assert "stock RQ worker 'old-worker'" in worker.output
+    Duties(tasks.app)
+    assert theirs.get_status() == "scheduled"
+    stock.register_death()
+    assert tasks.hello.enqueue().status() == "queued"
+
+
+@pytest.mark.parametrize("producer", ["lanework", "rq"])
+class TestStockTools:
+    @pytest.fixture
+    def lane(self, app, producer):
+        """A holder, and three jobs of one lane as RQ's tools see them."""
+        step, queue = app.task(name="step", lane="a")(lambda n: None), rq_queue(app)
+        ids = [
+            (step.enqueue(n) if producer == "lanework" else queue.enqueue(step, n, ttl=600)).id
+            for n in (1, 2, 3)
+        ]
+        adoption.adopt(app, "default")
+        return AdoptingHolder(app), [rq.job.Job.fetch(each, queue.connection, Serializer) for each in ids]
+
+    @pytest.mark.parametrize("head", ["queued", "dead", "backoff"])
+    @pytest.mark.parametrize("action", ["delete", "cancel"])
+    def test_a_lane_goes_on_when_its_head_is_removed(self, app, lane, head, action):
+        holder, jobs = lane
+        if head != "queued":
+            (holder.bury if head == "dead" else holder.fail)(*holder.claim())
+            jobs[0].refresh()
+        getattr(jobs[0], action)()
+        chores.sweep(app.link)
+        assert holder.calls_run() == [(2,), (3,)]
+        now = state(app)
+        assert (now.deferred, now.blocked, now.dead, now.scheduled) == (0, 0, 0, 0)
+
+    @pytest.mark.parametrize("action", ["delete", "cancel"])
+    def test_a_running_head_that_is_removed_keeps_the_lane_until_its_run_ends(self, app, lane, action):
+        holder, jobs = lane
+        (running,) = holder.claim()
+        jobs[0].refresh()
+        getattr(jobs[0], action)()
+        chores.sweep(app.link)
+        assert holder.claim() == []
+        holder.fail(running)
+        chores.sweep(app.link)
+        assert holder.calls_run() == [(2,), (3,)]
+
+    @pytest.mark.parametrize("action", ["delete", "cancel"])
+    def test_a_removed_follower_is_passed_over(self, app, lane, action):
+        holder, jobs = lane
+        getattr(jobs[1], action)()
+        assert holder.calls_run() == [(1,), (3,)]
+
+    def test_a_lane_goes_on_when_the_queue_is_emptied(self, app, lane):
+        rq_queue(app).empty()
+        chores.sweep(app.link)
+        assert lane[0].calls_run() == [(2,), (3,)]
+
+    def test_a_requeued_dead_letter_runs_first(self, app, lane):
+        holder, jobs = lane
+        holder.bury(*holder.claim())
+        rq_queue(app).failed_job_registry.requeue(jobs[0].id)
+        assert holder.calls_run() == [(1,), (2,), (3,)]
+        assert (state(app).dead, state(app).blocked, app.link.call("TTL", jobs[0].key)) == (0, 0, -1)
