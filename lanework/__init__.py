@@ -4,6 +4,7 @@ from lanework.app import App
 from lanework.queues.batches import Batch, BatchInfo, BatchState
 from lanework.queues.job import Job
 from lanework.queues.records import Attempt, JobInfo, Status
+from lanework.tasks.alert import Alert
 from lanework.tasks.backoff import Backoff
 from lanework.tasks.errors import (
     ConfigError,
@@ -32,6 +33,7 @@ from lanework.tasks.run import Run, current
 from lanework.tasks.task import Prepared, Task
 
 __all__ = [
+    "Alert",
     "App",
     "Attempt",
     "Backoff",

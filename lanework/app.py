@@ -25,9 +25,11 @@ from lanework.tasks.parameters import Parameters
 from lanework.tasks.task import AsyncTask, NamedTask, Prepared, Task
 
 if TYPE_CHECKING:
+    from lanework.queues.alerts import Finding
     from lanework.queues.batches import Batch
     from lanework.queues.locks import Lock
     from lanework.queues.schedules import Schedules
+    from lanework.tasks.alert import Alert
     from lanework.tasks.cron import Cron
     from lanework.tasks.run import Run
     from lanework.tasks.transactions import Transactions
@@ -59,7 +61,7 @@ class App:
         self.limits: dict[str, Limit] = {}
         self.process_start_hooks: list[Callable[[], object]] = []
         self.job_hooks: list[Callable[[Run], AbstractContextManager[object]]] = []
-        self.alert_hooks: list[Callable[[Any], object]] = []
+        self.alert_hooks: list[Callable[[Alert], object]] = []
         self.enqueue_hooks: list[Callable[[Sequence[Prepared[Any]]], AbstractContextManager[object]]] = []
         """Each wraps the sending of some jobs to Redis, and may add to their options first."""
         self.transactions: list[Transactions] = []
@@ -67,6 +69,8 @@ class App:
         """How async code reaches the thread that holds its transaction."""
         self.duties: list[tuple[float, Callable[[], object]]] = []
         """For the scheduler to call every so many seconds. They must neither block nor raise."""
+        self.health_checks: list[Callable[[], Iterable[Finding]]] = []
+        """Each adds to what the health check finds. They must neither block nor raise."""
         self.crons: dict[str, Cron] = {}
         self._url: str | None = None
         self._catalog = Catalog(self)
@@ -79,11 +83,15 @@ class App:
 
     @cached_property
     def link(self) -> Link:
-        return Link(self.configured_url or DEFAULT_URL)
+        return self._link_to(self.configured_url or DEFAULT_URL)
+
+    def _link_to(self, url: str) -> Link:
+        # A silent connection must be noticed in time to renew the lease on another.
+        return Link(url, timeout=min(max(self.lease / 4, 1), 5))
 
     def use_url(self, url: str | None) -> None:
         """Point the app at another Redis, or with None at the one that the environment names."""
-        link = None if url is None else Link(url)
+        link = None if url is None else self._link_to(url)
         if previous := self.__dict__.pop("link", None):
             previous.close()
         self._url, self._catalog = url, Catalog(self)

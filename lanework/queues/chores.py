@@ -10,25 +10,29 @@ from lanework.queues.scripts import text
 Role = Literal["scheduler", "worker"]
 RescueAction = Literal["hold", "died", "done"]
 
+_END_OF_TIME = 10**14
 _SWEPT_PER_CHECK, _SWEPT_PER_CALL = 10_000, 250
 
 
 @dataclass(frozen=True)
 class Tick:
+    now: int
     next_in: float | None
     """Seconds until there is more to do, where that is known."""
     reclaimed: tuple[str, ...]
     vanished: tuple[str, ...]
 
 
-def tick(link: Link, name: str, role: Role, lasts: float, *, reclaim: bool) -> Tick | None:
+def tick(
+    link: Link, name: str, role: Role, lasts: float, *, reclaim: bool, expired_by: int = _END_OF_TIME
+) -> Tick | None:
     """None tells a worker that someone else does the chores."""
-    reply = scripts.run(link, "tick", name, role, round(lasts * 1000), int(reclaim))
+    reply = scripts.run(link, "tick", name, role, round(lasts * 1000), expired_by if reclaim else 0)
     if reply is None:
         return None
-    next_in, reclaimed, vanished = reply
+    now, next_in, reclaimed, vanished = reply
     return Tick(
-        None if next_in < 0 else next_in / 1000, tuple(map(text, reclaimed)), tuple(map(text, vanished))
+        now, None if next_in < 0 else next_in / 1000, tuple(map(text, reclaimed)), tuple(map(text, vanished))
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import chain
 from typing import Any, NamedTuple, TypedDict
 
 from lanework.queues import records, scripts
@@ -148,7 +149,7 @@ def exchange(
     room: Room,
 ) -> Exchanged:
     """Settle and claim in one call. After an error, repeat it with the same `call` number and outcomes."""
-    reply = scripts.run(link, "exchange", scripts.pack((holder, call, worker, outcomes, turns, room)))
+    reply = scripts.run(link, "exchange", scripts.pack((holder, call, worker, _flat(outcomes), turns, room)))
     if reply is None:
         raise LeaseLost
     now, rows, states, refused, next_timer = scripts.unpack(reply)
@@ -165,7 +166,7 @@ def exchange(
             now,
             _notes(notes) if notes else _NO_NOTES,
         )
-        for job_id, queue, task, lane, since, payload, notes in rows
+        for job_id, queue, task, lane, since, payload, notes in zip(*[iter(rows)] * 7, strict=True)
     ]
     return Exchanged(
         claims,
@@ -179,7 +180,9 @@ def exchange(
 def release(link: Link, holder: str, outcomes: Sequence[Outcome], *, close: bool) -> None:
     """Settle runs on a holder's behalf. With `close`, hand back its other claims and end its lease."""
     for start in range(0, len(outcomes), MOST_OUTCOMES):
-        scripts.run(link, "release", scripts.pack((holder, outcomes[start : start + MOST_OUTCOMES], False)))
+        scripts.run(
+            link, "release", scripts.pack((holder, _flat(outcomes[start : start + MOST_OUTCOMES]), False))
+        )
     while close and not scripts.run(link, "release", scripts.pack((holder, (), True))):
         pass
 
@@ -193,6 +196,10 @@ def reread(link: Link, job_id: str, token: str) -> Claim:
     return Claim(
         job_id, token, text(queue), text(task), text(lane) or None, b"", number(since) or now, now, notes
     )
+
+
+def _flat(outcomes: Sequence[Outcome]) -> list[object]:
+    return list(chain.from_iterable(outcomes))
 
 
 def _notes(raw: dict[bytes, bytes]) -> Notes:

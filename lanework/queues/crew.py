@@ -54,12 +54,16 @@ class Member:
         new: Sequence[str],
         holders: Sequence[str],
         *,
+        calls: Sequence[int] = (),
         busy: bool = False,
         stopping: bool = False,
     ) -> Beat:
-        """Renew the leases of `holders`, among which those in `new` get their first."""
+        """Renew the leases of `holders`, among which those in `new` get their first.
+
+        `calls` has the last call that each had answered. A Redis that lost that call has lost its claims.
+        """
         record: dict[str, Any] = {"state": "busy" if busy else "idle", "stopping": stopping}
-        request = [self._name, round(self._app.lease * 1000), queues, record, False, new, holders]
+        request = [self._name, round(self._app.lease * 1000), queues, record, False, new, holders, calls]
         reply = [b"unknown"]
         if self._registered_for == list(queues):
             reply = scripts.run(self._app.link, "heartbeat", scripts.pack(request))

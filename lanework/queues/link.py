@@ -5,7 +5,9 @@ import os
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from hiredis import ReplyError
@@ -13,9 +15,9 @@ from hiredis import ReplyError
 from lanework.queues.address import Layout, parse_url
 from lanework.queues.topology import Topology
 from lanework.queues.wire.connection import Connection, pack
-from lanework.queues.wire.errors import Outage, error_of, outage_of
+from lanework.queues.wire.errors import Outage, Silence, error_of, outage_of
 from lanework.queues.wire.pool import Pool
-from lanework.queues.wire.server import has_replicas, parse_info
+from lanework.queues.wire.server import has_connections_to_spare, has_replicas, parse_info
 from lanework.tasks.errors import ConfigError, Unavailable
 
 if TYPE_CHECKING:
@@ -71,20 +73,31 @@ class Link:
         return f"Link({self.safe_url!r})"
 
     def run(
-        self, script: Script, *args: bytes | str | float, confirm: bool = False, retry: bool = True
+        self,
+        script: Script,
+        *args: bytes | str | float,
+        confirm: bool = False,
+        retry: bool = True,
+        mark_repeat: bool = False,
     ) -> Any:
         """Run a script, which must be safe to run twice, with the prefix as its one key.
 
         No key may be named just the prefix: its absence is what makes a Cluster node turn a script away
         while the slot moves. With `confirm`, a primary that has replicas must hear from one of them.
+        With `mark_repeat`, each try after the first has one more argument: the milliseconds since that one.
         """
-        request = pack(("EVALSHA", script.sha, 1, self.prefix, *args))
+        first_try = 0.0
         send = self._send_confirmed if confirm and self._confirms else Connection.exchange
 
         def work(connection: Connection) -> list[Any]:
-            replies = send(connection, request)
+            nonlocal first_try
+            given = (
+                (*args, round((time.monotonic() - first_try) * 1000)) if first_try and mark_repeat else args
+            )
+            first_try = first_try or time.monotonic()
+            replies = send(connection, pack(("EVALSHA", script.sha, 1, self.prefix, *given)))
             if type(replies[0]) is ReplyError and str(replies[0]).startswith("NOSCRIPT"):
-                replies = send(connection, pack(("EVAL", script.source, 1, self.prefix, *args)))
+                replies = send(connection, pack(("EVAL", script.source, 1, self.prefix, *given)))
             return replies
 
         return self._accept(self._perform(work, retry)[0])
@@ -138,7 +151,7 @@ class Link:
     def _start_afresh(self) -> None:
         self._client = None
         self._blocking_pool = Pool(sys.maxsize, self._topology.connect)
-        self._pool = Pool(self._size, self._topology.connect)
+        self._pool = Pool(self._size, self._topology.connect, partial(_connect_another, self._topology))
 
     def _notice_fork(self) -> None:
         # Not os.register_at_fork: servers that fork from C, such as uWSGI, do not run its hooks.
@@ -158,6 +171,9 @@ class Link:
                 for reply in replies:
                     if type(reply) is ReplyError and (refusal := outage_of(reply)):
                         raise refusal
+                    # RedisFull would say that nothing was written, and an earlier try may have written.
+                    if give_up_at and type(reply) is ReplyError and "OOM " in str(reply):
+                        raise Outage("it is full, and the reply to an earlier try was lost")
                 return replies
             except Outage as outage:
                 cause = str(outage)
@@ -210,3 +226,18 @@ class Link:
         if type(reply) is ReplyError:
             raise error_of(reply, self.safe_url)
         return reply
+
+
+def _connect_another(topology: Topology) -> Connection | None:
+    try:
+        with ExitStack() as unless_kept:
+            connection = unless_kept.enter_context(closing(topology.connect()))
+            (reply,) = connection.exchange(pack(("INFO", "clients")))
+            if type(reply) is ReplyError or not has_connections_to_spare(parse_info(reply)):
+                return None
+            unless_kept.pop_all()
+            return connection
+    except Silence:
+        raise
+    except Outage:  # Over TLS, a server at its limit hangs up without saying why.
+        return None

@@ -14,7 +14,6 @@ from lanework.queues import scripts
 from lanework.queues.gathering import with_batches
 from lanework.queues.job import Job
 from lanework.queues.refusals import refusal_error
-from lanework.queues.refusals import stock_worker_error as stock_worker_error
 from lanework.tasks.errors import (
     InvalidValue,
     LaneworkError,
@@ -38,7 +37,7 @@ _ROOM_CHECK_SECONDS = 0.05
 
 def new_id() -> str:
     """Sorts by time. The producer makes it, so that a call whose reply was lost can be made again."""
-    return f"{time.time_ns() // 1_000_000:011x}{os.urandom(8).hex()[1:]}"
+    return f"{time.time_ns() >> 6:014x}{os.urandom(6).hex()}"
 
 
 def enqueue_one(app: App, prepared: Prepared[R]) -> Job[R]:
@@ -71,12 +70,18 @@ def send(
     """One call to Redis. Returns the jobs that it accepted, and why it refused the next if it did."""
     if not app.enqueue_hooks:
         return deliver(app, chunk, ids)
-    with ExitStack() as stack:
-        try:
-            chunk = stack.enter_context(hooks(app, chunk))
-        except (QueueFull, QueueClosed) as refusal:
-            return [], refusal
-        return deliver(app, chunk, ids)
+    jobs: list[Job[R]] = []
+    refusal = None
+    try:
+        with hooks(app, chunk) as copies:
+            jobs, refusal = deliver(app, copies, ids)
+            if refusal:
+                raise refusal  # for the hooks to see
+    except LaneworkError as error:
+        if error is not refusal and not isinstance(error, QueueFull | QueueClosed):
+            raise
+        return jobs, error
+    return jobs, refusal
 
 
 @contextmanager
@@ -106,7 +111,9 @@ def deliver(
     for job_id, prepared in zip(ids, chunk, strict=True):
         args += job_arguments(app, prepared, job_id)
     try:
-        accepted, duplicates, *refusal = scripts.run(app.link, "enqueue", *args, confirm=True)
+        accepted, duplicates, *refusal = scripts.run(
+            app.link, "enqueue", *args, confirm=True, mark_repeat=True
+        )
     except RedisFull:
         raise
     except Unavailable as error:

@@ -11,6 +11,7 @@ from lanework.tasks.errors import (
     LaneworkError,
     QueueClosed,
     QueueFull,
+    Unavailable,
 )
 from lanework.tasks.task import Prepared
 
@@ -27,6 +28,12 @@ def refusal_error(prepared: Prepared[Any], reason: bytes, detail: bytes | int) -
             )
         case b"full":
             return QueueFull(f"Queue {queue!r} is at its max_waiting of {named}. Try later, or add workers.")
+        case b"unsure":
+            return Unavailable(
+                f"The reply from Redis was lost, and its history is too short to tell whether job {named} of "
+                f"{task} was accepted and has run. Give the task an idempotency key to rule this out.",
+                named,
+            )
         case b"closed":
             return QueueClosed(f"Queue {queue!r} is closed to new jobs. `lanework open {queue}` opens it.")
         case b"unknown parent":

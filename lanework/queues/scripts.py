@@ -34,9 +34,16 @@ def script(name: str) -> Script:
     return Script(name, source.replace("FORMAT_VERSION", str(FORMAT_VERSION)))
 
 
-def run(link: Link, name: str, *args: str | bytes | float, confirm: bool = False, retry: bool = True) -> Any:
+def run(
+    link: Link,
+    name: str,
+    *args: str | bytes | float,
+    confirm: bool = False,
+    retry: bool = True,
+    mark_repeat: bool = False,
+) -> Any:
     try:
-        return link.run(script(name), *args, confirm=confirm, retry=retry)
+        return link.run(script(name), *args, confirm=confirm, retry=retry, mark_repeat=mark_repeat)
     except Exception as error:  # redis.ResponseError, which takes long to import
         if not str(error).startswith("NEWERFORMAT"):
             raise

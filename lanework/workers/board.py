@@ -58,6 +58,7 @@ class Board:
     alive_at = _Field(4)
     loop_alive_at = _Field(5)
     queues_version = _Field(6)
+    answered_calls = _Field(7)
 
     def __init__(self, descriptor: int, cells: int) -> None:
         self.descriptor, self.cells = descriptor, cells

@@ -1,5 +1,6 @@
 """A worker's child process. Its main thread keeps watch over deadlines, the lease and memory."""
 
+import gc
 import os
 import signal
 import time
@@ -74,6 +75,7 @@ def main() -> None:
     site = Site(app, board)
     dispatcher = Dispatcher(site, orders)
     site.context.run(hooks.start_process, app, dispatcher.loop.loop if orders.settings.use_loop else None)
+    gc.freeze()  # What the imports made lives for good, and need not be looked at again.
     board.alive_at = time.monotonic()
     board.ready = True
     while not board.lease_until:

@@ -35,6 +35,7 @@ class Chores:
         self._offered = threading.Event()
         self._stopped = False
         self._in_touch_since = self._last_tick = 0.0
+        self._redis_time = 0
 
     def offer(self) -> None:
         """Tell a worker that nobody seems to be doing the chores."""
@@ -65,11 +66,19 @@ class Chores:
         if now - self._last_tick > max(grace, 1):
             self._in_touch_since = now
         reclaim = now - self._in_touch_since >= grace
-        tick = chores.tick(self._app.link, self._name, self._role, _ROLE_SECONDS, reclaim=reclaim)
+        tick = chores.tick(
+            self._app.link,
+            self._name,
+            self._role,
+            _ROLE_SECONDS,
+            reclaim=reclaim,
+            expired_by=self._redis_time,
+        )
         self._last_tick = now
         if tick is None:
             self._offered.clear()
             return 0
+        self._redis_time = tick.now
         for holder in tick.reclaimed:
             log.warning("The lease of process %s ran out. Its jobs are queued again.", holder)
         for worker in tick.vanished:
@@ -78,10 +87,20 @@ class Chores:
         pause = _TICK_SECONDS if tick.next_in is None else min(tick.next_in, _TICK_SECONDS)
         for i, (every, duty) in enumerate(self._duties):
             if time.monotonic() >= self._due[i]:
-                has_more = duty() is True
+                has_more = self._do(duty)
                 self._due[i] = 0 if has_more else time.monotonic() + every
                 pause = 0 if has_more else pause
         return pause
+
+    @staticmethod
+    def _do(duty: Callable[[], object]) -> bool:
+        try:
+            return duty() is True
+        except (Unavailable, ConfigError):
+            raise
+        except Exception:  # One duty that meets damaged data must not stop the others, or the worker.
+            log.exception("A chore failed, and will be tried again.")
+            return False
 
     def _ring(self) -> bool:
         return chores.ring(self._app.link)

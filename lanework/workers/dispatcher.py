@@ -89,6 +89,7 @@ class Dispatcher:
         reply = self._call(ended, self._room())
         if reply is None:
             return
+        board.answered_calls = self._calls
         self._rotation.advance(reply.turns, reply.stops)
         log_all = log.isEnabledFor(logging.INFO)
         for execution in ended:

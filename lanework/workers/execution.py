@@ -7,12 +7,14 @@ import contextvars
 import ctypes
 import inspect
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from time import monotonic
 from typing import Any
 
 from lanework.app import App
+from lanework.queues import locks
 from lanework.queues.claims import Claim, Ending, Failure, How, Outcome
 from lanework.tasks import codec
 from lanework.tasks.errors import CorruptData, InvalidValue, TooLarge
@@ -22,6 +24,8 @@ from lanework.tasks.task import Task
 from lanework.workers import adoption, hooks, verdicts
 from lanework.workers.board import DONE, ON_LOOP, ON_THREAD, Board
 from lanework.workers.run_host import RunHost
+
+_Call = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any], Run]
 
 _DEFAULT_POLICY = Policy()
 _raise_in_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc
@@ -44,7 +48,7 @@ class Site:
 
 
 class Execution(RunHost):
-    __slots__ = ("_began", "_call", "_coroutine", "_thread", "interrupted", "on_loop", "outcome", "task")
+    __slots__ = ("_began", "_coroutine", "_thread", "interrupted", "on_loop", "outcome", "task")
 
     outcome: Outcome
 
@@ -64,17 +68,21 @@ class Execution(RunHost):
     def is_running(self) -> bool:
         return bool(self._thread or self._coroutine)
 
+    def has_timed_out(self) -> bool:
+        return self.interrupted is Interruption.TIMEOUT
+
     def run(self) -> Outcome:
         """Run on the calling thread. Each job gets its own context, so nothing leaks into the next."""
         return self.site.context.copy().run(self._run)
 
     def _run(self) -> Outcome:
-        if refusal := self.begin(ON_THREAD) or self._unpack():
-            return refusal
+        call = self.begin(ON_THREAD) or self._unpack()
+        if isinstance(call, Outcome):
+            return call
         try:
             try:
                 self._thread = threading.get_ident()
-                result = self._invoke()
+                result = self._invoke(call)
             finally:
                 self._stop_listening()
         except BaseException as error:
@@ -84,10 +92,11 @@ class Execution(RunHost):
 
     async def arun(self) -> Outcome:
         """Run as the current asyncio task, which must have a context of its own."""
-        if refusal := self.begin(ON_LOOP) or self._unpack():
-            return refusal
+        call = self.begin(ON_LOOP) or self._unpack()
+        if isinstance(call, Outcome):
+            return call
         self._coroutine = asyncio.current_task()
-        function, args, kwargs, run = self._call
+        function, args, kwargs, run = call
         try:
             with hooks.around(self.site.app, run):
                 result = await function(*args, **kwargs)
@@ -125,7 +134,7 @@ class Execution(RunHost):
             return adoption.before_start(self.claim, self.policy)
         return verdicts.before_start(self.claim, self.policy)
 
-    def _unpack(self) -> Outcome | None:
+    def _unpack(self) -> _Call | Outcome:
         claim, task = self.claim, self.task
         try:
             _, _, args, kwargs = codec.decode_call(claim.payload)
@@ -144,11 +153,10 @@ class Execution(RunHost):
             return self._failed(error)
         run = Run(claim, task.name, self)
         running.set(run)
-        self._call = (task.function, args, kwargs, run)
-        return None
+        return task.function, args, kwargs, run
 
-    def _invoke(self) -> Any:
-        function, args, kwargs, run = self._call
+    def _invoke(self, call: _Call) -> Any:
+        function, args, kwargs, run = call
         if not self.site.app.job_hooks:
             return self._resolve(function(*args, **kwargs))
         with hooks.around(self.site.app, run):
@@ -177,7 +185,9 @@ class Execution(RunHost):
 
     def _failed(self, error: BaseException) -> Outcome:
         elapsed = monotonic() - self._began
-        if self.interrupted is Interruption.TIMEOUT:
+        if self.interrupted:
+            locks.give_up_own()  # The interrupt may have landed just as a lock was being released.
+        if self.has_timed_out():
             where = verdicts.describe(error).traceback
             return verdicts.after_timeout(self.claim, self.policy, elapsed, where, killed=False)
         if self.interrupted or _is_run_ended(error):

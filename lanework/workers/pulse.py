@@ -107,7 +107,8 @@ class Pulse:
         wards, sent_at = self.wards, time.monotonic()
         new = [ward.holder for ward in wards if not ward.board.lease_until]
         holders = [ward.holder for ward in wards]
-        beat = self._member.beat(self.queues, new, holders, busy=busy, stopping=self._stopping)
+        calls = [int(ward.board.answered_calls) for ward in wards]
+        beat = self._member.beat(self.queues, new, holders, calls=calls, busy=busy, stopping=self._stopping)
         self.registered, self._beaten_at, self.canceling = True, sent_at, beat.canceling
         for ward in wards:
             if ward.queues != self.queues:
@@ -115,7 +116,7 @@ class Pulse:
                 ward.queues = self.queues
             if ward.holder in beat.lost:
                 ward.lease_lost = True
-            else:
+            elif not ward.has_lapsed():
                 ward.board.lease_until = sent_at + self._app.lease * _USABLE_LEASE
         if beat.chores_are_free and not self._stopping:
             self._chores.offer()

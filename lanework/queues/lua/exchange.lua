@@ -3,32 +3,34 @@
 -- ARGV[1]: msgpack of {holder, the call's number, worker, outcomes, queues, room}.
 -- Returns msgpack of {now, claims, each queue's turn and state, refused ids, the next timer or false},
 -- or nil if the holder has lost its lease. A repeated call gets the same claims again.
--- include settle
--- include due
+-- include outcomes
 -- include claim
 
 local holder, number, worker, outcomes, queues, room = unpack(cmsgpack.unpack(ARGV[1]))
-local token = holder .. '-' .. number
+local call_text = format('%d', number)
+local token = holder .. '-' .. call_text
 
 local last_call = tonumber(call('HGET', K.claims .. holder, '#call'))
-if not last_call then return nil end
+-- A gap means that a crash or a failover lost a call, so Redis and the holder disagree on what it holds.
+if not last_call or number > last_call + 1 then return nil end
 
 if number <= last_call then
-  local claimed, fields = {}, call('HGETALL', K.claims .. holder)
+  local fields, states = call('HGETALL', K.claims .. holder), {}
   for i = 1, #fields, 2 do
     local claim = split(fields[i + 1])
-    local job = claim[1] == token and (load(fields[i], true) or {id = fields[i], task = ''})
-    if job then claimed[#claimed + 1] = describe(job, claim[2], notes_of(job)) end
+    if claim[1] == token then
+      local job, since, data = load(fields[i], true)
+      job = job or {id = fields[i], task = '', lane = false, more = false}
+      add_claim(job, since, data or false, claim[2], job.more and notes_of(job))
+    end
   end
-  local states = {}
   for i, queue in ipairs(queues) do states[i] = {queue[2], 'more'} end
   return cmsgpack.pack({now, claimed, states, {}, false})
 end
 
-call('HSET', K.claims .. holder, '#call', number)
+call('HSET', K.claims .. holder, '#call', call_text)
 local refused = settle_all(holder, outcomes)
-flush()
-fire_timers(50)
-local claimed, states = claim_jobs(holder, token, worker, queues, room)
+if call('ZCOUNT', K.due, '-inf', now_text) > 0 then rare().fire_timers(50) end
+local states = claim_jobs(holder, token, worker, queues, room)
 save_history()
 return done(cmsgpack.pack({now, claimed, states, refused, next_timer or false}))

@@ -1,11 +1,12 @@
 #!lua flags=allow-oom
 -- Registers a worker or renews it, with the leases of its children.
--- ARGV[1]: msgpack of {name, lease, queues, record, policies or false, new holders, holders to renew}.
+-- ARGV[1]: msgpack of {name, lease, queues, record, policies or false, new holders, holders to renew,
+--   the last call that each has had answered}.
 -- Returns {'stock worker', queue, its name}, {'unknown'} if the worker must send its policies, or
 -- {'ok', holders that lost their lease, ids being canceled, 1 if it should do the chores, routes}.
 -- include crew
 
-local name, lease, queues, record, policies, new, holders = unpack(cmsgpack.unpack(ARGV[1]))
+local name, lease, queues, record, policies, new, holders, calls = unpack(cmsgpack.unpack(ARGV[1]))
 local key, expiry = K.worker .. name, format('%d', now + lease)
 
 if not policies and not (call('ZSCORE', K.crew, name) and call('EXISTS', key) == 1) then return {'unknown'} end
@@ -41,8 +42,8 @@ for _, holder in ipairs(new) do
   call('HSET', K.claims .. holder, '#worker', name)
 end
 local lost = {}
-for _, holder in ipairs(holders) do
-  if tonumber(call('HGET', K.claims .. holder, '#call')) then
+for i, holder in ipairs(holders) do
+  if (tonumber(call('HGET', K.claims .. holder, '#call')) or -1) >= (calls[i] or 0) then
     call('ZADD', K.leases, expiry, holder)
   else
     lost[#lost + 1] = holder

@@ -11,9 +11,12 @@ local action, token = ARGV[1], ARGV[2]
 local function apply(job)
   local phase = job.phase
   if phase and call('HGET', job.key, 'operation') == token then return 'done' end
-  if not phase and action == 'cancel' and (job.status == 'queued' or job.status == 'scheduled') then
+  local as_phase = not phase and ({queued = 'ready', scheduled = 'delayed', deferred = 'lane'})[job.status]
+  if as_phase and action == 'cancel' then
     -- Stock RQ wrote it and no worker has adopted it yet, so it is in no lane.
-    job.phase, job.lane = job.status == 'queued' and 'ready' or 'delayed', false
+    job.phase, job.lane = as_phase, false
+    call('PERSIST', job.key)
+    if call('HDEL', job.key, 'counted') == 0 then count('accepted', job) end
     note(job, 'adopted', call('HGET', job.key, 'created_at') or '')
     cancel(job, 'canceled')
   elseif action == 'cancel' and phase == 'running' then

@@ -5,7 +5,7 @@
 -- include endings
 
 local part, size, repairs = ARGV[1], ARGV[2], {}
-local cursor = call('HGET', K.settings, 'sweep:' .. part) or '0'
+local cursor = string.match(call('HGET', K.settings, 'sweep:' .. part) or '', '^%d+$') or '0'
 
 local function repaired(what)
   repairs[#repairs + 1] = what
@@ -143,7 +143,7 @@ else
   if cursor == '0' then sweep_counts() end
   cursor = sweep_batches() and 'batches' or '0'
 end
-tell_dependents(cancel)
+tell_dependents()
 
 if cursor == '0' then call('HDEL', K.settings, 'sweep:' .. part) else call('HSET', K.settings, 'sweep:' .. part, cursor) end
 save_history()

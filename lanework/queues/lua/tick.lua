@@ -1,8 +1,9 @@
 #!lua flags=allow-oom
 -- One bounded round of the frequent chores: due jobs, expired leases, vanished workers, old records.
--- ARGV: the caller's name, 'scheduler' or 'worker', how long its role lasts, '1' if it may reclaim.
+-- ARGV: the caller's name, 'scheduler' or 'worker', how long its role lasts, and the time by which a lease
+--   must have ended to be reclaimed. That is the caller's last tick, as this call may have sat out an outage.
 -- Returns nil if a worker is not needed for this, else
--- {milliseconds until there is more to do or -1, {holders reclaimed}, {workers that vanished}}.
+-- {now, milliseconds until there is more to do or -1, {holders reclaimed}, {workers that vanished}}.
 -- include settle
 -- include due
 -- include crew
@@ -19,8 +20,9 @@ end
 
 local more, reclaimed, vanished = fire_timers(150), {}, {}
 
-if ARGV[4] == '1' then
-  local holder = call('ZRANGE', K.leases, '-inf', now_text, 'BYSCORE', 'LIMIT', 0, 1)[1]
+local expired_by = format('%d', math.min(ARGV[4], now))
+if expired_by ~= '0' then
+  local holder = call('ZRANGE', K.leases, '-inf', expired_by, 'BYSCORE', 'LIMIT', 0, 1)[1]
   if holder then
     local worker = call('HGET', K.claims .. holder, '#worker') or ''
     local failure = {'WorkerLost', 'Worker ' .. worker .. ' stopped renewing its lease.', ''}
@@ -33,7 +35,7 @@ if ARGV[4] == '1' then
     more, reclaimed[1] = true, closed and holder or nil
   else
     -- Workers go after their holders, whose jobs need to know whether it was a shutdown.
-    vanished = call('ZRANGE', K.crew, '-inf', now_text, 'BYSCORE', 'LIMIT', 0, 20)
+    vanished = call('ZRANGE', K.crew, '-inf', expired_by, 'BYSCORE', 'LIMIT', 0, 20)
     for _, worker in ipairs(vanished) do remove_worker(worker, false) end
   end
 end
@@ -46,7 +48,7 @@ if lane then
   more = true
 end
 
-more = tell_dependents(cancel) or more
+more = tell_dependents() or more
 
 save_history()
 more = more or trim_history(whole(call('HGET', K.settings, 'history_bytes')), 300) or expire_keys(300)
@@ -54,4 +56,4 @@ more = more or trim_history(whole(call('HGET', K.settings, 'history_bytes')), 30
 
 flush()
 local next_due = call('ZRANGE', K.due, 0, 0, 'WITHSCORES')[2]
-return done({more and 0 or next_due and math.max(next_due - now, 0) or -1, reclaimed, vanished})
+return done({now, more and 0 or next_due and math.max(next_due - now, 0) or -1, reclaimed, vanished})

@@ -40,6 +40,19 @@ local function timestamp()
   return stamp
 end
 
+-- HINCRBY, but a field that holds garbage starts again from 0.
+local function add(key, field, amount)
+  local total = redis.pcall('HINCRBY', key, field, format('%d', amount))
+  if type(total) == 'number' then return total end
+  call('HSET', key, field, format('%d', amount))
+  return amount
+end
+
+local function unpacked(text)
+  local ok, value = pcall(cmsgpack.unpack, text or '')
+  return ok and type(value) == 'table' and value or nil
+end
+
 local function split(text)
   local parts = {}
   for part in string.gmatch(text .. '\n', '(.-)\n') do parts[#parts + 1] = part end
@@ -50,24 +63,35 @@ end
 local batches = {}
 local function batch(command, key, first, second)
   local pending = batches[key]
-  if not pending or pending[1] ~= command or #pending > 1000 then
-    if pending then call(unpack(pending)) end
-    pending = {command, key}
-    batches[key] = pending
+  local size = pending and pending[1] == command and pending.size
+  if size and size < 1000 then
+    pending[size + 1], pending[size + 2], pending.size = first, second, size + (second and 2 or 1)
+  else
+    if pending then call(unpack(pending, 1, pending.size)) end
+    batches[key] = {command, key, first, second, size = second and 4 or 3}
   end
-  local size = #pending
-  pending[size + 1], pending[size + 2] = first, second
 end
 
 -- Call this before reading a key that `batch` may have written.
 local function flush()
-  for _, pending in pairs(batches) do call(unpack(pending)) end
+  for _, pending in pairs(batches) do call(unpack(pending, 1, pending.size)) end
   batches = {}
 end
 
 local tallies = {}
 local function tally(field, amount)
   tallies[field] = (tallies[field] or 0) + amount
+end
+
+local task_counts = {}
+local function counts_of(job)
+  local tasks = task_counts[job.queue]
+  if not tasks then
+    tasks = {}
+    task_counts[job.queue] = tasks
+  end
+  tasks[job.task] = tasks[job.task] or {}
+  return tasks[job.task]
 end
 
 -- Queues that have work for an idle worker, and the earliest timer that this call set.
@@ -81,7 +105,12 @@ end
 -- A script that changes jobs returns through this.
 local function done(reply)
   flush()
-  for field, amount in pairs(tallies) do call('HINCRBY', K.counts, field, format('%d', amount)) end
+  for queue, tasks in pairs(task_counts) do
+    for task, counts in pairs(tasks) do
+      for event, amount in pairs(counts) do tally(event .. '\n' .. queue .. '\n' .. task, amount) end
+    end
+  end
+  for field, amount in pairs(tallies) do add(K.counts, field, amount) end
   for queue, wanted in pairs(ringing) do
     -- One ring wakes one worker, which rings again if it leaves work behind.
     if wanted and call('LLEN', K.bell .. queue) == 0 then call('RPUSH', K.bell .. queue, '1') end

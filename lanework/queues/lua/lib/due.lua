@@ -9,6 +9,7 @@ end
 
 -- Returns true if more are due.
 local function fire_timers(limit)
+  flush()
   local timers = call('ZRANGE', K.due, '-inf', now_text, 'BYSCORE', 'LIMIT', '0', limit)
   if #timers == 0 then return false end
   call('ZREM', K.due, unpack(timers))

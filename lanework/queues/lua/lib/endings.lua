@@ -1,7 +1,7 @@
 -- The three ways a job ends (finished, canceled, dead letter), and the way back for a dead letter.
 -- include lanes
 -- include idempotency
--- include history
+-- include finish
 -- include limits
 -- include stock
 -- include batches
@@ -11,29 +11,16 @@ local DAY = 86400000
 local NEVER = 1e10
 local KEPT_ATTEMPTS = 1000
 
-local cancel
-
-local function finish(job, result, bytes, keep, keep_key_for)
-  if result == '' then
-    move(job, 'finished', 'ended_at', timestamp())
-  else
-    move(job, 'finished', 'ended_at', timestamp(), 'result', result)
-  end
-  local f = job.more and call('HMGET', job.key, 'idempotency_key', 'extra_bytes', 'awaited', 'batches')
-  if f then
-    if f[1] then keep_key(key_digest(job.task, f[1]), job.id, keep_key_for) end
-    bytes = bytes + whole(f[2])
-  end
-  leave_lane(job)
-  remember(job, keep, bytes + #result)
-  count('finished', job)
-  if f and f[3] then
+-- For a job that may have a key, dependents or batches.
+local function finish_fully(job, result, bytes, keep, keep_key_for)
+  local f = job.more and call('HMGET', job.key, 'idempotency_key', 'extra_bytes', 'awaited', 'batches') or {}
+  if f[1] then keep_key(key_digest(job.task, f[1]), job.id, keep_key_for) end
+  finish(job, result, bytes + whole(f[2]), keep)
+  if f[3] then
     queue_dependents(job.id)
-    tell_dependents(cancel)
+    tell_dependents()
   end
-  if f and f[4] then
-    for _, id in ipairs(words(f[4])) do leave_batch(id, job.id, 'finished') end
-  end
+  for _, id in ipairs(words(f[4])) do leave_batch(id, job.id, 'finished') end
 end
 
 -- `failure` is {error class, message, traceback}.
@@ -105,13 +92,14 @@ function cancel(job, reason, inherited)
   for _, id in ipairs(words(noted(job, 'batches'))) do leave_batch(id, job.id, 'canceled') end
   if noted(job, 'awaited') then
     queue_dependents(job.id, inherited and reason or reason_for_dependents(job.id, reason))
-    tell_dependents(cancel)
+    tell_dependents()
   end
 end
 
 -- Stock RQ's tools change `status` alone. Their cancel and requeue are honoured; anything else is undone.
 local function reconcile(job)
   if job.status == STATUS[job.phase] then return end
+  call('PERSIST', job.key)
   local ended = job.phase == 'finished' or job.phase == 'canceled'
   if job.status == 'canceled' and job.phase == 'running' then
     note(job, 'cancel', 'canceled with an RQ tool')

@@ -1,5 +1,5 @@
 -- Finished and canceled jobs are kept for a time, within a budget of bytes. Those that end in one call
--- share an entry of K.history: '<bytes>\n<phase>\n<queue>\n<ids>', scored by when they expire.
+-- share an entry of K.history: '<bytes>\n<phase>\n<queue>\n<ids>\n<when they ended>', scored by their expiry.
 -- include job
 
 local DEFAULT_BUDGET = 128 * 1024 * 1024
@@ -9,30 +9,31 @@ local function registry(phase, queue)
   return phase == 'finished' and K.finished .. queue or K.canceled .. queue
 end
 
-local chunks, remembered = {}, 0
+local chunks, chunk, remembered = {}, {}, 0
 
 local function remember(job, milliseconds, bytes)
-  local name = job.phase .. '\n' .. job.queue
-  chunks[milliseconds] = chunks[milliseconds] or {}
-  local chunk = chunks[milliseconds][name]
-  if not chunk then
-    chunk = {bytes = 120, registry = registry(job.phase, job.queue)}
-    chunk.score = format('%d', (now + milliseconds) / 1000 + 1)
-    chunks[milliseconds][name] = chunk
+  if chunk.keep ~= milliseconds or chunk.queue ~= job.queue or chunk.phase ~= job.phase then
+    local name = job.phase .. '\n' .. job.queue
+    local same = name .. '\n' .. format('%d', milliseconds)
+    chunk = chunks[same] or {
+      name = name, keep = milliseconds, queue = job.queue, phase = job.phase, bytes = 250,
+      registry = registry(job.phase, job.queue), score = format('%d', (now + milliseconds) / 1000 + 1),
+    }
+    chunks[same] = chunk
   end
   chunk[#chunk + 1] = job.id
   -- Redis needs about 600 bytes for a small job, and twice that once any field passes 64 bytes.
   chunk.bytes = chunk.bytes + 600 + bytes + ((bytes > 64 or job.more) and 800 or 0) + (job.lane and 150 or 0)
   remembered = remembered + 1
   batch('ZADD', chunk.registry, chunk.score, job.id)
-  index(job, 'lane', job.lane)
+  if job.lane then index(job, 'lane', job.lane) end
 end
 
 local function forget(id, phase)
   local key = K.job .. id
-  local f = redis.pcall('HMGET', key, 'phase', 'status', 'lane', 'more')
+  local f = redis.pcall('HMGET', key, 'phase', 'status', 'lane', 'more', 'adopted')
   -- Stock RQ lets a producer use an id again, and that job must stay.
-  if f[1] ~= phase or f[2] ~= phase then return end
+  if f[1] ~= phase or f[2] ~= phase or f[5] and f[5] ~= (call('HGET', key, 'created_at') or '') then return end
   if f[3] then batch('ZREM', K.search, search_entry('lane', f[3], id)) end
   if not f[4] then return call('DEL', key) end
   for i, value in ipairs(call('HMGET', key, unpack(SEARCHED))) do
@@ -47,14 +48,16 @@ local function trim_history(used, limit)
   while limit > 0 do
     local oldest = call('ZRANGE', K.history, 0, 0, 'WITHSCORES')
     if not oldest[1] or (used <= budget and tonumber(oldest[2]) > now) then return false end
-    local bytes, phase, queue, ids = unpack(split(oldest[1]))
-    for id in string.gmatch(ids, '[^ ]+') do
+    local bytes, phase, queue, ids, ended = unpack(split(oldest[1]))
+    -- enqueue.lua needs to know which jobs may have run without leaving a trace.
+    if whole(ended) > whole(call('HGET', K.settings, 'forgotten')) then call('HSET', K.settings, 'forgotten', ended) end
+    for id in string.gmatch(ids or '', '[^ ]+') do
       forget(id, phase)
       batch('ZREM', registry(phase, queue), id)
       limit = limit - 1
     end
     call('ZREM', K.history, oldest[1])
-    used = call('HINCRBY', K.settings, 'history_bytes', 0 - bytes)
+    used = add(K.settings, 'history_bytes', 0 - whole(bytes))
   end
   return true
 end
@@ -63,14 +66,12 @@ end
 local function save_history()
   if remembered == 0 then return end
   local added = 0
-  for milliseconds, named in pairs(chunks) do
-    for name, chunk in pairs(named) do
-      added = added + chunk.bytes
-      call('ZADD', K.history, format('%d', now + milliseconds),
-        format('%d', chunk.bytes) .. '\n' .. name .. '\n' .. table.concat(chunk, ' '))
-    end
+  for _, each in pairs(chunks) do
+    added = added + each.bytes
+    call('ZADD', K.history, format('%d', now + each.keep),
+      format('%d', each.bytes) .. '\n' .. each.name .. '\n' .. table.concat(each, ' ') .. '\n' .. now_text)
   end
-  local used = call('HINCRBY', K.settings, 'history_bytes', format('%d', added))
+  local used = add(K.settings, 'history_bytes', added)
   if used > (tonumber(stored[3]) or DEFAULT_BUDGET) then trim_history(used, remembered + 16) end
-  chunks, remembered = {}, 0
+  chunks, chunk, remembered = {}, {}, 0
 end

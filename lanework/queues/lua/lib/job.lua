@@ -9,15 +9,19 @@ local STATUS = {
 }
 
 -- Returns nil where there is no job. A job that stock RQ wrote has no phase until a worker adopts it.
-local function load(id, with_data)
-  local key = K.job .. id
-  local f = redis.pcall('HMGET', key, 'phase', 'status', 'origin', 'task', 'lane', 'since', 'more',
-    with_data and 'data' or 'more')
-  if f.err or not (f[1] or f[2] or call('EXISTS', key) == 1) then return nil end
+-- With `to_run`, its `since` and its payload follow.
+local function load(id, to_run)
+  local key, f = K.job .. id, nil
+  if to_run then
+    f = redis.pcall('HMGET', key, 'phase', 'status', 'origin', 'task', 'lane', 'more', 'since', 'data')
+  else
+    f = redis.pcall('HMGET', key, 'phase', 'status', 'origin', 'task', 'lane', 'more')
+  end
+  if not (f[1] or f[2]) and (f.err or call('EXISTS', key) == 0) then return nil end
   return {
     id = id, key = key, phase = STATUS[f[1]] and f[1], status = f[2], queue = f[3] or 'default',
-    task = f[4] or '', lane = f[5], since = f[6], more = f[7], data = with_data and f[8],
-  }
+    task = f[4] or '', lane = f[5], more = f[6],
+  }, f[7], f[8]
 end
 
 local function move(job, phase, ...)
@@ -41,8 +45,9 @@ local function increase(job, field, amount)
   return value
 end
 
-local function count(event, job, amount)
-  tally(event .. '\n' .. job.queue .. '\n' .. job.task, amount or 1)
+local function count(event, job)
+  local counts = counts_of(job)
+  counts[event] = (counts[event] or 0) + 1
 end
 
 local function make_ready(job, at_front, ...)
@@ -62,7 +67,7 @@ end
 
 -- The timer starts with a serial number, so jobs that fall due together keep their order.
 local function schedule(job, phase, at, ...)
-  local timer = format('%014d', call('HINCRBY', K.settings, 'serial', 1)) .. job.id
+  local timer = format('%014d', add(K.settings, 'serial', 1)) .. job.id
   move(job, phase, 'timer', timer, ...)
   set_timer(timer, at)
   batch('ZADD', K.scheduled .. job.queue, format('%.3f', at / 1000), job.id)

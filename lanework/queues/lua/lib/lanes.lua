@@ -1,33 +1,14 @@
--- A lane is a field of K.lanes: its ids in order, head first, parted by spaces. Past about 16 ids the
--- field ends in ' +', and the rest wait in the list K.overflow. Only the head is ever ready or running.
--- include job
-
-local INLINE_IDS, INLINE_BYTES = 16, 430
-
-local lane_records = {}
-local function lane_record(lane)
-  if lane_records[lane] == nil then lane_records[lane] = call('HGET', K.lanes, lane) end
-  return lane_records[lane]
-end
-
-local function save_lane(lane, record)
-  lane_records[lane] = record
-  batch(record and 'HSET' or 'HDEL', K.lanes, lane, record or nil)
-end
-
-local function lane_head(lane)
-  local record = lane_record(lane)
-  return record and string.match(record, '^[^ ]*')
-end
+-- Joining a lane, leaving it early, and holding it behind a dead letter.
+-- include lane_heads
 
 -- Behind a dead letter, K.held has the lane's blocked jobs by queue, and K.blocked their totals.
 local function blocked_in(lane)
   local packed = call('HGET', K.held, lane)
-  return packed and cmsgpack.unpack(packed)
+  return packed and (unpacked(packed) or {})
 end
 
 local function add_blocked(queue, amount)
-  if call('HINCRBY', K.blocked, queue, amount) <= 0 then call('HDEL', K.blocked, queue) end
+  if add(K.blocked, queue, amount) <= 0 then call('HDEL', K.blocked, queue) end
 end
 
 local function count_blocked(job, amount)
@@ -91,44 +72,6 @@ end
 -- The way into a queue for a job that is due. Further arguments are fields to save with it.
 local function admit(job, ...)
   if not job.lane or join_lane(job) then make_ready(job, false, ...) else defer(job, 'lane', ...) end
-end
-
-local function without_head(lane, record)
-  local rest = string.match(record, ' (.*)')
-  if rest ~= '+' then return rest end
-  flush()
-  local ids = call('LPOP', K.overflow .. lane, INLINE_IDS)
-  return ids and table.concat(ids, ' ') .. (#ids == INLINE_IDS and ' +' or '')
-end
-
--- Ids of canceled or deleted jobs are skipped, up to a bound for the whole call. The next tick goes on.
-local skips_left = 500
-
-local function advance_lane(lane)
-  local record = lane_record(lane)
-  while true do
-    record = without_head(lane, record)
-    if not record then return save_lane(lane, false) end
-    local job = load(string.match(record, '^[^ ]*'))
-    if job and job.phase == 'lane' and job.lane == lane then
-      undefer(job)
-      make_ready(job)
-      return save_lane(lane, record)
-    end
-    skips_left = skips_left - 1
-    if skips_left <= 0 then
-      call('SADD', K.unfinished_lanes, lane)
-      return save_lane(lane, record)
-    end
-  end
-end
-
-local function heads_lane(job)
-  return job.lane and lane_head(job.lane) == job.id
-end
-
-local function leave_lane(job)
-  if heads_lane(job) then advance_lane(job.lane) end
 end
 
 local function remove_follower(job)

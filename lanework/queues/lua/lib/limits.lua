@@ -43,7 +43,7 @@ local function pass_gates(policy, tenant)
   for _, limit in ipairs(policy.limits) do
     local gate = gate_of(limit, tenant)
     if limit[2] > 0 then
-      call('HINCRBY', K.slots, gate, 1)
+      add(K.slots, gate, 1)
       held = held .. '\n' .. gate
     end
     if limit[3] > 0 then
@@ -76,7 +76,7 @@ local function open_gate(gate, how_many)
 end
 
 local function free_slot(gate)
-  if call('HINCRBY', K.slots, gate, -1) <= 0 then call('HDEL', K.slots, gate) end
+  if add(K.slots, gate, -1) <= 0 then call('HDEL', K.slots, gate) end
   open_gate(gate, 1)
 end
 

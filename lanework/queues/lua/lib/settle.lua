@@ -1,17 +1,7 @@
--- Ends a run. A holder is one worker process. K.claims maps each job it holds to
--- '<token>\n<queue>' and the gates whose slots it has, so a claim can be freed even if its job is deleted.
+-- Ends a run, however it went.
 -- include endings
 
 local CRASHES_BEFORE_ISOLATION = 2
-
-local function release(holder, id, claim)
-  local token, queue, gates = string.match(claim, '^([^\n]*)\n([^\n]*)(.*)')
-  batch('HDEL', K.claims .. holder, id)
-  batch('ZREM', K.wip .. queue, id .. ':' .. token)
-  if gates ~= '' then
-    for gate in string.gmatch(gates, '[^\n]+') do free_slot(gate) end
-  end
-end
 
 -- What follows a run that did not finish. `how` holds what the worker decided.
 local function settle_unfinished(job, ending, how)
@@ -45,45 +35,23 @@ local function settle_unfinished(job, ending, how)
   end
 end
 
--- An outcome is {ending, id, token, microseconds, how, result, payload bytes, keep, keep key}.
-local function settle(holder, claim, outcome)
-  local ending, id = outcome[1], outcome[2]
-  release(holder, id, claim)
+local function settle(claim, id, ending, how, microseconds, result, bytes, keep, keep_key_for)
+  release(claim, id)
+  for gate in string.gmatch(claim.gates, '[^\n]+') do free_slot(gate) end
   local job = load(id)
   local cancel_reason = job and noted(job, 'cancel')
   if cancel_reason or not job then call('SREM', K.canceling, id) end
   if not job or job.phase ~= 'running' then return end
-  if outcome[4] > 0 then
-    count('runs', job)
-    count('microseconds', job, outcome[4])
-  end
+  if microseconds > 0 then count_run(job, microseconds) end
   if ending == 'finish' then
-    local how = outcome[5]
-    if how and how.result_error then note(job, 'result_error', how.result_error) end
-    if how and how.rq_result then stock_finished(job, how.rq_result) end
-    finish(job, outcome[6], outcome[7], outcome[8], outcome[9])
+    if how.result_error then note(job, 'result_error', how.result_error) end
+    if how.rq_result then stock_finished(job, how.rq_result) end
+    finish_fully(job, result, bytes, keep, keep_key_for)
   elseif cancel_reason or job.status == 'canceled' then
     cancel(job, cancel_reason or 'canceled with an RQ tool')
   else
-    settle_unfinished(job, ending, outcome[5] or {})
+    settle_unfinished(job, ending, how)
   end
-end
-
--- Returns the ids whose claim was no longer held. Those change nothing.
-local function settle_all(holder, outcomes)
-  local ids, refused = {}, {}
-  if #outcomes == 0 then return refused end
-  for i, outcome in ipairs(outcomes) do ids[i] = outcome[2] end
-  local claims = call('HMGET', K.claims .. holder, unpack(ids))
-  for i, outcome in ipairs(outcomes) do
-    local prefix = outcome[3] .. '\n'
-    if claims[i] and string.sub(claims[i], 1, #prefix) == prefix then
-      settle(holder, claims[i], outcome)
-    else
-      refused[#refused + 1] = ids[i]
-    end
-  end
-  return refused
 end
 
 -- Shuts a holder and puts back about 200 of its jobs. Returns true when none is left.
@@ -100,7 +68,7 @@ local function close_holder(holder, ending, how)
     end
   end
   table.sort(ids)
-  for i = #ids, 1, -1 do settle(holder, claims[ids[i]], {ending, ids[i], '', 0, how}) end
+  for i = #ids, 1, -1 do settle(parse_claim(holder, claims[ids[i]]), ids[i], ending, how, 0) end
   if #fields == 400 then return false end
   call('DEL', K.claims .. holder)
   call('ZREM', K.leases, holder)

@@ -1,0 +1,37 @@
+-- All that most jobs need when their run ends.
+-- include lane_heads
+-- include history
+
+-- A holder is one worker process. K.claims maps each job it holds to '<token>\n<queue>' and the gates whose
+-- slots it has, so a claim can be freed even if its job is deleted. Jobs claimed together share that text.
+local parsed_claims = {}
+local function parse_claim(holder, text)
+  local claim = parsed_claims[text]
+  if not claim then
+    local token, queue, gates = string.match(text, '^([^\n]*)\n?([^\n]*)(.*)')
+    claim = {token = token, gates = gates, key = K.claims .. holder, wip = K.wip .. queue, run = ':' .. token}
+    parsed_claims[text] = claim
+  end
+  return claim
+end
+
+local function release(claim, id)
+  batch('HDEL', claim.key, id)
+  batch('ZREM', claim.wip, id .. claim.run)
+end
+
+local function count_run(job, microseconds)
+  local counts = counts_of(job)
+  counts.runs, counts.microseconds = (counts.runs or 0) + 1, (counts.microseconds or 0) + microseconds
+end
+
+local function finish(job, result, bytes, keep)
+  if result == '' then
+    move(job, 'finished', 'ended_at', timestamp())
+  else
+    move(job, 'finished', 'ended_at', timestamp(), 'result', result)
+  end
+  if job.lane then leave_lane(job) end
+  remember(job, keep, bytes + #result)
+  count('finished', job)
+end

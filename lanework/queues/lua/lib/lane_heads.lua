@@ -1,0 +1,68 @@
+-- A lane is a field of K.lanes: its ids in order, head first, parted by spaces. Past about 16 ids the
+-- field ends in ' +', and the rest wait in the list K.overflow. Only the head is ever ready or running.
+-- include job
+
+local INLINE_IDS, INLINE_BYTES = 16, 430
+
+local function first_id(record)
+  return string.sub(record, 1, (string.find(record, ' ', 1, true) or 0) - 1)
+end
+
+local lane_records = {}
+local function lane_record(lane)
+  if lane_records[lane] == nil then lane_records[lane] = call('HGET', K.lanes, lane) end
+  return lane_records[lane]
+end
+
+local function save_lane(lane, record)
+  lane_records[lane] = record
+  batch(record and 'HSET' or 'HDEL', K.lanes, lane, record or nil)
+end
+
+local function lane_head(lane)
+  local record = lane_record(lane)
+  return record and first_id(record)
+end
+
+local function without_head(lane, record)
+  local space = string.find(record, ' ', 1, true)
+  local rest = space and string.sub(record, space + 1)
+  if rest ~= '+' then return rest end
+  flush()
+  local ids = call('LPOP', K.overflow .. lane, INLINE_IDS)
+  return ids and table.concat(ids, ' ') .. (#ids == INLINE_IDS and ' +' or '')
+end
+
+-- Ids of canceled or deleted jobs are skipped, up to a bound for the whole call. The next tick goes on.
+local skips_left = 500
+
+local function advance_lane(lane)
+  local record = lane_record(lane)
+  while true do
+    record = without_head(lane, record)
+    if not record then return save_lane(lane, false) end
+    local job = load(first_id(record))
+    if job and job.phase == 'lane' and job.lane == lane then
+      if job.status == 'canceled' then
+        batch('RPUSH', K.queue .. job.queue, job.id) -- by an RQ tool: the claim that meets it sees to that
+      else
+        undefer(job)
+        make_ready(job, false, 'head_since', now_text)
+      end
+      return save_lane(lane, record)
+    end
+    skips_left = skips_left - 1
+    if skips_left <= 0 then
+      call('SADD', K.unfinished_lanes, lane)
+      return save_lane(lane, record)
+    end
+  end
+end
+
+local function heads_lane(job)
+  return job.lane and lane_head(job.lane) == job.id
+end
+
+local function leave_lane(job)
+  if heads_lane(job) then advance_lane(job.lane) end
+end

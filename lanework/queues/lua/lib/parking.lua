@@ -1,0 +1,40 @@
+-- Claiming jobs that have limits, or whose task is paused. `start(job, since, data, slots)` claims one
+-- if there is room for it, and calls `slots()` to pass its gates.
+-- include endings
+
+local function slots_for(policy, tenant)
+  return function() return pass_gates(policy, tenant) end
+end
+
+-- Gives the first open group of a queue its turn.
+local function take_parked(queue, group, policy_of, start)
+  local _, task, tenant = unpack(split(group))
+  local policy, open = policy_of(task), K.open_groups .. queue
+  local gate, opens = shut_gate(policy, tenant)
+  local id = not gate and call('LINDEX', K.parked .. group, 0)
+  if id then
+    local job, since, data = load(id, true)
+    if job and job.phase == 'parked' and job.status == 'canceled' then return reconcile(job) end
+    if job and job.phase == 'parked' then
+      if not start(job, since, data, slots_for(policy, tenant)) then return end
+      undefer(job)
+    end
+    call('LPOP', K.parked .. group)
+  end
+  call('LPOP', open)
+  if drop_group_if_empty(group, queue) then return end
+  if gate then wait_at(gate, opens, group) else call('RPUSH', open, group) end
+end
+
+-- Starts or parks a ready job. Returns true if it has left the ready list.
+local function take_gated(queue, job, since, data, policy, start)
+  local tenant = policy.per_tenant and string.sub(redis.sha1hex(noted(job, 'tenant') or ''), 1, 20) or ''
+  local group = queue .. '\n' .. job.task .. '\n' .. tenant
+  if call('EXISTS', K.parked .. group) == 0 then
+    local gate, opens = shut_gate(policy, tenant)
+    if not gate then return start(job, since, data, slots_for(policy, tenant)) end
+    wait_at(gate, opens, group)
+  end
+  park(job, group)
+  return true
+end
