@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Iterable
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from lanework.queues import producer, scripts
 from lanework.queues.gathering import Gathering, gathering
@@ -16,7 +18,8 @@ from lanework.queues.link import Link
 from lanework.queues.records import moment
 from lanework.queues.refusals import refusal_error
 from lanework.queues.scripts import number, text
-from lanework.tasks.errors import ConfigError, InvalidState, InvalidValue, JobNotFound
+from lanework.tasks.durations import Duration
+from lanework.tasks.errors import InvalidState, InvalidValue, JobNotFound, Unavailable
 from lanework.tasks.names import plain_name
 from lanework.tasks.options import one_of
 from lanework.tasks.run import running
@@ -24,6 +27,8 @@ from lanework.tasks.task import Prepared
 
 if TYPE_CHECKING:
     from lanework.app import App
+
+R = TypeVar("R")
 
 _MOST_LISTED = 1000
 
@@ -106,14 +111,10 @@ class Batch:
         return f"<Batch {self.id}>"
 
     def __enter__(self) -> Self:
-        block = self._new_block()
-        self._open(block)
-        return self._gather(block)
+        return self._gather(self._open())
 
     async def __aenter__(self) -> Self:
-        block = self._new_block()
-        await asyncio.to_thread(self._open, block)
-        return self._gather(block)
+        return self._gather(await self._app.to_thread(self._open))
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if filler := self._leave(error):
@@ -124,6 +125,14 @@ class Batch:
     ) -> None:
         if filler := self._leave(error):
             await asyncio.to_thread(self._seal, filler)
+
+    def enqueue_many(self, prepared: Iterable[Prepared[R]], wait: Duration | None = 60) -> list[Job[R]]:
+        """`app.enqueue_many` into this batch, for other threads: the `with` gathers only its own."""
+        if self._gathering is None:
+            raise InvalidState(f"Batch {self.id!r} takes jobs only while its `with` lasts.")
+        context = copy_context()
+        context.run(gathering.set, self._gathering)
+        return context.run(self._app.enqueue_many, prepared, wait)
 
     def info(self) -> BatchInfo:
         return read_batch(self._app.link, self.id)
@@ -152,37 +161,30 @@ class Batch:
     async def acancel(self) -> bool:
         return await asyncio.to_thread(self.cancel)
 
-    def _new_block(self) -> Gathering:
-        outer, run = gathering.get(), running.get()
+    def _open(self) -> Gathering:
+        app, outer, run = self._app, gathering.get(), running.get()
         if self._gathering or (outer and any(block.batch_id == self.id for block in outer.chain())):
             raise InvalidState(f"Batch {self.id!r} is already open here. Enqueue inside that `with`.")
-        if self._app.open_transaction():
+        if app.open_transaction():
             raise InvalidState(
                 "A batch cannot be opened inside a database transaction: it would be sealed before its jobs "
                 "are sent. Open it after the commit, or enqueue one job that fills it."
             )
-        if run and run.batch_id == self.id:
-            if self._on_complete:
-                raise ConfigError(
-                    f"This job belongs to batch {self.id!r}, and cannot give it an on_complete."
-                )
-            # The job holds its batch open by running. Sealing is left to whoever is filling it.
-            return Gathering(self._app, self.id, outer, added_by=run.job_id)
-        return Gathering(self._app, self.id, outer, filler=producer.new_id())
-
-    def _open(self, block: Gathering) -> None:
-        if not block.filler:
-            return
-        app, callback = self._app, self._on_complete
-        args = (self.id, self._on_dead, block.filler)
-        if callback is None:
-            scripts.run(app.link, "open_batch", *args, confirm=True)
-            return
-        callback = replace(callback, options=callback.options | {"callback_of": self.id})
-        with producer.hooks(app, [callback]) as (callback,):
-            fields = producer.job_arguments(app, callback, producer.new_id())
-            if refusal := scripts.run(app.link, "open_batch", *args, *fields, confirm=True):
-                raise refusal_error(callback, *refusal)
+        filler, caller = producer.new_id(), run.job_id if run else ""
+        args = (self.id, self._on_dead, filler, caller)
+        if callback := self._on_complete:
+            callback = replace(callback, options=callback.options | {"callback_of": self.id})
+            with producer.hooks(app, [callback]) as (callback,):
+                fields = producer.job_arguments(app, callback, producer.new_id())
+                reply = scripts.run(app.link, "open_batch", *args, *fields, confirm=True)
+                if reply and reply != b"member":
+                    raise refusal_error(callback, *reply)
+        else:
+            reply = scripts.run(app.link, "open_batch", *args, confirm=True)
+        # A job of the batch holds it back by running, and leaves the sealing to whoever is filling it.
+        if reply == b"member":
+            return Gathering(app, self.id, outer, added_by=caller)
+        return Gathering(app, self.id, outer, filler=filler)
 
     def _gather(self, block: Gathering) -> Self:
         self._gathering = block
@@ -200,4 +202,8 @@ class Batch:
         return None if error else block.filler
 
     def _seal(self, filler: str) -> None:
-        scripts.run(self._app.link, "seal_batch", self.id, filler, confirm=True)
+        try:
+            scripts.run(self._app.link, "seal_batch", self.id, filler, confirm=True)
+        except Unavailable as error:
+            error.add_note(f"Batch {self.id!r} may be left open. Open it again by its id to seal it.")
+            raise

@@ -28,6 +28,8 @@ class Host(StepJournal, Protocol):
 
     def in_transaction(self) -> bool: ...
 
+    def has_timed_out(self) -> bool: ...
+
     def to_thread(self, function: Callable[..., T], /, *args: Any) -> Awaitable[T]: ...
 
     def checkpoint(self, cursor: bytes) -> None: ...
@@ -88,6 +90,11 @@ class Run:
     def trace(self) -> str | None:
         """The producer's trace context, as the OpenTelemetry integration stored it."""
         return self._claim.notes.trace
+
+    @property
+    def timed_out(self) -> bool:
+        """Lets an `around_job` hook tell a timeout from a checkpoint or a shutdown, which all end a run."""
+        return self._host.has_timed_out()
 
     @property
     def scheduled_for(self) -> datetime | None:

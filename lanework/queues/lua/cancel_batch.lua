@@ -27,7 +27,9 @@ end
 
 local dead = call('SRANDMEMBER', key .. '/dead', 200)
 local cursor, ids = ARGV[2], dead
-if #dead == 0 then cursor, ids = unpack(call('SSCAN', key .. '/pending', cursor == '' and 0 or cursor, 'COUNT', 200)) end
+if #dead == 0 then
+  cursor, ids = unpack(call('SSCAN', key .. '/pending', cursor == '' and 0 or cursor, 'COUNT', 200))
+end
 for _, job_id in ipairs(ids) do cancel_job(job_id) end
 -- Whatever another tool has made of them, these must not come up again.
 for _, job_id in ipairs(dead) do leave_batch(id, job_id, 'canceled') end

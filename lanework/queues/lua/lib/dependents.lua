@@ -4,6 +4,9 @@
 -- include lanes
 -- include idempotency
 
+-- endings.lua defines it, and any script that lets a waiting job go on includes that.
+local cancel
+
 -- Returns the id that stands for a parent, and 'finished', 'canceled', 'unknown' or where it is now.
 local function parent_state(id)
   local job = load(id)
@@ -102,12 +105,12 @@ end
 
 local function go_on(job, other_parents)
   if other_parents ~= '' then return call('HSET', job.key, 'after', other_parents) end
-  -- A job that an RQ tool canceled is left for the sweep.
-  if job.status == 'canceled' then return end
+  if job.status == 'canceled' then return cancel(job, 'canceled with an RQ tool') end
   local due = whole(call('HGET', job.key, 'not_before'))
   call('HDEL', job.key, 'after', 'not_before')
   undefer(job)
-  if due > now then schedule(job, 'delayed', due, 'since', format('%d', due)) else admit(job, 'since', now_text) end
+  if due > now then return schedule(job, 'delayed', due, 'since', format('%d', due)) end
+  admit(job, 'since', now_text)
 end
 
 -- Puts an ended parent's dependents in line to be told, under a name of their own: by their turn the
@@ -123,7 +126,7 @@ local tells_left, telling = 250, false
 
 -- Tells a bounded number in one call, and the next tick goes on. `cancel` calls this in turn, so a chain
 -- is a loop here and not a recursion. Returns true if some may be left.
-local function tell_dependents(cancel)
+local function tell_dependents()
   if telling then return end
   telling = true
   while tells_left > 0 do
@@ -135,6 +138,7 @@ local function tell_dependents(cancel)
     local job, other_parents = dependent_of(parent, id or '')
     if job and reason == '' then go_on(job, other_parents) end
     if job and reason ~= '' then cancel(job, reason, true) end
+    -- A job with many parents is more work, and above all when it must leave them.
     tells_left = tells_left - 1 - (job and floor(#other_parents / (reason == '' and 5000 or 250)) or 0)
   end
   telling = false
