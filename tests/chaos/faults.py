@@ -1,0 +1,160 @@
+"""The faults. Each runs on a thread of its own, so they overlap unless they need the same target."""
+
+import contextlib
+import itertools
+import random
+import signal
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+
+from tests.chaos.fleet import send
+from tests.chaos.history import Event, Harm
+from tests.support.topologies import ask
+
+MAXMEMORY = "512mb"
+_SHARES = {
+    "sigkill": 5,
+    "sigterm": 3,
+    "sigstop": 4,
+    "cut": 3,
+    "delay": 2,
+    "silence": 2,
+    "drop_reply": 5,
+    "script_flush": 2,
+    "redis_full": 1,
+    "redis_killed": 1,
+    "redis_frozen": 1,
+}
+_ROLES = {"worker": 3, "producer": 1, "scheduler": 1}
+
+
+class Faults:
+    def __init__(self, fleet, server, seed):
+        self.done = Counter()
+        self._fleet, self._server, self._seed = fleet, server, seed
+        self._redis = threading.Lock()
+        self._numbers = itertools.count(1)
+
+    def inject(self, count, seconds):
+        dice, began = random.Random(self._seed), time.monotonic()
+        # One of each kind comes first, so that a short run meets them all.
+        kinds = dice.sample(list(_SHARES), len(_SHARES))
+        kinds += dice.choices(list(_SHARES), list(_SHARES.values()), k=count)
+        with ThreadPoolExecutor(32) as pool:
+            struck = []
+            for i, kind in enumerate(kinds[:count]):
+                time.sleep(max(began + seconds * (i + dice.random()) / count - time.monotonic(), 0))
+                if self._fleet.complaints:
+                    break
+                struck.append((kind, pool.submit(getattr(self, kind), random.Random(dice.random()))))
+        for kind, future in struck:
+            future.result()
+            self.done[kind] += 1
+
+    def sigkill(self, dice):
+        self._end(dice, signal.SIGKILL)
+
+    def sigterm(self, dice):
+        self._end(dice, signal.SIGTERM)
+
+    def sigstop(self, dice):
+        history = self._fleet.history
+        with self._victims(dice) as (_, processes):
+            send(processes, signal.SIGSTOP)
+            for process in processes:
+                history.write(Event.FROZEN, pid=process.pid)
+            time.sleep(self._length(dice))
+            send(processes, signal.SIGCONT)
+            for process in processes:
+                history.write(Event.THAWED, pid=process.pid)
+
+    def cut(self, dice):
+        with self._network(dice) as member, self._harm(Harm.OUTAGE, member.number):
+            member.proxy.cut()
+            time.sleep(self._length(dice))
+
+    def delay(self, dice):
+        with self._network(dice) as member, self._harm(Harm.OUTAGE, member.number):
+            member.proxy.delay(dice.choice((0.05, 0.3, 1.5)))
+            time.sleep(self._length(dice))
+
+    def silence(self, dice):
+        with self._network(dice) as member, self._harm(Harm.OUTAGE, member.number):
+            member.proxy.silence()
+            time.sleep(self._length(dice))
+
+    def drop_reply(self, dice):
+        with self._network(dice) as member:
+            for _ in range(10):
+                member.proxy.drop_reply(on=b"EVAL")
+                time.sleep(0.1)
+
+    def script_flush(self, dice):
+        with self._redis:
+            ask(self._server, "SCRIPT", "FLUSH")
+
+    def redis_full(self, dice):
+        with self._redis:
+            ask(self._server, "CONFIG", "SET", "maxmemory", 1)
+            time.sleep(self._length(dice))
+            ask(self._server, "CONFIG", "SET", "maxmemory", MAXMEMORY)
+
+    def redis_killed(self, dice):
+        with self._redis, self._harm(Harm.OUTAGE):
+            self._server.kill()
+            time.sleep(self._length(dice))
+            self._server.start()
+
+    def redis_frozen(self, dice):
+        with self._redis, self._harm(Harm.OUTAGE):
+            process = psutil.Process(self._server.pid)
+            process.suspend()
+            time.sleep(self._length(dice))
+            process.resume()
+
+    def _length(self, dice):
+        """Some are short, and some outlast the lease."""
+        return self._fleet.lease * (
+            dice.uniform(0.8, 1.8) if dice.random() < 0.4 else dice.uniform(0.02, 0.4)
+        )
+
+    def _member(self, dice):
+        members = [member for member in self._fleet.members if not member.is_done]
+        return dice.choices(members, [_ROLES[member.role] for member in members])[0]
+
+    def _end(self, dice, number):
+        with self._victims(dice) as (member, processes):
+            member.signaled |= processes[0].pid == member.process.pid
+            send(processes, number)
+
+    @contextlib.contextmanager
+    def _victims(self, dice):
+        """All of a member's processes, its main one alone, or one under that."""
+        while True:
+            member = self._member(dice)
+            with member.signals:
+                if family := member.family():
+                    with self._harm(Harm.SIGNAL, member.number):
+                        yield member, dice.choice((family, family[:1], family[-1:]))
+                    return
+            time.sleep(0.1)
+
+    @contextlib.contextmanager
+    def _network(self, dice):
+        member = self._member(dice)
+        with member.network:
+            try:
+                yield member
+            finally:
+                member.proxy.heal()
+
+    @contextlib.contextmanager
+    def _harm(self, harm, member=0):
+        number = next(self._numbers)
+        self._fleet.history.write(Event.HARM_BEGAN, harm, number, member=member)
+        yield
+        self._fleet.history.write(Event.HARM_ENDED, harm, number, member=member)

@@ -1,0 +1,203 @@
+"""The processes of a run. Like a platform, it starts again whatever dies."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import psutil
+
+from lanework import App, InvalidState, JobNotFound, Unavailable
+from lanework.queues.keys import Key
+from lanework.queues.states import queue_states
+from lanework.tasks.codec import decode_call
+from tests.chaos import remote
+from tests.chaos.history import PRODUCERS, Death, Event, Harm, History, Step
+from tests.support.proxy import Proxy
+
+QUEUES = ("default", "other")
+
+_ROOT = Path(__file__).parents[2]
+_STANDSTILL_SECONDS = 60
+_DEATHS = {
+    "Permanent": Death.PLANNED,
+    "OutcomeUnknown": Death.UNKNOWN_OUTCOME,
+    "Crash": Death.CRASHES,
+    "WorkerLost": Death.CRASHES,
+}
+
+
+class Member:
+    """One producer, worker or scheduler, through all its restarts."""
+
+    def __init__(self, number, role, arguments, folder, env, proxy):
+        self.number, self.role, self.proxy = number, role, proxy
+        self.signals, self.network = threading.Lock(), threading.Lock()
+        self.log = folder / f"{role}-{number}.log"
+        self._launch = {"args": [sys.executable, "-m", *map(str, arguments)], "cwd": folder, "env": env}
+        self.start()
+
+    def start(self):
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(**self._launch, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        self.signaled = False
+
+    def family(self):
+        """Its own process first."""
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if self.process.poll() is None:
+                own = psutil.Process(self.process.pid)
+                return [own, *own.children(recursive=True)]
+        return []
+
+    @property
+    def is_done(self):
+        return self.role == "producer" and self.process.poll() == 0
+
+
+def send(processes, number):
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
+class Fleet:
+    """With `port`, each member reaches Redis through a proxy of its own. `package` holds another lanework."""
+
+    def __init__(self, folder, url, *, lease, port=None, package=None, key_ttl=86400):
+        self.folder, self.lease, self.members, self.complaints = folder, lease, [], []
+        self.history = History(folder)
+        self.remote = remote.Remote(self.history)
+        self.app, self._port = App(url), port
+        self.env = {
+            **{name: value for name, value in os.environ.items() if not name.startswith("LANEWORK_")},
+            "PYTHONPATH": os.pathsep.join(map(str, filter(None, (package, _ROOT)))),
+            "LANEWORK_APP": "tests.chaos.tasks",
+            "LANEWORK_REDIS_URL": url,
+            "LANEWORK_LOG_LEVEL": "warning",
+            "CHAOS_FOLDER": str(folder),
+            "CHAOS_MEMBER": "0",
+            "CHAOS_REMOTE": str(self.remote.port),
+            "CHAOS_LEASE": str(lease),
+            "CHAOS_KEY_TTL": str(key_ttl),
+        }
+        self._closing = threading.Event()
+        self._threads = [
+            threading.Thread(target=self._keep, args=(duty,), daemon=True)
+            for duty in (self._restart_the_dead, self._revive_dead_letters, self._notice_stalls)
+        ]
+
+    def __enter__(self):
+        self._answered_at = time.monotonic()
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._close()
+        for member in self.members:
+            send(member.family(), signal.SIGKILL)
+            member.process.wait()
+            if member.proxy:
+                member.proxy.close()
+        self.remote.close()
+        self.history.close()
+        self.app.link.close()
+
+    def add(self, role, *arguments):
+        number, proxy = len(self.members) + 1, self._port and Proxy(self._port)
+        env = self.env | {"CHAOS_MEMBER": str(number)} | ({"LANEWORK_REDIS_URL": proxy.url} if proxy else {})
+        command = ("tests.chaos.producer",) if role == "producer" else ("lanework", role)
+        self.members.append(Member(number, role, (*command, *arguments), self.folder, env, proxy))
+        return self.members[-1]
+
+    def add_worker(self, threads=8):
+        return self.add("worker", "--processes", 1, "--threads", threads, "--shutdown-grace", 1)
+
+    def add_producers(self, seed, jobs, seconds):
+        for index in range(PRODUCERS):
+            self.add("producer", index, seed, -(-jobs // PRODUCERS), time.monotonic(), seconds)
+
+    def stop_producing(self):
+        (self.folder / "enough").touch()
+
+    def finished(self):
+        counts = self.app.link.call("HGETALL", Key.counts.under(self.app.link.prefix))
+        return sum(
+            int(n) for f, n in zip(counts[::2], counts[1::2], strict=True) if f.startswith(b"finished")
+        )
+
+    def drain(self):
+        """Wait until all is produced and done, or nothing has finished for a long time."""
+        finished, moved_at = -1, time.monotonic()
+        while time.monotonic() < moved_at + _STANDSTILL_SECONDS and not self.complaints:
+            produced = all(member.is_done for member in self.members if member.role == "producer")
+            with contextlib.suppress(Unavailable):
+                states = queue_states(self.app.link, QUEUES)
+                if produced and not any(
+                    s.ready + s.deferred + s.scheduled + s.running + s.dead for s in states
+                ):
+                    return
+                if finished != (finished := self.finished()):
+                    moved_at = time.monotonic()
+            time.sleep(0.1)
+        self.complaints.append(f"The work was left undone: {queue_states(self.app.link, QUEUES)}")
+
+    def stop(self):
+        self._close()
+        for member in self.members:
+            member.process.terminate()
+        for member in self.members:
+            member.process.wait(60)
+            if "thread failed" in member.log.read_text(errors="replace"):
+                self.complaints.append(f"A process of {member.role} {member.number} failed: see {member.log}")
+
+    def _close(self):
+        self._closing.set()
+        for thread in self._threads:
+            thread.join()
+
+    def _keep(self, duty):
+        while not self._closing.wait(0.1):
+            try:
+                duty()
+            except (Unavailable, InvalidState, JobNotFound):
+                pass
+            except Exception as error:
+                self.complaints.append(f"{duty.__name__} raised {error!r}")
+
+    def _restart_the_dead(self):
+        for member in self.members:
+            if member.process.poll() is not None and not member.is_done:
+                if not member.signaled:
+                    self.complaints.append(f"{member.role} {member.number} exited unasked: see {member.log}")
+                member.start()
+
+    def _notice_stalls(self):
+        """A machine or a disk that stands still is an outage too, though nobody ordered it."""
+        self.app.link.call("PING")
+        since, self._answered_at = self._answered_at, time.monotonic()
+        if self._answered_at - since > self.lease / 2:
+            self.history.write(Event.HARM_BEGAN, Harm.OUTAGE, at=since)
+            self.history.write(Event.HARM_ENDED, Harm.OUTAGE)
+
+    def _revive_dead_letters(self):
+        """What an operator does: ask the remote service what really happened, then retry."""
+        link = self.app.link
+        for queue in QUEUES:
+            for job_id in link.call("ZRANGE", Key.failed.under(link.prefix, queue), 0, 50):
+                job = self.app.job(job_id.decode())
+                number = decode_call(link.call("HGET", Key.job.under(link.prefix, job.id), "data"))[2][1]
+                death = _DEATHS.get(job.info().error, Death.OTHER)
+                self.remote.approved.add(number)
+                for step in job.steps():
+                    if not step.done and remote.call(self.remote.port, "audit", number, Step[step.name]):
+                        job.mark_step_done(step.name, "yes")
+                    elif not step.done:
+                        job.redo_step(step.name)
+                self.history.write(Event.REVIVED, death, number)
+                job.retry()

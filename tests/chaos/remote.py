@@ -1,0 +1,56 @@
+"""The service that steps call. It takes one datagram at a time, so calls count in the order they were sent."""
+
+import os
+import socket
+import threading
+
+from tests.chaos.history import Event, Step
+
+HOST = "127.0.0.1"
+
+
+def call(port, action, job, step=0, key="-"):
+    with socket.socket(type=socket.SOCK_DGRAM) as line:
+        line.sendto(f"{action} {job} {step:d} {key} {os.getpid()}".encode(), (HOST, port))
+        return line.recv(64).decode() or None
+
+
+class Remote:
+    """Honours a step's key, except for the unrepeatable step: that stands for a service with no keys."""
+
+    def __init__(self, history):
+        self.effects = set()
+        self.approved = set()
+        self._history, self._keys = history, set()
+        self._socket = socket.socket(type=socket.SOCK_DGRAM)
+        self._socket.bind((HOST, 0))
+        self.port = self._socket.getsockname()[1]
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
+
+    def close(self):
+        self._socket.sendto(b"", (HOST, self.port))
+        self._thread.join()
+        self._socket.close()
+
+    def _serve(self):
+        while True:
+            request, caller = self._socket.recvfrom(256)
+            if not request:
+                return
+            action, job, step, key, pid = request.decode().split()
+            found = self._answer(action, int(job), int(step), key, int(pid))
+            self._socket.sendto(b"yes" if found else b"", caller)
+
+    def _answer(self, action, job, step, key, pid):
+        if action == "find":
+            return key in self._keys
+        if action == "audit":
+            return (job, step) in self.effects
+        if action == "approved":
+            return job in self.approved
+        is_known = key in self._keys and step != Step.UNREPEATABLE
+        self._history.write(Event.ABSORBED if is_known else Event.EFFECT, step, job, pid=pid)
+        self._keys.add(key)
+        self.effects.add((job, step))
+        return True

@@ -1,0 +1,71 @@
+"""One chaos run, from an empty Redis to the verdict."""
+
+import time
+
+from lanework.local_redis import LocalRedis
+from lanework.queues import chores
+from lanework.queues.keys import Key
+from tests.chaos.checker import VIOLATIONS, check
+from tests.chaos.faults import MAXMEMORY, Faults
+from tests.chaos.fleet import Fleet
+from tests.support.holder import advance
+from tests.support.project import until
+
+# These grow with the app's tasks and queues, never with its jobs.
+_LASTING = (Key.settings, Key.counts, Key.tasks, Key.routes, Key.queues, Key.served, Key.bell)
+_CAPPED = (Key.samples, Key.alerts, Key.notices)
+
+
+def run(folder, *, jobs, faults, seed, seconds, lease=3, workers=3, schedulers=2, package=None):
+    settings = ("--appendfsync", "always", "--maxmemory", MAXMEMORY)
+    with (
+        LocalRedis(directory=folder / "redis", durable=True, args=settings) as server,
+        Fleet(folder, server.url, lease=lease, port=server.port, package=package) as fleet,
+    ):
+        for _ in range(workers):
+            fleet.add_worker()
+        for _ in range(schedulers):
+            fleet.add("scheduler")
+        fleet.add_producers(seed, jobs, seconds)
+        until(lambda: fleet.finished() or fleet.complaints, what="the first job")
+        injector = Faults(fleet, server, seed)
+        injector.inject(faults, seconds)
+        verdict = conclude(fleet)
+    verdict.figures["faults"] = injector.done.total()
+    verdict.figures.update({f"faults: {kind}": count for kind, count in injector.done.items()})
+    return verdict
+
+
+def conclude(fleet):
+    fleet.drain()
+    fleet.stop()
+    began = time.monotonic()
+    verdict = check(fleet.history.records)
+    verdict.figures["seconds to check"] = round(time.monotonic() - began)
+    if (counted := fleet.finished()) != verdict.figures["jobs done"]:
+        fleet.complaints.append(f"Redis counted {counted} finished jobs.")
+    if fleet.complaints:
+        verdict.violations["other failures"] = fleet.complaints
+    if strays := stray_keys(fleet.app):
+        verdict.violations["stray keys"] = strays
+    return verdict
+
+
+def stray_keys(app):
+    """What is left once everything that expires has had the time to."""
+    advance(app, 30 * 86400, reclaim=True)
+    chores.sweep(app.link)
+    client, prefix = app.link.client(), app.link.prefix
+    allowed = tuple(key.under(prefix) for key in (*_LASTING, *_CAPPED))
+    names = (key.decode() for key in client.scan_iter(count=1000))
+    return sorted(name for name in names if not name.startswith(allowed) and client.pttl(name) == -1)
+
+
+def report(verdict):
+    figures, violations = verdict.figures, verdict.violations
+    lines = [f"{count:>12,}  {name}" for name, count in sorted(figures.items())]
+    lines += [f"{figures['repeated runs'] / max(figures['runs'], 1):>12.3%}  of runs were repeats", ""]
+    for name in (*VIOLATIONS, "stray keys", "other failures"):
+        examples = violations.get(name, [])
+        lines += [f"{len(examples):>12,}  {name}", *(f"{'':16}{example}" for example in examples[:5])]
+    return "\n".join(lines)

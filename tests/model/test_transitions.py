@@ -1,0 +1,307 @@
+"""Random sequences of every transition against the real scripts, each of which is run twice."""
+
+import os
+import sys
+from collections import Counter
+
+import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from lanework import App, IdempotencyConflict, InvalidState, QueueClosed
+from lanework.queues import chores, claims, controls, journal, records
+from lanework.queues.claims import Ending, Failure, LeaseLost, Outcome
+from lanework.queues.controls import Action
+from lanework.queues.keys import Key
+from lanework.queues.states import queue_states
+from lanework.tasks import codec
+from tests.chaos.run import stray_keys
+from tests.model.model import ENDED, KEEP, KEEP_KEY, SLOTS, Job, Model
+from tests.support.holder import Holder, advance
+
+QUEUES, TASKS = ("default", "other"), ("plain", "limited")
+one_of = st.sampled_from
+lanes, waits, picks = one_of(("a", "a", "b", None)), one_of((100, 200)), st.integers(0, 50)
+
+
+def pick(items, number):
+    return items[number % len(items)]
+
+
+def repeating(run):
+    """As when the first reply is lost."""
+
+    def twice(*args, **options):
+        run(*args, **options)
+        return run(*args, **options)
+
+    return twice
+
+
+class Transitions(RuleBasedStateMachine):
+    def __init__(self, url):
+        super().__init__()
+        self.app = app = App(url, lease=10**6)
+        self.link, self.model = app.link, Model()
+        self.link.call("FLUSHALL")
+        self.link.run = repeating(self.link.run)
+        app.task(name="plain")(lambda argument: None)
+        app.task(name="limited", limits=[app.limit("slots", concurrency=SLOTS)])(lambda argument: None)
+        self.holders = [Holder(app, QUEUES), Holder(app, QUEUES)]
+        self.runs = []  # every (holder, claim) there has been, so most are stale
+
+    def live_runs(self):
+        return [run for run in self.runs if self.model.jobs[run[1].job_id].token == run[1].token]
+
+    def some_run(self, number, stale):
+        holder, claim = pick((not stale and self.live_runs()) or self.runs, number)
+        job = self.model.jobs[claim.job_id]
+        return holder, claim, job, job.token == claim.token
+
+    @rule(
+        task=one_of(TASKS),
+        queue=one_of(QUEUES),
+        lane=lanes,
+        key=one_of((None, None, "k", "l")),
+        argument=one_of((0, 0, 1)),
+        delay=one_of((0, 0, 100, 200)),
+    )
+    def enqueue(self, task, queue, lane, key, argument, delay):
+        sender = self.app.tasks[task].using(queue=queue, lane=lane, idempotency_key=key, delay=delay or None)
+        owner = self.model.owner(task, key)
+        if owner and owner.argument == argument:
+            handle = sender.enqueue(argument)
+            assert (handle.id, handle.duplicate) == (owner.id, True)
+        elif owner or queue in self.model.closed:
+            with pytest.raises(IdempotencyConflict if owner else QueueClosed):
+                sender.enqueue(argument)
+        else:
+            handle = sender.enqueue(argument)
+            assert not handle.duplicate
+            self.model.accept(Job(handle.id, task, queue, lane, key, argument), delay)
+
+    @rule(lane=lanes, count=one_of((2, 19)))
+    def enqueue_many(self, lane, count):
+        prepared = self.app.tasks["plain"].using(lane=lane).prepare(0)
+        for handle in self.app.enqueue_many([prepared] * count):
+            self.model.accept(Job(handle.id, "plain", "default", lane))
+
+    @rule(lane=lanes, numbers=st.lists(picks, min_size=1, max_size=2))
+    def enqueue_after(self, lane, numbers):
+        if waited_for := [job for job in self.model.jobs.values() if job.phase not in ENDED]:
+            parents = [pick(waited_for, number) for number in numbers]
+            after = [self.app.job(parent.id) for parent in parents]
+            handle = self.app.tasks["plain"].using(lane=lane, after=after).enqueue(0)
+            self.model.accept(Job(handle.id, "plain", "default", lane, parents=parents))
+
+    @rule(members=st.lists(lanes, max_size=3))
+    def enqueue_batch(self, members):
+        task = self.app.tasks["plain"]
+        with self.app.batch(on_complete=task.prepare(0)) as batch:
+            jobs = [Job(task.using(lane=lane).enqueue(0).id, "plain", "default", lane) for lane in members]
+        self.model.accept_batch(Job(batch.callback().id, "plain", "default"), jobs)
+
+    @rule(number=picks, threads=one_of((1, 3)))
+    def claim(self, number, threads):
+        holder = pick(self.holders, number)
+        self.take(holder, holder.claim(threads), threads)
+
+    def take(self, holder, claimed, threads):
+        ready, at_once = self.model.claimable()
+        assert len(claimed) == min(threads, at_once)
+        for claim in sorted(claimed, key=lambda claim: list(self.model.jobs).index(claim.job_id)):
+            job = self.model.jobs[claim.job_id]
+            assert job in ready
+            assert (claim.lane, claim.notes.failures, claim.notes.cursor) == (
+                job.lane,
+                job.failures,
+                job.cursor,
+            )
+            job.phase, job.token = "running", claim.token
+            self.runs.append((holder, claim))
+        assert sum(job.task == "limited" for job in self.model.having("running")) <= SLOTS
+
+    @precondition(lambda self: self.runs)
+    @rule(
+        number=picks,
+        stale=one_of((False, False, True)),
+        ending=one_of((Ending.FINISH, Ending.DEAD, *Ending)),
+        delay=waits,
+        flag=st.booleans(),
+        threads=one_of((2, 0)),
+    )
+    def settle(self, number, stale, ending, delay, flag, threads):
+        holder, claim, job, is_held = self.some_run(number, stale)
+        leave_lane = flag and ending is Ending.SNOOZE
+        how = {"failure": Failure("Boom", "it broke"), "delay": delay * 1000, "spent": True}
+        how |= {"hold": not flag, "leave_lane": leave_lane}
+        outcome = Outcome(ending, job.id, claim.token, 1, how, b"", 0, KEEP * 1000, KEEP_KEY * 1000)
+        if holder not in self.holders:
+            with pytest.raises(LeaseLost):
+                holder.exchange([outcome], threads)
+            return
+        if is_held:
+            self.model.settle(job, ending, delay=delay, hold=not flag, leave_lane=leave_lane)
+        self.take(holder, holder.exchange([outcome], threads).claims, threads)
+
+    @precondition(lambda self: self.runs)
+    @rule(number=picks, stale=st.booleans())
+    def hand_back_for_a_stuck_child(self, number, stale):
+        holder, claim, job, is_held = self.some_run(number, stale)
+        claims.release(self.link, holder.name, [Outcome(Ending.HANDBACK, job.id, claim.token)], close=False)
+        if is_held:
+            self.model.settle(job, "handback")
+
+    @rule(number=picks, lapses=st.booleans())
+    def lose_a_holder(self, number, lapses):
+        holder = pick(self.holders, number)
+        if lapses:
+            self.link.call("ZADD", Key.leases.under(self.link.prefix), "XX", 0, holder.name)
+            advance(self.app, 0, reclaim=True)
+        else:
+            claims.release(self.link, holder.name, [], close=True)
+        for owner, claim in self.live_runs():
+            if owner is holder:
+                self.model.settle(self.model.jobs[claim.job_id], "handback")
+        self.holders[self.holders.index(holder)] = Holder(self.app, QUEUES)
+
+    @precondition(lambda self: self.runs)
+    @rule(number=picks, stale=st.booleans(), action=one_of(("begin", "record", "abandon", "checkpoint")))
+    def write_in_the_journal(self, number, stale, action):
+        _, claim, job, is_held = self.some_run(number, stale)
+        args = {"record": ("step", b"result"), "checkpoint": (b"%d" % (number % 2),)}.get(action, ("step",))
+        if not is_held:
+            with pytest.raises(LeaseLost):
+                journal.write(self.link, claim, action, *args)
+            return
+        found, before = journal.write(self.link, claim, action, *args), job.steps.get("step")
+        if action == "begin":
+            assert (found is None) == (before in (None, claim.token))
+            job.steps.setdefault("step", claim.token)
+        elif action == "record":
+            job.steps["step"] = "done"
+        elif action == "abandon" and before == claim.token:
+            del job.steps["step"]
+        elif action == "checkpoint" and job.cursor != args[0]:
+            job.cursor, job.failures = args[0], 0
+        assert {step.name: step.done for step in self.app.job(job.id).steps()} == {
+            name: mark == "done" for name, mark in job.steps.items()
+        }
+
+    @precondition(lambda self: self.model.having("dead"))
+    @rule(number=picks, done=st.booleans())
+    def mend_a_step(self, number, done):
+        job = pick(self.model.having("dead"), number)
+        if done:
+            controls.mend_step(self.link, job.id, "step", codec.encode(1, "the result"))
+            job.steps["step"] = "done"
+        elif job.steps.pop("step", None):
+            controls.mend_step(self.link, job.id, "step", None)
+        else:
+            with pytest.raises(InvalidState):
+                controls.mend_step(self.link, job.id, "step", None)
+
+    @precondition(lambda self: self.model.jobs)
+    @rule(number=picks, action=one_of(Action), apt=one_of((True, True, False)))
+    def operate(self, number, action, apt):
+        model = self.model
+        phases = {Action.CANCEL: ("ready", "lane", "after", "delayed", "backoff", "running", "dead")}
+        fitting = model.having(*phases.get(action, ("backoff",) if action is Action.WAKE else ("dead",)))
+        job = pick((apt and fitting) or list(model.jobs.values()), number)
+        assert (controls.operate(self.link, action, [job.id]) == ["done"]) == (job in fitting)
+        if job not in fitting:
+            return
+        if action is Action.RETRY:
+            model.revive(job)
+        elif action is Action.WAKE:
+            job.phase = "ready"
+        elif job.phase == "running":
+            job.canceling = True
+        else:
+            model.cancel(job)
+
+    @rule(name=one_of((*QUEUES, *TASKS)))
+    def pause_or_resume(self, name):
+        switch = controls.switch_queue if name in QUEUES else controls.switch_task
+        switch(self.link, "resume" if name in self.model.paused else "pause", name)
+        self.model.paused ^= {name}
+
+    @rule()
+    def close_or_open(self):
+        controls.switch_queue(self.link, "open" if self.model.closed else "close", "other")
+        self.model.closed ^= {"other"}
+
+    @rule(seconds=waits)
+    def let_time_pass(self, seconds):
+        advance(self.app, seconds)
+        self.model.advance(seconds)
+
+    @rule()
+    def the_sweep_finds_nothing_to_repair(self):
+        chores.sweep(self.link)
+        assert not self.counts()["repaired"]
+
+    def counts(self):
+        fields, counts = self.link.call("HGETALL", Key.counts.under(self.link.prefix)), Counter()
+        for name, count in zip(fields[::2], fields[1::2], strict=True):
+            counts[name.decode().partition("\n")[0]] += int(count)
+        return counts
+
+    @invariant()
+    def redis_agrees_with_the_model(self):
+        model = self.model
+        infos = records.read_infos(self.link, list(model.jobs))
+        assert {info.id: info.phase.replace("parked", "ready") for info in infos} == {
+            job.id: job.phase for job in model.jobs.values() if not model.is_forgotten(job)
+        }
+        counts = self.counts()
+        assert +Counter({name: counts[name] for name in ("accepted", "dead", *ENDED)}) == model.counts
+        for state in queue_states(self.link, QUEUES):
+            phases = Counter(job.phase for job in model.jobs.values() if job.queue == state.name)
+            held = [lane[1:] for lane in model.lanes.values() if lane and lane[0].phase == "dead"]
+            assert state.ready + state.deferred == phases["ready"] + phases["lane"] + phases["after"]
+            assert state.scheduled == phases["delayed"] + phases["backoff"]
+            assert (state.running, state.dead) == (phases["running"], phases["dead"])
+            assert state.blocked == sum(job.queue == state.name for lane in held for job in lane)
+
+    def finish_everything(self):
+        model = self.model
+        for name in sorted(model.paused):
+            self.pause_or_resume(name)
+        while any(job.phase not in ENDED for job in model.jobs.values()):
+            self.let_time_pass(200)
+            while model.having("dead"):
+                self.operate(0, Action.RETRY, True)
+            self.claim(0, 3)
+            assert self.live_runs() or model.having("delayed", "backoff")
+            while self.live_runs():
+                self.settle(0, False, Ending.FINISH, 0, False, 3)
+
+    def teardown(self):
+        try:
+            if not sys.exception():
+                self.finish_everything()
+                self.redis_agrees_with_the_model()
+                assert not stray_keys(self.app)
+        finally:
+            self.link.close()
+
+
+def test_the_scripts_do_what_the_model_does_though_each_is_run_twice(app):
+    run_state_machine_as_test(
+        lambda: Transitions(app.link.url),
+        settings=settings(
+            max_examples=int(os.environ.get("MODEL_EXAMPLES", 40)),
+            stateful_step_count=50,
+            derandomize=True,
+            deadline=None,
+            suppress_health_check=list(HealthCheck),
+        ),
+    )
