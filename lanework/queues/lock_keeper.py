@@ -68,6 +68,7 @@ class Keeper:
         self._tickets: dict[str, Ticket] = {}
         self._inbox: SimpleQueue[Ticket] = SimpleQueue()
         self._starting = threading.Lock()
+        self._serving = threading.Lock()
         self._server: threading.Thread | None = None
         self._listener: threading.Thread | None = None
 
@@ -97,15 +98,17 @@ class Keeper:
         self._inbox.put(ticket)
 
     def _serve(self) -> None:
-        while self._server is threading.current_thread():
-            due = min((each.due for each in self._tickets.values()), default=monotonic() + _IDLE_SECONDS)
-            self._read_inbox(max(due - monotonic(), 0))
-            if self._tickets:
-                self._round()
-            elif monotonic() >= due:
-                with self._starting:
-                    if self._inbox.empty():
-                        self._server = None
+        # A caller that is interrupted as it starts this thread may go on to start a second.
+        with self._serving:
+            while self._server is threading.current_thread():
+                due = min((each.due for each in self._tickets.values()), default=monotonic() + _IDLE_SECONDS)
+                self._read_inbox(max(due - monotonic(), 0))
+                if self._tickets:
+                    self._round()
+                elif monotonic() >= due:
+                    with self._starting:
+                        if self._inbox.empty():
+                            self._server = None
 
     def _read_inbox(self, patience: float) -> None:
         with suppress(Empty):

@@ -207,6 +207,11 @@ def sweep(link: Link) -> bool:
     return bool(scripts.run(link, "sweep_locks"))
 
 
+def give_up_own() -> None:
+    """Free the locks that this thread took in this context. For a run that was interrupted and has ended."""
+    _abandon([turn for turn in _turns.get() if turn.thread == threading.get_ident() and not turn.task])
+
+
 def _follow(ticket: Ticket, plan: Plan) -> None:
     news: SimpleQueue[None] = SimpleQueue()
     listener = partial(news.put, None)

@@ -23,10 +23,8 @@ class WatchedLink(Link):
         self.positions: dict[object, int] = {}
         self._after_enqueue = after_enqueue
 
-    def run(
-        self, script: Script, *args: bytes | str | float, confirm: bool = False, retry: bool = True
-    ) -> Any:
-        reply = super().run(script, *args, confirm=confirm, retry=retry)
+    def run(self, script: Script, *args: bytes | str | float, **options: bool) -> Any:
+        reply = super().run(script, *args, **options)
         if script.name == "enqueue":
             for job_id in args[::_ARGUMENTS_PER_JOB]:
                 self.positions.setdefault(job_id, len(self.positions))

@@ -19,7 +19,7 @@ from lanework.tasks.run import RunEnded
 from tests.support.holder import advance
 from tests.support.project import until
 from tests.support.proxy import Proxy
-from tests.support.topologies import ask, replicated
+from tests.support.topologies import ask, cluster, replicated
 
 
 @pytest.fixture
@@ -237,6 +237,19 @@ def test_a_lock_whose_exit_never_ran_is_freed(app):
     app.lock("a").__enter__()
     gc.collect()
     assert take(app)
+
+
+def test_an_interrupted_run_gives_up_a_shared_lock_whose_exit_never_ran(app):
+    shared = app.lock("a")
+    shared.__enter__()
+    locks.give_up_own()
+    assert take(app)
+
+
+def test_locks_work_on_cluster():
+    with cluster() as nodes:
+        app = App(nodes.url)
+        assert take(app) < take(app)
 
 
 def test_fifty_async_waiters_need_no_threads_and_one_blocked_connection(app):
