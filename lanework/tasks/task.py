@@ -59,6 +59,10 @@ class Task(Generic[P, R]):
     def __repr__(self) -> str:
         return f"<Task {self.name}>"
 
+    def __reduce__(self) -> str:
+        """Pickled by name, as its function was, so that a producer on stock RQ can still enqueue it."""
+        return self.function.__qualname__
+
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R = self.function(*args, **kwargs)
         return result
