@@ -3,7 +3,7 @@
 import hmac
 import re
 import secrets
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from flask import Flask, g, request
 from werkzeug.wrappers import Response
@@ -71,6 +71,9 @@ def _finish(response: Response) -> Response:
         )
     for name, value in _HEADERS.items():
         response.headers.setdefault(name, value)
+    if response.status_code == 308 and response.location:
+        # Werkzeug's own redirects name a scheme, which is http behind a proxy that ends TLS.
+        response.location = urlsplit(response.location)._replace(scheme="", netloc="").geturl()
     if "new_csrf_token" in g:
         path = quote(request.script_root) or "/"
         response.set_cookie(

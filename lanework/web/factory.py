@@ -1,12 +1,9 @@
 """Puts the web app together."""
 
-from importlib import import_module
-from importlib.util import find_spec
-
 from flask import Flask
 
 from lanework.app import App
-from lanework.web import actions, failures, pages, rq_dashboard
+from lanework.web import actions, api, failures, metrics, pages, rq_dashboard
 from lanework.web.guard import Guard, Login
 
 
@@ -22,12 +19,10 @@ def create_app(app: App, *, login: Login | None = None) -> Flask:
 def assemble(app: App, guard: Guard) -> Flask:
     web = Flask("lanework.web")
     web.jinja_env.trim_blocks = web.jinja_env.lstrip_blocks = True
+    web.url_map.redirect_defaults = False
     guard.protect(web)
     failures.explain(web)
-    web.register_blueprint(pages.blueprint(app))
-    web.register_blueprint(actions.blueprint(app))
+    for part in (pages, actions, api, metrics):
+        web.register_blueprint(part.blueprint(app))
     rq_dashboard.mount(web, app)
-    for name in ("lanework.web.api", "lanework.web.metrics"):
-        if find_spec(name):
-            web.register_blueprint(import_module(name).blueprint(app))
     return web

@@ -55,6 +55,7 @@ def every_state(app, holder):
     add("canceled")
     jobs["canceled"].cancel()
     add("ready")
+    add("after", after=[jobs["ready"]])
     return jobs
 
 

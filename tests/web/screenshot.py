@@ -10,10 +10,9 @@ from pathlib import Path
 from lanework import App
 from lanework.local_redis import LocalRedis
 from lanework.queues.claims import Ending, Failure, Outcome
-from lanework.queues.states import queue_states
-from lanework.queues.views.figures import queue_figures
-from lanework.queues.views.samples import add_sample
 from lanework.web import create_app
+from lanework.workers.alerts.courier import Courier
+from lanework.workers.alerts.watcher import Watcher
 from tests.support.holder import DAY, Holder, advance
 from tests.web.browser import chromium, served
 from tests.web.scenes import task_of
@@ -28,7 +27,8 @@ DECLINED = Failure("CardDeclined", "The card has expired")
 
 def play_an_hour(app):
     chance = random.Random(4)
-    app.queue("orders", owner="fulfilment")
+    app.queue("orders", owner="fulfilment", alert_age=3600)
+    app.queue("imports", alert_age=3600)
     carrier = app.limit("carrier", concurrency=200)
     ship = task_of(
         app, "shop.ship", queue="orders", limits=[carrier], lane="order:{card}", subject="order {card}"
@@ -37,6 +37,7 @@ def play_an_hour(app):
     receipt = task_of(app, "mail.receipt", queue="mail")
     page = task_of(app, "catalog.import_page", queue="imports")
     holders = {name: Holder(app, [name]) for name in ("orders", "mail", "imports")}
+    watcher = Watcher(app, "scheduler", Courier(app, None))
     orders = iter(range(48_000, 10**6))
 
     for minute in range(62):
@@ -46,15 +47,19 @@ def play_an_hour(app):
             app.enqueue_many(task.prepare(next(orders)) for _ in range(count))
         app.enqueue_many(page.prepare(n) for n in range({18: 900, 47: 500}.get(minute, 0)))
         for queue, room in (("orders", 92), ("mail", 78), ("imports", 30)):
+            holders[queue].beat()
             claims = holders[queue].claim(room + chance.randrange(-4, 4))
             outcomes = [outcome_of(claim, minute, chance) for claim in claims]
             holders[queue].exchange(outcomes)
             for claim, outcome in zip(claims, outcomes, strict=True):
                 if outcome[0] is Ending.DEAD and claim.lane:
                     app.enqueue_many(receipt.using(lane=claim.lane, queue=queue).prepare() for _ in range(2))
-        sample(app)
+        watcher.check()
         advance(app, 60 if minute < 61 else 4)
 
+    app.schedules.add("nightly-import", page.prepare(), "0 3 * * *", "Europe/Warsaw")
+    with app.batch(id="spring-catalog", on_complete=receipt.prepare()):
+        app.enqueue_many(receipt.prepare(n) for n in range(40))
     for holder in holders.values():
         holder.beat()
         holder.claim(8)
@@ -70,17 +75,11 @@ def outcome_of(claim, minute, chance):
     return Outcome(Ending.FINISH, *run, None, b"", len(claim.payload), DAY, DAY)
 
 
-def sample(app):
-    runs = {figures.queue: (figures.finished, figures.failed) for figures in queue_figures(app.link)}
-    states = queue_states(app.link)
-    add_sample(app.link, {q.name: (q.ready + q.deferred, 0, *runs.get(q.name, (0, 0))) for q in states})
-
-
 if __name__ == "__main__":
     with LocalRedis() as redis, chromium() as browser:
         app = App(redis.url)
         play_an_hour(app)
         with served(create_app(app, login=lambda environ: True)) as origin:
-            page = browser.new_page(viewport={"width": 1240, "height": 1000}, device_scale_factor=1.5)
+            page = browser.new_page(viewport={"width": 1240, "height": 1134}, device_scale_factor=1.5)
             page.goto(origin)
             page.screenshot(path=Path(__file__).parents[2] / "docs" / "overview.png")

@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import pytest
 from flask import Flask, redirect
@@ -33,7 +34,7 @@ def test_every_route_but_the_health_check_needs_a_secret(app, secrets):
         path = re.sub(r"<[^>]+>", "1", rule.rule)
         for method in rule.methods:
             status = web.test_client().open(path, method=method).status_code
-            assert (status in (401, 308)) == (path != "/healthz"), (method, path, status)
+            assert (status == 401) == (path != "/healthz"), (method, path, status)
             asked += 1
     assert asked > 60
 
@@ -135,6 +136,11 @@ def test_no_answer_may_be_framed_cached_or_load_from_elsewhere(client, path):
     assert (headers["X-Frame-Options"], headers["Cache-Control"]) == ("DENY", "no-store")
 
 
+def test_a_redirect_never_takes_a_visitor_off_https(client):
+    assert client.get("/rq?a=1").location == "/rq/?a=1"
+    assert client.get("", base_url="http://localhost/jobs").location == "/jobs/"
+
+
 def test_mounted_under_a_prefix_every_link_stays_under_it(app, holder):
     job = task_of(app).using(lane="a").enqueue()
     holder.bury(*holder.claim())
@@ -150,6 +156,23 @@ def test_mounted_under_a_prefix_every_link_stays_under_it(app, holder):
             seen |= links
             waiting += links
     assert {f"/admin/jobs/jobs/{job.id}", "/admin/jobs/rq/0/view/workers"} <= seen
+
+
+def test_the_manuals_way_to_mount_uses_the_host_apps_session(app):
+    manual = (Path(__file__).parents[2] / "docs" / "dashboard.md").read_text(encoding="utf-8")
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", manual, re.S)[1], names)
+    names["app"].use_url(app.link.url)
+    names["shop"].secret_key = "test"
+    client = names["shop"].test_client()
+    assert client.get("/jobs/").location == "/login"
+    with client.session_transaction() as session:
+        session["role"] = "admin"
+    job = task_of(app).enqueue()
+    path = f"/jobs/change/job/cancel?id={job.id}"
+    token = re.search(r'"csrf_token" value="(\w+)"', client.get(path).text)[1]
+    assert client.post(path, data={"csrf_token": token}).location.startswith(f"/jobs/jobs/{job.id}")
+    assert job.status() == "canceled"
 
 
 def test_while_redis_is_down_pages_say_so_without_its_address(tmp_path):

@@ -5,8 +5,10 @@ import pytest
 
 from lanework import App, JobNotFound
 from lanework.queues.records import Status
+from lanework.queues.views.workers import workers
 from lanework.web import create_app
 from tests.support.holder import Holder, advance, state
+from tests.support.project import until
 from tests.web.scenes import SECRET, every_state, foreign_jobs, task_of
 
 
@@ -44,7 +46,7 @@ def test_every_route_answers_with_jobs_in_every_state(app, holder, client, post,
     for reply in replies:
         path = reply.request.path
         allowed = {404} if "gone" in path or "string" in path else {200, 409} if "/rq/job/" in path else {200}
-        assert reply.status_code in allowed | {308}, path
+        assert reply.status_code in allowed, path
         assert SECRET.encode() not in reply.data and app.link.url.encode() not in reply.data, path
     assert not (tmp_path / "unpickled").exists()
     routes = client.application.url_map.bind("localhost")
@@ -73,6 +75,7 @@ def test_each_registry_lists_its_jobs_under_any_key_prefix(app, prefix):
         expected = {job.id for job in jobs.values() if job.status() == status}
         assert set(listed(client, status)) == expected != set()
         assert queue[f"{status}_job_registry_count"] == len(expected)
+    assert client.get(f"/rq/0/data/job/{jobs['after'].id}.json").json["depends_on"] == [jobs["ready"].id]
     (worker,) = client.get("/rq/0/data/workers.json").json["workers"]
     assert (worker["name"], worker["current_job"]["job_id"]) == (holder.worker, jobs["running"].id)
 
@@ -156,8 +159,9 @@ rq.cli.main(["info", "--url", sys.argv[1]])
 
 
 def test_looking_while_a_worker_is_dead_fails_and_loses_no_job(app, holder, client):
+    app.lease = 1  # RQ's tools go by the real clock, so the lease must really run out
     jobs = every_state(app, holder)
-    advance(app, app.lease + 1)
+    until(lambda: not workers(app.link)[0].alive)
     phases = {job.id: job.info().phase for job in jobs.values()}
     before, paths = state(app), list(pages_about(phases))
     for path in paths:

@@ -74,6 +74,10 @@ class Data:
             "result": _HIDDEN,
             "metadata": _HIDDEN,
         }
+        if after := list(info.after[:_MOST_PER_PAGE]):
+            kept = {other.id for other in records.read_infos(self.app.link, after)}
+            job["depends_on"] = after
+            job["depends_on_status"] = ["active" if other in kept else "expired" for other in after]
         if info.status is Status.FAILED and (attempts := records.read_attempts(self.app.link, job_id)):
             job["exc_info"] = attempts[-1].traceback or job["exc_info"]
         return job
