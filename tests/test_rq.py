@@ -1,11 +1,15 @@
 """Stock RQ's clients, tools and workers beside Lanework."""
 
+import os
+import subprocess
+import sys
 from dataclasses import dataclass
 from datetime import date, timedelta
 
 import pytest
 import rq
 
+from lanework import App
 from lanework.queues import chores
 from lanework.rq import Serializer
 from lanework.tasks.errors import ConfigError, InvalidValue
@@ -155,3 +159,19 @@ class TestStockTools:
         rq_queue(app).failed_job_registry.requeue(jobs[0].id)
         assert holder.calls_run() == [(1,), (2,), (3,)]
         assert (state(app).dead, state(app).blocked, app.link.call("TTL", jobs[0].key)) == (0, 0, -1)
+
+
+def test_laneworks_scheduler_class_follows_rqs_key_prefix(app):
+    shop = App(f"{app.link.url}?prefix=shop")
+    shop.task(name="hello")(lambda: None)
+    producer = f"""
+import datetime, redis, lanework.rq
+scheduler = lanework.rq.Scheduler(connection=redis.Redis.from_url({app.link.url!r}))
+print(scheduler.enqueue_in(datetime.timedelta(), "hello").id)
+"""
+    job_id = subprocess.check_output(
+        [sys.executable, "-c", producer], env=os.environ | {"RQ_KEY_PREFIX": "shop"}, text=True
+    )
+    Duties(shop)
+    assert AdoptingHolder(shop).drain() == [job_id.strip()]
+    shop.link.close()

@@ -17,7 +17,7 @@ from lanework.queues.keys import Key
 from lanework.queues.link import Link
 from lanework.queues.records import moment
 from lanework.queues.scripts import text
-from lanework.queues.stock.entries import Entry, read_entries
+from lanework.queues.stock.entries import Entry, read_schedules
 from lanework.tasks import codec
 from lanework.tasks.bounds import check_name
 from lanework.tasks.cron import Cron, Interval
@@ -68,8 +68,7 @@ class Schedules:
 
     def list(self) -> builtins.list[Schedule]:
         """By name. Of those that rq-scheduler wrote, it finds the ones among the 1,000 entries due first."""
-        entries = read_entries(self._app.link, "all").entries
-        return sorted((_describe(entry) for entry in entries if entry.rhythm), key=lambda each: each.name)
+        return sorted(map(_describe, read_schedules(self._app.link)), key=lambda each: each.name)
 
     async def aadd(self, name: str, prepared: Prepared[Any], expression: str, tz: str = "UTC") -> None:
         await asyncio.to_thread(self.add, name, prepared, expression, tz)

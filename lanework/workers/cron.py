@@ -48,7 +48,7 @@ class Timetable:
     def look(self) -> bool:
         """Act on one page of what is due. Entries that stay due, such as other apps', are paged past."""
         link = self._app.link
-        page = entries.read_entries(link, "due", self._offset, catalog.app_queues(self._app))
+        page = entries.read_due(link, self._offset, catalog.app_queues(self._app))
         gone = entries.release(link, [entry for entry in page.entries if not entry.rhythm])
         moved_on = 0
         for entry in page.entries:

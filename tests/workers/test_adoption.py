@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 import rq
+import rq.group
 from rq.job import Dependency
 from rq.rate_limit import RateLimit
 
@@ -304,6 +305,15 @@ class TestOptions:
         outcome = adoption.before_start(holder.claim()[0], Policy())
         assert outcome.ending is Ending.DEAD
         assert named in outcome.how["failure"].message
+
+    def test_what_rqs_client_does_by_itself_needs_no_support(self, redis, holder, queue):
+        queue.enqueue("plain", job_id="only", unique=True, description="text")
+        with pytest.raises(rq.exceptions.DuplicateJobError):
+            queue.enqueue("plain", job_id="only", unique=True)
+        group = rq.group.Group.create(redis)
+        group.enqueue_many(queue, [queue.prepare_data("plain")])
+        assert [adoption.before_start(claim, Policy()) for claim in holder.claim()] == [None, None]
+        assert [job.get_status() for job in group.get_jobs()] == ["started"]
 
     def test_jobs_behind_a_rate_limit_do_not_wait_for_ever(self, holder, queue):
         jobs = [queue.enqueue("plain", rate_limit=RateLimit("k", 1)) for _ in range(3)]

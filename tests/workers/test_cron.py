@@ -2,6 +2,8 @@ import asyncio
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import rq_scheduler
+from rq.exceptions import DeserializationError
 
 from lanework import App
 from lanework.queues import scripts, ticks
@@ -68,7 +70,7 @@ def test_a_tick_is_one_fresh_job_however_many_schedulers_run(app, holder, releas
 def test_a_scheduler_that_read_a_tick_and_stalled_adds_nothing(app, holder, release):
     scheduler = Duties(release())
     advance(app, HOUR)
-    page = entries.read_entries(app.link, "due", 0, ["default"])
+    page = entries.read_due(app.link, 0, ["default"])
     scheduler()
     assert len(holder.drain()) == 1
     assert ticks.fire(app.link, page.entries[0], page.entries[0].rhythm, page.now).result == "gone"
@@ -309,6 +311,15 @@ def test_a_tick_that_rq_schedulers_own_process_took_runs_once_and_the_schedule_g
     assert app.schedules.list()[0].next_at.hour == 2
 
 
+def test_rq_schedulers_own_process_with_pickle_fails_and_does_no_harm(app, redis, holder, release):
+    scheduler, stock = Duties(release()), rq_scheduler.Scheduler(connection=redis)
+    advance(app, HOUR)
+    with pytest.raises(DeserializationError):
+        stock.enqueue_job(next(stock.get_jobs()))
+    scheduler()
+    assert len(holder.claim()) == 1
+
+
 class TestStockScheduler:
     @pytest.fixture
     def holder(self, app):
@@ -381,6 +392,8 @@ class TestStockScheduler:
         Duties(app)
         assert holder.drain() == [ours.id]
         assert (theirs.count(), redis.hgetall(first.key)) == (1101, before)
+        app.schedules.add("ours", app.tasks["note"].prepare(1), "@yearly")
+        assert "ours" in [each.name for each in app.schedules.list()]
 
     def test_more_schedules_than_one_round_takes_all_tick(self, app, holder):
         for n in range(cron._MOST_TICKS + 20):

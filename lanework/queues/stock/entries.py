@@ -84,18 +84,30 @@ class Page(NamedTuple):
     """Seconds on Redis's clock."""
     looked_at: int
     has_more: bool
+    cursor: int
     entries: list[Entry]
 
 
-def read_entries(
-    link: Link, which: Literal["all", "due"], offset: int = 0, queues: Sequence[str] = ()
-) -> Page:
-    """`due` keeps to `queues` and those that have a Lanework worker. Ties go by the time of creation."""
-    reply = scripts.run(link, "read_schedules", which, offset, json.dumps([*queues]))
-    now, looked_at, has_more, rows = scripts.unpack(reply)
+def read_due(link: Link, offset: int, queues: Sequence[str]) -> Page:
+    """Keeps to `queues` and those that have a Lanework worker. Ties go by the time of creation."""
+    return _read(link, "due", offset, queues)
+
+
+def read_schedules(link: Link) -> list[Entry]:
+    """All that Lanework wrote. rq-scheduler's have no index, so only the entries due first are searched."""
+    pages = [_read(link, "first", 0), _read(link, "own", 0)]
+    while pages[-1].cursor:
+        pages.append(_read(link, "own", pages[-1].cursor))
+    found = {entry.id: entry for page in pages for entry in page.entries}
+    return [entry for entry in found.values() if entry.rhythm]
+
+
+def _read(link: Link, which: Literal["due", "first", "own"], start: int, queues: Sequence[str] = ()) -> Page:
+    reply = scripts.run(link, "read_schedules", which, start, json.dumps([*queues]))
+    now, looked_at, has_more, cursor, rows = scripts.unpack(reply)
     entries = [Entry(entry_id, score, named(fields)) for entry_id, score, fields in rows]
     entries.sort(key=lambda entry: (entry.due, entry.fields.get("created_at", b"")))
-    return Page(now // 1000, looked_at, has_more, entries)
+    return Page(now // 1000, looked_at, has_more, int(cursor), entries)
 
 
 def named(fields: dict[bytes, bytes] | list[Any]) -> dict[str, bytes]:

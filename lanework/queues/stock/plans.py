@@ -17,7 +17,7 @@ from lanework.tasks import codec
 from lanework.tasks.bounds import check_name
 from lanework.tasks.codec import Call
 from lanework.tasks.contract import Contract
-from lanework.tasks.errors import ConfigError, CorruptData, InvalidValue, TooLarge
+from lanework.tasks.errors import ConfigError, CorruptData, InvalidValue, TooLarge, Unavailable
 from lanework.tasks.job_request import parse_json
 from lanework.tasks.names import task_name
 from lanework.tasks.task import NamedTask, Prepared
@@ -86,6 +86,10 @@ class Planner:
         except (CorruptData, InvalidValue, _BadOption) as error:
             name = "BadOption" if isinstance(error, _BadOption) else type(error).__name__
             plan["refusal"] = (name, str(error)[:1000].encode(errors="backslashreplace").decode())
+        except (Unavailable, ConfigError):
+            raise
+        except Exception as error:  # Or this job would end each worker that met it.
+            plan["refusal"] = ("CorruptData", f"The job cannot be read ({type(error).__name__}).")
         return plan
 
     def _place(self, plan: Plan, call: Call, given: Mapping[str, str], fields: Mapping[str, bytes]) -> None:
@@ -103,10 +107,10 @@ class Planner:
             plan["data"] = prepared.payload
         if "idempotency_key" in options:
             plan["fingerprint"], plan["keep_first"] = options["fingerprint"], options["keep_first"]
-        with contextlib.suppress(KeyError, ValueError, OverflowError, OSError):
-            due = float(fields.get("once_at") or fields["due"])
+        if stored_due := fields.get("once_at") or fields.get("due"):
+            due = max(float(stored_due), 0)
             plan["options"]["scheduled_for"] = str(round(due * 1000))
-            if "tick_of" in fields:
+            if "tick_of" in fields and "idempotency_key" in options:
                 plan["options"]["idempotency_key"] += tick_suffix(int(due))
 
     def _prepare(self, plan: Plan, call: Call, given: Mapping[str, Any]) -> Prepared[Any] | None:
