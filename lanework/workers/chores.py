@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from lanework.app import App
-from lanework.queues import chores
+from lanework.queues import chores, locks
 from lanework.queues.chores import Role
 from lanework.tasks.errors import ConfigError, Unavailable
 from lanework.workers.logs import log
@@ -106,6 +106,7 @@ class Chores:
         return chores.ring(self._app.link)
 
     def _sweep(self) -> None:
+        locks.sweep(self._app.link)
         repairs = chores.sweep(self._app.link)
         for repair in repairs[:_MOST_REPAIRS_LOGGED]:
             log.warning("Repaired: %s.", repair)
