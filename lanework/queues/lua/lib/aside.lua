@@ -23,7 +23,8 @@ local function leave_chain(job)
   local chain = call('HGET', job.key, 'chain')
   if not chain then return end
   call('HDEL', job.key, 'chain', 'behind')
-  if call('HGET', K.settings, chain_field(job, chain)) == job.id then call('HDEL', K.settings, chain_field(job, chain)) end
+  local field = chain_field(job, chain)
+  if call('HGET', K.settings, field) == job.id then call('HDEL', K.settings, field) end
 end
 
 local function set_aside(job, chain)
