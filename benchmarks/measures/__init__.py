@@ -1,10 +1,10 @@
 """Every measure, in the order of the report. To add one, write a `Measure` and put it in a set here."""
 
-from benchmarks.measures import isolation, producing, scale, throughput, waiting
+from benchmarks.measures import isolation, pages, producing, scale, throughput, waiting
 
 SETS = {
     "peers": (*throughput.MEASURES, *producing.MEASURES, waiting.LATENCY),
-    "scale": (*scale.MEASURES, *isolation.MEASURES),
+    "scale": (*scale.MEASURES, *isolation.MEASURES, pages.MEASURE),
     "slow": (waiting.SLOW,),
 }
 MEASURES = {measure.name: measure for measures in SETS.values() for measure in measures}

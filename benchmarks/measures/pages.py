@@ -1,0 +1,90 @@
+"""How long an operator waits for a page while the backlog is deep."""
+
+import socket
+from http.client import HTTPConnection
+
+from benchmarks.adapters import LANEWORK, lanework
+from benchmarks.measures.base import Bench, Measure
+from benchmarks.tally import now
+from benchmarks.targets import Row, Target
+from benchmarks.trial import Trial, fresh_trial
+
+QUICK = (Target("under", 200),)
+OVERVIEW = Row("page-overview", "The overview with 1,000,000 waiting", "ms", QUICK)
+OTHERS = Row("page-others", "The slowest other page", "ms", QUICK)
+DASHBOARD = Row("page-rq", "The slowest route of rq-dashboard", "ms", QUICK)
+METRICS = Row("page-metrics", "`/metrics`", "ms", QUICK)
+STATUS = Row("status-redis", "`lanework status`, Redis's CPU time", "ms", QUICK)
+STATUS_WHOLE = Row("status-whole", "`lanework status`, from start to exit", "ms")
+ROWS = (OVERVIEW, OTHERS, DASHBOARD, METRICS, STATUS, STATUS_WHOLE)
+
+
+def page_times(bench: Bench) -> None:
+    half = bench.scaled(500_000)
+    with bench.attempt(LANEWORK, *ROWS), fresh_trial(LANEWORK) as trial:
+        trial.fill("noop", half, lane_size=half)
+        trial.fill("noop", half)
+        port = _start_web(trial)
+        paths = _paths(trial, half)
+        for row in paths:  # the first request compiles templates and loads scripts
+            for path in paths[row]:
+                _milliseconds(trial, port, path)
+        for _ in range(bench.runs):
+            for row in paths:
+                bench.record(row, LANEWORK, max(_milliseconds(trial, port, path) for path in paths[row]))
+            cpu, start = trial.redis_cpu(), now()
+            trial.output_of(lanework.command("status"))
+            bench.record(STATUS_WHOLE, LANEWORK, (now() - start) * 1000)
+            bench.record(STATUS, LANEWORK, (trial.redis_cpu() - cpu) * 1000)
+
+
+def _paths(trial: Trial, half: int) -> dict[Row, list[str]]:
+    job, middle = trial.redis.lindex("rq:queue:default", 0).decode(), half // 2
+    lists = [f"default/{status}/200/asc/{middle // 200 + 1}" for status in ("queued", "deferred")]
+    return {
+        OVERVIEW: ["/"],
+        OTHERS: ["/dead-letters", f"/jobs/{job}", "/search?q=order:0", f"/lane?name=order:0&offset={middle}"],
+        DASHBOARD: [
+            *(f"/rq/0/view/{page}" for page in ("queues", "workers", "jobs", f"job/{job}")),
+            *(f"/rq/0/data/{data}.json" for data in ("queues", "workers", f"job/{job}")),
+            *(f"/rq/0/data/jobs/{each}.json" for each in lists),
+        ],
+        METRICS: ["/metrics"],
+    }
+
+
+def _start_web(trial: Trial) -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port: int = probe.getsockname()[1]
+    trial.workers.append(trial.spawn(lanework.command("web", "--host=127.0.0.1", f"--port={port}")))
+
+    def listens() -> bool:
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", port)) == 0
+
+    trial.wait_until(listens, "the web process to listen")
+    return port
+
+
+def _milliseconds(trial: Trial, port: int, path: str) -> float:
+    connection, start = HTTPConnection("127.0.0.1", port, timeout=60), now()
+    try:
+        connection.request("GET", path)
+        reply = connection.getresponse()
+        reply.read()
+    finally:
+        connection.close()
+    if reply.status != 200:
+        raise trial.failure(f"{path} answered {reply.status}")
+    return (now() - start) * 1000
+
+
+MEASURE = Measure(
+    "pages",
+    "Half of the jobs are ready and half wait in one lane. None is dead and no worker runs. A page's time is "
+    "a whole request to `lanework web` over loopback, after one to warm it. Lists are read in the middle, "
+    "rq-dashboard's at 200 jobs a page.",
+    ROWS,
+    page_times,
+    lanework_only=True,
+)
