@@ -24,7 +24,7 @@ local function parked_in(queue)
   local limited, paused = 0, 0
   for _, group in ipairs(call('SRANDMEMBER', K.groups .. queue, 1000)) do
     local size = call('LLEN', K.parked .. group)
-    if call('HEXISTS', K.paused, 'task:' .. split(group)[2]) == 1 then paused = paused + size
+    if call('HEXISTS', K.paused, 'task:' .. (split(group)[2] or '')) == 1 then paused = paused + size
     else limited = limited + size end
   end
   return limited, paused

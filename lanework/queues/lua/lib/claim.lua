@@ -102,6 +102,10 @@ local function claim_jobs(holder, token, worker, queues, room)
 
   local function take_listed(id)
     local job, since, data = load(id, true)
+    if job and job.phase and (#id > 512 or not string.find(id, '^[%w_-]+$')) then
+      call('HDEL', job.key, 'phase') -- Lanework makes no such id, and adoption buries it.
+      job.phase = nil
+    end
     if job and (job.more or not job.phase) and is_stranger(job) then
       queue.stopped = 'strangers'
     elseif job and job.phase == 'ready' and job.status == 'queued' then

@@ -4,7 +4,10 @@
 -- Behind a dead letter, K.held has the lane's blocked jobs by queue, and K.blocked their totals.
 local function blocked_in(lane)
   local packed = call('HGET', K.held, lane)
-  return packed and (unpacked(packed) or {})
+  if not packed then return nil end
+  local blocked = {}
+  for queue, amount in pairs(unpacked(packed) or {}) do blocked[tostring(queue)] = whole(amount) end
+  return blocked
 end
 
 local function add_blocked(queue, amount)
