@@ -71,12 +71,14 @@ def list_dead_letters(
                 for c in causes[:_SHOWN_CAUSES]
             ),
             more=len(causes) - _SHOWN_CAUSES,
+            spare=("Latest",),
         ),
         output.table(
             "The latest",
             ("Job", "Task", "Lane", "Subject", "Error", "Died"),
             ((j.id, j.task, j.lane, j.subject, j.error, output.ago(j.ended_at)) for j in jobs),
             more=total - len(jobs),
+            spare=("Subject", "Lane", "Died"),
         ),
     )
 

@@ -34,6 +34,7 @@ _ENDINGS = {"retry": "failed", "dead": "failed for good", "crash": "crashed", "l
 @explicit("--step-done", type=values.name, metavar="NAME", help="Record that this step has had its effect.")
 @explicit("--result", metavar="JSON", help="What the step given to --step-done returns. By default null.")
 @explicit("--redo-step", type=values.name, metavar="NAME", help="Have the next run do this step again.")
+@explicit("--force", is_flag=True, help="Accept a step of which the job has no record.")
 @options.as_json
 @options.connection
 def job(
@@ -44,6 +45,7 @@ def job(
     step_done: str | None,
     result: str | None,
     redo_step: str | None,
+    force: bool,
     as_json: bool,
 ) -> None:
     """Show a job's attempts, steps and progress, or change it.
@@ -58,11 +60,8 @@ def job(
         raise click.UsageError("A step cannot be both done and redone.")
     value = None if result is None else _step_result(result)
     handle = options.open_app().job(job_id)
-    _require_steps(handle, [name for name in (step_done, redo_step) if name])
-    if step_done:
-        handle.mark_step_done(step_done, value)
-    if redo_step:
-        handle.redo_step(redo_step)
+    if step_done or redo_step:
+        _mend_steps(handle, step_done, value, redo_step, force)
     if retry:
         handle.retry()
     if discard:
@@ -85,13 +84,20 @@ def _step_result(text: str) -> Any:
         raise click.UsageError(f"""--result takes JSON, so text needs quotes: '"text"'. {error}""") from None
 
 
-def _require_steps(handle: Job[Any], names: Sequence[str]) -> None:
-    """A misspelled step would be recorded, and the real one left in doubt."""
-    for name in names:
-        handle.status()  # raises for a job that does not exist
-        if name not in (known := [step.name for step in handle.steps()]):
-            listing = f"Its steps are: {', '.join(known)}." if known else "It has begun no step."
-            raise InvalidState(f"Job {handle.id} has no step {name!r}. {listing}")
+def _mend_steps(handle: Job[Any], done: str | None, result: Any, redo: str | None, force: bool) -> None:
+    message, recorded = handle.info().message or "", [step.name for step in handle.steps()]
+    for name in filter(None, (done, redo)):
+        # A misspelled step would be recorded, and the real one left in doubt. A step whose lookup could not
+        # tell has no record, but the job's error names it.
+        if not (force or name in recorded or f"step {name!r}" in message):
+            listing = f" It has: {', '.join(recorded)}." if recorded else ""
+            raise InvalidState(
+                f"Job {handle.id} has no record of step {name!r}.{listing} If that is its name, add --force."
+            )
+    if done:
+        handle.mark_step_done(done, result)
+    if redo and redo in recorded:
+        handle.redo_step(redo)
 
 
 def _facts(info: JobInfo) -> RenderableType | None:
@@ -136,7 +142,10 @@ def _timeline(attempts: Sequence[Attempt]) -> RenderableType | None:
         for number, each in enumerate(attempts, 1)
     ]
     return output.table(
-        "Attempts", ("#", "Started", "Took", "Outcome", "Worker", "Error"), rows[-_SHOWN_ATTEMPTS:]
+        "Attempts",
+        ("#", "Started", "Took", "Outcome", "Worker", "Error"),
+        rows[-_SHOWN_ATTEMPTS:],
+        spare=("Worker",),
     )
 
 

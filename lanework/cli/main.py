@@ -1,6 +1,7 @@
 """The `lanework` command: finds the subcommand, and turns errors into one line and an exit status."""
 
 import importlib
+import io
 import re
 import sys
 from difflib import get_close_matches
@@ -109,4 +110,6 @@ def cli() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a job's text may not fit the locale
     cli(prog_name="lanework")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, is_dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 import click
 from rich.console import Console, Group, RenderableType
@@ -17,6 +17,7 @@ from lanework.queues.records import JobInfo, Status
 from lanework.workers.logs import printable
 
 _UNWRAPPED = 10_000
+_GAP, _PROSE = 2, 30
 _STATUS_STYLES = {Status.FINISHED: "green", Status.FAILED: "red", Status.STARTED: "cyan"}
 
 
@@ -52,22 +53,43 @@ def stack(*parts: RenderableType | None) -> Group:
 
 
 def table(
-    title: str | None, headers: Sequence[str], rows: Iterable[Sequence[object]], *, more: int = 0
+    title: str | None,
+    headers: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    *,
+    more: int = 0,
+    spare: Sequence[str] = (),
 ) -> RenderableType | None:
-    """None without rows. A column of ints is set right, and a column with nothing in it is left out."""
-    cells = list(rows)
-    if not cells:
+    """None without rows. Empty columns are left out, and on a narrow screen the `spare` ones, in turn."""
+    columns = [_Column(header, cells) for header, *cells in zip(headers, *rows, strict=True) if cells]
+    columns = [column for column in columns if any(column.texts)]
+    if not columns:
         return None
+    room, spare = console().width, list(spare)
+    while (is_tight := sum(column.least_width + _GAP for column in columns) - _GAP > room) and spare:
+        unwanted = spare.pop(0)
+        columns = [column for column in columns if column.header != unwanted]
+
     grid = Table(box=None, pad_edge=False, header_style="dim", show_header=any(headers))
-    used = [i for i in range(len(headers)) if any(plain(row[i]) for row in cells)]
-    for i in used:
-        is_numeric = all(type(row[i]) is int or row[i] is None for row in cells)
-        is_id = headers[i] in ("Job", "Held by")  # An id that is folded cannot be copied.
-        grid.add_column(headers[i], justify="right" if is_numeric else "left", overflow="fold", no_wrap=is_id)
-    for row in cells:
-        grid.add_row(*(plain(row[i]) for i in used))
+    for column in columns:
+        # An id that is folded cannot be copied.
+        stays_whole = column.header in ("Job", "Held by") or not (is_tight or column.is_prose)
+        grid.add_column(column.header, justify=column.side, overflow="fold", no_wrap=stays_whole)
+    for row in zip(*(column.texts for column in columns), strict=True):
+        grid.add_row(*row)
     heading = [plain(title, "bold")] if title else []
     return Group(*heading, grid, *([plain(f"and {more:,} more", "dim")] if more > 0 else []))
+
+
+class _Column:
+    def __init__(self, header: str, cells: Sequence[object]) -> None:
+        self.header = header
+        self.texts = [plain(cell) for cell in cells]
+        is_numeric = all(type(cell) is int or cell is None for cell in cells)
+        self.side: Literal["left", "right"] = "right" if is_numeric else "left"
+        width = max(len(header), *(text.cell_len for text in self.texts))
+        self.is_prose = width > _PROSE
+        self.least_width = min(width, _PROSE)
 
 
 def jobs_table(title: str | None, jobs: Iterable[JobInfo], *, more: int = 0) -> RenderableType | None:
@@ -76,7 +98,7 @@ def jobs_table(title: str | None, jobs: Iterable[JobInfo], *, more: int = 0) -> 
         for job in jobs
     )
     headers = ("Job", "Status", "Task", "Queue", "Lane", "Subject", "Error", "Enqueued")
-    return table(title, headers, rows, more=more)
+    return table(title, headers, rows, more=more, spare=("Queue", "Subject", "Enqueued", "Lane", "Error"))
 
 
 def status(job: JobInfo) -> Text:

@@ -188,7 +188,7 @@ def held_lanes_table(lanes: Sequence[HeldLane], total: int = 0) -> RenderableTyp
         for lane in lanes
     )
     headers = ("Lane", "Blocked", "Held by", "Task", "Error", "Since")
-    return table("Held lanes", headers, rows, more=total - len(lanes))
+    return table("Held lanes", headers, rows, more=total - len(lanes), spare=("Since", "Task"))
 
 
 def _workers(crew: Sequence[WorkerInfo]) -> RenderableType | None:
@@ -200,7 +200,7 @@ def _workers(crew: Sequence[WorkerInfo]) -> RenderableType | None:
         for w in crew[: 2 * _SHOWN]
     )
     headers = ("Worker", "Queues", "Processes", "Running", "Started", "Note")
-    return table("Workers", headers, rows, more=len(crew) - 2 * _SHOWN)
+    return table("Workers", headers, rows, more=len(crew) - 2 * _SHOWN, spare=("Started", "Processes"))
 
 
 def _limits(limits: Sequence[LimitState]) -> RenderableType | None:
@@ -233,4 +233,4 @@ def _batches(batches: Sequence[BatchInfo]) -> RenderableType | None:
         for b in batches[:_SHOWN]
     )
     headers = ("Batch", "State", "Done", "Jobs", "Pending", "Dead", "Opened")
-    return table("Batches", headers, rows, more=len(batches) - _SHOWN)
+    return table("Batches", headers, rows, more=len(batches) - _SHOWN, spare=("Opened",))

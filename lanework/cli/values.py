@@ -1,7 +1,7 @@
 """The kinds of value that options take, as people type them."""
 
 import re
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import click
@@ -43,8 +43,8 @@ def past(value: str) -> timedelta | datetime:
             return timedelta(seconds=amount)
         try:
             if (moment := datetime.fromisoformat(value)).tzinfo:
-                return moment
-        except ValueError:
+                return moment.astimezone(UTC)
+        except (ValueError, OverflowError):
             pass
     raise click.BadParameter(
         f"{value!r} is not a time. Write it as 10m or 2h, or with its zone as 2030-01-31T09:00Z."
