@@ -1,0 +1,130 @@
+import pytest
+
+from lanework.queues.claims import Ending, Failure
+from lanework.queues.controls import Action
+from lanework.queues.selection import Criteria, Selection
+from tests.support.holder import advance, state
+
+COMMANDS = [("cancel",), ("wake",), ("failed", "retry"), ("failed", "discard")]
+
+
+def die(holder, job, error):
+    (claim,) = holder.claim()
+    holder.end(claim, Ending.DEAD, failure=Failure(error, "it broke"), hold=True, spent=True)
+    return job
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("choice", [(), ("--queue", ""), ("",), ("id", "--all"), ("id", "--task", "ship")])
+def test_a_choice_that_is_missing_empty_or_mixed_is_refused(run, command, choice):
+    run(*command, *choice).fails(2)
+
+
+def test_dead_letters_are_chosen_by_queue_task_error_and_time(run, app, ship, mail, holder):
+    old = die(holder, ship.enqueue(), "requests.Timeout")
+    advance(app, 3600)
+    timed_out = die(holder, ship.enqueue(), "requests.Timeout")
+    rerouted = die(holder, ship.using(queue="mail").enqueue(), "KeyError")
+    mailed = die(holder, mail.enqueue(), "KeyError")
+
+    def chosen(*choice):
+        first = run("failed", "retry", "--dry-run", "--json", *choice).json["first"]
+        listed = run("failed", "list", "--json", *choice).json
+        assert [job["id"] for job in listed["jobs"]] == first[::-1]
+        assert sum(cause["count"] for cause in listed["causes"]) == len(first)
+        return list(map(app.job, first))
+
+    assert chosen("--queue", "mail") == [rerouted, mailed]
+    assert chosen("--queue", "mail", "--task", "ship") == [rerouted]
+    assert chosen("--error", "Timeout") == chosen("--error", "requests.Timeout") == [old, timed_out]
+    assert chosen("--error", "Timeout", "--error", "KeyError", "--task", "ship") == [old, timed_out, rerouted]
+    assert (
+        chosen("--since", "10m")
+        == chosen("--since", timed_out.info().ended_at)
+        == [timed_out, rerouted, mailed]
+    )
+    assert chosen("--error", "Time") == []
+    assert run("failed", "list").row("2") == [
+        "2",
+        "default",
+        "ship",
+        "requests.Timeout",
+        "in",
+        "60",
+        "min",
+        "it",
+        "broke",
+    ]
+
+    assert run("failed", "discard", "--task", "mail").out == "Discarded 1 dead letter.\n"
+    assert [job.status() for job in (old, rerouted, mailed)] == ["failed", "failed", "canceled"]
+
+
+def test_a_lanes_dead_letters_are_retried_in_its_order_across_queues(run, app, ship, mail, holder):
+    jobs = app.enqueue_many((ship if n % 3 else mail).using(lane="one").prepare() for n in range(300))
+    while claimed := holder.claim():
+        holder.bury(*claimed, hold=False)
+    assert run("failed", "retry", "--all").out == "Retried 300 dead letters.\n"
+    assert holder.drain() == [job.id for job in jobs]
+
+
+def test_woken_jobs_run_in_the_order_in_which_they_were_enqueued(run, app, ship, holder):
+    jobs, delayed = app.enqueue_many(ship.prepare() for _ in range(150)), ship.using(delay=60).enqueue()
+    for n, claim in enumerate(holder.claim(150)):
+        holder.fail(claim, delay=1000 - n)
+    assert run("wake", "--queue", "default", "--error", "Boom").out == "Woke 150 jobs.\n"
+    assert holder.drain() == [job.id for job in jobs]
+    assert delayed.status() == "scheduled"
+
+
+@pytest.mark.parametrize(("action", "ending"), [(Action.RETRY, "bury"), (Action.WAKE, "fail")])
+def test_a_job_that_fails_again_at_once_is_not_taken_twice(app, ship, holder, action, ending):
+    def fail_all():
+        while claimed := holder.claim():
+            for claim in claimed:
+                getattr(holder, ending)(claim)
+
+    jobs = app.enqueue_many(ship.prepare() for _ in range(250))
+    fail_all()
+    with Selection(app.link, action) as selection:
+        selection.gather(Criteria())
+        for _ in selection.apply():
+            fail_all()
+    assert {len(job.attempts()) for job in jobs} == {2}
+
+
+def test_cancel_takes_a_tasks_jobs_in_every_waiting_state(run, app, ship, mail, holder):
+    dead = die(holder, ship.enqueue(), "Boom")
+    backing_off, running = ship.enqueue(), ship.enqueue()
+    holder.fail(holder.claim()[0])
+    waiting = [
+        backing_off,
+        ship.using(delay=60).enqueue(),
+        *(ship.using(lane="a").enqueue() for _ in range(20)),
+    ]
+    other = mail.using(lane="a").enqueue()
+    assert "Would cancel 23 jobs" in run("cancel", "--task", "ship", "--dry-run").out
+    assert state(app).deferred == 19
+    assert run("cancel", "--task", "ship", "--json").json["changed"] == 23
+    assert {job.status() for job in waiting} == {"canceled"}
+    assert (dead.status(), other.status()) == ("failed", "queued")
+    assert holder.beat().canceling == {running.id}
+
+
+def test_canceling_a_long_lane_never_lets_one_of_its_jobs_start(app, ship, holder):
+    app.enqueue_many(ship.using(lane="a").prepare() for _ in range(700))
+    (head,) = holder.claim()
+    with Selection(app.link, Action.CANCEL) as selection:
+        selection.gather(Criteria())
+        assert list(selection)[-1] == head.job_id
+        assert sum(changed for _, changed in selection.apply()) == 700
+    holder.fail(head)
+    assert holder.claim() == []
+
+
+def test_ids_that_do_not_fit_are_named_and_the_others_are_done(run, ship, holder):
+    dead, queued = die(holder, ship.enqueue(), "Boom"), ship.enqueue()
+    for flags, status in ((["--dry-run"], "failed"), ([], "queued")):
+        ran = run("failed", "retry", queued.id, dead.id, "nothing", *flags)
+        assert (ran.code, dead.status()) == (1, status)
+        assert f"{queued.id} is queued, not a dead letter" in ran.err and "no job 'nothing'" in ran.err
