@@ -92,10 +92,12 @@ def test_many_dependents_are_released_in_slices_in_order_though_the_parent_leave
     children = app.enqueue_many(task.using(after=[parent]).prepare(n) for n in range(FAN_OUT))
     holder.finish(*holder.claim(), keep=1)
     assert state(app).ready == 250
+    ran = holder.drain()
+    assert state(app).has_work, "--burst must not leave between two slices"
     advance(app, 1)
     with pytest.raises(JobNotFound):
         parent.status()
-    assert holder.drain() == [child.id for child in children]
+    assert ran + holder.drain() == [child.id for child in children]
     assert leftovers(app) == []
 
 
