@@ -117,7 +117,8 @@ class Task(Generic[P, R]):
         return self.app.submit(self._prepare(args, kwargs))
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
-        return await self.app.to_thread(self.app.submit, self._prepare(args, kwargs))
+        job: Job[R] = await self.app.to_thread(self.app.submit, self._prepare(args, kwargs))
+        return job
 
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Prepared[R]:
         contract = self.contract
@@ -174,7 +175,8 @@ class NamedTask(Task[..., Any]):
         )
 
     async def aenqueue(self, /, *args: Any, **kwargs: Any) -> Job[Any]:
-        return await self.app.to_thread(lambda: self.enqueue(*args, **kwargs))
+        job: Job[Any] = await self.app.to_thread(lambda: self.enqueue(*args, **kwargs))
+        return job
 
 
 def _parent_ids(after: object) -> list[str]:
