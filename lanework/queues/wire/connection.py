@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import hiredis
 
 from lanework.queues.address import Endpoint, Tls
-from lanework.queues.wire.errors import Outage, outage_of
+from lanework.queues.wire.errors import Outage, Silence, outage_of
 from lanework.tasks.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -140,5 +140,5 @@ def _explain(error: OSError, endpoint: Endpoint) -> Exception:
         return ConfigError(f"Redis at {endpoint} does not speak TLS. Start the URL with redis, not rediss.")
     if isinstance(error, TimeoutError):
         step = "the TLS handshake" if "handshake" in str(error) else "in time"
-        return Outage(f"{endpoint} did not answer {step}")
+        return Silence(f"{endpoint} did not answer {step}")
     return Outage(f"{endpoint}: {error.strerror or error}")

@@ -26,6 +26,10 @@ class Outage(Exception):
     """The primary did not serve a request. It may be worth finding it again and repeating the request."""
 
 
+class Silence(Outage):
+    """The server did not answer in time."""
+
+
 class FailingOver(Outage):
     """A Sentinel is replacing the primary, so what is written to the old one would be lost."""
 

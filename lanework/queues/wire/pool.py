@@ -2,11 +2,15 @@
 
 A thread can be interrupted between any two bytecodes, so there is no count to keep right and no lock to
 hold. Each change is one list operation, and the first `size` tickets in the line are the ones being served.
+
+Where the server has few connections to spare, the pool narrows to those that it has. Waiting for one of them
+costs a moment, while a process that cannot get its first connection can do nothing at all.
 """
 
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from threading import Lock
@@ -18,13 +22,23 @@ T = TypeVar("T")
 
 # An asynchronous exception reaches a waiting thread only when it wakes.
 _RECHECK_SECONDS = 0.05
+_NARROW_SECONDS = 30.0
 
 
 class Pool:
-    def __init__(self, size: int, connect: Callable[[], Connection]) -> None:
+    """`connect_another` opens a connection beyond the first, or returns None if the server has no room."""
+
+    def __init__(
+        self,
+        size: int,
+        connect: Callable[[], Connection],
+        connect_another: Callable[[], Connection | None] | None = None,
+    ) -> None:
         self.pid = os.getpid()
-        self._size = size
+        self._size = self._full_size = size
+        self._narrow_until = 0.0
         self._connect = connect
+        self._connect_another = connect_another or connect
         self._line: list[Lock] = []
         self._idle: list[Connection] = []
 
@@ -34,9 +48,14 @@ class Pool:
         try:
             try:
                 line.append(ticket)
-                while len(line) > self._size and line.index(ticket) >= self._size:
-                    ticket.acquire(timeout=_RECHECK_SECONDS)
-                return self._lend(work, probe)
+                while True:
+                    while len(line) > self._size and line.index(ticket) >= self._size:
+                        if time.monotonic() >= self._narrow_until:
+                            self._size = self._full_size
+                        ticket.acquire(timeout=_RECHECK_SECONDS)
+                    idle = self._idle
+                    if connection := _take(idle, probe) or self._open(ticket):
+                        return self._lend(connection, work, idle)
             finally:
                 self._leave(ticket)
         except BaseException:
@@ -46,27 +65,26 @@ class Pool:
     def clear(self) -> None:
         """Close the idle connections now, and those in use as they come back."""
         idle, self._idle = self._idle, []
+        self._size = self._full_size
         with suppress(IndexError):
             while True:
                 idle.pop().close()
 
-    def _lend(self, work: Callable[[Connection], T], probe: bool) -> T:
-        idle = self._idle
-        connection: Connection | None
-        try:
-            connection = idle.pop()
-            while probe and not connection.is_open():
-                connection.close()
-                connection = idle.pop()
-        except IndexError:
-            connection = None
-        connection = connection or self._connect()
+    def _open(self, ticket: Lock) -> Connection | None:
+        ahead = self._line.index(ticket)
+        connection = self._connect_another() if ahead else self._connect()
+        if connection is None:
+            self._narrow_until = time.monotonic() + _NARROW_SECONDS
+            self._size = min(self._size, ahead)
+        return connection
+
+    def _lend(self, connection: Connection, work: Callable[[Connection], T], idle: list[Connection]) -> T:
         try:
             result = work(connection)
         except BaseException:
             connection.close()
             raise
-        if idle is self._idle:
+        if idle is self._idle and len(idle) < self._size:
             idle.append(connection)
         else:
             connection.close()
@@ -81,3 +99,14 @@ class Pool:
                 if served.locked():
                     with suppress(RuntimeError):  # Another thread woke it first.
                         served.release()
+
+
+def _take(idle: list[Connection], probe: bool) -> Connection | None:
+    try:
+        connection = idle.pop()
+        while probe and not connection.is_open():
+            connection.close()
+            connection = idle.pop()
+    except IndexError:
+        return None
+    return connection

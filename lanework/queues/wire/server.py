@@ -7,6 +7,7 @@ from lanework.queues.address import Address, hash_tag
 from lanework.tasks.errors import ConfigError
 
 _OLDEST_MAJOR_VERSION = 7
+_RESERVED_CONNECTIONS = 20  # for processes that have none yet
 
 
 def parse_info(reply: bytes) -> dict[str, Any]:
@@ -19,6 +20,11 @@ def has_replicas(info: dict[str, Any]) -> bool:
     """A replica that is still taking its first copy cannot confirm anything, and does not count."""
     replicas = (info.get(f"slave{n}") for n in range(info.get("connected_slaves", 0)))
     return any(isinstance(replica, dict) and replica.get("state") == "online" for replica in replicas)
+
+
+def has_connections_to_spare(info: dict[str, Any]) -> bool:
+    most = info.get("maxclients")
+    return not most or bool(most - info.get("connected_clients", 0) >= _RESERVED_CONNECTIONS)
 
 
 def check_server(info: dict[str, Any], address: Address) -> None:
