@@ -1,0 +1,161 @@
+"""The HTTP API, which openapi.json describes. No answer holds a job's arguments, result or error message."""
+
+import json
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+
+from flask import Blueprint, Response, request, url_for
+
+from lanework.app import App
+from lanework.queues import producer
+from lanework.queues.job import Job
+from lanework.queues.records import Status, read_infos
+from lanework.tasks.errors import (
+    IdempotencyConflict,
+    InvalidValue,
+    JobNotFound,
+    LaneworkError,
+    QueueClosed,
+    QueueFull,
+    RedisFull,
+    TooLarge,
+    Unavailable,
+)
+from lanework.tasks.job_request import MAX_JSON, parse_json, prepare_request
+from lanework.tasks.task import Prepared
+
+log = logging.getLogger("lanework.web")
+
+MOST_JOBS = 1000
+_LONGEST_KEY = 500  # A position in a list is added to it, within the limit on names.
+_RETRY_AFTER = "5"
+_SHOWN = ("task", "queue", "lane", "subject", "correlation_id", "failures", "error")
+_TIMES = ("created_at", "started_at", "ended_at", "due_at")
+_PROBLEMS: dict[type[LaneworkError], tuple[int, str]] = {
+    TooLarge: (413, "too_large"),
+    InvalidValue: (422, "invalid"),
+    JobNotFound: (404, "not_found"),
+    IdempotencyConflict: (409, "conflict"),
+    QueueFull: (429, "queue_full"),
+    QueueClosed: (503, "queue_closed"),
+    RedisFull: (503, "redis_full"),
+    LaneworkError: (503, "unavailable"),
+}
+
+
+def blueprint(app: App) -> Blueprint:
+    api = Blueprint("api", __name__, url_prefix="/api")
+    api.register_error_handler(LaneworkError, _problem)
+
+    @api.post("/jobs")
+    def enqueue() -> Response:
+        key, body = _idempotency_key(), parse_json(_body())
+        if isinstance(body, list):
+            return _enqueue_list(app, body, key)
+        (receipt,) = _receipts(app, [producer.enqueue_one(app, _prepare(app, body, key))])
+        response = _json(receipt, 202)
+        response.headers["Location"] = url_for(".job", job_id=receipt["id"])
+        return response
+
+    @api.get("/jobs/<job_id>")
+    def job(job_id: str) -> Response:
+        info = app.job(job_id).info()
+        progress = info.progress and dict(zip(("done", "total"), info.progress, strict=True))
+        fields = {name: getattr(info, name) for name in ("id", "status", *_SHOWN, *_TIMES)}
+        return _json(fields | {"progress": progress}, 200)
+
+    @api.get("/openapi.json")
+    def openapi() -> Response:
+        return Response(Path(__file__).with_name("openapi.json").read_bytes(), mimetype="application/json")
+
+    return api
+
+
+def _body() -> bytes:
+    # A chunked body states no length, so reading stops just past the limit.
+    body = bytearray()
+    if (request.content_length or 0) <= MAX_JSON:
+        while len(body) <= MAX_JSON and (part := request.stream.read(65536)):
+            body += part
+    if max(request.content_length or 0, len(body)) > MAX_JSON:
+        raise TooLarge(f"The body is larger than the limit of {MAX_JSON // 2**20} MiB.")
+    return bytes(body)
+
+
+def _idempotency_key() -> str | None:
+    if (header := request.headers.get("Idempotency-Key")) is None:
+        return None
+    key = header[1:-1] if header.startswith('"') and header.endswith('"') else header
+    if not (0 < len(key) <= _LONGEST_KEY and key.isascii() and key.isprintable()):
+        raise InvalidValue(f"Idempotency-Key must be 1 to {_LONGEST_KEY} ASCII characters, such as a UUID.")
+    return key
+
+
+def _prepare(app: App, job: Any, key: str | None) -> Prepared[Any]:
+    prepared = prepare_request(app, job)
+    # Many clients send a random header with every request. It must not displace the key that a task
+    # gives itself, or one operation could become two jobs.
+    if key is None or "idempotency_key" in prepared.options:
+        return prepared
+    return prepare_request(app, job | {"idempotency_key": key})
+
+
+def _enqueue_list(app: App, body: list[Any], key: str | None) -> Response:
+    """All are checked before any is stored. Then they are stored in order, up to the first refusal."""
+    if len(body) > MOST_JOBS:
+        raise TooLarge(f"The list holds more than the limit of {MOST_JOBS:,} jobs. Send it in parts.")
+    prepared: list[Prepared[Any]] = []
+    jobs: list[Job[Any]] = []
+    try:
+        for index, job in enumerate(body):
+            prepared.append(_prepare(app, job, key and f"{key}#{index}"))
+    except LaneworkError as error:
+        return _problem(error, index=len(prepared), accepted=[])
+
+    for chunk in filter(None, producer.chunks(prepared)):
+        ids = [producer.new_id() for _ in chunk]
+        try:
+            sent, refusal = producer.send(app, chunk, ids)
+        except LaneworkError as error:
+            sent, refusal = [], error
+        jobs += sent
+        if refusal:
+            return _problem(refusal, ids, index=len(jobs), accepted=_receipts(app, jobs))
+    return _json(_receipts(app, jobs), 202)
+
+
+def _receipts(app: App, jobs: Sequence[Job[Any]]) -> list[dict[str, Any]]:
+    """The jobs are stored, so an outage now must not turn the answer into a refusal."""
+    statuses: dict[str, Status] = {}
+    with suppress(LaneworkError):
+        found = {info.id: info.status for info in read_infos(app.link, [job.id for job in jobs])}
+        statuses = {job.id: found.get(job.id, Status.FINISHED) for job in jobs}
+    return [{"id": job.id, "status": statuses.get(job.id), "duplicate": job.duplicate} for job in jobs]
+
+
+def _problem(error: LaneworkError, sent_ids: Sequence[str] = (), **more: Any) -> Response:
+    status, code = next(answer for kind, answer in _PROBLEMS.items() if isinstance(error, kind))
+    if status == 404 and request.method == "POST":  # a job named in "after"
+        status, code = _PROBLEMS[InvalidValue]
+    if isinstance(error, IdempotencyConflict):
+        more["job_id"] = error.job_id
+    elif isinstance(error, Unavailable) and error.job_id:
+        more["uncertain"] = sent_ids or [error.job_id]
+    detail = str(error)
+    if code in ("unavailable", "redis_full"):  # Redis's address is for the log.
+        log.error("%s", error)
+        detail = "Redis is full or cannot be used just now. The web process's log has the cause."
+    problem = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status}
+    response = _json(problem | {"detail": detail, "code": code} | more, status, "application/problem+json")
+    if status in (429, 503):
+        response.headers["Retry-After"] = _RETRY_AFTER
+    return response
+
+
+def _json(value: object, status: int, mimetype: str = "application/json") -> Response:
+    return Response(json.dumps(value, default=datetime.isoformat) + "\n", status, mimetype=mimetype)

@@ -1,0 +1,120 @@
+"""`/metrics` for Prometheus, and `/healthz`. Figures come from Redis, so any web process gives the same."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from flask import Blueprint, Response, request
+from prometheus_client import CollectorRegistry, Metric
+from prometheus_client.exposition import choose_encoder
+from prometheus_client.registry import Collector
+
+from lanework.app import App
+from lanework.queues.states import queue_states
+from lanework.queues.views.alerts import open_alerts
+from lanework.queues.views.figures import task_figures
+from lanework.queues.views.lanes import lane_counts
+from lanework.queues.views.limits import limit_states
+from lanework.queues.views.memory import memory
+from lanework.queues.views.replies import redis_now
+from lanework.queues.views.workers import schedulers
+from lanework.tasks.errors import ConfigError, Unavailable
+
+_Samples = Iterable[tuple[Mapping[str, str], float]]
+
+# Metric, field of QueueState, help.
+_QUEUE_GAUGES = (
+    ("queue_waiting_jobs", "waiting", "Jobs that are due and not blocked by a dead letter."),
+    ("queue_blocked_jobs", "blocked", "Jobs behind a dead letter in their lane."),
+    ("queue_scheduled_jobs", "scheduled", "Jobs that are delayed or backing off."),
+    ("queue_running_jobs", "running", "Jobs that a worker has claimed."),
+    ("queue_dead_letters", "dead", "Dead letters that wait for a decision."),
+    ("queue_oldest_age_seconds", "oldest_age", "How long the oldest job has waited."),
+    ("queue_workers", "workers", "Live workers, not counting rescue workers."),
+    ("queue_paused", "paused", "1 if workers claim nothing from the queue."),
+    ("queue_closed", "closed", "1 if the queue refuses new jobs."),
+)
+_TASK_COUNTERS = (
+    ("jobs_accepted", "accepted", "Jobs enqueued."),
+    ("jobs_finished", "finished", "Jobs finished."),
+    ("jobs_retried", "retried", "Failed runs after which the job was to be tried again."),
+    ("jobs_dead", "dead", "Jobs that became dead letters."),
+    ("jobs_canceled", "canceled", "Jobs canceled or discarded."),
+    ("runs", "runs", "Runs, however they ended."),
+)
+
+
+def blueprint(app: App) -> Blueprint:
+    routes, registry = Blueprint("metrics", __name__), CollectorRegistry()
+    registry.register(_Collector(app))
+
+    @routes.get("/metrics")
+    def metrics() -> Response:
+        encode, content_type = choose_encoder(request.headers.get("Accept", ""))
+        return Response(encode(registry), content_type=content_type)
+
+    @routes.get("/healthz")
+    def healthz() -> Response:
+        """Anyone may ask, so it tells no more than this."""
+        try:
+            redis_now(app.link)
+        except (Unavailable, ConfigError):
+            return Response("Redis is unavailable.\n", 503, mimetype="text/plain")
+        return Response("ok\n", mimetype="text/plain")
+
+    return routes
+
+
+class _Collector(Collector):
+    def __init__(self, app: App) -> None:
+        self._app = app
+
+    def collect(self) -> list[Metric]:
+        try:
+            metrics = [*self._of_queues(), *self._of_tasks(), *self._of_limits(), *self._of_the_whole()]
+        except (Unavailable, ConfigError):
+            metrics = []
+        return [_gauge("redis_up", "1 if Redis answered.", [({}, bool(metrics))]), *metrics]
+
+    def _of_queues(self) -> Iterator[Metric]:
+        states = queue_states(self._app.link)
+        for name, field, about in _QUEUE_GAUGES:
+            yield _gauge(name, about, (({"queue": state.name}, getattr(state, field)) for state in states))
+
+    def _of_tasks(self) -> Iterator[Metric]:
+        rows = [({"queue": each.queue, "task": each.task}, each) for each in task_figures(self._app.link)]
+        for name, field, about in _TASK_COUNTERS:
+            yield _counter(name, about, ((labels, getattr(each, field)) for labels, each in rows))
+        times = ((labels, each.microseconds / 1e6) for labels, each in rows)
+        yield _counter("run_seconds", "Time spent in runs.", times)
+        errors = ((labels | {"error": name}, n) for labels, each in rows for name, n in each.errors.items())
+        yield _counter("errors", "Failed runs by error type.", errors)
+
+    def _of_limits(self) -> Iterator[Metric]:
+        rows = [({"limit": state.name}, state) for state in limit_states(self._app)]
+        yield _gauge("limit_in_use", "Concurrency slots taken.", ((k, state.in_use) for k, state in rows))
+        yield _gauge("limit_waiting_jobs", "Jobs held back.", ((k, state.waiting) for k, state in rows))
+
+    def _of_the_whole(self) -> Iterator[Metric]:
+        link = self._app.link
+        (lanes, held), room = lane_counts(link), memory(link)
+        yield _gauge("lanes", "Lanes that have jobs.", [({}, lanes)])
+        yield _gauge("held_lanes", "Lanes that a dead letter holds.", [({}, held)])
+        yield _gauge("schedulers", "Running schedulers.", [({}, len(schedulers(link)))])
+        yield _gauge("redis_used_bytes", "Memory that Redis uses.", [({}, room.used)])
+        yield _gauge("redis_limit_bytes", "Its maxmemory, or its machine's memory.", [({}, room.limit)])
+        alerts = [{"kind": a.kind, "subject": a.subject, "owner": a.owner or ""} for a in open_alerts(link)]
+        yield _gauge("alert_open", "1 for each open alert.", ((labels, 1) for labels in alerts))
+
+
+def _gauge(name: str, about: str, samples: _Samples) -> Metric:
+    return _metric(name, about, "gauge", "", samples)
+
+
+def _counter(name: str, about: str, samples: _Samples) -> Metric:
+    return _metric(name, about, "counter", "_total", samples)
+
+
+def _metric(name: str, about: str, kind: str, suffix: str, samples: _Samples) -> Metric:
+    metric = Metric(f"lanework_{name}", about, kind)
+    for labels, value in samples:
+        metric.add_sample(metric.name + suffix, dict(labels), float(value))
+    return metric

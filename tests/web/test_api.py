@@ -1,0 +1,155 @@
+import io
+import json
+from pathlib import Path
+
+import jsonschema
+import pytest
+from openapi_spec_validator import validate
+
+import lanework.web
+from lanework import App
+from lanework.queues import catalog, controls
+from lanework.tasks.job_request import FIELDS, MAX_JSON
+from tests.support.holder import state
+from tests.support.proxy import Proxy
+from tests.support.served import served
+
+SPEC = json.loads(Path(lanework.web.__file__).with_name("openapi.json").read_text())
+SECRET = "hunter2-secret"
+
+
+def conforms(response):
+    """Every answer in these tests must be one that the OpenAPI file describes."""
+    response.read()
+    assert SECRET not in response.text
+    if "/api/jobs" in response.url.path:
+        posted = response.request.method == "POST"
+        operation = SPEC["paths"]["/api/jobs"]["post"] if posted else SPEC["paths"]["/api/jobs/{id}"]["get"]
+        content = operation["responses"][str(response.status_code)]["content"]
+        schema = content[response.headers["Content-Type"]]["schema"]
+        jsonschema.Draft202012Validator(schema | {"components": SPEC["components"]}).validate(response.json())
+
+
+@pytest.fixture
+def http(app):
+    @app.task(name="ship")
+    def ship(order: int, note: str = ""): ...
+
+    @app.task(name="bill", lane="order:{order}", idempotency_key="bill:{order}")
+    def bill(order: int): ...
+
+    app.queue("small", max_waiting=2)
+    catalog.publish(app)
+    with served(App(app.link.url)) as client:  # as a web process that lacks the code
+        client.event_hooks["response"] = [conforms]
+        yield client
+
+
+def ship(order=1, **options):
+    return {"task": "ship", "args": [order], "kwargs": {"note": SECRET}, **options}
+
+
+def post(http, body, key=None):
+    return http.post("/api/jobs", json=body, headers={} if key is None else {"Idempotency-Key": key})
+
+
+def test_the_openapi_file_is_served_valid_and_complete(http):
+    assert http.get("/api/openapi.json").json() == SPEC
+    validate(SPEC)
+    assert set(SPEC["components"]["schemas"]["JobRequest"]["properties"]) == set(FIELDS)
+
+
+def test_a_job_is_accepted_and_followed_to_its_end(http, holder):
+    response = post(http, ship(lane="a", subject="order 1"))
+    assert (response.status_code, response.json()["status"]) == (202, "queued")
+    assert post(http, ship(lane="a")).json()["status"] == "deferred"
+    assert post(http, ship(delay=60)).json()["status"] == "scheduled"
+    holder.finish(*holder.claim(), result=SECRET.encode())
+    job = http.get(response.headers["Location"]).json()
+    assert (job["status"], job["task"], job["lane"], job["subject"]) == ("finished", "ship", "a", "order 1")
+    assert http.get("/api/jobs/nothing").json()["code"] == "not_found"
+    assert http.post("/api/jobs", json=ship(), headers={"Authorization": "Bearer no"}).status_code == 401
+
+
+def test_the_idempotency_key_header_gives_one_job(app, http):
+    first, again = (post(http, ship(), key).json() for key in ("k", '"k"'))
+    assert again == first | {"duplicate": True}
+    conflict = post(http, ship(2), "k")
+    assert (conflict.status_code, conflict.json()["job_id"]) == (409, first["id"])
+    assert {post(http, ship(), key).status_code for key in ("", '""', "k" * 501, "é".encode())} == {422}
+    assert state(app).ready == 1
+
+
+@pytest.mark.parametrize("job", [{"task": "bill", "args": [7]}, ship(idempotency_key="own")])
+def test_the_header_does_not_displace_a_jobs_own_key(http, job):
+    assert post(http, job, "one").json()["id"] == post(http, job, "two").json()["id"]
+
+
+def test_a_list_keeps_its_order_and_is_safe_to_repeat(http, holder):
+    jobs = [ship(lane="a")] * 3 + [ship(n) for n in range(300)]
+    ids = [receipt["id"] for receipt in post(http, jobs, "k").json()]
+    again = post(http, jobs, "k").json()
+    assert [receipt["id"] for receipt in again] == ids and all(receipt["duplicate"] for receipt in again)
+    ran = holder.drain()
+    assert sorted(ran) == sorted(set(ids)) and [each for each in ran if each in ids[:3]] == ids[:3]
+    assert post(http, []).json() == []
+
+
+def test_a_list_with_a_bad_job_stores_nothing(app, http):
+    problem = post(http, [ship(), {"task": "nope"}]).json()
+    assert (problem["status"], problem["index"], problem["accepted"], state(app).ready) == (422, 1, [], 0)
+
+
+def test_a_list_refused_midway_says_what_was_accepted_and_can_be_sent_again(app, http, holder):
+    jobs = [ship(n, queue="small") for n in range(3)]
+    refused = post(http, jobs, "k")
+    assert (refused.status_code, refused.json()["index"], refused.headers["Retry-After"]) == (429, 2, "5")
+    assert holder.drain() == [receipt["id"] for receipt in refused.json()["accepted"]]
+    assert [receipt["duplicate"] for receipt in post(http, jobs, "k").json()] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    "bodies",
+    [
+        [b"", b"{", b"\xff", b"7", b"[[]]", b'{"task": "ship", "args": [NaN]}', b'{"task": "\\ud800"}'],
+        [{"task": "os.system"}, {"task": "ship"}, ship(lane=""), ship(delay=-1), ship(at="soon")],
+        [ship(priority=1), ship(queue="a\nb"), ship(after=["gone"]), ship() | {"args": [1, SECRET, SECRET]}],
+    ],
+)
+def test_bad_requests_are_422_and_store_nothing(app, http, bodies):
+    for body in bodies:
+        response = http.post("/api/jobs", content=body if isinstance(body, bytes) else json.dumps(body))
+        assert response.status_code == 422, body
+    assert state(app).waiting == 0
+
+
+def test_what_is_too_large_is_413(http):
+    huge = b" " * (MAX_JSON + 1)
+    for content in (huge, iter([huge]), json.dumps([ship()] * 1001), json.dumps(ship(lane="x" * 513))):
+        assert http.post("/api/jobs", content=content).status_code == 413
+
+
+def test_a_body_that_says_it_is_too_large_is_not_read(app, monkeypatch):
+    monkeypatch.setenv("LANEWORK_API_TOKEN", "token")
+    body = io.BytesIO(b" " * (MAX_JSON + 1))
+    client = lanework.web.create_app(app).test_client()
+    response = client.post("/api/jobs", input_stream=body, headers={"Authorization": "Bearer token"})
+    assert (response.status_code, body.tell()) == (413, 0)
+
+
+def test_a_closed_queue_is_503(app, http):
+    controls.switch_queue(app.link, "close", "default")
+    assert post(http, ship()).json()["code"] == "queue_closed"
+
+
+def test_an_outage_is_503_and_names_the_jobs_that_may_be_stored(shared_server):
+    with Proxy(shared_server.port) as proxy:
+        app = App(f"redis://127.0.0.1:{proxy.port}")
+        app.task(name="ship")(lambda order, note: None)
+        with served(app) as http:
+            http.event_hooks["response"] = [conforms]
+            proxy.cut()
+            problem = post(http, [ship(), ship()]).json()
+            assert (problem["code"], problem["accepted"], len(problem["uncertain"])) == ("unavailable", [], 2)
+            assert str(proxy.port) not in problem["detail"]
+            assert http.get("/api/jobs/any").status_code == 503
