@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 
 from tests.chaos.fleet import send
-from tests.chaos.history import Event, Harm
+from tests.chaos.history import Event, Harm, identity
 from tests.support.topologies import ask
 
 MAXMEMORY = "512mb"
@@ -66,11 +66,11 @@ class Faults:
         with self._victims(dice) as (_, processes):
             send(processes, signal.SIGSTOP)
             for process in processes:
-                history.write(Event.FROZEN, pid=process.pid)
+                history.write(Event.FROZEN, pid=identity(process))
             time.sleep(self._length(dice))
             send(processes, signal.SIGCONT)
             for process in processes:
-                history.write(Event.THAWED, pid=process.pid)
+                history.write(Event.THAWED, pid=identity(process))
 
     def cut(self, dice):
         with self._network(dice) as member, self._harm(Harm.OUTAGE, member.number):

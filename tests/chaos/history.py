@@ -11,6 +11,8 @@ import zlib
 from enum import IntEnum
 from pathlib import Path
 
+import psutil
+
 # event, kind, member, pid, job, lane, detail, time. The size divides a page, so no record is ever torn.
 RECORD = struct.Struct("<BBHIIIqd")
 
@@ -79,6 +81,14 @@ PRODUCERS = 2
 CONCURRENCY, RATE, RATED_CONCURRENCY, DELAY = 3, 40, 2, 0.5
 
 
+def identity(process):
+    """A long run can see a pid used twice, so the history's pids also hold a part of the start time."""
+    return round(process.create_time() * 100) % 100 << 22 | process.pid
+
+
+OWN_IDENTITY = identity(psutil.Process())
+
+
 def digest(job_id):
     return zlib.crc32(job_id.encode())
 
@@ -91,7 +101,7 @@ class History:
     def __init__(self, folder, member=0):
         self.path = Path(folder, "history")
         self._file = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-        self._member, self._pid = member, os.getpid()
+        self._member, self._pid = member, OWN_IDENTITY
 
     def write(self, event, kind=0, job=0, lane=0, detail=0, *, member=None, pid=None, at=None):
         member = self._member if member is None else member

@@ -1,17 +1,16 @@
-"""The service that steps call. It takes one datagram at a time, so calls count in the order they were sent."""
+"""The service that steps call. It takes one datagram at a time, so calls count in their order of sending."""
 
-import os
 import socket
 import threading
 
-from tests.chaos.history import Event, Step
+from tests.chaos.history import OWN_IDENTITY, Event, Step
 
 HOST = "127.0.0.1"
 
 
 def call(port, action, job, step=0, key="-"):
     with socket.socket(type=socket.SOCK_DGRAM) as line:
-        line.sendto(f"{action} {job} {step:d} {key} {os.getpid()}".encode(), (HOST, port))
+        line.sendto(f"{action} {job} {step:d} {key} {OWN_IDENTITY}".encode(), (HOST, port))
         return line.recv(64).decode() or None
 
 

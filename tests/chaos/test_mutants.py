@@ -15,9 +15,9 @@ from tests.chaos.history import Event, Flavour
 from tests.support.project import until
 
 NO_TOKEN_CHECK = (
-    "settle.lua",
-    "if claims[i] and string.sub(claims[i], 1, #prefix) == prefix then",
-    "claims[i] = claims[i] or prefix .. 'default'\n    if true then",
+    "outcomes.lua",
+    "local claim = text and parse_claim(holder, text)",
+    "local claim = parse_claim(holder, token .. '\\ndefault')",
 )
 NO_LANE_HOLD = (
     "settle.lua",
@@ -37,7 +37,7 @@ def mutant(folder, file, original, replacement):
 
 
 def offer(fleet, *calls):
-    """Each call is a list of (flavour, job, lane). A process sends them, so that it has the fleet's package."""
+    """Each call is a list of (flavour, job, lane). A process with the fleet's package sends them."""
     plain = [[tuple(map(int, job)) for job in jobs] for jobs in calls]
     code = f"from tests.chaos.producer import offer\nfor jobs in {plain}: assert offer(jobs)"
     subprocess.run([sys.executable, "-c", code], cwd=fleet.folder, env=fleet.env, check=True)

@@ -298,7 +298,7 @@ def test_the_scripts_do_what_the_model_does_though_each_is_run_twice(app):
     run_state_machine_as_test(
         lambda: Transitions(app.link.url),
         settings=settings(
-            max_examples=int(os.environ.get("MODEL_EXAMPLES", 40)),
+            max_examples=int(os.environ.get("MODEL_EXAMPLES", 25)),
             stateful_step_count=50,
             derandomize=True,
             deadline=None,

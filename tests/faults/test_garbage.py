@@ -1,0 +1,207 @@
+"""Whatever another tool writes into a field, the worker's calls go on and readers give Lanework's errors."""
+
+import contextlib
+import os
+import traceback
+from collections import defaultdict
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from lanework import App, LaneworkError, Snooze, current
+from lanework.queues import batches, catalog, chores, claims
+from lanework.queues.claims import LeaseLost
+from lanework.queues.keys import Key
+from lanework.queues.records import Status
+from lanework.queues.states import queue_states
+from lanework.workers.board import Board
+from lanework.workers.execution import Execution, Site
+from lanework.workers.logs import log_outcome
+from tests.support.holder import Holder, advance
+from tests.support.project import until
+
+GARBAGE = (b"", b"\xff\xc1 \n\x00", b"-1e999", b"9" * 18, b"\x81\xa1a\xa1b")
+# A newer format is refused by design, and only tests set the clock.
+EXEMPT = (b"format", b"clock")
+
+
+class World:
+    """Jobs in every phase, with every feature in use, and a way back to that state."""
+
+    def __init__(self, url):
+        self.app = app = App(url, lease=10**6)
+        self.redis, self.site = app.link.client(), Site(app, Board.create(1))
+        limits = [app.limit("both", concurrency=1, rate="1000/h")]
+
+        @app.task(name="rich", limits=limits, lane="{n}", idempotency_key="{n}", subject="s", max_age=10**6)
+        def rich(n):
+            run = current()
+            run.step("step", lambda key: 1, repeatable=False)
+            run.checkpoint([run.cursor, run.scheduled_for, run.attempt])
+            run.progress(1, 2)
+            return n
+
+        @app.task(name="plain")
+        def plain(error=None):
+            if error:
+                raise Snooze(5, leave_lane=True) if error == "snooze" else ValueError
+
+        self.holder = holder = Holder(app)
+        self.jobs = {"finished": rich.enqueue("done")}
+        self.work(holder.claim())
+        self.jobs["dead"] = rich.enqueue("held")
+        (claim,) = self.claim_one()
+        self.run(claim)
+        holder.bury(claim)
+        self.jobs["backoff"] = plain.using(lane="b").enqueue("fail")
+        self.work(holder.claim())
+        self.jobs["running"] = rich.enqueue("running")
+        self.running = self.claim_one()
+        self.jobs["parked"] = rich.using(tenant="t", correlation_id="c").enqueue("parked")
+        holder.claim()
+        with app.batch(id="b", on_complete=plain.prepare()):
+            self.jobs["lane"] = plain.using(lane="held").enqueue()
+            self.jobs["ready"] = plain.using(lane="r").enqueue("snooze")
+        self.jobs["delayed"] = plain.using(delay=50).enqueue()
+        self.jobs["after"] = plain.using(after=[self.jobs["ready"]]).enqueue()
+        chores.tick(app.link, "stand-in", "worker", 0, reclaim=False)
+        chores.rescue_turn(app.link, "default", "scheduler", 0, "hold")
+        self.redis.hset(Key.settings.under("rq:"), mapping={"sweep:jobs": 0, "max_waiting:default": 100})
+        self._calls = holder.calls
+        self._dump = [(key, self.redis.dump(key)) for key in sorted(self.redis.keys())]
+
+    def claim_one(self):
+        self.redis.delete("rq:lw:pace:limit:both")
+        (claim,) = self.holder.claim()
+        return [claim]
+
+    def restore(self):
+        self.app.link.pipeline([("FLUSHALL",), *(("RESTORE", key, 0, dump) for key, dump in self._dump)])
+        self.holder.calls = self._calls
+
+    def places(self):
+        """Each field of a hash, each string, and one more member for each list and set."""
+        self.restore()
+        names = {job.id: f"<{name}>" for name, job in self.jobs.items()}
+        names |= {self.holder.name: "<holder>", self.holder.worker: "<worker>"}
+        for key, _ in self._dump:
+            kind = self.redis.type(key)
+            for field in self.redis.hkeys(key) if kind == b"hash" else [None]:
+                label = f"{key.decode()} {field or kind}"
+                for name, shown in names.items():
+                    label = label.replace(name, shown)
+                if field not in EXEMPT:
+                    yield label, (kind, key, field)
+
+    def spoil(self, place, value):
+        kind, key, field = place
+        command = {b"hash": ("HSET", key, field), b"list": ("LPUSH", key), b"set": ("SADD", key)}
+        command |= {b"zset": ("ZADD", key, 0), b"string": ("SET", key)}
+        self.app.link.call(*command[kind], value)
+
+    def run(self, claim):
+        self.site.board.post(0, claim.token, claim.job_id, float("inf"))
+        outcome = Execution(self.site, claim, 0).run()
+        log_outcome(claim, outcome)
+        return outcome
+
+    def work(self, claimed, threads=0):
+        return self.holder.exchange([self.run(claim) for claim in claimed], threads).claims
+
+    def read(self):
+        app = self.app
+        readers = [lambda: queue_states(app.link), lambda: batches.list_batches(app.link)]
+        readers += [lambda: catalog.Catalog(App(app.link.url)).contract("rich")]
+        readers += [lambda: app.tasks["plain"].using(lane="held").enqueue()]
+        readers += [
+            lambda: app.tasks["plain"].using(delay=5).enqueue(),
+            lambda: app.tasks["rich"].enqueue("done"),
+        ]
+        for job in self.jobs.values():
+            readers += [job.status, job.attempts, job.steps, lambda job=job: job.result(0)]
+        for reader in (*readers, self.jobs["dead"].retry):
+            with contextlib.suppress(LaneworkError, TimeoutError):
+                reader()
+
+    def do_a_workers_rounds(self):
+        link, claimed = self.app.link, self.running
+        with contextlib.suppress(LeaseLost):
+            for _ in range(3):
+                self.holder.beat()
+                claimed = self.work(claimed, threads=10)
+                advance(self.app, 60)
+        catalog.app_queues(self.app)
+        chores.ring(link)
+        chores.sweep(link)
+        claims.release(link, self.holder.name, [], close=True)
+        advance(self.app, 10**7, reclaim=True)
+
+
+@pytest.fixture
+def world(app, caplog):
+    caplog.set_level("CRITICAL", "lanework")
+    world = World(app.link.url)
+    yield world
+    world.site.board.close()
+    world.app.link.close()
+
+
+def test_garbage_in_any_one_place_stops_no_worker_and_no_reader(world):
+    failures, places = defaultdict(set), list(world.places())
+    assert len(places) > 150
+    every = 1 if os.environ.get("GARBAGE_EXAMPLES") else len(GARBAGE)  # By default, one value in each place.
+    for i, (label, place) in enumerate(places):
+        for value in GARBAGE[i % every :: every]:
+            world.restore()
+            world.spoil(place, value)
+            for part in (world.read, world.do_a_workers_rounds):
+                try:
+                    part()
+                except Exception as error:
+                    frames = [
+                        f for f in traceback.extract_tb(error.__traceback__) if "/tests/" not in f.filename
+                    ]
+                    failures[label].add(f"{frames[0].name}: {type(error).__name__} {str(error)[:70]}")
+    assert not failures, "\n".join(f"{label}: {sorted(errors)}" for label, errors in failures.items())
+
+
+def test_random_garbage_in_several_places_stops_no_worker_and_no_reader(world):
+    places = [place for _, place in sorted(world.places())]
+    values = st.binary(max_size=20) | st.floats().map(repr) | st.integers().map(str) | st.text(max_size=8)
+
+    @settings(
+        max_examples=int(os.environ.get("GARBAGE_EXAMPLES", 30)),
+        derandomize=True,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(st.lists(st.tuples(st.integers(0, len(places) - 1), values), min_size=3, max_size=10))
+    def survives(spoiled):
+        world.restore()
+        for position, value in spoiled:
+            world.spoil(places[position], value)
+        world.read()
+        world.do_a_workers_rounds()
+
+    survives()
+
+
+def test_an_id_with_no_hash_is_counted_and_a_hash_of_garbage_is_a_dead_letter(project, redis):
+    tasks = project.define("@app.task\ndef add(a, b): return a + b")
+    bad_data, bad_hash, missing, wrong_type = (tasks.add.enqueue(1, n) for n in range(4))
+    redis.hset(f"rq:job:{bad_data.id}", "data", b"\xc1\xff")
+    redis.hset(
+        f"rq:job:{bad_hash.id}", mapping=dict.fromkeys(redis.hkeys(f"rq:job:{bad_hash.id}"), b"\xff\n")
+    )
+    redis.delete(f"rq:job:{missing.id}")
+    redis.set(f"rq:job:{wrong_type.id}", "text")
+    redis.rpush("rq:queue:default", b"\xff\xfe", b"")
+    redis.hset(b"rq:job:\xff\xfe", mapping={"phase": "ready", "status": "queued", "task": "tasks.add"})
+    good = tasks.add.enqueue(2, 3)
+    worker = project.worker("--burst")
+    until(lambda: worker.process.poll() == 0 or "thread failed" in worker.output)
+    assert "thread failed" not in worker.output
+    assert good.result(0) == 5
+    assert bad_data.status() is bad_hash.status() is Status.FAILED
+    assert int(redis.hget("rq:lw:counts", "dropped\ndefault\n")) >= 3
