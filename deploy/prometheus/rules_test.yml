@@ -1,8 +1,9 @@
 rule_files: [rules.yml]
 tests:
   - name: Redis is down
+    interval: 1m
     input_series:
-      - {series: 'lanework_redis_up{job="q"}', values: 1 0+0x10}
+      - {series: 'lanework_redis_up{job="q"}', values: 1 0x10}
     alert_rule_test:
       - {eval_time: 2m, alertname: LaneworkRedisDown, exp_alerts: []}
       - eval_time: 5m
@@ -12,6 +13,7 @@ tests:
             exp_annotations: {summary: "Lanework cannot reach Redis."}
 
   - name: two web processes give one alert
+    interval: 1m
     input_series:
       - {series: 'lanework_alert_open{job="q",instance="a",kind="dead_queue",subject="mail",owner="ops"}', values: 1x5}
       - {series: 'lanework_alert_open{job="q",instance="b",kind="dead_queue",subject="mail",owner="ops"}', values: 1x5}
@@ -23,9 +25,10 @@ tests:
             exp_annotations: {summary: "dead_queue on mail. See `lanework status`."}
 
   - name: the last worker stops while no scheduler runs
+    interval: 1m
     input_series:
-      - {series: 'lanework_schedulers{job="q"}', values: 0+0x30}
-      - {series: 'lanework_queue_workers{job="q",queue="mail"}', values: 1x10 0+0x20}
+      - {series: 'lanework_schedulers{job="q"}', values: 0x30}
+      - {series: 'lanework_queue_workers{job="q",queue="mail"}', values: 1x10 0x20}
     alert_rule_test:
       - {eval_time: 10m, alertname: LaneworkNothingRuns, exp_alerts: []}
       - eval_time: 20m

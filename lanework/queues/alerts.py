@@ -86,7 +86,7 @@ def review(link: Link, findings: Iterable[Finding], in_hand: Sequence[bytes]) ->
     ]
     notices = []
     for receipt in sorted(scripts.run(link, "review_alerts", scripts.pack([rows, in_hand]))):
-        _, state, record, *_ = [*receipt.split(b"\n", 2), b"", b""]
+        state, _, record = receipt.partition(b"\n")[2].partition(b"\n")
         if state in _STATES and (alert := alert_of(record, _STATES[state])):
             notices.append(Notice(alert, receipt))
         else:

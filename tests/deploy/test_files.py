@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 import yaml
 
-from lanework.cli.main import main
+from lanework.cli.main import cli
 from lanework.queues.address import parse_url
 
 ROOT = Path(__file__).parents[2]
@@ -42,9 +42,9 @@ def test_every_command_is_one_that_lanework_takes():
     for unit in DEPLOY.glob("systemd/*.service"):
         commands += [shlex.split(line) for line in unit.read_text().splitlines() if "ExecStart=" in line]
     assert len(commands) == 9
-    with click.Context(main) as context:
+    with click.Context(cli) as context:
         for _, name, *arguments in commands:
-            main.get_command(context, name).make_context(name, arguments, context)
+            cli.get_command(context, name).make_context(name, arguments, context)
 
 
 def test_heroku_runs_the_procfile_on_all_addresses_and_accepts_its_certificate():

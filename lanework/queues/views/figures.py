@@ -67,6 +67,6 @@ def _add_up(link: Link, *, by_task: bool) -> list[Figures]:
         elif event in _EVENTS:
             events[group][event] += number(value)
     return [
-        Figures(*group, **events[group], errors=dict(errors[group].most_common()))
-        for group in sorted({*events, *errors})
+        Figures(queue, task, **events[queue, task], errors=dict(errors[queue, task].most_common()))
+        for queue, task in sorted({*events, *errors})
     ]

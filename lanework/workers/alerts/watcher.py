@@ -72,7 +72,7 @@ class Watcher:
                 opened={kind: since for (kind, subject), since in opened.items() if subject == state.name},
             )
             findings += rules.of_queue(facts)
-        return findings
+        return findings + [finding for check in app.health_checks for finding in check()]
 
     def _owner_of_tasks(self, queue: str) -> str | None:
         """A queue without an owner belongs to whoever owns all of its tasks."""

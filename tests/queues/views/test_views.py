@@ -138,9 +138,9 @@ def test_search_finds_jobs_in_every_state_newest_first(app, holder, ship):
 
 def test_a_reported_event_is_one_open_alert(app):
     for _ in range(2):
-        alerts.report(app.link, "tick_skipped", "nightly", "A tick was skipped.", "ops")
+        alerts.report(app.link, "skipped_tick", "nightly", "A tick was skipped.", "ops")
     (alert,) = open_alerts(app.link)
-    assert str(alert) == "Alert (tick_skipped): A tick was skipped. Owner: ops."
+    assert str(alert) == "Alert (skipped_tick): A tick was skipped. Owner: ops."
 
 
 @pytest.mark.parametrize("kind", ["string", "hash", "list", "set", "zset"])

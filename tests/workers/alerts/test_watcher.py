@@ -252,9 +252,14 @@ def test_a_full_redis_is_reported():
 
 
 def test_a_one_off_event_is_announced_and_resolves_by_itself(app, watch):
-    alerts.report(app.link, "tick_skipped", "nightly", "A tick was skipped.")
-    assert watch.during(3000, step=500).states("tick_skipped") == ["firing"]
-    assert watch.during(1000, step=500).states("tick_skipped") == ["firing", "resolved"]
+    alerts.report(app.link, "skipped_tick", "nightly", "A tick was skipped.")
+    assert watch.during(3000, step=500).states("skipped_tick") == ["firing"]
+    assert watch.during(1000, step=500).states("skipped_tick") == ["firing", "resolved"]
+
+
+def test_an_integration_adds_its_own_findings(app, watch):
+    app.health_checks.append(lambda: [alerts.Finding("outbox_stalled", "main", "It is stalled.")])
+    assert watch.check().kinds() == ["outbox_stalled"]
 
 
 def test_two_schedulers_take_one_sample_a_minute(app, ship, watch):
