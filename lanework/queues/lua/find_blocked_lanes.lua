@@ -5,7 +5,7 @@
 -- Returns {1 if it has seen them all, {{lane, its head, the head's task, its phase, milliseconds}, ...}}.
 -- include lanes
 
-local SLICE = 500
+local SLICE, ENOUGH = 500, 21
 local queue, too_long = ARGV[1], tonumber(ARGV[2])
 local key, bookmark = K.deferred .. queue, 'lane-watch:' .. queue
 
@@ -28,6 +28,7 @@ for i = 1, #waiting, 2 do
       if blocked_for >= too_long then
         witness = witness or job.id
         found[#found + 1] = {job.lane, head.id, head.task, head.phase or '', blocked_for}
+        if #found == ENOUGH then break end
       end
     end
   end
