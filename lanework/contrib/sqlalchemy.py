@@ -42,7 +42,8 @@ class Outbox(outbox.Outbox):
         self._engine = engine
         # These pools would lend us the caller's own connection, in the middle of its transaction.
         shares_connection = isinstance(engine.pool, StaticPool | SingletonThreadPool)
-        super().__init__(app, _Table(engine, self.table), guard_lanes=not shares_connection)
+        name = os.path.basename(engine.url.database or "") or engine.dialect.name
+        super().__init__(app, _Table(engine, self.table), name, guard_lanes=not shares_connection)
 
     def enqueue(self, session: Session | scoped_session[Any], prepared: Prepared[R]) -> Job[R]:
         """Write `task.prepare(...)` in the session's transaction, and send it once that has committed."""
@@ -65,7 +66,7 @@ class Outbox(outbox.Outbox):
                 f"enqueue takes a Session, not {type(session).__name__}. aenqueue takes an AsyncSession."
             )
         # As a query would. The locks that pending changes take must come before the row's position.
-        if session.autoflush:
+        if session.autoflush and not session._flushing:
             session.flush()
         connection = session.connection(bind_arguments={"clause": self.table.insert()})
         if _database_of(connection.engine) != _database_of(self._engine):

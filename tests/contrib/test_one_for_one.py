@@ -37,9 +37,11 @@ def test_jobs_match_committed_rows_through_killed_producers_and_an_outage(librar
         until(lambda: count("orders") >= goal, PATIENCE, f"{n} more orders")
 
     with LocalRedis(durable=True) as redis, STARTERS[library](tmp_path, redis.url, database_url) as project:
-        producers = project.produce().says("ready")
-        project.start("scheduler")
-        project.worker().says("Worker")
+        producers, scheduler, worker = project.produce(), project.start("scheduler"), project.worker()
+        producers.says("ready")
+        scheduler.says("Scheduler")
+        worker.says("Worker")
+        project.allow("start")
         more_orders(ORDERS)
         redis.stop()
         more_orders(ORDERS // 10 + 3)

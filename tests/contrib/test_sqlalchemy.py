@@ -6,12 +6,13 @@ from datetime import timedelta
 import pytest
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
-from lanework import ConfigError, InvalidState, JobFailed, JobNotFound, QueueFull
+from lanework import ConfigError, InvalidState, JobFailed, JobNotFound, QueueFull, Unavailable
 from lanework.contrib.sqlalchemy import Outbox
 from lanework.local_redis import LocalRedis
 from lanework.queues.keys import Key
+from lanework.workers import alerts
 from tests.support.project import until
 
 
@@ -216,6 +217,48 @@ def test_a_batch_cannot_gather_a_job_that_waits_for_a_commit(app, shop):
     with pytest.raises(InvalidState, match="after the commit"), app.batch():
         shop.commit(shop.call(1))
     assert shop.left() == []
+
+
+def test_a_listener_can_enqueue_in_the_middle_of_a_flush(shop, holder):
+    class Base(DeclarativeBase):
+        pass
+
+    class Order(Base):
+        __tablename__ = "orders"
+        id: Mapped[int] = mapped_column(primary_key=True)
+
+    Base.metadata.create_all(shop.engine)
+    jobs = []
+    with Session(shop.engine) as session, session.begin():
+        sa.event.listen(
+            session, "after_flush", lambda *_: jobs.append(shop.outbox.enqueue(session, shop.call(1)))
+        )
+        session.add(Order())
+    assert holder.drain() == [jobs[0].id]
+
+
+def test_a_row_that_is_set_aside_raises_an_alert(app, shop):
+    shop.commit(shop.call(1, idempotency_key="k"), shop.call(2, idempotency_key="k"))
+    heard = []
+    app.on_alert(heard.append)
+    duties = [*app.duties, *alerts.duties(app, "scheduler")]
+
+    def hears():
+        for _, duty in duties:
+            duty()
+        return [alert for alert in heard if alert.kind == "outbox_refused"]
+
+    assert shop.left()[0] in until(hears)[0].message
+
+
+def test_a_relay_without_its_table_is_a_finding_until_the_table_is_back(app, shop):
+    ((_, nudge),), (check,) = app.duties, app.health_checks
+    shop.outbox.table.drop(shop.engine)
+    until(lambda: nudge() or [finding.kind for finding in check()] == ["outbox_stalled"])
+    with pytest.raises(Unavailable, match="that the table has been created"):
+        shop.ship.using(lane="a").enqueue(1)
+    shop.outbox.table.create(shop.engine)
+    until(lambda: nudge() or not list(check()))
 
 
 def test_a_session_on_another_database_is_refused(shop):

@@ -22,7 +22,7 @@ _definitions: dict[str, Any] = {}
 """Django's task by Lanework's name for it. A name from Redis is looked up here, and never imported."""
 
 
-class Backend(BaseTaskBackend):  # type: ignore[valid-type]
+class Backend(BaseTaskBackend):
     """Its OPTIONS are task options, which `@options(...)` overrides for one task."""
 
     supports_defer = True

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 
 from asgiref.sync import SyncToAsync
-from django.db import Error, connections, reset_queries
+from django.db import connections, reset_queries
 
 from lanework.contrib.django.instance import app
 from lanework.contrib.django.transactions import in_transaction
@@ -39,7 +39,7 @@ def _tidy(borrowed: set[str]) -> None:
             continue
         if connection.in_atomic_block:  # A timeout can land anywhere, even in atomic's own exit.
             del connections[connection.alias]
-        with contextlib.suppress(Error):
+        with contextlib.suppress(Exception):  # A job that needs the database will meet the error itself.
             connection.close_if_unusable_or_obsolete()
     _check_at_next_use()
 

@@ -46,7 +46,7 @@ def ready(task: Any, job_id: str, args: Any, kwargs: Any, enqueued_at: datetime 
 
 
 def started(task: Any, run: Run, args: Any, kwargs: Any) -> Any:
-    return _with_history(ready(task, run.job_id, args, kwargs, None))
+    return _with_history(ready(task, run.job_id, args, kwargs, None), run.job_id)
 
 
 def succeeded(result: Any, value: Any) -> Any:
@@ -74,7 +74,7 @@ def _in_redis(job_id: str, tasks: Mapping[str, Any]) -> Any:
         _, fields = records.read_fields(app.link, job_id, "data")
         if not (fields and fields[0] and (result := _from_payload(job_id, fields[0], tasks))):
             return None
-        result = _with_history(result)
+        result = _with_history(result, records.real_id(app.link, job_id))
         if result.status == _STATE.SUCCESSFUL:
             _returning(result, app.job(job_id).result(0))
         return result
@@ -96,9 +96,8 @@ def _from_payload(job_id: str, payload: bytes, tasks: Mapping[str, Any]) -> Any:
     return ready(tasks[name], job_id, args, kwargs, None) if name in tasks else None
 
 
-def _with_history(result: Any) -> Any:
-    job = app.job(result.id)
-    info, attempts = job.info(), job.attempts()
+def _with_history(result: Any, job_id: str) -> Any:
+    info, attempts = records.read_info(app.link, job_id), records.read_attempts(app.link, job_id)
     state = _STATES.get(info.status, _STATE.READY)
     return replace(
         result,

@@ -25,7 +25,7 @@ _COLUMNS = ("id", "job_id", "task", "queue", "lane_key", "options", "refusal", "
 
 class DatabaseOutbox(Outbox):
     def __init__(self, app: App, alias: str) -> None:
-        super().__init__(app, _Table(alias))
+        super().__init__(app, _Table(alias), alias)
         self._alias = alias
         self._unsent: WeakKeyDictionary[Any, list[tuple[str, str]]] = WeakKeyDictionary()
 

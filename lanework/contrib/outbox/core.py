@@ -25,9 +25,11 @@ _PAGES_AFTER_COMMIT = 3
 
 
 class Outbox:
-    def __init__(self, app: App, table: Table, *, guard_lanes: bool = True) -> None:
+    def __init__(self, app: App, table: Table, name: str, *, guard_lanes: bool = True) -> None:
         self._app, self._table = app, table
-        app.duties.append((relay.SECONDS, relay.Relay(app, table).nudge))
+        relaying = relay.Relay(app, table, name)
+        app.duties.append((relay.SECONDS, relaying.nudge))
+        app.health_checks.append(relaying.findings)
         if guard_lanes:
             app.enqueue_hooks.append(_OlderRowsFirst(app, table))
 

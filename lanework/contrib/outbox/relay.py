@@ -2,20 +2,22 @@
 
 import threading
 import time
+from collections.abc import Iterator
 
 from lanework.app import App
 from lanework.contrib.outbox.rows import PAGE, Row, Table
 from lanework.contrib.outbox.sender import Sender, log
+from lanework.queues.alerts import Finding
 from lanework.tasks.errors import LaneworkError
 
 SECONDS = 1.0
 _IDLE_SECONDS = 5.0
-_REMINDER_SECONDS = 300.0
+_PATIENCE = 60.0
 _PAGES_A_TURN = 2  # A lane that is filled as fast as it is sent must not keep the others waiting.
 
 
 def relay_once(app: App, table: Table) -> list[Row]:
-    """Returns some of the rows that Redis had refused before."""
+    """Returns some of the rows that Redis had refused before this pass."""
     sender, position = Sender(app, table), 0
     refused: list[Row] = []
     while True:
@@ -32,39 +34,46 @@ def relay_once(app: App, table: Table) -> list[Row]:
 class Relay:
     """Works on a thread, since a database may keep it waiting. The thread ends when the nudges do."""
 
-    def __init__(self, app: App, table: Table) -> None:
-        self._app, self._table = app, table
+    def __init__(self, app: App, table: Table, name: str) -> None:
+        self._app, self._table, self._name = app, table, name
         self._nudged = threading.Event()
         self._thread: threading.Thread | None = None
-        self._reminded: dict[str, float] = {}
+        self._refused: list[Row] = []
+        self._failure: str | None = None
+        self._passed_at = 0.0
 
     def nudge(self) -> None:
         self._nudged.set()
         if not (self._thread and self._thread.is_alive()):
+            self._passed_at = time.monotonic()
             self._thread = threading.Thread(target=self._run, name="lanework-outbox", daemon=True)
             self._thread.start()
+
+    def findings(self) -> Iterator[Finding]:
+        """They name no refusal or error, whose text may hold a key or a host."""
+        if self._failure or (self._thread and time.monotonic() - self._passed_at > _PATIENCE):
+            message = f"The outbox of database {self._name} is not being relayed, so committed jobs may wait."
+            yield Finding(
+                "outbox_stalled", self._name, f"{message} See the scheduler's log.", None, _PATIENCE
+            )
+        if rows := self._refused:
+            set_aside = [row for row in rows if row.set_aside]
+            count, first = f"{PAGE} or more" if len(rows) == PAGE else len(rows), (set_aside or rows)[0]
+            message = (
+                f"Redis has refused {count} of the jobs in the outbox of database {self._name}, such as "
+                f"{first.job_id} of {first.task}. Each row holds its reason."
+            )
+            yield Finding("outbox_refused", self._name, message, None, 0 if set_aside else _PATIENCE)
 
     def _run(self) -> None:
         while self._nudged.wait(_IDLE_SECONDS):
             self._nudged.clear()
             try:
-                refused = relay_once(self._app, self._table)
+                self._refused, self._failure = relay_once(self._app, self._table), None
             except Exception as error:
-                if self._is_time_for(type(error).__name__):
+                if self._failure != type(error).__name__:
                     surprise = not isinstance(error, LaneworkError)
                     log.error("The outbox is not being relayed. %s", error, exc_info=surprise)
-                continue
-            if refused and self._is_time_for("refused"):
-                count = f"{PAGE} or more" if len(refused) == PAGE else len(refused)
-                oldest = refused[0]
-                log.error(
-                    "Refused jobs in the outbox: %s. Oldest: %s. %s", count, oldest.job_id, oldest.refusal
-                )
+                self._failure = type(error).__name__
+            self._passed_at = time.monotonic()
         self._table.release()
-
-    def _is_time_for(self, topic: str) -> bool:
-        now = time.monotonic()
-        if now < self._reminded.get(topic, 0):
-            return False
-        self._reminded[topic] = now + _REMINDER_SECONDS
-        return True

@@ -1,7 +1,6 @@
 """The project in site/, set up in this process and run through its manage.py."""
 
 import importlib
-import os
 import sys
 
 import pytest
@@ -17,7 +16,7 @@ def django_environment(shared_server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("django")
     environment = {
         "DJANGO_SETTINGS_MODULE": "shop.settings",
-        "SHOP_DATABASE": os.environ.get("SHOP_DATABASE", f"sqlite:///{folder}/shop.db"),
+        "SHOP_DATABASE": f"sqlite:///{folder}/shop.db",
         "SHOP_REDIS": shared_server.url,
     }
     sys.modules["probes"] = importlib.import_module("tests.support.probes")

@@ -18,6 +18,7 @@ def place_order(lane, token, keep):
 def produce():
     call_command("migrate", "shop")
     call_command("migrate", "lanework")
+    place_order("a", "warm-up", keep=False)  # so that a producer gets to work before it is killed
     connections.close_all()
     print("ready", flush=True)
     killer.run(place_order)

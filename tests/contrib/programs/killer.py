@@ -7,7 +7,7 @@ import signal
 import time
 import traceback
 
-from probes import allowed, record
+from probes import allowed, record, wait_for
 
 
 class Undo(Exception):
@@ -17,6 +17,7 @@ class Undo(Exception):
 def run(place_order, lanes=("a", "b", "c")):
     """`place_order(lane, token, keep)` writes a row and its job, and rolls both back unless `keep`."""
     chance, numbers = random.Random(7), itertools.count()
+    progress, report = os.pipe()
 
     def start(lane):
         number = next(numbers)
@@ -25,7 +26,7 @@ def run(place_order, lanes=("a", "b", "c")):
         try:
             for n in itertools.count():
                 place_order(lane, f"{number}.{n}", keep=n % 4 != 2)
-                time.sleep(0.005)
+                os.write(report, b".")
         except BaseException:
             record("producer failed", traceback.format_exc(), "")
         os._exit(1)
@@ -34,9 +35,12 @@ def run(place_order, lanes=("a", "b", "c")):
         os.kill(pid, signal.SIGKILL)
         os.waitpid(pid, 0)
 
+    wait_for("start")
     producers = {lane: start(lane) for lane in lanes}
     while not allowed("stop"):
-        time.sleep(chance.uniform(0, 0.12))
+        for _ in range(chance.randint(1, 6)):  # By orders, so that a busy machine still gets some done.
+            os.read(progress, 1)
+        time.sleep(chance.uniform(0, 0.01))
         kill(producers[lane := chance.choice(lanes)])
         record("killed", lane, "")
         producers[lane] = start(lane)

@@ -41,6 +41,7 @@ def place_order(lane, token, keep):
 
 if __name__ == "__main__":
     Base.metadata.create_all(engine)
+    place_order("a", "warm-up", keep=False)  # so that a producer gets to work before it is killed
     engine.dispose()
     print("ready", flush=True)
     killer.run(place_order)
