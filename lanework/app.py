@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import inspect
 import os
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
@@ -18,11 +17,13 @@ from lanework.tasks.bounds import check_name
 from lanework.tasks.contract import Contract
 from lanework.tasks.durations import Duration, seconds
 from lanework.tasks.errors import ConfigError, InvalidValue
+from lanework.tasks.functions import Origin, check_function, default_name
 from lanework.tasks.limits import Limit, Rate
 from lanework.tasks.names import plain_name, task_name
 from lanework.tasks.options import Policy, Queue, TaskOptions, of_type, positive
 from lanework.tasks.parameters import Parameters
 from lanework.tasks.task import AsyncTask, NamedTask, Prepared, Task
+from lanework.tasks.threads import to_thread
 
 if TYPE_CHECKING:
     from lanework.queues.alerts import Finding
@@ -65,13 +66,14 @@ class App:
         self.enqueue_hooks: list[Callable[[Sequence[Prepared[Any]]], AbstractContextManager[object]]] = []
         """Each wraps the sending of some jobs to Redis, and may add to their options first."""
         self.transactions: list[Transactions] = []
-        self.to_thread: Callable[..., Awaitable[Any]] = asyncio.to_thread
+        self.to_thread: Callable[..., Awaitable[Any]] = to_thread
         """How async code reaches the thread that holds its transaction."""
         self.duties: list[tuple[float, Callable[[], object]]] = []
         """For the scheduler to call every so many seconds. They must neither block nor raise."""
         self.health_checks: list[Callable[[], Iterable[Finding]]] = []
         """Each adds to what the health check finds. They must neither block nor raise."""
         self.crons: dict[str, Cron] = {}
+        self._origins: dict[str, Origin] = {}
         self._url: str | None = None
         self._catalog = Catalog(self)
         if url is not None:
@@ -109,15 +111,20 @@ class App:
         policy = Policy.of(options)
 
         def register(function: Callable[..., Any]) -> Task[..., Any]:
-            _check_function(function)
-            name = options.get("name") or f"{_module_name(function)}.{function.__name__}"
+            check_function(function)
+            name = options.get("name") or default_name(function)
             kind = AsyncTask if inspect.iscoroutinefunction(function) else Task
             task: Task[..., Any] = kind(
                 self, function, Contract.of(name, Parameters.of(function), options), policy
             )
+            origin = Origin.of(function)
             for each in (name, *policy.aliases):
-                if each in self.tasks and _origin(self.tasks[each].function) != _origin(function):
-                    raise ConfigError(f"Two tasks are named {each!r}. Give one of them another name=.")
+                if each in self.tasks and not self._origins[each].is_repeated_by(origin):
+                    raise ConfigError(
+                        f"Two tasks are named {each!r}. Give one of them another name=, or use "
+                        "functools.wraps in the decorator that they share."
+                    )
+                self._origins[each] = origin
             self.tasks.update(dict.fromkeys((name, *policy.aliases), task))
             return task
 
@@ -254,28 +261,3 @@ class App:
         """Call `hook(alert)` when an alert fires, repeats or resolves."""
         self.alert_hooks.append(hook)
         return hook
-
-
-def _check_function(function: object) -> None:
-    if not callable(function) or not hasattr(function, "__name__"):
-        raise ConfigError(
-            "@app.task goes on a function, and takes its options by keyword: @app.task(name=...)."
-        )
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise ConfigError(f"{function.__name__} yields, so calling it would run nothing. A task must return.")
-
-
-def _module_name(function: Callable[..., Any]) -> str:
-    """A script that enqueues its own tasks must name them as the worker will, which imports it."""
-    if function.__module__ != "__main__":
-        return function.__module__
-    main = inspect.getmodule(function)
-    if main and main.__spec__:
-        return main.__spec__.name
-    return inspect.getmodulename(getattr(main, "__file__", None) or "") or "__main__"
-
-
-def _origin(function: Callable[..., Any]) -> tuple[object, ...]:
-    """The same for a function whose module is imported a second time."""
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    return (code.co_filename, code.co_firstlineno) if code else (function,)

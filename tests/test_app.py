@@ -1,4 +1,5 @@
 import asyncio
+import importlib.util
 import subprocess
 import sys
 from pathlib import Path
@@ -127,3 +128,26 @@ def test_a_type_checker_knows_a_tasks_arguments_and_result(tmp_path):
         ':15: error: Unexpected keyword argument "nome"',
     ):
         assert expected in lines
+
+
+def test_two_functions_behind_one_careless_decorator_do_not_replace_each_other():
+    def timed(function):
+        def wrapper():
+            return function()
+
+        return wrapper
+
+    app = App()
+    app.task(timed(print))
+    with pytest.raises(ConfigError, match=r"functools\.wraps"):
+        app.task(timed(input))
+
+
+def test_a_module_that_is_imported_again_replaces_its_own_tasks(tmp_path):
+    app, path = App(), tmp_path / "jobs.py"
+    path.write_text("@app.task\ndef job(): pass")
+    for _ in range(2):
+        module = importlib.util.module_from_spec(importlib.util.spec_from_file_location("jobs", path))
+        module.app = app
+        module.__spec__.loader.exec_module(module)
+    assert app.tasks == {"jobs.job": module.job}

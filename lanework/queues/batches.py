@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Iterable
 from contextvars import copy_context
 from dataclasses import dataclass, replace
@@ -24,6 +23,7 @@ from lanework.tasks.names import plain_name
 from lanework.tasks.options import one_of
 from lanework.tasks.run import running
 from lanework.tasks.task import Prepared
+from lanework.tasks.threads import to_thread
 
 if TYPE_CHECKING:
     from lanework.app import App
@@ -124,7 +124,7 @@ class Batch:
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         if filler := self._leave(error):
-            await asyncio.to_thread(self._seal, filler)
+            await to_thread(self._seal, filler)
 
     def enqueue_many(self, prepared: Iterable[Prepared[R]], wait: Duration | None = 60) -> list[Job[R]]:
         """`app.enqueue_many` into this batch, for other threads: the `with` gathers only its own."""
@@ -153,13 +153,13 @@ class Batch:
         return True
 
     async def ainfo(self) -> BatchInfo:
-        return await asyncio.to_thread(self.info)
+        return await to_thread(self.info)
 
     async def acallback(self) -> Job[Any]:
-        return await asyncio.to_thread(self.callback)
+        return await to_thread(self.callback)
 
     async def acancel(self) -> bool:
-        return await asyncio.to_thread(self.cancel)
+        return await to_thread(self.cancel)
 
     def _open(self) -> Gathering:
         app, outer, run = self._app, gathering.get(), running.get()

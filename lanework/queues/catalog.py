@@ -9,6 +9,7 @@ from lanework.queues import scripts
 from lanework.queues.keys import Key
 from lanework.queues.stock import direct
 from lanework.tasks.contract import Contract
+from lanework.tasks.names import is_plain
 
 if TYPE_CHECKING:
     from lanework.app import App
@@ -49,5 +50,10 @@ def app_queues(app: App) -> list[str]:
     routes = sorted(app.link.call("SMEMBERS", Key.routes.under(app.link.prefix)))
     pairs = (scripts.text(route).partition("\n") for route in routes)
     return list(
-        dict.fromkeys([*app.queue_names(), *(queue for queue, _, task in pairs if task in app.tasks)])
+        dict.fromkeys(
+            [
+                *app.queue_names(),
+                *(queue for queue, _, task in pairs if task in app.tasks and is_plain(queue)),
+            ]
+        )
     )

@@ -34,7 +34,11 @@ def operate(link: Link, action: Action, ids: Sequence[str]) -> list[str]:
 
 def mend_step(link: Link, job_id: str, name: str, result: bytes | None) -> None:
     marked = () if result is None else (result,)
-    reply = scripts.text(scripts.run(link, "mend_step", job_id, check_name(name, "The step's name"), *marked))
+    reply = scripts.text(
+        scripts.run(
+            link, "mend_step", job_id, check_name(name, "The step's name"), os.urandom(6).hex(), *marked
+        )
+    )
     if reply == "missing":
         raise JobNotFound(f"There is no job {job_id!r}.")
     if reply == "no step":

@@ -21,6 +21,7 @@ from lanework.tasks.errors import (
     ResultExpired,
     Unavailable,
 )
+from lanework.tasks.threads import to_thread
 
 if TYPE_CHECKING:
     from lanework.app import App
@@ -75,7 +76,7 @@ class Job(Generic[R]):
     async def aresult(self, timeout: Duration | None = None) -> R:
         for i, pause in enumerate(self._pauses(timeout)):
             await asyncio.sleep(pause)
-            if (result := await asyncio.to_thread(self._look, i > 0)) is not _PENDING:
+            if (result := await to_thread(self._look, i > 0)) is not _PENDING:
                 return result
         raise self._timed_out(timeout)
 
@@ -100,31 +101,31 @@ class Job(Generic[R]):
         controls.mend_step(self._app.link, self._real_id(), name, None)
 
     async def astatus(self) -> Status:
-        return await asyncio.to_thread(self.status)
+        return await to_thread(self.status)
 
     async def ainfo(self) -> JobInfo:
-        return await asyncio.to_thread(self.info)
+        return await to_thread(self.info)
 
     async def aattempts(self) -> list[Attempt]:
-        return await asyncio.to_thread(self.attempts)
+        return await to_thread(self.attempts)
 
     async def asteps(self) -> list[StepInfo]:
-        return await asyncio.to_thread(self.steps)
+        return await to_thread(self.steps)
 
     async def acancel(self) -> bool:
-        return await asyncio.to_thread(self.cancel)
+        return await to_thread(self.cancel)
 
     async def aretry(self) -> None:
-        await asyncio.to_thread(self.retry)
+        await to_thread(self.retry)
 
     async def adiscard(self) -> None:
-        await asyncio.to_thread(self.discard)
+        await to_thread(self.discard)
 
     async def amark_step_done(self, name: str, result: Any = None) -> None:
-        await asyncio.to_thread(self.mark_step_done, name, result)
+        await to_thread(self.mark_step_done, name, result)
 
     async def aredo_step(self, name: str) -> None:
-        await asyncio.to_thread(self.redo_step, name)
+        await to_thread(self.redo_step, name)
 
     def _real_id(self) -> str:
         return records.real_id(self._app.link, self.id)

@@ -10,7 +10,7 @@ FORMAT_VERSION = 1
 
 class Key(StrEnum):
     # RQ's layout
-    job = "job:"  # + id
+    job = "job:"  # + id; RQ adds id:dependents and :id:dependencies
     queue = "queue:"  # + queue: the ready list
     queues = "queues"
     wip = "wip:"  # + queue
@@ -23,7 +23,7 @@ class Key(StrEnum):
     worker = "worker:"  # + worker
     workers = "workers"
     queue_workers = "workers:"  # + queue
-    execution = "execution:"  # + id:token
+    rate_limit = "rl:"  # + name:allowed or name:rate_limited
     schedules = "scheduler:scheduled_jobs"  # rq-scheduler's store
 
     # Shared state
@@ -32,6 +32,7 @@ class Key(StrEnum):
     tasks = "lw:tasks"
     routes = "lw:routes"
     paused = "lw:paused"
+    confirm = "lw:confirm"
 
     # Waiting jobs
     bell = "lw:bell:"  # + queue
@@ -64,10 +65,11 @@ class Key(StrEnum):
 
     # Locks, batches, dependencies, cron and alerts
     locks = "lw:locks"
-    lock = "lw:lock:"  # + name
-    lock_bell = "lw:lock-bell:"  # + waiter
+    lock = "lw:lock:"  # + state:name or line:name
+    lock_bell = "lw:lock-bell:"  # + bell
     batches = "lw:batches"
-    batch = "lw:batch:"  # + id
+    ended_batches = "lw:batches:ended"
+    batch = "lw:batch:"  # + id, id/pending or id/dead
     dependents = "lw:dependents:"  # + id
     releasing = "lw:releasing"
     cron = "lw:cron"

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from hiredis import ReplyError
 
 from lanework.queues.address import Layout, parse_url
+from lanework.queues.keys import Key
 from lanework.queues.topology import Topology
 from lanework.queues.wire.connection import Connection, pack
 from lanework.queues.wire.errors import Outage, Silence, error_of, outage_of
@@ -63,7 +64,7 @@ class Link:
         self._size = address.max_connections or max_connections
         self._timeout = timeout
         self._topology = Topology(address, timeout, check=check_server)
-        self._confirmation = pack(("EVAL", _MARK, 1, f"{self.prefix}confirm")) + pack(
+        self._confirmation = pack(("EVAL", _MARK, 1, Key.confirm.under(self.prefix))) + pack(
             ("WAIT", 1, _CONFIRM_SECONDS * 1000)
         )
         self._client: redis.Redis | None

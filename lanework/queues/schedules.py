@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import builtins
 import contextlib
 import hashlib
@@ -23,6 +22,7 @@ from lanework.tasks.bounds import check_name
 from lanework.tasks.cron import Cron, Interval
 from lanework.tasks.errors import ConfigError, CorruptData, InvalidValue, TooLarge
 from lanework.tasks.task import Prepared
+from lanework.tasks.threads import to_thread
 
 if TYPE_CHECKING:
     from lanework.app import App
@@ -71,13 +71,13 @@ class Schedules:
         return sorted(map(_describe, read_schedules(self._app.link)), key=lambda each: each.name)
 
     async def aadd(self, name: str, prepared: Prepared[Any], expression: str, tz: str = "UTC") -> None:
-        await asyncio.to_thread(self.add, name, prepared, expression, tz)
+        await to_thread(self.add, name, prepared, expression, tz)
 
     async def aremove(self, name: str) -> bool:
-        return await asyncio.to_thread(self.remove, name)
+        return await to_thread(self.remove, name)
 
     async def alist(self) -> builtins.list[Schedule]:
-        return await asyncio.to_thread(self.list)
+        return await to_thread(self.list)
 
 
 def schedule_id(name: str) -> str:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import asyncio
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from lanework.tasks.durations import Duration, seconds
 from lanework.tasks.errors import ConfigError
+from lanework.tasks.threads import to_thread
 
 _RATE = re.compile(r"\s*(\d{1,7})\s*/\s*(\d{0,5})\s*([a-z]+)\s*", re.ASCII | re.IGNORECASE)
 _UNITS = {
@@ -55,4 +55,4 @@ class Limit:
         self._hold(self.name, seconds(seconds_, "limit.pause(...)", allow_zero=True))
 
     async def apause(self, seconds_: Duration, /) -> None:
-        await asyncio.to_thread(self.pause, seconds_)
+        await to_thread(self.pause, seconds_)

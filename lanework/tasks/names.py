@@ -2,7 +2,7 @@
 
 import re
 
-from lanework.tasks.bounds import check_name
+from lanework.tasks.bounds import MAX_NAME, check_name
 from lanework.tasks.errors import ConfigError, InvalidValue
 
 _PLAIN = re.compile(r"\w[\w.:-]*")
@@ -16,6 +16,10 @@ def plain_name(value: object, what: str) -> str:
             f"{what} {name!r} may hold only letters, digits and '_', then also '-', '.' and ':'."
         )
     return name
+
+
+def is_plain(name: str) -> bool:
+    return len(name.encode()) <= MAX_NAME and bool(_PLAIN.fullmatch(name))
 
 
 def task_name(value: object, what: str = "The task's name") -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from datetime import UTC, datetime
@@ -12,6 +11,7 @@ from lanework.tasks import codec
 from lanework.tasks.bounds import check_name
 from lanework.tasks.errors import InvalidState, InvalidValue, Permanent
 from lanework.tasks.steps import Step, StepJournal, step_key
+from lanework.tasks.threads import to_thread
 
 if TYPE_CHECKING:
     from lanework.queues.claims import Claim
@@ -126,7 +126,7 @@ class Run:
         self._host.progress(done, total)
 
     async def aprogress(self, done: int, total: int | None = None) -> None:
-        await asyncio.to_thread(self.progress, done, total)
+        await to_thread(self.progress, done, total)
 
     def step(
         self,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import hashlib
 import inspect
 from collections.abc import Callable, Generator
@@ -13,6 +12,7 @@ from uuid import UUID
 
 from lanework.tasks import codec
 from lanework.tasks.errors import InvalidValue, OutcomeUnknown, Permanent, Retry, Snooze
+from lanework.tasks.threads import to_thread
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Step:
         plan, value, error = self._plan(do), None, None
         while True:
             try:
-                call = plan.throw(error) if error else plan.send(value)
+                call = plan.send(value) if error is None else plan.throw(error)
             except StopIteration as end:
                 return end.value
             try:
@@ -75,11 +75,11 @@ class Step:
         plan, value, error = self._plan(do), None, None
         while True:
             try:
-                call = plan.throw(error) if error else plan.send(value)
+                call = plan.send(value) if error is None else plan.throw(error)
             except StopIteration as end:
                 return end.value
             try:
-                value, error = call.function() if call.is_authors else asyncio.to_thread(call.function), None
+                value, error = call.function() if call.is_authors else to_thread(call.function), None
                 value = await value if inspect.isawaitable(value) else value
             except Exception as raised:
                 error = raised

@@ -137,7 +137,9 @@ class Task(Generic[P, R]):
                 options["fingerprint"] = parameters.fingerprint(args, kwargs)
                 options["keep_first"] = contract.keeps_first
         except InvalidValue as error:
-            raise type(error)(f"Cannot enqueue {self.name}. {error}") from None
+            wrapped = "do not fit" in str(error) and hasattr(self.function, "__wrapped__")
+            hint = " If a decorator supplies an argument, set its wrapper's __signature__." if wrapped else ""
+            raise type(error)(f"Cannot enqueue {self.name}. {error}{hint}") from None
 
         queue = options.pop("queue", contract.queue)
         if queue != contract.queue:

@@ -128,7 +128,7 @@ class Shift:
             return Ran(job, claim.task, job.status(), crashed=True)
         if outcome.ending is Ending.HANDBACK:
             error = None
-        elif error and not isinstance(error, Exception | SystemExit):
+        elif error is not None and not isinstance(error, Exception | SystemExit):
             raise error  # Ctrl-C, pytest.fail and pytest's timeouts are meant for the test.
         elif not error and (failure := (outcome.how or {}).get("failure")):
             hint = " Pass its app to lanework.use(...)." if execution.task is None else ""

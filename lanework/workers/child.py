@@ -13,17 +13,18 @@ from lanework.workers.dispatcher import Dispatcher
 from lanework.workers.execution import Interruption, Site
 from lanework.workers.logs import log
 from lanework.workers.orders import Orders
-from lanework.workers.processes import kill_own_group
+from lanework.workers.processes import handle_signals, kill_own_group
 from lanework.workers.runners import start_thread
 
 _WATCH_SECONDS = 0.05
+_MOST_LOOKS_WITHOUT_A_ROUND = round(30 / _WATCH_SECONDS)
 
 
 class Watch:
     def __init__(self, orders: Orders, board: Board, dispatcher: Dispatcher) -> None:
         self._orders, self._board, self._dispatcher = orders, board, dispatcher
         self._seen = (board.draining, board.queues_version)
-        self._runs_at_last_weighing = 0
+        self._runs_at_last_weighing = self._rounds = self._looks_since_round = 0
 
     def look(self) -> None:
         board, dispatcher, now = self._board, self._dispatcher, time.monotonic()
@@ -31,6 +32,10 @@ class Watch:
         # The supervisor does this too, but it may be frozen or gone.
         if now > board.lease_until or os.getppid() != self._orders.parent:
             kill_own_group()
+        self._looks_since_round = self._looks_since_round + 1 if dispatcher.rounds == self._rounds else 0
+        self._rounds = dispatcher.rounds
+        if self._looks_since_round > _MOST_LOOKS_WITHOUT_A_ROUND:  # It is stuck, and settles nothing.
+            _give_up_lease(board)
         dispatcher.loop.ping()
         interrupting = board.interrupting
         for cell, execution in dispatcher.held.copy().items():
@@ -60,6 +65,12 @@ class Watch:
             self._board.draining = True
 
 
+def _give_up_lease(board: Board) -> None:
+    """Ends this process in a way that the supervisor charges to no job."""
+    board.lease_until = time.monotonic()
+    kill_own_group()
+
+
 def main() -> None:
     orders = Orders.receive()
     board = orders.open_board()
@@ -68,8 +79,7 @@ def main() -> None:
         board.draining = True
 
     # Heroku signals every process, maybe more than once. None of those means "stop now".
-    signal.signal(signal.SIGTERM, drain)
-    signal.signal(signal.SIGINT, drain)
+    handle_signals(drain, signal.SIGTERM, signal.SIGINT)
 
     app = orders.load_app()
     site = Site(app, board)
@@ -88,8 +98,7 @@ def main() -> None:
         try:
             dispatcher.run()
         except LeaseLost:
-            board.lease_until = time.monotonic()
-            kill_own_group()
+            _give_up_lease(board)
 
     watch, thread = Watch(orders, board, dispatcher), start_thread("dispatcher", dispatch)
     while thread.is_alive():

@@ -34,6 +34,8 @@ class Dispatcher:
     def __init__(self, site: Site, orders: Orders) -> None:
         self.held: dict[int, Execution] = {}
         self.runs = 0
+        self.rounds = 0
+        """Goes up every few seconds, even with no work or no Redis."""
         self._site, self._orders = site, orders
         settings = orders.settings
         has_async = settings.use_loop and any(task.is_async for task in site.app.tasks.values())
@@ -65,6 +67,7 @@ class Dispatcher:
         board = self._site.board
         start_thread("doorbell", self._answer_bell)
         while self.held or not board.draining:
+            self.rounds += 1
             now = time.monotonic()
             due = min(self._look_at, self._timer_at)
             if self._ended or self._look_now or now >= due:
@@ -160,6 +163,7 @@ class Dispatcher:
                     room,
                 )
             except (Unavailable, ConfigError):
+                self.rounds += 1
                 time.sleep(RETRY_SECONDS)
         return None
 

@@ -21,7 +21,7 @@ from lanework.tasks.errors import CorruptData, InvalidValue, TooLarge
 from lanework.tasks.options import Policy
 from lanework.tasks.run import Run, RunEnded, running
 from lanework.tasks.task import Task
-from lanework.workers import adoption, hooks, verdicts
+from lanework.workers import adoption, hooks, logs, offshoots, verdicts
 from lanework.workers.board import DONE, ON_LOOP, ON_THREAD, Board
 from lanework.workers.run_host import RunHost
 
@@ -101,6 +101,8 @@ class Execution(RunHost):
             with hooks.around(self.site.app, run):
                 result = await function(*args, **kwargs)
         except BaseException as error:
+            if self.interrupted:
+                await offshoots.outlast(run)
             return self._failed(error)
         finally:
             self._coroutine = None
@@ -141,7 +143,7 @@ class Execution(RunHost):
         except (CorruptData, TooLarge) as error:
             return verdicts.dead(claim, self.policy, Failure(type(error).__name__, str(error)))
         if task is None:
-            failure = Failure("UnknownTask", f"This worker's app has no task named {claim.task[:200]!r}.")
+            failure = verdicts.unknown_task(claim.task, self.site.app.tasks)
             return verdicts.cannot_run(claim, self.policy, failure)
         parameters = task.contract.parameters
         try:
@@ -168,9 +170,14 @@ class Execution(RunHost):
             return result
 
         async def interruptible() -> Any:
+            offshoots.watch(asyncio.get_running_loop())
             self._coroutine = asyncio.current_task()
             try:
                 return await result
+            except BaseException:
+                if self.interrupted and (run := running.get()):
+                    await offshoots.outlast(run)
+                raise
             finally:
                 with self.site.interrupting:
                     self._coroutine = None
@@ -186,7 +193,9 @@ class Execution(RunHost):
     def _failed(self, error: BaseException) -> Outcome:
         elapsed = monotonic() - self._began
         if self.interrupted:
-            locks.give_up_own()  # The interrupt may have landed just as a lock was being released.
+            # The interrupt may have landed between the taking of a lock and the code that releases it.
+            locks.give_up_own()
+            logs.release_own_locks()
         if self.has_timed_out():
             where = verdicts.describe(error).traceback
             return verdicts.after_timeout(self.claim, self.policy, elapsed, where, killed=False)

@@ -10,7 +10,7 @@ from typing import IO
 import msgpack
 
 from lanework.queues import claims
-from lanework.queues.claims import Claim, Ending, Notes, Outcome
+from lanework.queues.claims import Claim, Ending, Failure, Notes, Outcome
 from lanework.tasks.errors import JobNotFound, Unavailable
 from lanework.workers import verdicts
 from lanework.workers.board import DONE, ISOLATED, WAITING, Board
@@ -74,6 +74,9 @@ class Isolator:
             code == -signal.SIGTERM and not board.ready and execution.site.board.draining
         ):
             return verdicts.outcome(claim, Ending.HANDBACK, time.monotonic() - began)
+        if board.state[0] == WAITING:
+            message = f"Its process {describe_exit(code)} before the job began. See the worker's log."
+            return verdicts.cannot_run(claim, execution.policy, Failure("StartFailed", message))
         claim = self._reread(execution)
         if stopped:
             return verdicts.after_timeout(claim, execution.policy, time.monotonic() - began, killed=True)

@@ -8,6 +8,9 @@ import traceback
 from lanework.app import App
 from lanework.tasks.errors import ConfigError, LaneworkError
 
+START_DIRECTORY = os.getcwd()
+"""Where new processes look for the app, even after it or a job has changed directory."""
+
 
 def load_app(spec: str) -> App:
     """The module is looked for in the working directory first. A path such as `shop/tasks.py` works too."""

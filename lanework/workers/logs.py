@@ -1,5 +1,6 @@
 """Log lines, as text or JSON. None of them holds a job's arguments or result."""
 
+import contextlib
 import json
 import logging
 import sys
@@ -25,12 +26,23 @@ def configure(level: str, style: str) -> None:
     """Leaves alone any handlers that the app has put on Lanework's logger or on the root."""
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_Json() if style == "json" else _Text())
+    log.disabled = False  # An app's dictConfig disables the loggers that it does not name.
     log.setLevel(level.upper())
     if not log.handlers:
         log.addHandler(handler)
         log.propagate = False
     # So that what tasks log is seen too, in the same form.
     logging.basicConfig(level=level.upper(), handlers=[handler])
+
+
+def release_own_locks() -> None:
+    """An interrupt can leave this thread with a lock of `logging`, for which all others would wait."""
+    internals = vars(logging)
+    handlers = [reference() for reference in internals["_handlerList"][:]]
+    for lock in (internals["_lock"], *(handler.lock for handler in handlers if handler and handler.lock)):
+        with contextlib.suppress(RuntimeError):  # They are re-entrant, and refuse any thread but their owner.
+            while True:
+                lock.release()
 
 
 def event(level: int, message: str, **fields: Any) -> None:

@@ -1,7 +1,9 @@
 """What a supervisor tells the processes under it. It goes by the environment, because the URL is a secret."""
 
+import io
 import json
 import os
+import sys
 from dataclasses import asdict, dataclass
 from typing import Self
 
@@ -36,6 +38,8 @@ class Orders:
         return Board(self.board_descriptor, self.board_cells)
 
     def load_app(self) -> App:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(line_buffering=True)  # What a job prints must show, even through a pipe.
         app = load_app(self.settings.app)
         app.use_url(self.url)
         logs.configure(self.settings.log_level, self.settings.log_format)

@@ -6,7 +6,10 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import FrameType
+
+from lanework.workers.loading import START_DIRECTORY
 
 
 class Subordinate:
@@ -26,6 +29,7 @@ class Subordinate:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", *arguments],
                 env={**os.environ, **environment},
+                cwd=START_DIRECTORY,
                 stdin=subprocess.DEVNULL,
                 pass_fds=(line, *descriptors),
                 process_group=0,
@@ -68,6 +72,18 @@ def describe_exit(code: int) -> str:
     if code >= 0:
         return f"exited with status {code}"
     return f"was killed by {next((each.name for each in signal.Signals if each == -code), f'signal {-code}')}"
+
+
+def handle_signals(handler: Callable[[int, FrameType | None], None], *numbers: signal.Signals) -> None:
+    """For this process only: one that a job forks must still die of `terminate()`."""
+
+    def reset() -> None:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+    for number in numbers:
+        signal.signal(number, handler)
+    os.register_at_fork(after_in_child=reset)
 
 
 def kill_own_group() -> None:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 
+from lanework.workers import offshoots
 from lanework.workers.board import DONE
 from lanework.workers.execution import Execution, Site
 from lanework.workers.isolation import Isolator
@@ -70,6 +71,7 @@ class Loop:
     def loop(self) -> asyncio.AbstractEventLoop:
         if self._loop is None:
             self._loop = asyncio.new_event_loop()
+            offshoots.watch(self._loop)
             start_thread("loop", self._run_for_ever)
         return self._loop
 

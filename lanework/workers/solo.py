@@ -11,13 +11,12 @@ from lanework.workers.board import DONE
 from lanework.workers.execution import Execution, Interruption, Site
 from lanework.workers.isolation import read_message, write_message
 from lanework.workers.orders import Orders
-from lanework.workers.processes import kill_own_group
+from lanework.workers.processes import handle_signals, kill_own_group
 from lanework.workers.runners import start_thread
 
 
 def main() -> None:
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: None)  # The worker decides when this job stops.
+    handle_signals(lambda *_: None, signal.SIGTERM, signal.SIGINT)  # The worker decides when this job stops.
     orders = Orders.receive()
     board = orders.open_board()
     board.ready = True

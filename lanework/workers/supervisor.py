@@ -142,6 +142,6 @@ class Supervisor:
             self._failure = ConfigError(
                 "The worker's processes fail as they start. Their error is shown above."
             )
-        elif code > 0:
+        elif not ward.board.draining:
             self._restart_pause = min(self._restart_pause * 2 + 0.5, _LONGEST_RESTART_PAUSE)
             self._start_at = time.monotonic() + self._restart_pause

@@ -1,6 +1,7 @@
 """What the end of a run means for its job. Plain decisions, with no I/O."""
 
 import traceback
+from collections.abc import Iterable
 from pathlib import Path
 
 from lanework.queues.claims import Claim, Ending, Failure, How, Outcome
@@ -33,11 +34,18 @@ def before_start(claim: Claim, policy: Policy) -> Outcome | None:
     if claim.notes.lapses >= MOST_LAPSES:
         message = f"{MOST_LAPSES} workers vanished while they held this job. It may exhaust their machines."
         return dead(claim, policy, Failure("WorkerLost", message))
-    if policy.max_age is not None and _age(claim) > policy.max_age:
+    under_way = claim.notes.cursor is not None and not claim.notes.failures
+    if policy.max_age is not None and _age(claim) > policy.max_age and not under_way:
         return dead(
             claim, policy, Failure("TooOld", f"The job is older than its max_age of {policy.max_age:g} s.")
         )
     return None
+
+
+def unknown_task(name: str, known: Iterable[str]) -> Failure:
+    alike = [each for each in known if each.rpartition(".")[2] == name.rpartition(".")[2]]
+    hint = f" It has {alike[0]!r}: if that is the one, give it name= or aliases=." if alike else ""
+    return Failure("UnknownTask", f"This worker's app has no task named {name[:200]!r}.{hint}")
 
 
 def cannot_run(claim: Claim, policy: Policy, failure: Failure) -> Outcome:

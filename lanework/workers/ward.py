@@ -15,6 +15,7 @@ from lanework.workers.processes import Subordinate
 from lanework.workers.settings import WorkerSettings
 
 NEIGHBOURS_GRACE = 10.0
+_EXIT_SECONDS = 3.0
 _SILENT_SECONDS = 0.7
 _HANDBACK_MARGIN = 0.01
 
@@ -66,7 +67,9 @@ class Ward:
             self.kill()
             return
         running = self._running()
-        if board.ready and not running and now - board.alive_at > self._lease:
+        # A child that has drained may be kept from exiting by a thread of the app's.
+        patience = _EXIT_SECONDS if board.draining and not board.is_busy() else self._lease
+        if board.ready and not running and now - board.alive_at > patience:
             log.warning("Process %d does not answer, and is killed.", self.process.pid)
             self.kill()
             return

@@ -2,7 +2,7 @@ import pytest
 
 from lanework import ConfigError, QueueClosed
 from lanework.queues import controls
-from lanework.queues.claims import Stop
+from lanework.queues.claims import Ending, Outcome, Stop
 from tests.support.holder import Holder, advance, state
 
 
@@ -163,3 +163,30 @@ def test_a_closed_queue_refuses_producers_and_still_drains(app, holder):
 def test_a_bad_rate_is_refused(app, rate):
     with pytest.raises(ConfigError, match="Write it as"):
         app.limit("bad", rate=rate)
+
+
+def test_a_claim_that_never_began_gives_its_start_back(app, holder):
+    job = limited(app, "ship", app.limit("rare", rate="1/h")).enqueue()
+    (claim,) = holder.claim()
+    holder.exchange([Outcome(Ending.HANDBACK, claim.job_id, claim.token)])
+    advance(app, 2)
+    (again,) = holder.claim()
+    assert again.job_id == job.id
+    holder.end(again, Ending.HANDBACK)  # This one ran.
+    advance(app, 2)
+    assert holder.claim() == []
+
+
+@pytest.mark.parametrize("bulk_is_parked", [False, True])
+def test_a_busy_worker_cannot_keep_a_shared_limit_from_another_queue(app, bulk_is_parked):
+    shared = app.limit("shared", concurrency=1)
+    bulk, urgent = limited(app, "bulk", shared, queue="bulk"), limited(app, "urgent", shared, queue="urgent")
+    busy, other = Holder(app, ["bulk"]), Holder(app, ["urgent"])
+    app.enqueue_many([bulk.prepare()] * 20)
+    running = busy.claim(8 if bulk_is_parked else 1)
+    job, ran = urgent.enqueue(), other.claim_ids()
+    for _ in range(2):
+        outcomes = [Outcome(Ending.FINISH, c.job_id, c.token, 1, None, b"", 0, 1000, 1000) for c in running]
+        running = busy.exchange(outcomes, threads=1).claims
+        ran += other.claim_ids()
+    assert ran == [job.id]

@@ -58,3 +58,9 @@ def test_an_error_that_cannot_be_printed_or_is_huge_is_still_described():
 
     assert verdicts.describe(Unprintable()).error == "Unprintable"
     assert sum(map(len, verdicts.describe(OSError("x" * 10**6)))) < 14_000
+
+
+def test_max_age_spares_a_job_that_is_going_on_from_a_checkpoint():
+    policy = Policy(max_age=3)
+    assert verdicts.before_start(claim()._replace(since=0), policy).ending is Ending.DEAD
+    assert verdicts.before_start(claim(cursor=b"1")._replace(since=0), policy) is None

@@ -6,6 +6,7 @@
 
 -- A job starts a moment after its claim. This margin keeps real starts within the rate.
 local RATE_MARGIN, CATCH_UP = 0.03, 50
+local TURN = 100
 
 -- A limit is {name, concurrency, starts, period, per_tenant}, with 0 for what it does not limit.
 local function gate_of(limit, tenant)
@@ -24,11 +25,15 @@ local function next_start(limit, gate)
   return at
 end
 
+-- Gates that opened in this call, and the groups that they opened for. Others must not get there first.
+local offered = {}
+
 -- The first gate that is shut, and when it opens if that is known.
-local function shut_gate(policy, tenant)
+local function shut_gate(policy, tenant, group)
   if policy.paused then return 'task:' .. policy.task end
   for _, limit in ipairs(policy.limits) do
     local gate = gate_of(limit, tenant)
+    if offered[gate] and not offered[group] then return gate, now + TURN end
     local resumes = whole(call('HGET', K.paused, 'limit:' .. limit[1]))
     if resumes > now then return gate, resumes end
     if limit[2] > 0 and whole(call('HGET', K.slots, gate)) >= limit[2] then return gate end
@@ -37,7 +42,7 @@ local function shut_gate(policy, tenant)
   end
 end
 
--- Returns the gates whose slots the claim now holds, each after a newline.
+-- Returns what the claim now holds, each after a newline: '<gate>' for a slot, '<time> <gate>' for a start.
 local function pass_gates(policy, tenant)
   local held = ''
   for _, limit in ipairs(policy.limits) do
@@ -52,6 +57,7 @@ local function pass_gates(policy, tenant)
       local pace = math.max(tonumber(call('GET', K.pace .. gate)) or 0, now - CATCH_UP)
       call('SET', K.pace .. gate, format('%.3f', pace + math.min(window, 1030) / limit[3]), 'PX', 2000)
       call('RPUSH', K.starts .. gate, now_text)
+      held = held .. '\n' .. now_text .. ' ' .. gate
       call('LTRIM', K.starts .. gate, 0 - limit[3], -1)
       call('PEXPIRE', K.starts .. gate, format('%d', window + 1000))
     end
@@ -69,15 +75,22 @@ local function open_gate(gate, how_many)
   for _, group in ipairs(groups) do
     local queue = string.match(group, '^[^\n]*')
     call('RPUSH', K.open_groups .. queue, group)
-    ringing[queue] = true
+    ringing[queue], offered[gate], offered[group] = true, true, true
   end
   -- The groups just opened may not use the room, so the others get their turn soon.
-  if #groups == how_many and call('EXISTS', K.waiters .. gate) == 1 then set_timer('@' .. gate, now + 100) end
+  if #groups == how_many and call('EXISTS', K.waiters .. gate) == 1 then set_timer('@' .. gate, now + TURN) end
 end
 
-local function free_slot(gate)
-  if add(K.slots, gate, -1) <= 0 then call('HDEL', K.slots, gate) end
-  open_gate(gate, 1)
+-- A start goes back to its rate only if the job never began.
+local function leave_gates(held, never_began)
+  for at, gate in string.gmatch(held, '\n(%d*) ?([^\n]+)') do
+    if at == '' then
+      if add(K.slots, gate, -1) <= 0 then call('HDEL', K.slots, gate) end
+      open_gate(gate, 1)
+    elseif never_began and call('LREM', K.starts .. gate, -1, at) == 1 then
+      open_gate(gate, 1)
+    end
+  end
 end
 
 local function park(job, group)

@@ -10,7 +10,7 @@ end
 local function take_parked(queue, group, policy_of, start)
   local _, task, tenant = unpack(split(group))
   local policy, open = policy_of(task), K.open_groups .. queue
-  local gate, opens = shut_gate(policy, tenant)
+  local gate, opens = shut_gate(policy, tenant, group)
   local id = not gate and call('LINDEX', K.parked .. group, 0)
   if id then
     local job, since, data = load(id, true)
@@ -31,7 +31,7 @@ local function take_gated(queue, job, since, data, policy, start)
   local tenant = policy.per_tenant and string.sub(redis.sha1hex(noted(job, 'tenant') or ''), 1, 20) or ''
   local group = queue .. '\n' .. job.task .. '\n' .. tenant
   if call('EXISTS', K.parked .. group) == 0 then
-    local gate, opens = shut_gate(policy, tenant)
+    local gate, opens = shut_gate(policy, tenant, group)
     if not gate then return start(job, since, data, slots_for(policy, tenant)) end
     wait_at(gate, opens, group)
   end

@@ -37,7 +37,7 @@ end
 
 local function settle(claim, id, ending, how, microseconds, result, bytes, keep, keep_key_for)
   release(claim, id)
-  for gate in string.gmatch(claim.gates, '[^\n]+') do free_slot(gate) end
+  leave_gates(claim.gates, ending == 'handback' and microseconds == 0 and not (how.isolate or how.unreported))
   local job = load(id)
   local cancel_reason = job and noted(job, 'cancel')
   if cancel_reason or not job then call('SREM', K.canceling, id) end
@@ -58,6 +58,7 @@ end
 -- Its own fields start with '#', which no id does.
 local function close_holder(holder, ending, how)
   flush()
+  how.unreported = true
   call('HSET', K.claims .. holder, '#call', 'closed')
   local fields = call('HRANDFIELD', K.claims .. holder, 200, 'WITHVALUES')
   local ids, claims = {}, {}
