@@ -181,3 +181,20 @@ def test_a_missing_table_names_the_fix(shop):
 
 def test_the_shipped_migration_matches_the_model(app):
     call_command("makemigrations", "lanework", check=True, dry_run=True, verbosity=0)
+
+
+def test_the_lanework_fixture_runs_a_testcases_jobs_on_its_uncommitted_rows(lanework, shop):
+    from django.test import TestCase
+
+    class Case(TestCase):
+        databases = ("default", "archive")
+
+        def runTest(self):
+            shop.Order.objects.create(lane="a", token="1")
+            with self.captureOnCommitCallbacks(execute=True):
+                job = shop.count_orders.enqueue()
+            lanework.drain()
+            assert (job.result(0), shop.Order.objects.count()) == (1, 1)
+
+    result = unittest.TestSuite([Case()]).run(unittest.TestResult())
+    assert (result.testsRun, result.errors, result.failures) == (1, [], [])
