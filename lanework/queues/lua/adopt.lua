@@ -35,7 +35,7 @@ end
 -- RQ holds back the jobs over a rate_limit until one of its workers frees a slot. They must not wait for ever.
 local function free_rate_slot(job)
   local name = call('HGET', job.key, 'rate_limit_key')
-  local limit = name and P .. 'rl:' .. name
+  local limit = name and K.rate_limit .. name
   if not limit or redis.pcall('ZREM', limit .. ':allowed', job.id) ~= 1 then return end
   for _ = 1, 100 do
     local id = redis.pcall('ZPOPMIN', limit .. ':rate_limited')[1]

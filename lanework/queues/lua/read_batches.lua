@@ -5,7 +5,7 @@
 
 local limit, ids = tonumber(ARGV[1]), {ARGV[2]}
 if not ids[1] then
-  for _, list in ipairs({K.batches, K.batches .. ':ended'}) do
+  for _, list in ipairs({K.batches, K.ended_batches}) do
     if #ids < limit then
       for _, id in ipairs(call('ZRANGE', list, 0, limit - #ids - 1, 'REV')) do ids[#ids + 1] = id end
     end

@@ -1,6 +1,6 @@
 -- A batch is the hash K.batch, with the sets '<id>/pending' and '<id>/dead' of the jobs that it waits for.
 -- A job is counted as it leaves a set, so never twice. Its `batches` field names the batches that have it.
--- K.batches lists those under way, and its ':ended' twin the rest, each by time.
+-- K.batches lists those under way, and K.ended_batches the rest, each by time.
 -- The callback is a job from the start, so nothing can refuse it when the batch completes.
 -- include dependents
 
@@ -14,7 +14,7 @@ local function end_batch(id, state)
   local key = K.batch .. id
   call('HSET', key, 'state', state, 'ended', now_text)
   call('ZREM', K.batches, id)
-  call('ZADD', K.batches .. ':ended', now_text, id)
+  call('ZADD', K.ended_batches, now_text, id)
 end
 
 local function complete_if_done(id)
@@ -49,7 +49,7 @@ end
 -- A batch's record goes a day after it ended, but not while its callback may yet read it.
 -- Returns true if there are more to expire.
 local function expire_batches(limit)
-  local ended = K.batches .. ':ended'
+  local ended = K.ended_batches
   local ids = call('ZRANGE', ended, '-inf', format('%d', now - BATCH_LIFETIME), 'BYSCORE', 'LIMIT', 0, limit)
   for _, id in ipairs(ids) do
     local key = K.batch .. id
