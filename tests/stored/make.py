@@ -1,0 +1,163 @@
+"""Makes the dump of the current format with a real worker and scheduler: python -m tests.stored.make"""
+
+import argparse
+import contextlib
+import io
+import json
+import os
+import socket
+import sys
+import tempfile
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from lanework.local_redis import LocalRedis
+from lanework.queues import controls, producer, scripts
+from lanework.queues.keys import FORMAT_VERSION, Key
+from tests.stored import dump, tasks
+from tests.stored.tasks import app, broken, echo, flaky, keyed, limited, note
+from tests.support.project import Project, reaches, until
+from tests.support.stock import rq_queue, rq_scheduler_for
+
+ROOT = Path(__file__).parents[2]
+START = datetime(2200, 1, 1, tzinfo=UTC)
+
+# What the processes load, so that they store nothing about the machine.
+ANONYMOUS_APP = """\
+import os, socket, traceback
+from tests.stored.tasks import app
+
+socket.gethostname = lambda: "example"
+traceback.StackSummary.format_frame_summary = lambda _, frame: (
+    f'  File "{os.path.basename(frame.filename)}", line {frame.lineno}, in {frame.name}\\n'
+)
+"""
+
+
+def send_as_outbox(prepared, job_id):
+    (job,), _ = producer.deliver(
+        app, [replace(prepared, options=prepared.options | {"receipt": True})], [job_id]
+    )
+    return job
+
+
+def ended_jobs():
+    jobs = {
+        "finished": note.using(lane="done", subject="order 1", correlation_id="c-1").enqueue("finished"),
+        "finished value": echo.enqueue(tasks.EVERY_TYPE),
+        "finished stock": app.job(rq_queue(app).enqueue("note", "finished stock").id),
+        "key kept": keyed.enqueue("key kept"),
+        "key alone": keyed.enqueue("key alone"),
+        "receipt": send_as_outbox(note.prepare("receipt"), "sent-once"),
+    }
+    with app.batch(id="complete"):
+        jobs["finished member"] = note.enqueue("finished member")
+    for job in jobs.values():
+        reaches(job, "finished")
+    controls.operate(app.link, controls.Action.FORGET, [jobs["key alone"].id, jobs["receipt"].id])
+    jobs["canceled"] = note.using(delay=600).enqueue("canceled")
+    jobs["canceled"].cancel()
+    return jobs
+
+
+def waiting_jobs():
+    long, held = note.using(lane="long"), note.using(lane="held")
+    controls.switch_task(app.link, "pause", "paused")
+    jobs = {"backoff": flaky.using(lane="long").enqueue("backoff")}
+    jobs |= {f"long {n}": long.enqueue(f"long {n}") for n in range(20)}
+    jobs["adopted"] = app.job(rq_queue(app).enqueue("note", "adopted", meta={"lane": "long"}).id)
+    jobs["dead"] = broken.using(lane="held").enqueue("dead")
+    jobs |= {f"held {n}": held.enqueue(f"held {n}") for n in range(2)}
+    jobs["delayed"] = note.using(delay=3600).enqueue("delayed")
+    jobs["paused"] = tasks.paused.enqueue("paused")
+    jobs["dependent"] = note.using(after=[jobs["backoff"], jobs["dead"]]).enqueue("dependent")
+    with app.batch(id="under-way", on_complete=tasks.report.prepare()) as batch:
+        jobs["member"] = note.enqueue("member")
+        jobs["dead member"] = broken.enqueue("dead member")
+        jobs["late member"] = note.using(delay=3600).enqueue("late member")
+    jobs["report"] = batch.callback()
+    app.schedules.add("digest", note.prepare("digest"), "0 10 * * *", tz="Asia/Tokyo")
+    rq_scheduler_for(app).enqueue_at(START + timedelta(hours=1), "note", "rq-scheduler")
+    stock_delayed = rq_queue(app).enqueue_at(START + timedelta(hours=1), "note", "stock delayed")
+    jobs["stock delayed"] = app.job(stock_delayed.id)
+    statuses = {"backoff": "scheduled", "dead": "failed", "dead member": "failed", "member": "finished"}
+    for label, status in (statuses | {"adopted": "deferred", "paused": "deferred"}).items():
+        reaches(jobs[label], status)
+    return jobs
+
+
+def running_jobs(project):
+    jobs = {
+        "ship": tasks.ship.enqueue(),
+        "charge": tasks.charge.enqueue(),
+        "import": tasks.import_pages.enqueue(),
+        "canceling": tasks.slow.enqueue("canceling"),
+    }
+    jobs |= {f"limited {n}": limited.enqueue(f"limited {n}") for n in range(3)}
+    for label in ("label", "charge", "import", "canceling", "limited 0"):
+        project.saw("reached", label)
+    reaches(jobs["limited 2"], "deferred")
+    return jobs
+
+
+def untouched_jobs():
+    request = json.dumps({"task": "note", "args": ["direct"]})
+    return {
+        "ready": note.enqueue("ready"),
+        "rerouted": note.using(queue="other").enqueue("rerouted"),
+        "key waiting": keyed.enqueue("key waiting"),
+        "value": echo.enqueue(tasks.EVERY_TYPE),
+        "compressed": echo.enqueue(tasks.COMPRESSIBLE),
+        "typed": tasks.typed.enqueue(tasks.ORDER, customer=tasks.CUSTOMER),
+        "stock": app.job(rq_queue(app).enqueue("note", "stock").id),
+        "direct": app.job(scripts.run(app.link, "enqueue_v1", "direct-1", request).decode()),
+    }
+
+
+def make(project):
+    redis = app.link.client()
+    dump.set_clock(redis, int(START.timestamp() * 1000))
+    (project.folder / "anonymous.py").write_text(ANONYMOUS_APP)
+    project.env |= {"LANEWORK_APP": "anonymous", "PYTHONPATH": str(ROOT)}
+    worker, scheduler = project.worker(), project.start("scheduler")
+    jobs = ended_jobs() | waiting_jobs() | running_jobs(project)
+    until(lambda: redis.exists(Key.alerts.under("rq:"), Key.samples.under("rq:")) == 2, what="a health check")
+    scheduler.kill()
+    worker.kill()
+    jobs["canceling"].cancel()
+    jobs |= untouched_jobs()
+    return {
+        "made_at": scripts.run(app.link, "read_clock"),
+        "jobs": {label: job.id for label, job in jobs.items()},
+        "step_keys": {event[1]: event[2] for event in project.events() if event[0] == "effect"},
+        "keys": dump.read(redis),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--overwrite", action="store_true", help="only for a format that is not released")
+    path = dump.path_of(FORMAT_VERSION)
+    if not parser.parse_args().overwrite and path.exists():
+        sys.exit(f"{path.name} exists. If no release has stored this format, pass --overwrite.")
+    for name in [name for name in os.environ if name.startswith("LANEWORK_") or name == "RQ_KEY_PREFIX"]:
+        if name != "LANEWORK_REDIS_SERVER":
+            sys.exit(f"Unset {name} first: the dump is made with default settings.")
+    with tempfile.TemporaryDirectory() as folder, LocalRedis() as server:
+        app.use_url(server.url)
+        logs = io.StringIO()
+        try:
+            with contextlib.redirect_stdout(logs), Project(Path(folder), server.url) as project:
+                text = json.dumps(make(project), indent=1)
+        except Exception:
+            print(logs.getvalue())
+            raise
+    for private in (folder, str(ROOT), sys.prefix, f'"{socket.gethostname()}"'):
+        assert private not in text, f"the dump holds {private}"
+    path.write_text(text + "\n")
+    print(f"Wrote {path.name}.")
+
+
+if __name__ == "__main__":
+    main()
