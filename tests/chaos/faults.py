@@ -65,12 +65,15 @@ class Faults:
         history = self._fleet.history
         with self._victims(dice) as (_, processes):
             send(processes, signal.SIGSTOP)
+            frozen = []
             for process in processes:
-                history.write(Event.FROZEN, pid=identity(process))
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    frozen.append(identity(process))
+                    history.write(Event.FROZEN, pid=frozen[-1])
             time.sleep(self._length(dice))
             send(processes, signal.SIGCONT)
-            for process in processes:
-                history.write(Event.THAWED, pid=identity(process))
+            for pid in frozen:
+                history.write(Event.THAWED, pid=pid)
 
     def cut(self, dice):
         with self._network(dice) as member, self._harm(Harm.OUTAGE, member.number):

@@ -14,7 +14,9 @@ TASKS = """
     def slow():
         is_first = first_time("run")
         record("start", is_first)
-        wait_for("first" if is_first else "second")
+        while not allowed("first" if is_first else "second"):
+            record("alive", time.time())
+            time.sleep(0.05)
         if is_first:
             current().checkpoint("stale")
             record("wrote")
@@ -61,8 +63,8 @@ def test_the_children_of_a_frozen_supervisor_stop_before_the_lease_ends_and_no_j
     first = project.saw("start", True)
     worker.process.send_signal(signal.SIGSTOP)
     until(lambda: is_gone(first.pid))
-    gone_at, ((_, lease_end),) = time.time(), redis.zrange("rq:lw:leases", 0, -1, withscores=True)
-    assert gone_at < lease_end / 1000
+    ((_, lease_end),) = redis.zrange("rq:lw:leases", 0, -1, withscores=True)
+    assert max(value for event, value in project.events() if event == "alive") < lease_end / 1000
     worker.process.send_signal(signal.SIGCONT)
     project.allow("second")
     reaches(job, "finished")

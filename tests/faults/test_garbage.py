@@ -10,18 +10,23 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from lanework import App, LaneworkError, Snooze, current
-from lanework.queues import batches, catalog, chores, claims
+from lanework.queues import batches, catalog, chores, claims, controls
 from lanework.queues.claims import LeaseLost
 from lanework.queues.keys import Key
 from lanework.queues.records import Status
 from lanework.queues.states import queue_states
+from lanework.web import create_app
+from lanework.workers import adoption, alerts, cron
 from lanework.workers.board import Board
 from lanework.workers.execution import Execution, Site
 from lanework.workers.logs import log_outcome
 from tests.support.holder import Holder, advance
 from tests.support.project import until
+from tests.support.stock import rq_queue
 
-GARBAGE = (b"", b"\xff\xc1 \n\x00", b"-1e999", b"9" * 18, b"\x81\xa1a\xa1b")
+GARBAGE = (b"", b"\xff\xc1 \n\x00", b"-1e999", b"9" * 18, b"\x81\xa1a\xa1b", b"no queue\nplain")
+THOROUGH = "GARBAGE_EXAMPLES" in os.environ
+PAGES = ("/", "/metrics", "/dead-letters", "/lane?name=held", "/search?q=s")
 # A newer format is refused by design, and only tests set the clock.
 EXEMPT = (b"format", b"clock")
 
@@ -63,8 +68,21 @@ class World:
         with app.batch(id="b", on_complete=plain.prepare()):
             self.jobs["lane"] = plain.using(lane="held").enqueue()
             self.jobs["ready"] = plain.using(lane="r").enqueue("snooze")
-        self.jobs["delayed"] = plain.using(delay=50).enqueue()
+        self.jobs["delayed"] = plain.using(delay=50, queue="other").enqueue()
         self.jobs["after"] = plain.using(after=[self.jobs["ready"]]).enqueue()
+        controls.switch_queue(app.link, "pause", "other")
+        app.limits["both"].pause(30)
+        self.redis.sadd(Key.canceling.under("rq:"), "gone")
+        self.redis.sadd(Key.unfinished_lanes.under("rq:"), "gone")
+        stock = rq_queue(app)
+        self.jobs["adopted"] = app.job(stock.enqueue("plain", job_timeout=9, meta={"lane": "s"}).id)
+        adoption.adopt(app, "default")
+        self.jobs["stranger"] = app.job(stock.enqueue("plain", meta={"lane": "s"}).id)
+        app.schedules.add("often", plain.prepare(), "* * * * *")
+        self.duties = [duty for _, duty in (*cron.duties(app, "scheduler"), *alerts.duties(app, "scheduler"))]
+        for duty in self.duties:
+            duty()
+        self.web = create_app(app, login=lambda environ: True).test_client()
         chores.tick(app.link, "stand-in", "worker", 0, reclaim=False)
         chores.rescue_turn(app.link, "default", "scheduler", 0, "hold")
         self.redis.hset(Key.settings.under("rq:"), mapping={"sweep:jobs": 0, "max_waiting:default": 100})
@@ -78,7 +96,7 @@ class World:
 
     def restore(self):
         self.app.link.pipeline([("FLUSHALL",), *(("RESTORE", key, 0, dump) for key, dump in self._dump)])
-        self.holder.calls = self._calls
+        self.holder.calls, self._spoiled = self._calls, []
 
     def places(self):
         """Each field of a hash, each string, and one more member for each list and set."""
@@ -99,6 +117,7 @@ class World:
         command = {b"hash": ("HSET", key, field), b"list": ("LPUSH", key), b"set": ("SADD", key)}
         command |= {b"zset": ("ZADD", key, 0), b"string": ("SET", key)}
         self.app.link.call(*command[kind], value)
+        self._spoiled += [job for job in self.jobs.values() if job.id.encode() in key]
 
     def run(self, claim):
         self.site.board.post(0, claim.token, claim.job_id, float("inf"))
@@ -111,27 +130,33 @@ class World:
 
     def read(self):
         app = self.app
-        readers = [lambda: queue_states(app.link), lambda: batches.list_batches(app.link)]
+        readers = [lambda: queue_states(app.link), lambda: batches.list_batches(app.link), app.schedules.list]
         readers += [lambda: catalog.Catalog(App(app.link.url)).contract("rich")]
         readers += [lambda: app.tasks["plain"].using(lane="held").enqueue()]
         readers += [
             lambda: app.tasks["plain"].using(delay=5).enqueue(),
             lambda: app.tasks["rich"].enqueue("done"),
         ]
-        for job in self.jobs.values():
+        for job in self._spoiled:
             readers += [job.status, job.attempts, job.steps, lambda job=job: job.result(0)]
         for reader in (*readers, self.jobs["dead"].retry):
             with contextlib.suppress(LaneworkError, TimeoutError):
                 reader()
+        for page in (*PAGES, *(f"/jobs/{job.id}" for job in self._spoiled)) if THOROUGH else ():
+            assert self.web.get(page).status_code != 500, page[:12]
 
     def do_a_workers_rounds(self):
         link, claimed = self.app.link, self.running
         with contextlib.suppress(LeaseLost):
             for _ in range(3):
                 self.holder.beat()
+                adoption.adopt(self.app, "default")
                 claimed = self.work(claimed, threads=10)
                 advance(self.app, 60)
-        catalog.app_queues(self.app)
+        for queue in catalog.app_queues(self.app):
+            self.app.queue_options(queue)
+        for duty in self.duties:
+            duty()
         chores.ring(link)
         chores.sweep(link)
         claims.release(link, self.holder.name, [], close=True)
@@ -150,7 +175,7 @@ def world(app, caplog):
 def test_garbage_in_any_one_place_stops_no_worker_and_no_reader(world):
     failures, places = defaultdict(set), list(world.places())
     assert len(places) > 150
-    every = 1 if os.environ.get("GARBAGE_EXAMPLES") else len(GARBAGE)  # By default, one value in each place.
+    every = 1 if THOROUGH else len(GARBAGE)  # By default, one value in each place.
     for i, (label, place) in enumerate(places):
         for value in GARBAGE[i % every :: every]:
             world.restore()
@@ -162,7 +187,9 @@ def test_garbage_in_any_one_place_stops_no_worker_and_no_reader(world):
                     frames = [
                         f for f in traceback.extract_tb(error.__traceback__) if "/tests/" not in f.filename
                     ]
-                    failures[label].add(f"{frames[0].name}: {type(error).__name__} {str(error)[:70]}")
+                    failures[label].add(
+                        f"{[frame.name for frame in frames[-2:]]} {type(error).__name__} {str(error)[:70]}"
+                    )
     assert not failures, "\n".join(f"{label}: {sorted(errors)}" for label, errors in failures.items())
 
 

@@ -24,6 +24,7 @@ class Job:
     cursor: bytes | None = None
     token: str | None = None
     canceling: bool = False
+    forgotten: bool = False
     steps: dict = field(default_factory=dict)
     parents: list = field(default_factory=list)
     batch: "Batch | None" = None
@@ -46,7 +47,7 @@ class Model:
         return [job for job in self.jobs.values() if job.phase in phases]
 
     def is_forgotten(self, job):
-        return job.phase == "finished" and self.now >= job.ended_at + KEEP
+        return job.forgotten or (job.phase == "finished" and self.now >= job.ended_at + KEEP)
 
     def owner(self, task, key):
         job = self.keys.get((task, key))

@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -209,7 +209,11 @@ class Transitions(RuleBasedStateMachine):
                 controls.mend_step(self.link, job.id, "step", None)
 
     @precondition(lambda self: self.model.jobs)
-    @rule(number=picks, action=one_of(Action), apt=one_of((True, True, False)))
+    @rule(
+        number=picks,
+        action=one_of([a for a in Action if a is not Action.FORGET]),
+        apt=one_of((True, True, False)),
+    )
     def operate(self, number, action, apt):
         model = self.model
         phases = {Action.CANCEL: ("ready", "lane", "after", "delayed", "backoff", "running", "dead")}
@@ -227,6 +231,13 @@ class Transitions(RuleBasedStateMachine):
         else:
             model.cancel(job)
 
+    @precondition(lambda self: self.model.jobs)
+    @rule(number=picks)
+    def forget(self, number):
+        job = pick(list(self.model.jobs.values()), number)
+        controls.operate(self.link, Action.FORGET, [job.id])
+        job.forgotten |= job.phase in ENDED
+
     @rule(name=one_of((*QUEUES, *TASKS)))
     def pause_or_resume(self, name):
         switch = controls.switch_queue if name in QUEUES else controls.switch_task
@@ -242,9 +253,6 @@ class Transitions(RuleBasedStateMachine):
     def let_time_pass(self, seconds):
         advance(self.app, seconds)
         self.model.advance(seconds)
-
-    @rule()
-    def the_sweep_finds_nothing_to_repair(self):
         chores.sweep(self.link)
         assert not self.counts()["repaired"]
 
@@ -301,6 +309,7 @@ def test_the_scripts_do_what_the_model_does_though_each_is_run_twice(app):
             max_examples=int(os.environ.get("MODEL_EXAMPLES", 25)),
             stateful_step_count=50,
             derandomize=True,
+            phases=[Phase.generate],  # Shrinking a failure takes minutes.
             deadline=None,
             suppress_health_check=list(HealthCheck),
         ),
