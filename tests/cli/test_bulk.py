@@ -4,6 +4,7 @@ from lanework.queues.claims import Ending, Failure
 from lanework.queues.controls import Action
 from lanework.queues.selection import Criteria, Selection
 from tests.support.holder import advance, state
+from tests.support.stock import AdoptingHolder, rq_queue
 
 COMMANDS = [("cancel",), ("wake",), ("failed", "retry"), ("failed", "discard")]
 
@@ -109,6 +110,16 @@ def test_cancel_takes_a_tasks_jobs_in_every_waiting_state(run, app, ship, mail, 
     assert {job.status() for job in waiting} == {"canceled"}
     assert (dead.status(), other.status()) == ("failed", "queued")
     assert holder.beat().canceling == {running.id}
+
+
+def test_cancel_takes_the_stock_jobs_that_wait_for_an_unknown_task(run, app, ship):
+    queue = rq_queue(app)
+    unwanted, other = queue.enqueue("from_a_bad_release"), queue.enqueue("from_the_next_release")
+    assert AdoptingHolder(app).claim() == []
+    assert run("cancel", "--task", "from_a_bad_release", "--json").json["changed"] == 1
+    assert (unwanted.get_status(), other.get_status()) == ("canceled", "deferred")
+    assert run("cancel", "--all", "--json").json["changed"] == 1
+    assert state(app).waiting == 0 and run("check").code == 0
 
 
 def test_canceling_a_long_lane_never_lets_one_of_its_jobs_start(app, ship, holder):

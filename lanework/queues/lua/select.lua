@@ -22,7 +22,8 @@ local function applies(job)
   if action ~= 'cancel' then return job.phase == 'dead' end
   if job.phase then return job.phase ~= 'finished' and job.phase ~= 'canceled' and job.phase ~= 'dead' end
   -- From stock RQ, and not adopted yet. rq-scheduler's entries look the same, but they are schedules.
-  return (job.status == 'queued' or job.status == 'scheduled') and not call('ZSCORE', K.schedules, job.id)
+  local waits = job.status == 'queued' or job.status == 'scheduled' or job.status == 'deferred'
+  return waits and not call('ZSCORE', K.schedules, job.id)
 end
 
 local page, ids = nil, {}
