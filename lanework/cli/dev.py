@@ -1,5 +1,6 @@
 """`dev`: everything that an app needs while it is being written, in one terminal."""
 
+import shutil
 import signal
 import socket
 import time
@@ -45,25 +46,23 @@ def dev(queues: tuple[str, ...], port: int | None, web: bool, **settings: Any) -
     .lanework/ in the working directory. Ctrl-C stops everything.
     """
     spec = options.required_app_spec()
-    app = options.open_app(uses_code=True)
-    logs.configure(settings["log_level"], settings["log_format"])
-    commands = {"worker": ["--", *queues], "scheduler": []}
-    if web and has_web_extra():
-        commands["web"] = ["--host", DEFAULT_HOST, "--port", str(port or _web_port())]
-    elif web:
-        log.info(MISSING_EXTRA)
-    environment = {f"LANEWORK_{name.upper()}": str(v) for name, v in settings.items() if v is not None}
-    environment |= {"LANEWORK_APP": spec, "LANEWORK_REDIS_URL": app.link.url, "LANEWORK_BURST": ""}
-
-    signals: list[int] = []
-    for number in _STOP_SIGNALS:
-        signal.signal(number, lambda number, _: signals.append(number))
     with ExitStack() as stack:
-        if server := _private_redis(app):
-            stack.enter_context(server)
+        app, is_private = _open_app_with_redis(stack)
+        signals: list[int] = []
+        for number in _STOP_SIGNALS:
+            signal.signal(number, lambda number, _: signals.append(number))
+        logs.configure(settings["log_level"], settings["log_format"])
+        if is_private:
             log.info(
                 "Started a private Redis at %s. Its data is in %s.", app.link.safe_url, _FOLDER.absolute()
             )
+        commands = {"worker": ["--", *queues], "scheduler": []}
+        if web and has_web_extra():
+            commands["web"] = ["--host", DEFAULT_HOST, "--port", str(port or _web_port())]
+        elif web:
+            log.info(MISSING_EXTRA)
+        environment = {f"LANEWORK_{name.upper()}": str(v) for name, v in settings.items() if v is not None}
+        environment |= {"LANEWORK_APP": spec, "LANEWORK_REDIS_URL": app.link.url, "LANEWORK_BURST": ""}
         app.link.call("PING")
         running: dict[str, Subordinate] = {}
         stack.callback(_stop, running, settings["shutdown_grace"] + _SIGN_OFF_SECONDS, signals)
@@ -72,6 +71,30 @@ def dev(queues: tuple[str, ...], port: int | None, web: bool, **settings: Any) -
                 ["lanework", name, *arguments], environment=environment, orphan_signal=signal.SIGTERM
             )
         _watch(running, signals)
+
+
+def _open_app_with_redis(stack: ExitStack) -> tuple[App, bool]:
+    """The app may use Redis while it is imported, and only then shows whether it names one of its own.
+
+    So a private Redis starts first, and is undone if it was not needed. Also returns whether it stays.
+    """
+    had_data = _FOLDER.exists()
+    private = stack.enter_context(ExitStack())
+    server = failure = None
+    try:
+        if server := _private_redis(App(options.url_option())):
+            private.enter_context(server)
+    except ConfigError as error:
+        failure = error
+    app = options.open_app(uses_code=True)
+    if not app.configured_url:
+        if failure:
+            raise failure
+        return app, server is not None
+    private.close()
+    if server and not had_data:
+        shutil.rmtree(_FOLDER, ignore_errors=True)
+    return app, False
 
 
 def _private_redis(app: App) -> LocalRedis | None:

@@ -91,18 +91,21 @@ def required_app_spec() -> str:
     )
 
 
+def url_option() -> str | None:
+    return click.get_current_context().meta.get("lanework.redis_url") or os.environ.get(_INHERITED_URL)
+
+
 def open_app(*, uses_code: bool = False) -> App:
     """The user's app if one is named, as it may know the URL, and otherwise an app with no tasks.
 
     With `--redis-url`, only a command that `uses_code` imports it. The others work while it is broken.
     """
-    context = click.get_current_context()
-    url, spec = context.meta.get("lanework.redis_url") or os.environ.get(_INHERITED_URL), app_spec()
+    url, spec = url_option(), app_spec()
     if url:
         parse_url(url)
         os.environ["LANEWORK_REDIS_URL"] = os.environ[_INHERITED_URL] = url
     app = load_app(spec) if spec and (uses_code or not url) else App()
     if url:
         app.use_url(url)
-    context.call_on_close(app.link.close)
+    click.get_current_context().call_on_close(app.link.close)
     return app

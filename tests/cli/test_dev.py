@@ -9,7 +9,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
-from lanework import App
+from lanework import App, Unavailable
 from lanework.cli import dev
 from tests.support.project import Running, is_gone, reaches, until
 
@@ -84,6 +84,20 @@ def test_dev_brings_its_own_redis_stops_it_last_and_finds_its_data_again(project
     assert job.result(0) == "done"
     producer.link.close()
     assert second.stop() == 0
+
+
+def test_an_app_may_use_redis_while_it_is_imported(project, start_dev, free_url):
+    (project.folder / "tasks.py").write_text(TASKS + "app.schedules.add('s', slow.prepare(), '@yearly')")
+    assert start_dev(free_url, "--no-web").says("serves default").stop() == 0
+
+
+def test_an_app_that_names_its_own_redis_leaves_no_private_one(project, app, start_dev, free_url):
+    (project.folder / "tasks.py").write_text(TASKS.replace("App()", f"App({app.link.url!r})"))
+    running = start_dev(free_url, "--no-web").says(f"serves default on {app.link.safe_url}")
+    with pytest.raises(Unavailable):
+        App(free_url).link.call("PING")
+    assert not (project.folder / ".lanework").exists()
+    assert running.stop() == 0 and "private" not in running.output
 
 
 def test_dev_uses_a_redis_that_listens_and_a_second_ctrl_c_does_not_wait(project, app, start_dev):
