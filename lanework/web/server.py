@@ -10,12 +10,11 @@ import waitress
 
 from lanework.app import App
 from lanework.tasks.errors import ConfigError
+from lanework.web import bodies
 from lanework.web.factory import assemble
 from lanework.web.guard import Guard, is_loopback
 
 log = logging.getLogger("lanework.web")
-
-_LARGEST_BODY = 64 * 1024 * 1024
 
 
 def serve(app: App, host: str, port: int) -> None:
@@ -48,21 +47,25 @@ def listen(app: App, host: str, port: int) -> Any:
         raise ConfigError(f"The port must be between 0 and 65535, not {port}.")
     web = assemble(app, guard)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns of every request that waits
+    listeners: dict[int, Any] = {}
     try:
-        return waitress.create_server(
+        server = waitress.create_server(
             web,
+            map=listeners,
             host="127.0.0.1" if host.lower() == "localhost" else host,
             port=port,
             threads=8,
             ident="lanework",
             asyncore_use_poll=True,
-            max_request_body_size=_LARGEST_BODY,
+            max_request_body_size=bodies.MOST_READ,
             clear_untrusted_proxy_headers=False,  # the guard looks for them, to notice a proxy
         )
     except (OSError, ValueError) as error:
         raise ConfigError(
             f"Cannot listen on {host} port {port}: {error}. Choose another --host or --port."
         ) from None
+    bodies.drop_oversized(listeners)
+    return server
 
 
 def _stop(number: int, frame: FrameType | None) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 from openapi_spec_validator import validate
+from waitress.buffers import OverflowableBuffer
 
 import lanework.web
 from lanework import App
@@ -127,6 +128,21 @@ def test_what_is_too_large_is_413(http):
     huge = b" " * (MAX_JSON + 1)
     for content in (huge, iter([huge]), json.dumps([ship()] * 1001), json.dumps(ship(lane="x" * 513))):
         assert http.post("/api/jobs", content=content).status_code == 413
+
+
+def test_the_server_stores_no_more_of_a_body_than_the_limit(http, monkeypatch):
+    stored, append = [], OverflowableBuffer.append
+    monkeypatch.setattr(
+        OverflowableBuffer, "append", lambda self, data: (stored.append(data.count(b"~")), append(self, data))
+    )
+    huge = b"~" * (2 * MAX_JSON)
+    assert http.post("/api/jobs", content=huge).json()["code"] == "too_large"
+    assert sum(stored) == 0
+    assert http.post("/api/jobs", content=iter([huge])).json()["code"] == "too_large"
+    assert 0 < sum(stored) <= MAX_JSON
+    largest = json.dumps(ship()).encode().ljust(MAX_JSON)
+    for content in (largest, iter([largest])):
+        assert http.post("/api/jobs", content=content).status_code == 202
 
 
 def test_a_body_that_says_it_is_too_large_is_not_read(app, monkeypatch):
