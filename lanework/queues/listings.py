@@ -67,7 +67,7 @@ def running_by_worker(link: Link) -> dict[str, list[str]]:
     holders = link.call("ZRANGE", Key.leases.under(link.prefix), 0, -1)
     keys = [Key.claims.under(link.prefix, text(holder)) for holder in holders]
     replies = read(link, [each for key in keys for each in (("HGET", key, "#worker"), ("HKEYS", key))])
-    running = defaultdict(list)
+    running: dict[str, list[str]] = defaultdict(list)
     for worker, fields in zip(replies[::2], replies[1::2], strict=True):
         running[text(worker)] += [text(f) for f in fields or () if not f.startswith(b"#")]
     return dict(running)
