@@ -3,7 +3,8 @@
 import dataclasses
 import sys
 from enum import Enum
-from typing import Any
+from functools import cache
+from typing import Any, Literal, get_args, get_origin
 
 from lanework.tasks.bounds import MAX_DEPTH, MAX_PAYLOAD
 from lanework.tasks.codec import COLLECTION_TYPES, SCALAR_TYPES, canonical
@@ -51,8 +52,7 @@ class _Flattener:
         if is_model(kind):
             if kind.__pydantic_root_model__:
                 return self.flatten(value.root, depth - 1, True)
-            unset = sorted(kind.model_fields.keys() - value.model_fields_set)
-            return self._mapping(_fields(value) | ({UNSET: unset} if unset else {}), depth, True)
+            return self._mapping(_stored_fields(value), depth, True)
         return self._model_leaf(value, depth) if in_model else value
 
     def _mapping(self, value: dict[Any, Any], depth: int, in_model: bool) -> dict[Any, Any]:
@@ -75,6 +75,34 @@ class _Flattener:
             return sys.modules["pydantic_core"].to_jsonable_python(value)
         except ValueError:
             return value
+
+
+def _stored_fields(model: Any) -> dict[str, Any]:
+    """pydantic does not validate a default, so one that validation could change is left for it to supply."""
+    kind: Any = type(model)
+    fields, unset = _fields(model), sorted(kind.model_fields.keys() - model.model_fields_set)
+    for name in unset:
+        if name in fields and same(fields[name], kind.model_fields[name].default) and _is_fragile(kind, name):
+            del fields[name]
+    return fields | ({UNSET: unset} if unset else {})
+
+
+@cache
+def _is_fragile(kind: Any, name: str) -> bool:
+    """Whether validation could refuse or change this field's default, as it would `price: Decimal = 0`."""
+    from pydantic import TypeAdapter
+
+    field, validators = kind.model_fields[name], kind.__pydantic_decorators__.field_validators.values()
+    if get_origin(field.annotation) is Literal and field.default in get_args(field.annotation):
+        return False  # It may be the tag of a union.
+    if any({name, "*"} & {*validator.info.fields} for validator in validators):
+        return True
+    in_list: Any = list.__class_getitem__(field.rebuild_annotation())  # A bare model would refuse the config.
+    try:
+        adapter = TypeAdapter(in_list, config=kind.model_config)
+        return not same(adapter.validate_python([field.default], strict=False), [field.default])
+    except Exception:  # the field's own validators
+        return True
 
 
 def _fields(record: Any) -> dict[str, Any]:

@@ -160,6 +160,7 @@ def union(options: list[Shape], name: str) -> Shape:
 def record(kind: type, fields: dict[str, Shape]) -> Shape:
     """A dataclass."""
     set_later = [field.name for field in dataclasses.fields(kind) if not field.init]
+    defaults = {field.name: field.default for field in dataclasses.fields(kind)}
     required = {
         field.name
         for field in dataclasses.fields(kind)
@@ -176,7 +177,8 @@ def record(kind: type, fields: dict[str, Shape]) -> Shape:
         values = {}
         for name, each in plain.items():
             try:
-                values[name] = fields[name](each, seen)
+                # A default need not fit its annotation, as in `price: Decimal = 0`.
+                values[name] = each if same(each, defaults[name]) else fields[name](each, seen)
             except Misfit as error:
                 raise Misfit(f"{kind.__name__}.{name}: {error}") from None
         later = {name: values.pop(name) for name in set_later if name in values}

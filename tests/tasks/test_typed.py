@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from enum import Enum, Flag, IntEnum
 from typing import Annotated, Any, Generic, Literal, TypeVar
-from uuid import UUID
+from uuid import UUID, uuid4
 
 import pydantic
 import pytest
@@ -206,3 +206,41 @@ def test_pydantic_is_not_imported_for_other_types():
         "converter_for(http.HTTPStatus).dump(http.HTTPStatus.OK, 'it'); print('pydantic' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+class Lax(pydantic.BaseModel):
+    """pydantic takes a default as it is, without validating it."""
+
+    model_config = pydantic.ConfigDict(use_enum_values=True)
+
+    price: Decimal = 0
+    weight: float = 0
+    stock: int = None
+    home: pydantic.HttpUrl = "https://shop.example"
+    tags: set[str] = []
+    color: Color = Color.RED
+    note: str | None = None
+    serial: UUID = pydantic.Field(default_factory=uuid4)
+
+    @pydantic.field_validator("note")
+    @classmethod
+    def strip(cls, note):
+        return note.strip()
+
+
+@dataclass
+class LaxRecord:
+    price: Decimal = 0
+    parent: Lax = None
+
+
+def test_a_dataclass_with_defaults_of_other_types_comes_back():
+    converter = converter_for(LaxRecord)
+    assert repr(converter.load(converter.dump(LaxRecord(), "it"), "it")) == "LaxRecord(price=0, parent=None)"
+
+
+@pytest.mark.parametrize("value", [Lax(), Lax(price=3, note=" new ")])
+def test_a_model_with_defaults_that_validation_would_change_comes_back(value):
+    converter = converter_for(list[Lax])
+    (loaded,) = converter.load(converter.dump([value], "it"), "it")
+    assert (repr(loaded), loaded.model_fields_set) == (repr(value), value.model_fields_set)
