@@ -21,7 +21,9 @@ from lanework.tasks.errors import ConfigError
 from lanework.tasks.task import Prepared
 
 if TYPE_CHECKING:
-    from sqlalchemy.ext.asyncio import AsyncSession
+    from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
+
+    AnyAsyncSession = AsyncSession | async_scoped_session[Any]
 
 R = TypeVar("R")
 
@@ -54,11 +56,11 @@ class Outbox(outbox.Outbox):
     ) -> list[Job[R]]:
         return self._write(session() if isinstance(session, scoped_session) else session, prepared, False)
 
-    async def aenqueue(self, session: AsyncSession, prepared: Prepared[R]) -> Job[R]:
+    async def aenqueue(self, session: AnyAsyncSession, prepared: Prepared[R]) -> Job[R]:
         return (await self.aenqueue_many(session, [prepared]))[0]
 
-    async def aenqueue_many(self, session: AsyncSession, prepared: Iterable[Prepared[R]]) -> list[Job[R]]:
-        return await session.run_sync(self._write, prepared, True)
+    async def aenqueue_many(self, session: AnyAsyncSession, prepared: Iterable[Prepared[R]]) -> list[Job[R]]:
+        return await (session() if callable(session) else session).run_sync(self._write, prepared, True)
 
     def _write(self, session: Session, prepared: Iterable[Prepared[R]], is_async: bool) -> list[Job[R]]:
         if not isinstance(session, Session):

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 import sqlalchemy as sa
-from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sqlalchemy.ext.asyncio import async_scoped_session, async_sessionmaker, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 from lanework import ConfigError, InvalidState, JobFailed, JobNotFound, QueueFull, Unavailable
@@ -78,10 +78,13 @@ def test_a_job_starts_after_the_commit_and_never_after_a_rollback(shop, holder):
             job.status()
 
 
-def test_an_async_session_sends_after_its_commit(shop, database_url, holder):
+@pytest.mark.parametrize("scoped", [False, True])
+def test_an_async_session_sends_after_its_commit(shop, database_url, holder, scoped):
     async def produce():
         engine = create_async_engine(database_url.replace("sqlite:", "sqlite+aiosqlite:"))
-        async with AsyncSession(engine) as session:
+        sessions = async_scoped_session(async_sessionmaker(engine), lambda: "this request")
+        async with sessions() as plain:
+            session = sessions if scoped else plain
             await shop.outbox.aenqueue(session, shop.call(1))
             await session.rollback()
             job = await shop.outbox.aenqueue(session, shop.call(2))
