@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
@@ -95,6 +95,12 @@ def _info(batch_id: bytes, pending: int, dead: bytes | int, *fields: bytes | Non
     )
 
 
+def _inside(block: Gathering) -> Context:
+    context = copy_context()
+    context.run(gathering.set, block)
+    return context
+
+
 class Batch:
     """Made by `app.batch`. Its `with` gathers jobs, and seals the batch unless an exception ends it."""
 
@@ -130,9 +136,7 @@ class Batch:
         """`app.enqueue_many` into this batch, for other threads: the `with` gathers only its own."""
         if self._gathering is None:
             raise InvalidState(f"Batch {self.id!r} takes jobs only while its `with` lasts.")
-        context = copy_context()
-        context.run(gathering.set, self._gathering)
-        return context.run(self._app.enqueue_many, prepared, wait)
+        return _inside(self._gathering).run(self._app.enqueue_many, prepared, wait)
 
     def info(self) -> BatchInfo:
         return read_batch(self._app.link, self.id)
@@ -165,7 +169,8 @@ class Batch:
         app, outer, run = self._app, gathering.get(), running.get()
         if self._gathering or (outer and any(block.batch_id == self.id for block in outer.chain())):
             raise InvalidState(f"Batch {self.id!r} is already open here. Enqueue inside that `with`.")
-        if app.open_transaction():
+        # Asked as from inside the block, where a transaction that only wraps a test does not count.
+        if _inside(Gathering(app, self.id, outer)).run(app.open_transaction):
             raise InvalidState(
                 "A batch cannot be opened inside a database transaction: it would be sealed before its jobs "
                 "are sent. Open it after the commit, or enqueue one job that fills it."

@@ -14,6 +14,7 @@ from lanework.app import App
 from lanework.contrib.django.models import OutboxRow
 from lanework.contrib.django.transactions import in_transaction, only_for_a_test
 from lanework.contrib.outbox import PAGE, NewRow, Outbox, Row, TableUnavailable, Unsent
+from lanework.queues import producer
 from lanework.queues.job import Job
 from lanework.tasks.errors import ConfigError
 from lanework.tasks.task import Prepared
@@ -31,6 +32,14 @@ class DatabaseOutbox(Outbox):
 
     def hold(self, prepared: Iterable[Prepared[T]]) -> list[Job[T]]:
         connection = connections[self._alias]
+        if only_for_a_test(connection):
+            prepared = list(prepared)
+            if any("after" in getattr(each, "options", ()) for each in prepared):
+                # In production no transaction is open here, and Redis has the parents already.
+                for _, hook, _ in connection.run_on_commit:
+                    if isinstance(hook, _AfterCommit):
+                        hook()
+                return producer.enqueue_many(self._app, prepared, 0)
         if not connection.run_on_commit:  # What is left over was rolled back.
             self._unsent.pop(connection, None)
         hook = _AfterCommit(self, connection, self._unsent.setdefault(connection, []))

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from django.db import connections
 
+from lanework.contrib.django.instance import app
+from lanework.queues.gathering import with_batches
 from lanework.tasks.errors import ConfigError
 from lanework.tasks.run import running
 
@@ -73,8 +75,8 @@ class Transactions:
             if in_transaction(connection) and chosen in (None, connection.alias)
         ]
         real = [connection.alias for connection in opened if not only_for_a_test(connection)]
-        # A TestCase holds the test's own jobs back. A job that it runs behaves as it would on a worker.
-        if real or running.get():
+        # A TestCase holds the test's own jobs back. A job that it runs, or a batch, behaves as in production.
+        if real or running.get() or with_batches(app, {}):
             return real
         return [connection.alias for connection in opened if connection.alias in self.outboxes][:1]
 

@@ -36,6 +36,14 @@ def rows(using="default"):
     return list(OutboxRow.objects.using(using).order_by("id").values_list("job_id", flat=True))
 
 
+def in_a_testcase(test):
+    from django.test import TestCase
+
+    case = type("Case", (TestCase,), {"databases": ("default", "archive"), "runTest": test})
+    result = unittest.TestSuite([case()]).run(unittest.TestResult())
+    assert (result.testsRun, result.errors, result.failures) == (1, [], [])
+
+
 @pytest.fixture
 def manage(monkeypatch, capsys):
     monkeypatch.setattr(os, "environ", os.environ.copy())
@@ -142,19 +150,13 @@ def test_a_transaction_on_a_database_without_an_outbox_is_refused(shop):
 
 
 def test_a_testcase_holds_jobs_until_it_runs_the_commit_callbacks(app, shop):
-    from django.test import TestCase
+    def test(case):
+        with case.captureOnCommitCallbacks(execute=True):
+            job = shop.count_orders.enqueue()
+            assert (rows(), state(app).ready) == ([job.id], 0)
+        assert job.status() == "queued"
 
-    class Case(TestCase):
-        databases = ("default", "archive")
-
-        def runTest(self):
-            with self.captureOnCommitCallbacks(execute=True):
-                job = shop.count_orders.enqueue()
-                assert (rows(), state(app).ready) == ([job.id], 0)
-            assert job.status() == "queued"
-
-    result = unittest.TestSuite([Case()]).run(unittest.TestResult())
-    assert (result.testsRun, result.errors, result.failures) == (1, [], [])
+    in_a_testcase(test)
 
 
 def test_an_operator_lists_retries_and_discards_what_was_set_aside(shop, holder, manage):
@@ -184,17 +186,33 @@ def test_the_shipped_migration_matches_the_model(app):
 
 
 def test_the_lanework_fixture_runs_a_testcases_jobs_on_its_uncommitted_rows(lanework, shop):
-    from django.test import TestCase
+    def test(case):
+        shop.Order.objects.create(lane="a", token="1")
+        with case.captureOnCommitCallbacks(execute=True):
+            job = shop.count_orders.enqueue()
+        lanework.drain()
+        assert (job.result(0), shop.Order.objects.count()) == (1, 1)
 
-    class Case(TestCase):
-        databases = ("default", "archive")
+    in_a_testcase(test)
 
-        def runTest(self):
-            shop.Order.objects.create(lane="a", token="1")
-            with self.captureOnCommitCallbacks(execute=True):
-                job = shop.count_orders.enqueue()
-            lanework.drain()
-            assert (job.result(0), shop.Order.objects.count()) == (1, 1)
 
-    result = unittest.TestSuite([Case()]).run(unittest.TestResult())
-    assert (result.testsRun, result.errors, result.failures) == (1, [], [])
+def test_a_batch_is_refused_inside_a_transaction_and_leaves_nothing(app, shop, redis):
+    with transaction.atomic(), pytest.raises(InvalidState, match="cannot be opened inside"):
+        app.batch(on_complete=shop.count_orders.prepare()).__enter__()
+    assert redis.keys() == []
+
+
+def test_a_testcases_own_transaction_does_not_rule_out_batches_or_dependencies(lanework, app, shop):
+    def test(case):
+        with app.batch(on_complete=shop.count_orders.prepare()) as batch:
+            member = shop.ship.enqueue("a", 1)
+            with transaction.atomic(), pytest.raises(InvalidState, match="in a batch"):
+                shop.ship.enqueue("a", 2)
+        assert [run.job for run in lanework.drain()] == [member, batch.callback()]
+
+        parent = shop.count_orders.enqueue()
+        child = shop.ship.using(after=parent).enqueue("a", 3)
+        assert [run.job for run in lanework.drain()] == [parent, child]
+        assert parent.result(0) == 0
+
+    in_a_testcase(test)
