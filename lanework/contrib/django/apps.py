@@ -15,6 +15,7 @@ from lanework.contrib.django.transactions import transactions
 from lanework.tasks.errors import ConfigError
 from lanework.tasks.options import of_type, refuse_unknown
 
+_BACKEND = "lanework.contrib.django.backend.Backend"
 _DEFAULTS: dict[str, Any] = {"URL": None, "LEASE": app.lease, "DATABASES": ["default"]}
 
 
@@ -27,6 +28,10 @@ class LaneworkConfig(AppConfig):
         if transactions not in app.transactions:  # Tests that change INSTALLED_APPS call this again.
             _set_up(of_type(getattr(settings, "LANEWORK", {}), dict, "The LANEWORK setting"))
         autodiscover_modules("tasks")
+        if any(each.get("BACKEND") == _BACKEND for each in getattr(settings, "TASKS", {}).values()):
+            from lanework.contrib.django.backend import register_tasks_of_other_backends
+
+            register_tasks_of_other_backends()
 
 
 def _set_up(given: dict[str, Any]) -> None:

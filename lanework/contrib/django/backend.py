@@ -3,13 +3,22 @@
 import contextlib
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
+from django.apps import apps
 from django.utils import timezone
 
 from lanework.contrib.django import results
-from lanework.contrib.django.framework import BaseTaskBackend, base, exceptions, normalize_json, signals
+from lanework.contrib.django.framework import (
+    BaseTaskBackend,
+    base,
+    exceptions,
+    normalize_json,
+    signals,
+    task_backends,
+)
 from lanework.contrib.django.instance import app
 from lanework.contrib.django.options import options_of
 from lanework.queues.claims import Ending
@@ -33,6 +42,9 @@ class Backend(BaseTaskBackend):
     def validate_task(self, task: Any) -> None:
         """Django calls this as a task is defined, which is how a worker comes to know it."""
         super().validate_task(task)
+        self._register(task)
+
+    def _register(self, task: Any) -> None:
         if task.func not in _registered:
             given = {
                 "name": task.module_path,
@@ -57,6 +69,17 @@ class Backend(BaseTaskBackend):
         if result := results.find(result_id, _definitions):
             return result
         raise exceptions.TaskResultDoesNotExist(result_id)
+
+
+def register_tasks_of_other_backends() -> None:
+    """`task.using(backend=...)` can send any task here, and Django tells only the producer of that."""
+    backend = next((each for each in task_backends.all() if isinstance(each, Backend)), None)
+    if backend is None:
+        return
+    for config in apps.get_app_configs():
+        for each in list(getattr(sys.modules.get(f"{config.name}.tasks"), "__dict__", {}).values()):
+            if issubclass(type(each), base.Task):  # isinstance would wake a lazy object.
+                backend._register(each)
 
 
 def _runner(sender: type, task: Any) -> Callable[..., Any]:

@@ -13,6 +13,7 @@ _backported = (
 )
 _package = "django_tasks" if _backported else "django.tasks"
 
+task_backends = import_module(_package).task_backends
 base = import_module(f"{_package}.base")
 exceptions = import_module(f"{_package}.exceptions")
 signals = import_module(f"{_package}.signals")

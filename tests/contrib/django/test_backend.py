@@ -83,3 +83,10 @@ def test_an_errors_name_from_redis_is_never_imported(shop, holder):
     result.refresh()
     assert [error.exception_class for error in result.errors] == [Exception]
     assert "this" not in sys.modules
+
+
+def test_a_worker_knows_a_task_that_another_backend_usually_runs(shop, site):
+    result = shop.usually_inline.using(backend="default").enqueue()
+    site.burst()
+    result.refresh()
+    assert result.return_value == "ran"

@@ -1,4 +1,5 @@
 import os
+from importlib.util import find_spec
 from urllib.parse import urlsplit
 
 
@@ -38,4 +39,6 @@ DATABASES = {
     "legacy": database("sqlite:///:memory:"),
 }
 TASKS = {"default": {"BACKEND": "lanework.contrib.django.backend.Backend", "QUEUES": ["default", "mail"]}}
+_tasks = "django.tasks" if find_spec("django.tasks") else "django_tasks"
+TASKS["inline"] = {"BACKEND": f"{_tasks}.backends.immediate.ImmediateBackend"}
 LANEWORK = {"URL": os.environ["SHOP_REDIS"], "DATABASES": os.environ.get("SHOP_OUTBOXES", "default").split()}

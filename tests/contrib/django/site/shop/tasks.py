@@ -56,6 +56,11 @@ def echo(value, tag: uuid.UUID | None = None):
     return (value, tag)
 
 
+@task(backend="inline")
+def usually_inline():
+    return "ran"
+
+
 @task(takes_context=True)
 @options(backoff=Backoff(base=0.01))
 def second_time_lucky(context):
