@@ -80,6 +80,7 @@ def _span(
 ) -> Iterator[None]:
     attributes = attributes | {
         "messaging.system.name": "lanework",
+        "messaging.system": "lanework",  # Its earlier name, by which back ends still know a messaging span.
         "messaging.operation.name": operation,
         "messaging.operation.type": operation,
         "messaging.destination.name": queue,

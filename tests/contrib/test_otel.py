@@ -30,6 +30,7 @@ def test_each_enqueue_of_one_prepared_call_carries_its_own_span(app, holder, spa
     assert (one.name, one.kind) == ("send default", SpanKind.PRODUCER)
     assert dict(one.attributes) == {
         "messaging.system.name": "lanework",
+        "messaging.system": "lanework",
         "messaging.operation.name": "send",
         "messaging.operation.type": "send",
         "messaging.destination.name": "default",
