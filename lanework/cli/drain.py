@@ -7,11 +7,12 @@ from dataclasses import dataclass, fields
 import click
 from rich.live import Live
 
+from lanework.app import App
 from lanework.cli import options, output, values
 from lanework.cli.status import held_lanes_table
 from lanework.cli.switches import require_queues
-from lanework.queues.link import Link
 from lanework.queues.states import QueueState, queue_states
+from lanework.queues.stock.strangers import queues_with_deferred
 from lanework.queues.views.lanes import held_lanes
 
 TIMED_OUT = 4
@@ -53,7 +54,7 @@ def drain(queues: tuple[str, ...], timeout: float | None, due_within: float | No
     """
     app = options.open_app()
     require_queues(app, queues)
-    outcome, rest = _wait(app.link, queues, timeout, due_within)
+    outcome, rest = _wait(app, queues, timeout, due_within)
     lanes = [
         lane
         for lane in (held_lanes(app.link, _NAMED_LANES) if outcome == "held" else ())
@@ -81,20 +82,21 @@ def drain(queues: tuple[str, ...], timeout: float | None, due_within: float | No
 
 
 def _wait(
-    link: Link, queues: Sequence[str], timeout: float | None, due_within: float | None
+    app: App, queues: Sequence[str], timeout: float | None, due_within: float | None
 ) -> tuple[str, _Rest]:
     screen, began = output.console(stderr=True), time.monotonic()
     still_looks, note_at = 0, began + 1
     with Live(console=screen, transient=True, auto_refresh=False) as live:
         while True:
-            everywhere = queue_states(link)
+            everywhere = queue_states(app.link)
             states = [state for state in everywhere if not queues or state.name in queues]
             rest = _Rest(*(sum(getattr(state, field.name) for state in states) for field in fields(_Rest)))
             if not (rest.waiting or rest.after) and not any(_moves(state, due_within) for state in states):
                 return "held" if rest.blocked else "drained", rest
             # Jobs can also wait for a dead letter outside a lane, through `after` or a batch.
             is_still = any(s.dead for s in everywhere) and not any(_moves(s, None) for s in everywhere)
-            still_looks = still_looks + 1 if is_still else 0
+            # A stock job that waits for an unknown task will run or die by itself.
+            still_looks = still_looks + 1 if is_still and not queues_with_deferred(app) else 0
             if still_looks == _STILL_LOOKS:
                 return "held", rest
             if timeout is not None and time.monotonic() - began >= timeout:

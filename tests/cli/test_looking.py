@@ -6,6 +6,7 @@ import signal
 from lanework.queues import controls
 from lanework.queues.claims import Ending, Failure
 from tests.support.project import until
+from tests.support.stock import AdoptingHolder, rq_queue
 
 HOSTILE = "[red]x[/red]\x1b]0;title\x07\u202e:smile:"
 
@@ -155,6 +156,15 @@ def test_drain_does_not_wait_for_ever_on_a_job_that_comes_after_a_dead_letter(ru
     ship.using(after=[ship.enqueue()]).enqueue()
     holder.bury(*holder.claim())
     assert run("drain", "--json").json["outcome"] == "held"
+
+
+def test_drain_does_not_blame_a_dead_letter_for_a_stock_job_of_an_unknown_task(run, app, ship, monkeypatch):
+    monkeypatch.setattr("lanework.cli.drain._STILL_LOOKS", 1)
+    holder = AdoptingHolder(app)
+    ship.enqueue()
+    rq_queue(app).enqueue("from_the_next_release")
+    holder.bury(*holder.claim())
+    assert run("drain", "--timeout", 0, "--json").json["outcome"] == "timeout"
 
 
 def test_a_narrow_terminal_loses_columns_and_keeps_words_whole(run, ship):
