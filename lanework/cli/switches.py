@@ -25,17 +25,17 @@ _queues: Decorator[Any] = click.argument("queues", nargs=-1, type=values.name, m
 _tasks: Decorator[Any] = options.explicit(
     "--task", "tasks", multiple=True, type=values.name, metavar="NAME", help="A task, in all queues."
 )
-_force: Decorator[Any] = options.explicit(
-    "--force", is_flag=True, help="Accept a name that is not in use yet."
+_common: Decorator[Any] = options.together(
+    options.explicit("--force", is_flag=True, help="Accept a name that is not in use yet."),
+    options.as_json,
+    options.connection,
 )
 
 
 @click.command()
 @_queues
 @_tasks
-@_force
-@options.as_json
-@options.connection
+@_common
 def pause(**given: Any) -> None:
     """Stop workers from starting the jobs of a queue or a task."""
     _switch("pause", **given)
@@ -44,9 +44,7 @@ def pause(**given: Any) -> None:
 @click.command()
 @_queues
 @_tasks
-@_force
-@options.as_json
-@options.connection
+@_common
 def resume(**given: Any) -> None:
     """Undo a pause."""
     _switch("resume", **given)
@@ -54,9 +52,7 @@ def resume(**given: Any) -> None:
 
 @click.command()
 @_queues
-@_force
-@options.as_json
-@options.connection
+@_common
 def close(**given: Any) -> None:
     """Refuse new jobs for a queue."""
     _switch("close", **given)
@@ -64,9 +60,7 @@ def close(**given: Any) -> None:
 
 @click.command("open")
 @_queues
-@_force
-@options.as_json
-@options.connection
+@_common
 def reopen(**given: Any) -> None:
     """Accept new jobs for a queue again."""
     _switch("open", **given)
