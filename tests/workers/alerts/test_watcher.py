@@ -1,5 +1,6 @@
 import os
 from collections import Counter
+from datetime import datetime
 
 import pytest
 
@@ -8,10 +9,12 @@ from lanework.local_redis import LocalRedis
 from lanework.queues import alerts, chores, controls, crew
 from lanework.queues.keys import Key
 from lanework.queues.views.alerts import open_alerts
+from lanework.queues.views.replies import redis_now
 from lanework.queues.views.samples import last_hour
 from lanework.workers.alerts.courier import Courier
 from lanework.workers.alerts.watcher import Watcher
-from tests.support.holder import advance
+from tests.support.holder import advance, state
+from tests.support.stock import rq_queue
 
 SIZE = int(os.environ.get("ALERT_STORM", 1000))
 
@@ -156,6 +159,22 @@ def test_a_queue_sets_its_own_alert_age(app, ship, watch):
     watch.check()
     advance(app, 2000)
     assert [(a.subject, a.owner) for a in watch.check().of("oldest_age")] == [("urgent", "ops")]
+
+
+def test_a_stock_job_that_no_worker_has_adopted_has_an_age(app, ship, watch):
+    rq_queue(app).enqueue("ship")
+    advance(app, 800)
+    assert not watch.check().of("oldest_age")
+    advance(app, 200)
+    assert watch.check().states("oldest_age") == ["firing"]
+
+
+@pytest.mark.parametrize("moment", ["2024-02-29T23:59:58", "2024-03-01T00:00:00", "2025-01-01T10:20:30"])
+def test_that_age_counts_from_the_time_that_rq_wrote(app, redis, moment):
+    redis.hset(rq_queue(app).enqueue("ship").key, "enqueued_at", f"{moment}.000000Z")
+    before, age, after = redis_now(app.link), state(app).oldest_age, redis_now(app.link)
+    queued = datetime.fromisoformat(f"{moment}Z")
+    assert (before - queued).total_seconds() - 1 <= age <= (after - queued).total_seconds() + 1
 
 
 def test_another_apps_scheduler_leaves_a_watched_queue_alone(app, ship, watch):
