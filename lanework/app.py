@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 R = TypeVar("R")
 Hook = TypeVar("Hook", bound=Callable[..., Any])
+EnqueueHook = Callable[[Sequence[Prepared[Any]], Sequence[str]], AbstractContextManager[object]]
 
 DEFAULT_URL = "redis://localhost:6379/0"
 
@@ -63,9 +64,11 @@ class App:
         self.process_start_hooks: list[Callable[[], object]] = []
         self.job_hooks: list[Callable[[Run], AbstractContextManager[object]]] = []
         self.alert_hooks: list[Callable[[Alert], object]] = []
-        self.enqueue_hooks: list[Callable[[Sequence[Prepared[Any]]], AbstractContextManager[object]]] = []
-        """Each wraps the sending of some jobs to Redis, and may add to their options first."""
+        self.enqueue_hooks: list[EnqueueHook] = []
+        """Each gets some jobs and their ids, wraps their sending, and may add to their options first."""
         self.transactions: list[Transactions] = []
+        self.job_handle: Callable[[App, str], Job[Any]] = Job
+        """An outbox puts one here that also looks in its table."""
         self.to_thread: Callable[..., Awaitable[Any]] = to_thread
         """How async code reaches the thread that holds its transaction."""
         self.duties: list[tuple[float, Callable[[], object]]] = []
@@ -225,7 +228,7 @@ class App:
 
     def job(self, job_id: str) -> Job[Any]:
         """A handle on a job. Its methods raise JobNotFound if there is none."""
-        return Job(self, check_name(job_id, "The job's id"))
+        return self.job_handle(self, check_name(job_id, "The job's id"))
 
     def lock(self, name: str, *, wait: Duration | None = 30) -> Lock:
         """A lock across machines, for `with` or `async with`. A `wait` of 0 tries once; None has no end."""

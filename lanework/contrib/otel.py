@@ -33,8 +33,9 @@ class _Sending:
         self._tracer = tracer
 
     @contextmanager
-    def __call__(self, chunk: Sequence[Prepared[Any]]) -> Iterator[None]:
+    def __call__(self, chunk: Sequence[Prepared[Any]], ids: Sequence[str]) -> Iterator[None]:
         attributes: Attributes = {
+            "messaging.message.id": ids[0] if len(ids) == 1 else None,
             "messaging.batch.message_count": len(chunk) if len(chunk) > 1 else None,
             "messaging.message.conversation_id": _shared({p.options.get("correlation_id") for p in chunk}),
             "lanework.task": _shared({prepared.task for prepared in chunk}),

@@ -45,7 +45,7 @@ class Outbox(outbox.Outbox):
         # These pools would lend us the caller's own connection, in the middle of its transaction.
         shares_connection = isinstance(engine.pool, StaticPool | SingletonThreadPool)
         name = os.path.basename(engine.url.database or "") or engine.dialect.name
-        super().__init__(app, _Table(engine, self.table), name, guard_lanes=not shares_connection)
+        super().__init__(app, _Table(engine, self.table), name, can_read_freely=not shares_connection)
 
     def enqueue(self, session: Session | scoped_session[Any], prepared: Prepared[R]) -> Job[R]:
         """Write `task.prepare(...)` in the session's transaction, and send it once that has committed."""

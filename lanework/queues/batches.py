@@ -179,8 +179,9 @@ class Batch:
         args = (self.id, self._on_dead, filler, caller)
         if callback := self._on_complete:
             callback = replace(callback, options=callback.options | {"callback_of": self.id})
-            with producer.hooks(app, [callback]) as (callback,):
-                fields = producer.job_arguments(app, callback, producer.new_id())
+            callback_id = producer.new_id()
+            with producer.hooks(app, [callback], [callback_id]) as (callback,):
+                fields = producer.job_arguments(app, callback, callback_id)
                 reply = scripts.run(app.link, "open_batch", *args, *fields, confirm=True)
                 if reply and reply != b"member":
                     raise refusal_error(callback, *reply)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from lanework.queues import controls, records
@@ -21,12 +21,12 @@ from lanework.tasks.errors import (
     ResultExpired,
     Unavailable,
 )
-from lanework.tasks.threads import to_thread
 
 if TYPE_CHECKING:
     from lanework.app import App
 
 R = TypeVar("R")
+T = TypeVar("T")
 
 _PENDING: Any = object()
 
@@ -76,7 +76,7 @@ class Job(Generic[R]):
     async def aresult(self, timeout: Duration | None = None) -> R:
         for i, pause in enumerate(self._pauses(timeout)):
             await asyncio.sleep(pause)
-            if (result := await to_thread(self._look, i > 0)) is not _PENDING:
+            if (result := await self._to_thread(self._look, i > 0)) is not _PENDING:
                 return result
         raise self._timed_out(timeout)
 
@@ -101,31 +101,36 @@ class Job(Generic[R]):
         controls.mend_step(self._app.link, self._real_id(), name, None)
 
     async def astatus(self) -> Status:
-        return await to_thread(self.status)
+        return await self._to_thread(self.status)
 
     async def ainfo(self) -> JobInfo:
-        return await to_thread(self.info)
+        return await self._to_thread(self.info)
 
     async def aattempts(self) -> list[Attempt]:
-        return await to_thread(self.attempts)
+        return await self._to_thread(self.attempts)
 
     async def asteps(self) -> list[StepInfo]:
-        return await to_thread(self.steps)
+        return await self._to_thread(self.steps)
 
     async def acancel(self) -> bool:
-        return await to_thread(self.cancel)
+        return await self._to_thread(self.cancel)
 
     async def aretry(self) -> None:
-        await to_thread(self.retry)
+        await self._to_thread(self.retry)
 
     async def adiscard(self) -> None:
-        await to_thread(self.discard)
+        await self._to_thread(self.discard)
 
     async def amark_step_done(self, name: str, result: Any = None) -> None:
-        await to_thread(self.mark_step_done, name, result)
+        await self._to_thread(self.mark_step_done, name, result)
 
     async def aredo_step(self, name: str) -> None:
-        await to_thread(self.redo_step, name)
+        await self._to_thread(self.redo_step, name)
+
+    async def _to_thread(self, function: Callable[..., T], /, *args: Any) -> T:
+        """The app's thread, since a job in an outbox is read through that thread's database connection."""
+        result: T = await self._app.to_thread(function, *args)
+        return result
 
     def _real_id(self) -> str:
         return records.real_id(self._app.link, self.id)

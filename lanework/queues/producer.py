@@ -73,7 +73,7 @@ def send(
     jobs: list[Job[R]] = []
     refusal = None
     try:
-        with hooks(app, chunk) as copies:
+        with hooks(app, chunk, ids) as copies:
             jobs, refusal = deliver(app, copies, ids)
             if refusal:
                 raise refusal  # for the hooks to see
@@ -85,12 +85,12 @@ def send(
 
 
 @contextmanager
-def hooks(app: App, chunk: Sequence[Prepared[R]]) -> Iterator[list[Prepared[R]]]:
+def hooks(app: App, chunk: Sequence[Prepared[R]], ids: Sequence[str]) -> Iterator[list[Prepared[R]]]:
     """Runs the enqueue hooks around a block. They change copies, as a Prepared may be enqueued again."""
     copies = [replace(prepared, options=prepared.options.copy()) for prepared in chunk]
     with ExitStack() as stack:
         for hook in app.enqueue_hooks:
-            stack.enter_context(hook(copies))
+            stack.enter_context(hook(copies, ids))
         yield copies
 
 

@@ -30,6 +30,8 @@ class Host(StepJournal, Protocol):
 
     def has_timed_out(self) -> bool: ...
 
+    def is_fatal(self, error: Exception) -> bool: ...
+
     def to_thread(self, function: Callable[..., T], /, *args: Any) -> Awaitable[T]: ...
 
     def checkpoint(self, cursor: bytes) -> None: ...
@@ -95,6 +97,10 @@ class Run:
     def timed_out(self) -> bool:
         """Lets an `around_job` hook tell a timeout from a checkpoint or a shutdown, which all end a run."""
         return self._host.has_timed_out()
+
+    def is_fatal(self, error: Exception) -> bool:
+        """Whether raising this now would make the job a dead letter."""
+        return self._host.is_fatal(error)
 
     @property
     def scheduled_for(self) -> datetime | None:

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from lanework.queues import journal
-from lanework.queues.claims import Claim, LeaseLost
+from lanework.queues.claims import Claim, Ending, LeaseLost
 from lanework.tasks.errors import Unavailable
 from lanework.tasks.options import Policy
 from lanework.tasks.run import RunEnded
@@ -45,6 +45,9 @@ class RunHost:
 
     def in_transaction(self) -> bool:
         return self.site.app.open_transaction() is not None
+
+    def is_fatal(self, error: Exception) -> bool:
+        return verdicts.after_error(self.claim, self.policy, error, 0).ending is Ending.DEAD
 
     def to_thread(self, function: Callable[..., Any], *args: Any) -> Awaitable[Any]:
         return self.site.app.to_thread(function, *args)

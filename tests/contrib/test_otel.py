@@ -23,7 +23,7 @@ def spans(app):
 
 def test_each_enqueue_of_one_prepared_call_carries_its_own_span(app, holder, spans):
     prepared = app.task(name="t")(lambda: None).prepare()
-    app.submit(prepared)
+    job = app.submit(prepared)
     app.enqueue_many([prepared, prepared])
 
     one, many = spans()
@@ -34,6 +34,7 @@ def test_each_enqueue_of_one_prepared_call_carries_its_own_span(app, holder, spa
         "messaging.operation.name": "send",
         "messaging.operation.type": "send",
         "messaging.destination.name": "default",
+        "messaging.message.id": job.id,
         "lanework.task": "t",
     }
     assert many.attributes["messaging.batch.message_count"] == 2

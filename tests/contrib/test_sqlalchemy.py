@@ -182,7 +182,7 @@ def test_a_conflict_is_set_aside_and_its_lane_goes_on(shop, holder):
     )
     shop.outbox.relay()
     assert holder.drain() == ids([first, last])
-    assert shop.outbox.job(conflict.id).status() == "failed"
+    assert shop.app.job(conflict.id).status() == "failed"
     with pytest.raises(JobFailed, match="has other arguments"):
         conflict.result()
     shop.outbox.discard(conflict.id)
@@ -206,7 +206,7 @@ def test_enqueue_hooks_see_a_job_once_and_where_it_is_enqueued(app, shop):
     sources = ["request", "relay"]
 
     @contextlib.contextmanager
-    def stamp(calls):
+    def stamp(calls, ids):
         calls[0].options["subject"] = sources.pop(0)
         yield
 

@@ -21,10 +21,8 @@ from lanework.contrib.django.framework import (
 )
 from lanework.contrib.django.instance import app
 from lanework.contrib.django.options import options_of
-from lanework.queues.claims import Ending
 from lanework.tasks.run import current
 from lanework.tasks.task import Task
-from lanework.workers import verdicts
 
 _registered: dict[Callable[..., Any], Task[..., Any]] = {}
 _definitions: dict[str, Any] = {}
@@ -92,8 +90,7 @@ def _runner(sender: type, task: Any) -> Callable[..., Any]:
         return result, [base.TaskContext(task_result=result)] if task.takes_context else []
 
     def fail(result: Any, error: Exception) -> None:
-        policy = _registered[task.func].policy
-        if verdicts.after_error(current()._claim, policy, error, 0).ending is Ending.DEAD:
+        if current().is_fatal(error):
             try:
                 raise error  # Django's own receiver logs the exception that is being handled.
             except Exception:

@@ -48,6 +48,11 @@ class DatabaseOutbox(Outbox):
             connection.on_commit(hook)
         return self._hold(prepared, self._insert, hook)
 
+    def _is_uncommitted(self, job_id: str) -> bool:
+        connection = connections[self._alias]
+        written = self._unsent.get(connection, ()) if connection.run_on_commit else ()
+        return any(job_id == each for each, _ in written)
+
     def _insert(self, rows: list[NewRow]) -> None:
         try:
             OutboxRow.objects.using(self._alias).bulk_create(

@@ -25,13 +25,16 @@ _PAGES_AFTER_COMMIT = 3
 
 
 class Outbox:
-    def __init__(self, app: App, table: Table, name: str, *, guard_lanes: bool = True) -> None:
+    def __init__(self, app: App, table: Table, name: str, *, can_read_freely: bool = True) -> None:
+        """`can_read_freely` is false where a query of ours would end the caller's transaction."""
         self._app, self._table = app, table
         relaying = relay.Relay(app, table, name)
         app.duties.append((relay.SECONDS, relaying.nudge))
         app.health_checks.append(relaying.findings)
-        if guard_lanes:
+        if can_read_freely:
             app.enqueue_hooks.append(_OlderRowsFirst(app, table))
+            others = app.job_handle.outboxes if isinstance(app.job_handle, _Handles) else []
+            app.job_handle = _Handles([*others, self])
 
     def rows(self) -> Iterator[Row]:
         """The jobs that are still in the table, oldest first."""
@@ -39,10 +42,6 @@ class Outbox:
         while rows := self._table.after(position):
             yield from rows
             position = rows[-1].position
-
-    def job(self, job_id: str) -> Job[Any]:
-        """Like `app.job`, but it also finds a job that is still in the table."""
-        return HeldJob(self._app, check_name(job_id, "The job's id"), self._table, lambda: False)
 
     def unsent(self, job_id: str) -> tuple[Row, bytes] | None:
         """The job's row and payload, if it is still in the table."""
@@ -63,6 +62,10 @@ class Outbox:
         self._require_set_aside(job_id)
         self._table.delete([job_id])
 
+    def _is_uncommitted(self, job_id: str) -> bool:
+        """Whether the table would show this thread the job's row before its commit."""
+        return False
+
     def _require_set_aside(self, job_id: str) -> None:
         rows = self._table.matching((), (check_name(job_id, "The job's id"),))
         if not rows:
@@ -78,14 +81,15 @@ class Outbox:
             for chunk in filter(None, producer.chunks(stream)):
                 # Copies, since hooks add to the options.
                 calls = [replace(holdable(self._app, each), options=each.options.copy()) for each in chunk]
+                ids = [producer.new_id() for _ in calls]
                 # The hooks run now, where the caller's trace is at hand, and not when the row is sent.
                 with ExitStack() as stack:
                     for hook in self._app.enqueue_hooks:
                         if not isinstance(hook, _OlderRowsFirst):
-                            stack.enter_context(hook(calls))
-                    insert(rows := [NewRow.of(call) for call in calls])
+                            stack.enter_context(hook(calls, ids))
+                    insert(rows := list(map(NewRow.of, calls, ids)))
                 unsent.jobs += [(row.job_id, row.lane_key) for row in rows]
-                jobs += [HeldJob(self._app, row.job_id, self._table, unsent.is_uncommitted) for row in rows]
+                jobs += [HeldJob(self._app, job_id, [self._table], unsent.is_uncommitted) for job_id in ids]
         except LaneworkError as error:
             error.accepted = len(jobs)
             raise
@@ -115,6 +119,18 @@ class Unsent:
         return not self.has_ended
 
 
+class _Handles:
+    """Has `app.job` find a job that is committed, and not yet sent."""
+
+    def __init__(self, outboxes: list[Outbox]) -> None:
+        self.outboxes = outboxes
+
+    def __call__(self, app: App, job_id: str) -> Job[Any]:
+        boxes = self.outboxes
+        tables = [box._table for box in boxes]
+        return HeldJob(app, job_id, tables, lambda: any(box._is_uncommitted(job_id) for box in boxes))
+
+
 class _OlderRowsFirst:
     """Keeps a job that goes straight to Redis from overtaking the rows of its lane."""
 
@@ -122,7 +138,7 @@ class _OlderRowsFirst:
         self._app, self._table = app, table
 
     @contextmanager
-    def __call__(self, chunk: Sequence[Prepared[Any]]) -> Iterator[None]:
+    def __call__(self, chunk: Sequence[Prepared[Any]], ids: Sequence[str]) -> Iterator[None]:
         if lanes := [lane_key(prepared.lane) for prepared in chunk if prepared.lane]:
             sender = Sender(self._app, self._table)
             try:

@@ -1,6 +1,6 @@
 """The handle on a job that may not have reached Redis yet."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from lanework.app import App
@@ -16,11 +16,13 @@ T = TypeVar("T")
 class HeldJob(Job[R]):
     """Deferred until it is sent, and failed while it is set aside. Once rolled back, it is not found."""
 
-    __slots__ = ("_is_uncommitted", "_table")
+    __slots__ = ("_is_uncommitted", "_tables")
 
-    def __init__(self, app: App, job_id: str, table: Table, is_uncommitted: Callable[[], bool]) -> None:
+    def __init__(
+        self, app: App, job_id: str, tables: Sequence[Table], is_uncommitted: Callable[[], bool]
+    ) -> None:
         super().__init__(app, job_id)
-        self._table, self._is_uncommitted = table, is_uncommitted
+        self._tables, self._is_uncommitted = tables, is_uncommitted
 
     def status(self) -> Status:
         if self._is_uncommitted():
@@ -54,6 +56,6 @@ class HeldJob(Job[R]):
         try:
             return of_redis()
         except (JobNotFound, Unavailable):
-            rows = self._table.matching((), (self.id,))
+            rows = [row for table in self._tables for row in table.matching((), (self.id,))]
         # Without a row, it may have been sent between the two looks.
         return of_row(rows[0]) if rows else of_redis()

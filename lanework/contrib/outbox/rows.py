@@ -6,7 +6,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
-from lanework.queues import producer
 from lanework.tasks.errors import CorruptData, Unavailable
 from lanework.tasks.task import Prepared
 
@@ -28,10 +27,10 @@ class NewRow:
     payload: bytes
 
     @classmethod
-    def of(cls, prepared: Prepared[Any]) -> Self:
+    def of(cls, prepared: Prepared[Any], job_id: str) -> Self:
         options = json.dumps({"lane": prepared.lane} | prepared.options)
         key = lane_key(prepared.lane)
-        return cls(producer.new_id(), prepared.task, prepared.queue, key, options, prepared.payload)
+        return cls(job_id, prepared.task, prepared.queue, key, options, prepared.payload)
 
 
 @dataclass(frozen=True)

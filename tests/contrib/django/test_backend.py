@@ -90,3 +90,9 @@ def test_a_worker_knows_a_task_that_another_backend_usually_runs(shop, site):
     site.burst()
     result.refresh()
     assert result.return_value == "ran"
+
+
+def test_a_failure_is_not_the_last_if_a_checkpoint_gave_the_attempts_back(lanework, shop, site):
+    shop.gets_further.enqueue()
+    lanework.drain(fast_forward=True, raise_errors=False)
+    assert [status for name, _, status in site.events() if name == "task_finished"] == ["SUCCESSFUL"]

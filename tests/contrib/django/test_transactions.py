@@ -6,6 +6,7 @@ import pytest
 from asgiref.sync import async_to_sync
 from django.core.management import CommandError, call_command
 from django.db import connection, transaction
+from django.test.utils import CaptureQueriesContext
 
 from lanework import ConfigError, InvalidState, JobNotFound, Unavailable
 from lanework.contrib.django import in_database
@@ -216,3 +217,24 @@ def test_a_testcases_own_transaction_does_not_rule_out_batches_or_dependencies(l
         assert parent.result(0) == 0
 
     in_a_testcase(test)
+
+
+@pytest.mark.parametrize("database", ["default", "archive"])
+def test_a_jobs_id_finds_it_before_it_is_sent(app, shop, database):
+    with redis_away(app), transaction.atomic(database):
+        job_id = shop.ship.enqueue("a", 1).id
+        with pytest.raises(InvalidState, match="until its transaction commits"):
+            app.job(job_id).result()
+    assert app.job(job_id).status() == "deferred"
+    with pytest.raises(TimeoutError):
+        app.job(job_id).result(0)
+    with pytest.raises(JobNotFound):
+        app.job("nope").status()
+
+
+def test_async_code_reads_the_outbox_on_djangos_own_connection(app, shop):
+    with redis_away(app), transaction.atomic():
+        job = shop.ship.enqueue("a", 1)
+    with CaptureQueriesContext(connection) as queries:
+        assert async_to_sync(job.astatus)() == "deferred"
+    assert len(queries) == 1

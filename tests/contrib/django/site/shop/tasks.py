@@ -61,6 +61,15 @@ def usually_inline():
     return "ran"
 
 
+@task
+@options(max_attempts=2, backoff=Backoff(base=0.01))
+def gets_further():
+    if not current().cursor:
+        if current().attempt == 2:
+            current().checkpoint(1)
+        raise OutOfStock
+
+
 @task(takes_context=True)
 @options(backoff=Backoff(base=0.01))
 def second_time_lucky(context):
