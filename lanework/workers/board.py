@@ -12,6 +12,7 @@ import os
 import tempfile
 import zlib
 from collections.abc import Sequence
+from itertools import compress
 from typing import Final, NamedTuple
 
 from lanework.tasks.errors import ConfigError
@@ -24,6 +25,7 @@ ON_LOOP: Final = 3
 ISOLATED: Final = 4
 DONE: Final = 5
 
+_IS_IN_PROCESS = bytes(state in (ON_THREAD, ON_LOOP) for state in range(256))
 _LABEL_BYTES, _HEADER_BYTES, _QUEUES_BYTES = 640, 128, 256 * 1024
 
 
@@ -114,6 +116,14 @@ class Board:
                     token, _, job_id = label.decode(errors="replace").partition(" ")
                     cells.append(Cell(position, state, token, job_id, start_by, deadline))
         return cells
+
+    def has_any(self, *states: int) -> bool:
+        return any(self._memory.find(bytes([each]), self._states_at, self._labels_at) >= 0 for each in states)
+
+    def first_deadline(self) -> float:
+        """Of the jobs that run in the process itself. Far cheaper than reading their cells."""
+        in_process = self.state.tobytes().translate(_IS_IN_PROCESS)
+        return min(compress(self.deadline, in_process.rstrip(b"\0")), default=float("inf"))
 
     def is_busy(self) -> bool:
         return self.state.tobytes().count(FREE) != self.cells

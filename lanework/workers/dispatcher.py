@@ -19,7 +19,7 @@ from lanework.workers.isolation import Isolator
 from lanework.workers.logs import log, log_outcome
 from lanework.workers.orders import Orders
 from lanework.workers.outages import RETRY_SECONDS
-from lanework.workers.pacing import AHEAD_MICROSECONDS, Rotation, RunTimes
+from lanework.workers.pacing import AHEAD_MICROSECONDS, ASYNC_BUNCH, Rotation, RunTimes
 from lanework.workers.runners import Loop, Threads, start_thread
 
 _SETTLE_WITHIN = 0.01
@@ -140,9 +140,10 @@ class Dispatcher:
     def _room(self) -> Room:
         if self._site.board.draining:
             return {"threads": 0, "loop": 0, "ahead": 0, "quick": {}}
+        bunch = MOST_CLAIMS if self._run_times.last_was_quick() else ASYNC_BUNCH
         return {
             "threads": max(self._free_threads, 0),
-            "loop": 0 if self.loop.is_starting else min(self._free_on_loop, MOST_CLAIMS),
+            "loop": 0 if self.loop.is_starting else min(self._free_on_loop, bunch),
             "ahead": AHEAD_MICROSECONDS,
             "quick": self._run_times.quick(),
         }

@@ -8,6 +8,9 @@ from lanework.tasks.options import Queue
 AHEAD_MICROSECONDS = 10_000
 """How much work a process claims beyond its free threads."""
 
+ASYNC_BUNCH = 32
+"""How many slow async jobs one call claims. Jobs that start together end together, and wait for each other."""
+
 _QUICK_MICROSECONDS = 2_000
 _OVERHEAD_MICROSECONDS = 35
 _REMEMBERED_RUNS = 200
@@ -24,6 +27,9 @@ class RunTimes:
         mean, runs = self._means.pop(task, (0.0, 0))
         runs += runs < _REMEMBERED_RUNS
         self._means[task] = (mean + (microseconds - mean) / runs, runs)
+
+    def last_was_quick(self) -> bool:
+        return next(reversed(self._means.values()), (_QUICK_MICROSECONDS, 0))[0] < _QUICK_MICROSECONDS
 
     def quick(self) -> dict[str, int]:
         """The price of claiming one job ahead, for the quick tasks that ran last."""

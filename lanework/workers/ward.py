@@ -15,6 +15,7 @@ from lanework.workers.processes import Subordinate
 from lanework.workers.settings import WorkerSettings
 
 NEIGHBOURS_GRACE = 10.0
+_RUNNING = (ON_THREAD, ON_LOOP, ISOLATED)
 _EXIT_SECONDS = 3.0
 _SILENT_SECONDS = 0.7
 _HANDBACK_MARGIN = 0.01
@@ -66,14 +67,18 @@ class Ward:
         if self.has_lapsed():
             self.kill()
             return
-        running = self._running()
         # A child that has drained may be kept from exiting by a thread of the app's.
         patience = _EXIT_SECONDS if board.draining and not board.is_busy() else self._lease
-        if board.ready and not running and now - board.alive_at > patience:
+        if board.ready and now - board.alive_at > patience and not board.has_any(*_RUNNING):
             log.warning("Process %d does not answer, and is killed.", self.process.pid)
             self.kill()
             return
 
+        if not canceling and now - INTERRUPT_GRACE <= board.first_deadline():
+            self._stuck_since = None
+            return
+
+        running = board.cells_in(*_RUNNING)
         canceled = [cell for cell in running if cell.job_id in canceling]
         self._canceled_at = {cell[2:4]: self._canceled_at.get(cell[2:4], now) for cell in canceled}
         for cell in canceled:
@@ -90,7 +95,7 @@ class Ward:
         if self._stuck_since is None:
             self._stuck_since, board.draining = now, True
             log.warning("Job %s does not stop, so process %d is retired.", stuck[0].job_id, self.process.pid)
-        neighbours = len(running) > len(stuck) or board.cells_in(DONE)
+        neighbours = len(running) > len(stuck) or board.has_any(DONE)
         if not neighbours or now > self._stuck_since + NEIGHBOURS_GRACE:
             self.kill(self._judge(running, stuck, now))
 
@@ -110,9 +115,6 @@ class Ward:
 
     def has_lapsed(self) -> bool:
         return self.lease_lost or 0 < self.board.lease_until < time.monotonic()
-
-    def _running(self) -> list[Cell]:
-        return self.board.cells_in(ON_THREAD, ON_LOOP, ISOLATED)
 
     def _judge(self, running: list[Cell], stuck: list[Cell], now: float) -> list[Charge]:
         if now - self.board.alive_at > _SILENT_SECONDS:
