@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import chain
 from typing import Any, NamedTuple, TypedDict
 
 from lanework.queues import records, scripts
@@ -23,6 +23,8 @@ class Notes(NamedTuple):
     crashes: int = 0
     lapses: int = 0
     isolate: bool = False
+    since: int = 0
+    """When its age began. It is sent for a task with a max_age, and with any other note."""
     unknown_since: int = 0
     scheduled_for: int = 0
     cursor: bytes | None = None
@@ -36,7 +38,7 @@ class Notes(NamedTuple):
 
 
 _NO_NOTES = Notes()
-_NUMBERS = ("failures", "crashes", "lapses", "unknown_since", "scheduled_for")
+_NUMBERS = ("since", "failures", "crashes", "lapses", "unknown_since", "scheduled_for")
 
 
 class Claim(NamedTuple):
@@ -46,7 +48,6 @@ class Claim(NamedTuple):
     task: str
     lane: str | None
     payload: bytes
-    since: int
     claimed_at: int
     notes: Notes
 
@@ -92,6 +93,9 @@ class Outcome(NamedTuple):
     payload_size: int = 0
     keep: int = 0
     keep_key: int = 0
+    task: str | None = None
+    """Given with `lane` for a finished job, it spares Redis from reading them."""
+    lane: str | None = None
 
 
 class Turn(NamedTuple):
@@ -149,7 +153,7 @@ def exchange(
     room: Room,
 ) -> Exchanged:
     """Settle and claim in one call. After an error, repeat it with the same `call` number and outcomes."""
-    reply = scripts.run(link, "exchange", scripts.pack((holder, call, worker, _flat(outcomes), turns, room)))
+    reply = scripts.run(link, "exchange", scripts.pack((holder, call, worker, *_sort(outcomes), turns, room)))
     if reply is None:
         raise LeaseLost
     now, rows, states, refused, next_timer = scripts.unpack(reply)
@@ -162,11 +166,10 @@ def exchange(
             task.decode(errors="replace"),
             lane.decode(errors="replace") if lane else None,
             payload or b"",
-            since,
             now,
             _notes(notes) if notes else _NO_NOTES,
         )
-        for job_id, queue, task, lane, since, payload, notes in zip(*[iter(rows)] * 7, strict=True)
+        for job_id, queue, task, lane, payload, notes in zip(*[iter(rows)] * 6, strict=True)
     ]
     return Exchanged(
         claims,
@@ -180,9 +183,7 @@ def exchange(
 def release(link: Link, holder: str, outcomes: Sequence[Outcome], *, close: bool) -> None:
     """Settle runs on a holder's behalf. With `close`, hand back its other claims and end its lease."""
     for start in range(0, len(outcomes), MOST_OUTCOMES):
-        scripts.run(
-            link, "release", scripts.pack((holder, _flat(outcomes[start : start + MOST_OUTCOMES]), False))
-        )
+        scripts.run(link, "release", scripts.pack((holder, outcomes[start : start + MOST_OUTCOMES], False)))
     while close and not scripts.run(link, "release", scripts.pack((holder, (), True))):
         pass
 
@@ -191,15 +192,28 @@ def reread(link: Link, job_id: str, token: str) -> Claim:
     """A claim as it stands now, without its payload: a checkpoint may have reset its counts."""
     names = ("origin", "task", "lane", "since", "failures", "crashes", "subject", "correlation_id", "stock")
     now, values = records.read_fields(link, job_id, *names)
-    queue, task, lane, since, *others = values or [None] * len(names)
-    notes = _notes({name.encode(): value for name, value in zip(names[4:], others, strict=True) if value})
-    return Claim(
-        job_id, token, text(queue), text(task), text(lane) or None, b"", number(since) or now, now, notes
-    )
+    queue, task, lane, *others = values or [None] * len(names)
+    notes = _notes({name.encode(): value for name, value in zip(names[3:], others, strict=True) if value})
+    return Claim(job_id, token, text(queue), text(task), text(lane) or None, b"", now, notes)
 
 
-def _flat(outcomes: Sequence[Outcome]) -> list[object]:
-    return list(chain.from_iterable(outcomes))
+def _sort(outcomes: Sequence[Outcome]) -> tuple[list[tuple[Any, ...]], list[Outcome]]:
+    """Those that simply finished, in the groups that lua/lib/outcomes.lua takes, and the others."""
+    alike: defaultdict[tuple[Any, ...], list[Outcome]] = defaultdict(list)
+    others = []
+    for outcome in outcomes:
+        if outcome.task is None or outcome.how:
+            others.append(outcome)
+        else:
+            alike[outcome.token, outcome.task, outcome.keep, outcome.keep_key].append(outcome)
+    groups = []
+    for shared, group in alike.items():
+        _, ids, _, times, _, results, sizes, _, _, _, lanes = zip(*group, strict=True)
+        means = sum(times) // len(group), sum(sizes) // len(group)
+        groups.append(
+            (*shared, *means, ids, any(lanes) and [lane or False for lane in lanes], any(results) and results)
+        )
+    return groups, others
 
 
 def _notes(raw: dict[bytes, bytes]) -> Notes:

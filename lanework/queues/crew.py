@@ -98,9 +98,10 @@ class Member:
         for name, task in self._app.tasks.items():
             limits = task.policy.limits
             loop = self._use_loop and task.is_async and not task.policy.isolated
-            if loop or limits:
+            if loop or limits or task.policy.max_age:
                 policies[name] = {
                     "loop": loop,
+                    "max_age": task.policy.max_age is not None,
                     "per_tenant": any(limit.per_tenant for limit in limits),
                     "limits": [
                         (

@@ -6,14 +6,13 @@ import signal
 import time
 from types import FrameType
 
-from lanework.queues.claims import LeaseLost
 from lanework.workers import hooks
 from lanework.workers.board import Board
 from lanework.workers.dispatcher import Dispatcher
 from lanework.workers.execution import Interruption, Site
 from lanework.workers.logs import log
 from lanework.workers.orders import Orders
-from lanework.workers.processes import handle_signals, kill_own_group
+from lanework.workers.processes import give_up_lease, handle_signals, kill_own_group
 from lanework.workers.runners import start_thread
 
 _WATCH_SECONDS = 0.05
@@ -35,7 +34,7 @@ class Watch:
         self._looks_since_round = self._looks_since_round + 1 if dispatcher.rounds == self._rounds else 0
         self._rounds = dispatcher.rounds
         if self._looks_since_round > _MOST_LOOKS_WITHOUT_A_ROUND:  # It is stuck, and settles nothing.
-            _give_up_lease(board)
+            give_up_lease(board)
         dispatcher.loop.ping()
         interrupting = board.interrupting
         for cell, execution in dispatcher.held.copy().items():
@@ -65,12 +64,6 @@ class Watch:
             self._board.draining = True
 
 
-def _give_up_lease(board: Board) -> None:
-    """Ends this process in a way that the supervisor charges to no job."""
-    board.lease_until = time.monotonic()
-    kill_own_group()
-
-
 def main() -> None:
     orders = Orders.receive()
     board = orders.open_board()
@@ -94,13 +87,7 @@ def main() -> None:
         board.alive_at = time.monotonic()
         time.sleep(_WATCH_SECONDS)
 
-    def dispatch() -> None:
-        try:
-            dispatcher.run()
-        except LeaseLost:
-            _give_up_lease(board)
-
-    watch, thread = Watch(orders, board, dispatcher), start_thread("dispatcher", dispatch)
+    watch, thread = Watch(orders, board, dispatcher), start_thread("dispatcher", dispatcher.run)
     while thread.is_alive():
         watch.look()
         thread.join(_WATCH_SECONDS)

@@ -1,4 +1,8 @@
-"""A child's one conversation with Redis: settle what has ended, and claim what there is room for."""
+"""A child's one conversation with Redis: settle what has ended, and claim what there is room for.
+
+Whichever thread has a reason to talk does so itself, if no other is talking. Waking a thread takes as long
+as the call does.
+"""
 
 import contextlib
 import logging
@@ -9,7 +13,7 @@ from collections.abc import Sequence
 from queue import Empty, SimpleQueue
 
 from lanework.queues import claims
-from lanework.queues.claims import MOST_CLAIMS, MOST_OUTCOMES, Claim, Ending, Exchanged, Room, Stop
+from lanework.queues.claims import MOST_CLAIMS, MOST_OUTCOMES, Claim, Ending, Exchanged, LeaseLost, Room, Stop
 from lanework.queues.keys import Key
 from lanework.tasks.errors import ConfigError, Unavailable
 from lanework.workers import adoption
@@ -20,6 +24,7 @@ from lanework.workers.logs import log, log_outcome
 from lanework.workers.orders import Orders
 from lanework.workers.outages import RETRY_SECONDS
 from lanework.workers.pacing import AHEAD_MICROSECONDS, ASYNC_BUNCH, Rotation, RunTimes
+from lanework.workers.processes import give_up_lease
 from lanework.workers.runners import Loop, Threads, start_thread
 
 _SETTLE_WITHIN = 0.01
@@ -43,8 +48,9 @@ class Dispatcher:
         self._free_cells = list(reversed(range(site.board.cells)))
         self._ended: deque[Execution] = deque()
         self._alarm: SimpleQueue[None] = SimpleQueue()
+        self._talking = threading.Lock()
         self._listen = threading.Event()
-        self._threads = Threads(settings.threads, Isolator(orders), self._ended.append, self.wake)
+        self._threads = Threads(settings.threads, Isolator(orders), self._ended.append, self._next_for_thread)
         self.loop = Loop(site, self._ended.append, self.wake, self._loop_has_room)
         self._run_times = RunTimes()
         self._rotation = Rotation([])
@@ -52,7 +58,7 @@ class Dispatcher:
         self._calls = 0
         self._look_now = True
         self._left_work = False
-        self._look_at = self._timer_at = _NEVER
+        self._look_at = self._timer_at = self._wakes_at = _NEVER
 
     def wake(self) -> None:
         self._alarm.put(None)
@@ -64,26 +70,51 @@ class Dispatcher:
 
     def run(self) -> None:
         """Returns once the process is draining and holds nothing."""
-        board = self._site.board
         start_thread("doorbell", self._answer_bell)
-        while self.held or not board.draining:
-            self.rounds += 1
-            now = time.monotonic()
-            due = min(self._look_at, self._timer_at)
-            if self._ended or self._look_now or now >= due:
-                self._look_now = False
-                self._timer_at = self._timer_at if now < self._timer_at else _NEVER
-                self._exchange()
-                if self._look_now or not (self.held or not board.draining):
-                    continue
-                due = min(self._look_at, self._timer_at)
-            patience = _SETTLE_WITHIN if self._ended or not self._threads.waiting.empty() else _BELL_SECONDS
+        while True:
+            with self._talking:
+                self.rounds += 1
+                now = time.monotonic()
+                if self._ended or self._look_now or now >= min(self._look_at, self._timer_at):
+                    self._timer_at = self._timer_at if now < self._timer_at else _NEVER
+                    self._exchange()
+                if self._is_done():
+                    return
+                self._wakes_at = self._next_round()
             with contextlib.suppress(Empty):
-                self._alarm.get(timeout=max(min(patience, due - time.monotonic()), 0))
+                self._alarm.get(timeout=max(self._wakes_at - time.monotonic(), 0))
                 while not self._alarm.empty():
                     self._alarm.get()
 
-    def _exchange(self) -> None:
+    def _is_done(self) -> bool:
+        return not self.held and bool(self._site.board.draining)
+
+    def _next_round(self) -> float:
+        if self._look_now or self._is_done():
+            return 0
+        patience = _SETTLE_WITHIN if self._ended or not self._threads.waiting.empty() else _BELL_SECONDS
+        return min(time.monotonic() + patience, self._look_at, self._timer_at)
+
+    def _next_for_thread(self) -> Execution | None:
+        return self._talk(take_one=True)
+
+    def _talk(self, *, take_one: bool = False) -> Execution | None:
+        """Make a call on this thread, or leave it to the dispatcher's own if another is under way."""
+        if not self._talking.acquire(blocking=False):
+            self.wake()
+            return None
+        try:
+            own = self._exchange(take_one) if self._ended or self._look_now else None
+            if self._next_round() < self._wakes_at:
+                self.wake()
+            return own
+        finally:
+            self._talking.release()
+
+    def _exchange(self, take_one: bool = False) -> Execution | None:
+        """With `take_one`, returns a claimed job for the calling thread to run."""
+        self._look_now = False
+        self.rounds += 1
         board, app = self._site.board, self._site.app
         if board.queues_version != self._queues_version:
             self._queues_version = board.queues_version
@@ -91,7 +122,7 @@ class Dispatcher:
         ended = self._take_ended()
         reply = self._call(ended, self._room())
         if reply is None:
-            return
+            return None
         board.answered_calls = self._calls
         self._rotation.advance(reply.turns, reply.stops)
         log_all = log.isEnabledFor(logging.INFO)
@@ -99,7 +130,7 @@ class Dispatcher:
             board.state[execution.cell] = FREE
             del self.held[execution.cell]
             self._free_cells.append(execution.cell)
-        self._start(reply.claims)
+        own = self._start(reply.claims, take_one)
         self._plan(reply)
         if Stop.STRANGERS in reply.stops and not board.draining:
             self._adopt(reply.stops)
@@ -107,6 +138,7 @@ class Dispatcher:
             outcome, refused = execution.outcome, execution.claim.job_id in reply.refused
             if log_all or refused or outcome.how:
                 log_outcome(execution.claim, outcome, refused=refused)
+        return own
 
     def _adopt(self, stops: Sequence[Stop]) -> None:
         for turn, stop in zip(self._rotation.turns, stops, strict=True):
@@ -152,7 +184,7 @@ class Dispatcher:
         """Repeats the same call through an outage. The supervisor reports it, and ends it with the lease."""
         self._calls += 1
         orders, outcomes = self._orders, [execution.outcome for execution in ended]
-        while self.held or not self._site.board.draining:
+        while not self._is_done():
             try:
                 return claims.exchange(
                     self._site.app.link,
@@ -163,15 +195,17 @@ class Dispatcher:
                     self._rotation.turns,
                     room,
                 )
+            except LeaseLost:
+                give_up_lease(self._site.board)
             except (Unavailable, ConfigError):
                 self.rounds += 1
                 time.sleep(RETRY_SECONDS)
         return None
 
-    def _start(self, claimed: Sequence[Claim]) -> None:
+    def _start(self, claimed: Sequence[Claim], take_one: bool) -> Execution | None:
         site, use_loop = self._site, self._orders.settings.use_loop
         start_by = min(time.monotonic() + _START_WITHIN, site.board.lease_until)
-        for_loop = []
+        for_loop, own = [], None
         for claim in claimed:
             cell = self._free_cells.pop()
             site.board.post(cell, claim.token, claim.job_id, start_by)
@@ -180,12 +214,15 @@ class Dispatcher:
             if task and task.is_async and use_loop and not (task.policy.isolated or claim.notes.isolate):
                 execution.on_loop = True
                 for_loop.append(execution)
+            elif take_one and own is None:
+                own = execution
             else:
                 self._threads.waiting.put(execution)
         self._free_threads -= len(claimed) - len(for_loop)
         self._free_on_loop -= len(for_loop)
         if for_loop:
             self.loop.submit(for_loop)
+        return own
 
     def _plan(self, reply: Exchanged) -> None:
         """Decide what leads to the next call, other than a job that ends."""
@@ -216,4 +253,5 @@ class Dispatcher:
             except (Unavailable, ConfigError):
                 time.sleep(RETRY_SECONDS)
             self._listen.clear()
-            self.look()
+            self._look_now = True
+            self._talk()

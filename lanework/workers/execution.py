@@ -226,6 +226,8 @@ class Execution(RunHost):
             len(claim.payload),
             keep,
             keep_key,
+            claim.task,
+            claim.lane,
         )
 
 

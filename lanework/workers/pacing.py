@@ -9,7 +9,7 @@ AHEAD_MICROSECONDS = 10_000
 """How much work a process claims beyond its free threads."""
 
 ASYNC_BUNCH = 32
-"""How many slow async jobs one call claims. Jobs that start together end together, and wait for each other."""
+"""How many slow async jobs one call claims. Those that start together end together, in one queue."""
 
 _QUICK_MICROSECONDS = 2_000
 _OVERHEAD_MICROSECONDS = 35

@@ -6,9 +6,11 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 
+from lanework.workers.board import Board
 from lanework.workers.loading import START_DIRECTORY
 
 
@@ -88,3 +90,9 @@ def handle_signals(handler: Callable[[int, FrameType | None], None], *numbers: s
 
 def kill_own_group() -> None:
     os.killpg(0, signal.SIGKILL)
+
+
+def give_up_lease(board: Board) -> None:
+    """Ends this process in a way that the supervisor charges to no job."""
+    board.lease_until = time.monotonic()
+    kill_own_group()

@@ -30,20 +30,26 @@ def start_thread(name: str, target: Callable[[], object]) -> threading.Thread:
 
 
 class Threads:
+    """A thread that finds no job waiting calls `fetch`, which may give it its next."""
+
     def __init__(
-        self, size: int, isolator: Isolator, finished: Callable[[Execution], None], wake: Callable[[], None]
+        self,
+        size: int,
+        isolator: Isolator,
+        finished: Callable[[Execution], None],
+        fetch: Callable[[], Execution | None],
     ) -> None:
         self.waiting: SimpleQueue[Execution] = SimpleQueue()
-        self._isolator, self._finished, self._wake = isolator, finished, wake
+        self._isolator, self._finished, self._fetch = isolator, finished, fetch
         for number in range(size):
             start_thread(f"job-{number}", self._serve)
 
     def _serve(self) -> None:
+        fetched = None
         while True:
-            self._run(self.waiting.get())
+            self._run(fetched or self.waiting.get())
             # While jobs are waiting, their outcomes gather to be settled together.
-            if self.waiting.empty():
-                self._wake()
+            fetched = self._fetch() if self.waiting.empty() else None
 
     def _run(self, execution: Execution) -> None:
         isolated = execution.policy.isolated or execution.claim.notes.isolate

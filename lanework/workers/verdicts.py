@@ -121,4 +121,4 @@ def _storable(text: str) -> str:
 
 
 def _age(claim: Claim) -> float:
-    return (claim.claimed_at - claim.since) / 1000
+    return (claim.claimed_at - (claim.notes.since or claim.claimed_at)) / 1000

@@ -16,8 +16,8 @@ from tests.support.project import until
 
 NO_TOKEN_CHECK = (
     "outcomes.lua",
-    "local claim = text and parse_claim(holder, text)",
-    "local claim = parse_claim(holder, token .. '\\ndefault')",
+    "claims[i] = claim and claim.token == token and claim",
+    "claims[i] = parse_claim(holder, token .. '\\ndefault')",
 )
 NO_LANE_HOLD = (
     "settle.lua",

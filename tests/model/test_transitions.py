@@ -143,6 +143,8 @@ class Transitions(RuleBasedStateMachine):
         how = {"failure": Failure("Boom", "it broke"), "delay": delay * 1000, "spent": True}
         how |= {"hold": not flag, "leave_lane": leave_lane}
         outcome = Outcome(ending, job.id, claim.token, 1, how, b"", 0, KEEP * 1000, KEEP_KEY * 1000)
+        if ending is Ending.FINISH:
+            outcome = outcome._replace(task=claim.task, lane=claim.lane)
         if holder not in self.holders:
             with pytest.raises(LeaseLost):
                 holder.exchange([outcome], threads)

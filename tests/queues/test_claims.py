@@ -78,7 +78,7 @@ def test_a_holder_with_more_claims_than_one_call_frees_gives_them_all_back(app, 
 def test_a_repeated_call_gets_the_same_claims_and_settles_once(app, task, holder, redis):
     app.enqueue_many(task.prepare() for _ in range(5))
     (first,) = holder.claim(1)
-    done = [Outcome(Ending.FINISH, first.job_id, first.token, 1, None, b"", 0, 1000, 1000)]
+    done = [Outcome(Ending.FINISH, first.job_id, first.token, 1, None, b"", 0, 1000, 1000, "job")]
     once, twice = holder.exchange(done, 2), holder.exchange(done, 2, again=True)
     assert sorted(c[:6] for c in once.claims) == sorted(c[:6] for c in twice.claims)
     assert (state(app).ready, state(app).running) == (2, 2)

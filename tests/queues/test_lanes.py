@@ -143,7 +143,7 @@ def test_a_lane_whose_head_is_deleted_while_it_runs_moves_only_once_that_run_is_
     (claim,) = holder.claim()
     redis.delete(f"rq:job:{head.id}")
     assert chores.sweep(app.link) == []
-    holder.finish(claim)
+    holder.fail(claim)
     assert "had lost its head" in chores.sweep(app.link)[0]
     assert holder.drain() == [behind.id]
 

@@ -38,7 +38,19 @@ class Holder:
 
     def finish(self, *claimed, result=b"", keep=DAY, keep_key=DAY):
         return self.exchange(
-            Outcome(Ending.FINISH, c.job_id, c.token, 1, None, result, len(c.payload), keep, keep_key)
+            Outcome(
+                Ending.FINISH,
+                c.job_id,
+                c.token,
+                1,
+                None,
+                result,
+                len(c.payload),
+                keep,
+                keep_key,
+                c.task,
+                c.lane,
+            )
             for c in claimed
         )
 

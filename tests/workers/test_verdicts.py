@@ -9,7 +9,7 @@ NOW = 10**12
 
 
 def claim(**notes):
-    return Claim("id", "token", "default", "task", None, b"", NOW, NOW, Notes(**notes))
+    return Claim("id", "token", "default", "task", None, b"", NOW, Notes(**notes))
 
 
 @pytest.mark.parametrize(("failures", "longest"), [(0, 2), (1, 4), (5, 64), (18, 3600)])
@@ -62,5 +62,5 @@ def test_an_error_that_cannot_be_printed_or_is_huge_is_still_described():
 
 def test_max_age_spares_a_job_that_is_going_on_from_a_checkpoint():
     policy = Policy(max_age=3)
-    assert verdicts.before_start(claim()._replace(since=0), policy).ending is Ending.DEAD
-    assert verdicts.before_start(claim(cursor=b"1")._replace(since=0), policy) is None
+    assert verdicts.before_start(claim(since=1), policy).ending is Ending.DEAD
+    assert verdicts.before_start(claim(cursor=b"1", since=1), policy) is None

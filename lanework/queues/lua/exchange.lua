@@ -1,12 +1,13 @@
 #!lua flags=allow-oom
 -- Settles a holder's last runs and claims its next jobs, in one call.
--- ARGV[1]: msgpack of {holder, the call's number, worker, outcomes, queues, room}.
+-- ARGV[1]: msgpack of {holder, the call's number, worker, finished, others, queues, room}.
+--   lib/outcomes.lua has the form of the outcomes, and lib/claim.lua that of the last two.
 -- Returns msgpack of {now, claims, each queue's turn and state, refused ids, the next timer or false},
 -- or nil if the holder has lost its lease. A repeated call gets the same claims again.
 -- include outcomes
 -- include claim
 
-local holder, number, worker, outcomes, queues, room = unpack(cmsgpack.unpack(ARGV[1]))
+local holder, number, worker, finished, others, queues, room = unpack(cmsgpack.unpack(ARGV[1]))
 local call_text = format('%d', number)
 local token = holder .. '-' .. call_text
 
@@ -19,9 +20,9 @@ if number <= last_call then
   for i = 1, #fields, 2 do
     local claim = split(fields[i + 1])
     if claim[1] == token then
-      local job, since, data = load(fields[i], true)
-      job = job or {id = fields[i], task = '', lane = false, more = false}
-      add_claim(job, since, data or false, claim[2], job.more and notes_of(job))
+      local job, data = load_to_run(fields[i], claim[2])
+      job = job or {id = fields[i], task = '', lane = false}
+      add_claim(job, data, claim[2], job.key and notes_of(job) or false)
     end
   end
   for i, queue in ipairs(queues) do states[i] = {queue[2], 'more'} end
@@ -29,7 +30,7 @@ if number <= last_call then
 end
 
 call('HSET', K.claims .. holder, '#call', call_text)
-local refused = settle_all(holder, outcomes)
+local refused = settle_all(holder, finished, others)
 if call('ZCOUNT', K.due, '-inf', now_text) > 0 then rare().fire_timers(50) end
 local states = claim_jobs(holder, token, worker, queues, room)
 save_history()

@@ -6,7 +6,7 @@
 -- include outcomes
 
 local holder, outcomes, close = unpack(cmsgpack.unpack(ARGV[1]))
-settle_all(holder, outcomes)
+settle_all(holder, {}, outcomes)
 local complete = not close or close_holder(holder, 'handback', {})
 save_history()
 return done(complete and 1 or 0)

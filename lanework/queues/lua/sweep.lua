@@ -108,6 +108,9 @@ local function sweep_counts()
   for _, lane in ipairs(call('HRANDFIELD', K.held, 5)) do
     if lane_record(lane) then hold_lane(lane) else release_hold(lane) end
   end
+  for _, id in ipairs(call('SRANDMEMBER', K.canceling, 5)) do
+    if not is_claimed(id) then call('SREM', K.canceling, id) end
+  end
   if call('EXISTS', K.held) == 0 then call('DEL', K.blocked) end
 end
 

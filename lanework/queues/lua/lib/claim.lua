@@ -6,7 +6,7 @@ local MOST_JOBS, MOST_BYTES = 300, 4 * 1024 * 1024
 
 local function notes_of(job)
   local names = {
-    'failures', 'crashes', 'lapses', 'isolate', 'unknown_since', 'cursor', 'scheduled_for',
+    'since', 'failures', 'crashes', 'lapses', 'isolate', 'unknown_since', 'cursor', 'scheduled_for',
     'idempotency_key', 'subject', 'correlation_id', 'tenant', 'trace', 'batch', 'stock',
   }
   local notes = {}
@@ -14,19 +14,12 @@ local function notes_of(job)
   return notes
 end
 
--- Claims go back in one flat list: id, queue, task, lane, since, payload, notes.
+-- Claims go back in one flat list: id, queue, task, lane, payload, notes.
 local claimed, size = {}, 0
-local function add_claim(job, since, data, queue, notes)
+local function add_claim(job, data, queue, notes)
   claimed[size + 1], claimed[size + 2], claimed[size + 3], claimed[size + 4] = job.id, queue, job.task, job.lane
-  claimed[size + 5], claimed[size + 6], claimed[size + 7] = tonumber(since) or now, data, notes
-  size = size + 7
-end
-
--- Stock RQ lets a producer use an id again. Adoption noted the time of the job that had it before.
-local function is_stranger(job)
-  if not job.phase then return true end
-  local adopted = job.phase ~= 'running' and noted(job, 'adopted')
-  return adopted and adopted ~= call('HGET', job.key, 'created_at')
+  claimed[size + 5], claimed[size + 6] = data, notes
+  size = size + 6
 end
 
 local function trim(queue)
@@ -84,16 +77,17 @@ local function claim_jobs(holder, token, worker, queues, room)
     return true
   end
 
-  local function start(job, since, data, slots)
-    local notes = job.more and notes_of(job)
-    if not take_room(policies[job.task] or policy_of(job.task), notes) then
+  local function start(job, data, slots)
+    local policy = policies[job.task] or policy_of(job.task)
+    local notes = (job.more or policy.max_age) and notes_of(job) or false
+    if not take_room(policy, notes) then
       queue.stopped = 'no room'
       return false
     end
     move(job, 'running', 'started_at', timestamp(), 'worker_name', worker)
     batch('HSET', claims_key, job.id, slots and queue.claim .. slots() or queue.claim)
     batch('ZADD', queue.wip, 'inf', job.id .. run)
-    add_claim(job, since, data, queue.name, notes)
+    add_claim(job, data, queue.name, notes)
     bytes_left = bytes_left - (data and #data or 0)
     queue.turn, queue.places = queue.turn + 1 / queue.weight, queue.places - 1
     if queue.places <= 0 then queue.stopped = 'shut' end
@@ -101,25 +95,26 @@ local function claim_jobs(holder, token, worker, queues, room)
   end
 
   local function take_listed(id)
-    local job, since, data = load(id, true)
+    local job, data = load_to_run(id, queue.name)
     if job and job.phase and (#id > 512 or not string.find(id, '^[%w_-]+$')) then
       call('HDEL', job.key, 'phase') -- Lanework makes no such id, and adoption buries it.
       job.phase = nil
     end
-    if job and (job.more or not job.phase) and is_stranger(job) then
+    if job and (job.more or not job.phase) and is_unadopted(job) then
       queue.stopped = 'strangers'
     elseif job and job.phase == 'ready' and job.status == 'queued' then
       local policy, taken = policies[job.task] or policy_of(job.task), nil
       if policy.gated then
-        taken = rare().take_gated(queue.name, job, since, data, policy, start)
+        taken = rare().take_gated(queue.name, job, data, policy, start)
       else
-        taken = start(job, since, data)
+        taken = start(job, data)
       end
       if taken then queue.taken = queue.taken + 1 end
     else
       -- The id is stale, or an RQ tool has been at the job.
       queue.taken, queue.seen_all = queue.taken + 1, false
       trim(queue)
+      job = job and load(id)
       if job and job.phase == 'ready' and job.status ~= 'canceled' then make_ready(job, true) end
       if job then rare().reconcile(job) else tally('dropped\n' .. queue.name .. '\n', 1) end
       flush()

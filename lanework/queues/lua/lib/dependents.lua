@@ -16,9 +16,7 @@ local function parent_state(id)
     return id, call('ZSCORE', K.idempotency_expiry, id) and 'finished' or 'unknown'
   end
   -- Stock RQ's own status is all there is until a worker adopts the job, or a new one with the same id.
-  local adopted = noted(job, 'adopted')
-  local stranger = not job.phase or adopted and adopted ~= call('HGET', job.key, 'created_at')
-  return id, stranger and (job.status or 'queued') or job.phase
+  return id, is_unadopted(job) and (job.status or 'queued') or job.phase
 end
 
 local function words(text)

@@ -16,6 +16,7 @@ local function finish_fully(job, result, bytes, keep, keep_key_for)
   local f = job.more and call('HMGET', job.key, 'idempotency_key', 'extra_bytes', 'awaited', 'batches') or {}
   if f[1] then keep_key(key_digest(job.task, f[1]), job.id, keep_key_for) end
   finish(job, result, bytes + whole(f[2]), keep)
+  count('finished', job)
   if f[3] then
     queue_dependents(job.id)
     tell_dependents()

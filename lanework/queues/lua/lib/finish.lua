@@ -9,7 +9,9 @@ local function parse_claim(holder, text)
   local claim = parsed_claims[text]
   if not claim then
     local token, queue, gates = string.match(text, '^([^\n]*)\n?([^\n]*)(.*)')
-    claim = {token = token, gates = gates, key = K.claims .. holder, wip = K.wip .. queue, run = ':' .. token}
+    claim = {
+      token = token, queue = queue, gates = gates, key = K.claims .. holder, wip = K.wip .. queue, run = ':' .. token,
+    }
     parsed_claims[text] = claim
   end
   return claim
@@ -20,9 +22,9 @@ local function release(claim, id)
   batch('ZREM', claim.wip, id .. claim.run)
 end
 
-local function count_run(job, microseconds)
-  local counts = counts_of(job)
-  counts.runs, counts.microseconds = (counts.runs or 0) + 1, (counts.microseconds or 0) + microseconds
+local function count_runs(job, runs, microseconds)
+  count('runs', job, runs)
+  count('microseconds', job, microseconds)
 end
 
 local function finish(job, result, bytes, keep)
@@ -33,5 +35,4 @@ local function finish(job, result, bytes, keep)
   end
   if job.lane then leave_lane(job) end
   remember(job, keep, bytes + #result)
-  count('finished', job)
 end

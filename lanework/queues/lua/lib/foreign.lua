@@ -39,13 +39,6 @@ local function offer(key, id, queue)
   ringing[queue] = true
 end
 
--- Stock RQ lets a producer use an id again. Adoption notes the `created_at` of the job that it saw.
-local function is_unadopted(job)
-  if not job.phase then return true end
-  local adopted = job.phase ~= 'running' and noted(job, 'adopted')
-  return adopted and adopted ~= call('HGET', job.key, 'created_at')
-end
-
 -- RQ keeps times in whole seconds. Jobs that are due in the same one go in the order of their creation.
 local function by_time(entries)
   local sorted = {}

@@ -1,6 +1,7 @@
 -- Finished and canceled jobs are kept for a time, within a budget of bytes. Those that end in one call
 -- share an entry of K.history: '<bytes>\n<phase>\n<queue>\n<ids>\n<when they ended>', scored by their expiry.
--- include job
+-- A last line 'plain' says that they have nothing but their hashes, which can go unread.
+-- include record
 
 local DEFAULT_BUDGET = 128 * 1024 * 1024
 local SEARCHED = {'subject', 'correlation_id', 'idempotency_key'}
@@ -16,7 +17,7 @@ local function remember(job, milliseconds, bytes)
     local name = job.phase .. '\n' .. job.queue
     local same = name .. '\n' .. format('%d', milliseconds)
     chunk = chunks[same] or {
-      name = name, keep = milliseconds, queue = job.queue, phase = job.phase, bytes = 250,
+      name = name, keep = milliseconds, queue = job.queue, phase = job.phase, bytes = 250, plain = true,
       registry = registry(job.phase, job.queue), score = format('%d', (now + milliseconds) / 1000 + 1),
     }
     chunks[same] = chunk
@@ -24,6 +25,7 @@ local function remember(job, milliseconds, bytes)
   chunk[#chunk + 1] = job.id
   -- Redis needs about 600 bytes for a small job, and twice that once any field passes 64 bytes.
   chunk.bytes = chunk.bytes + 600 + bytes + ((bytes > 64 or job.more) and 800 or 0) + (job.lane and 150 or 0)
+  if job.more or job.lane then chunk.plain = false end
   remembered = remembered + 1
   batch('ZADD', chunk.registry, chunk.score, job.id)
   if job.lane then index(job, 'lane', job.lane) end
@@ -48,12 +50,13 @@ local function trim_history(used, limit)
   while limit > 0 do
     local oldest = call('ZRANGE', K.history, 0, 0, 'WITHSCORES')
     if not oldest[1] or (used <= budget and tonumber(oldest[2]) > now) then return false end
-    local bytes, phase, queue, ids, ended = unpack(split(oldest[1]))
+    local bytes, phase, queue, ids, ended, plain = unpack(split(oldest[1]))
     -- enqueue.lua needs to know which jobs may have run without leaving a trace.
     if whole(ended) > whole(call('HGET', K.settings, 'forgotten')) then call('HSET', K.settings, 'forgotten', ended) end
+    local listed_in = registry(phase, queue or '')
     for id in string.gmatch(ids or '', '[^ ]+') do
-      forget(id, phase)
-      batch('ZREM', registry(phase, queue), id)
+      if plain == 'plain' then call('DEL', K.job .. id) else forget(id, phase) end
+      batch('ZREM', listed_in, id)
       limit = limit - 1
     end
     call('ZREM', K.history, oldest[1])
@@ -69,7 +72,8 @@ local function save_history()
   for _, each in pairs(chunks) do
     added = added + each.bytes
     call('ZADD', K.history, format('%d', now + each.keep),
-      format('%d', each.bytes) .. '\n' .. each.name .. '\n' .. table.concat(each, ' ') .. '\n' .. now_text)
+      format('%d', each.bytes) .. '\n' .. each.name .. '\n' .. table.concat(each, ' ') .. '\n' .. now_text
+        .. (each.plain and '\nplain' or ''))
   end
   local used = add(K.settings, 'history_bytes', added)
   if used > (tonumber(stored[3]) or DEFAULT_BUDGET) then trim_history(used, remembered + 16) end

@@ -1,6 +1,6 @@
 -- A lane is a field of K.lanes: its ids in order, head first, parted by spaces. Past about 16 ids the
 -- field ends in ' +', and the rest wait in the list K.overflow. Only the head is ever ready or running.
--- include job
+-- include record
 
 local INLINE_IDS, INLINE_BYTES = 16, 430
 
@@ -12,6 +12,15 @@ local lane_records = {}
 local function lane_record(lane)
   if lane_records[lane] == nil then lane_records[lane] = call('HGET', K.lanes, lane) end
   return lane_records[lane]
+end
+
+local function read_lanes(lanes)
+  local unread = {}
+  for i = 1, #lanes do
+    if lanes[i] and lane_records[lanes[i]] == nil then unread[#unread + 1] = lanes[i] end
+  end
+  if #unread == 0 then return end
+  for i, record in ipairs(call('HMGET', K.lanes, unpack(unread))) do lane_records[unread[i]] = record end
 end
 
 local function save_lane(lane, record)
@@ -41,8 +50,11 @@ local function advance_lane(lane)
   while true do
     record = without_head(lane, record)
     if not record then return save_lane(lane, false) end
-    local job = load(first_id(record))
-    if job and job.phase == 'lane' and job.lane == lane then
+    local id = first_id(record)
+    local key = K.job .. id
+    local f = redis.pcall('HMGET', key, 'phase', 'status', 'origin', 'lane')
+    if f[1] == 'lane' and f[4] == lane then
+      local job = {id = id, key = key, phase = f[1], status = f[2], queue = f[3] or 'default'}
       if job.status == 'canceled' then
         batch('RPUSH', K.queue .. job.queue, job.id) -- by an RQ tool: the claim that meets it sees to that
       else

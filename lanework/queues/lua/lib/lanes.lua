@@ -1,4 +1,5 @@
 -- Joining a lane, leaving it early, and holding it behind a dead letter.
+-- include job
 -- include lane_heads
 
 -- Behind a dead letter, K.held has the lane's blocked jobs by queue, and K.blocked their totals.

@@ -1,29 +1,48 @@
--- Settles what a holder reports. Outcomes come in one flat list, since a table for each costs more than
--- settling it: ending, id, token, microseconds, how, result, payload bytes, keep, keep key.
+-- Settles what a holder reports.
 -- include rare
 
-local OUTCOME_SIZE = 9
+-- The claim on each id, where it is still held under this token.
+local function held_claims(holder, ids, token, refused)
+  local claims = call('HMGET', K.claims .. holder, unpack(ids))
+  for i = 1, #ids do
+    local claim = claims[i] and parse_claim(holder, claims[i])
+    claims[i] = claim and claim.token == token and claim
+    if not claims[i] then refused[#refused + 1] = ids[i] end
+  end
+  return claims
+end
 
--- Returns the ids whose claim was no longer held. Those change nothing.
-local function settle_all(holder, outcomes)
-  local ids, refused = {}, {}
-  while outcomes[#ids * OUTCOME_SIZE + 1] do ids[#ids + 1] = outcomes[#ids * OUTCOME_SIZE + 2] end
-  if #ids == 0 then return refused end
-
-  for n, text in ipairs(call('HMGET', K.claims .. holder, unpack(ids))) do
-    local ending, id, token, microseconds, how, result, bytes, keep, keep_key =
-      unpack(outcomes, (n - 1) * OUTCOME_SIZE + 1, n * OUTCOME_SIZE)
-    local claim = text and parse_claim(holder, text)
-    local job = claim and claim.token == token and ending == 'finish' and not how and load(id)
-    if not claim or claim.token ~= token then
-      refused[#refused + 1] = id
-    elseif job and job.phase == 'running' and not job.more and claim.gates == '' then
+-- Jobs of one task that were claimed together and simply finished. Nearly all outcomes are these, so they
+-- come as one table and need not be read. `lanes` and `results` are false if none has any.
+local function settle_finished(holder, refused, token, task, keep, keep_key, microseconds, bytes, ids, lanes, results)
+  local claims, job, plain = held_claims(holder, ids, token, refused), {task = task}, 0
+  if lanes then read_lanes(lanes) end
+  for i = 1, #ids do
+    local claim, id, result = claims[i], ids[i], results and results[i] or ''
+    job.id, job.key, job.lane = id, K.job .. id, lanes and lanes[i]
+    if claim and claim.gates == '' and redis.pcall('HEXISTS', job.key, 'more') == 0 then
+      job.queue, plain = claim.queue, plain + 1
       release(claim, id)
-      count_run(job, microseconds)
       finish(job, result, bytes, keep)
-    else
-      rare().settle(claim, id, ending, how or {}, microseconds, result, bytes, keep, keep_key)
+    elseif claim then
+      rare().settle(claim, id, 'finish', {}, microseconds, result, bytes, keep, keep_key)
     end
+  end
+  if plain > 0 then
+    count('finished', job, plain)
+    count_runs(job, plain, plain * microseconds)
+  end
+end
+
+-- Each of `others` is {ending, id, token, microseconds, how, result, payload bytes, keep, keep key}.
+-- Returns the ids whose claim was no longer held. Those change nothing.
+local function settle_all(holder, finished, others)
+  local refused = {}
+  for _, group in ipairs(finished) do settle_finished(holder, refused, unpack(group)) end
+  for _, outcome in ipairs(others) do
+    local ending, id, token, microseconds, how = unpack(outcome, 1, 5)
+    local claim = held_claims(holder, {id}, token, refused)[1]
+    if claim then rare().settle(claim, id, ending, how or {}, microseconds, unpack(outcome, 6, 9)) end
   end
   return refused
 end

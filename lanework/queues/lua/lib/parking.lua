@@ -1,4 +1,4 @@
--- Claiming jobs that have limits, or whose task is paused. `start(job, since, data, slots)` claims one
+-- Claiming jobs that have limits, or whose task is paused. `start(job, data, slots)` claims one
 -- if there is room for it, and calls `slots()` to pass its gates.
 -- include endings
 
@@ -13,10 +13,10 @@ local function take_parked(queue, group, policy_of, start)
   local gate, opens = shut_gate(policy, tenant, group)
   local id = not gate and call('LINDEX', K.parked .. group, 0)
   if id then
-    local job, since, data = load(id, true)
+    local job, data = load_to_run(id, queue)
     if job and job.phase == 'parked' and job.status == 'canceled' then return reconcile(job) end
     if job and job.phase == 'parked' then
-      if not start(job, since, data, slots_for(policy, tenant)) then return end
+      if not start(job, data, slots_for(policy, tenant)) then return end
       undefer(job)
     end
     call('LPOP', K.parked .. group)
@@ -27,12 +27,12 @@ local function take_parked(queue, group, policy_of, start)
 end
 
 -- Starts or parks a ready job. Returns true if it has left the ready list.
-local function take_gated(queue, job, since, data, policy, start)
+local function take_gated(queue, job, data, policy, start)
   local tenant = policy.per_tenant and string.sub(redis.sha1hex(noted(job, 'tenant') or ''), 1, 20) or ''
   local group = queue .. '\n' .. job.task .. '\n' .. tenant
   if call('EXISTS', K.parked .. group) == 0 then
     local gate, opens = shut_gate(policy, tenant, group)
-    if not gate then return start(job, since, data, slots_for(policy, tenant)) end
+    if not gate then return start(job, data, slots_for(policy, tenant)) end
     wait_at(gate, opens, group)
   end
   park(job, group)

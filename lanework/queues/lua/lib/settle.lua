@@ -42,7 +42,7 @@ local function settle(claim, id, ending, how, microseconds, result, bytes, keep,
   local cancel_reason = job and noted(job, 'cancel')
   if cancel_reason or not job then call('SREM', K.canceling, id) end
   if not job or job.phase ~= 'running' then return end
-  if microseconds > 0 then count_run(job, microseconds) end
+  if microseconds > 0 then count_runs(job, 1, microseconds) end
   if ending == 'finish' then
     if how.result_error then note(job, 'result_error', how.result_error) end
     if how.rq_result then stock_finished(job, how.rq_result) end
