@@ -5,7 +5,7 @@ VENV ?= .venv
 INSTALLED := $(VENV)/.installed
 BIN := $(VENV)/bin
 RUN := scripts/with-tools $(VENV)
-PYTEST := $(RUN) python -m pytest -n 3
+PYTEST := $(RUN) python -m pytest -n 4
 
 .PHONY: test demo test-external test-all lint bench chaos matrix
 

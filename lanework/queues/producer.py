@@ -112,7 +112,7 @@ def deliver(
         args += job_arguments(app, prepared, job_id)
     try:
         accepted, duplicates, *refusal = scripts.run(
-            app.link, "enqueue", *args, confirm=True, mark_repeat=True
+            app.link, "enqueue" if any(args[5::6]) else "enqueue_plain", *args, confirm=True, mark_repeat=True
         )
     except RedisFull:
         raise

@@ -1,6 +1,7 @@
 """Builds the Lua scripts from their sources and runs them."""
 
 import re
+from collections import Counter
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,9 @@ from lanework.tasks.errors import ConfigError
 _SOURCES = Path(__file__).with_name("lua")
 _INCLUDE = re.compile(r"^-- include (\w+)\n", re.MULTILINE)
 _KEY = re.compile(r"\bK\.(\w+)")
+_COMMENT = re.compile(r"^ *--.*\n", re.MULTILINE)
+_FUNCTION = re.compile(r"^local function (\w+)\(.*\)\n(?:(?: .*)?\n)*?end\n", re.MULTILINE)
+_WORD = re.compile(r"(?<![\w'])\w+")
 
 
 @cache
@@ -31,7 +35,19 @@ def script(name: str) -> Script:
         return _INCLUDE.sub(splice, path.read_text(encoding="utf-8"))
 
     source = _KEY.sub(lambda match: f"P .. '{Key[match[1]]}'", expand(_SOURCES / f"{name}.lua"))
-    return Script(name, source.replace("FORMAT_VERSION", str(FORMAT_VERSION)))
+    return Script(name, _without_unused(source.replace("FORMAT_VERSION", str(FORMAT_VERSION))))
+
+
+def _without_unused(source: str) -> str:
+    """Redis defines every function of a script on every call, so those that nothing names are left out."""
+    source = _COMMENT.sub("", source)
+    uses = Counter(_WORD.findall(source))
+    # A function comes before its callers, so one pass from the end also finds those that only they named.
+    for function in reversed(list(_FUNCTION.finditer(source))):
+        if uses[function[1]] == 1:
+            uses.subtract(_WORD.findall(function[0]))
+            source = source[: function.start()] + source[function.end() :]
+    return source
 
 
 def run(

@@ -25,7 +25,7 @@ class WatchedLink(Link):
 
     def run(self, script: Script, *args: bytes | str | float, **options: bool) -> Any:
         reply = super().run(script, *args, **options)
-        if script.name == "enqueue":
+        if script.name in ("enqueue", "enqueue_plain"):
             for job_id in args[::_ARGUMENTS_PER_JOB]:
                 self.positions.setdefault(job_id, len(self.positions))
             self._after_enqueue()

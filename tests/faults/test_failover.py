@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from lanework import LockLost, Unavailable
+from lanework import App, LockLost, Unavailable
 from lanework.local_redis import LocalRedis, find_server
 from tests.chaos.fleet import Fleet
 from tests.chaos.history import Event, Harm
@@ -67,6 +67,7 @@ def cluster_with_a_user(folder):
 
 
 def collect_fences(app, fences, stop):
+    """The failover may lose a release, and the lock then comes free with its lease."""
     while not stop.wait(0.01):
         with suppress(Unavailable, LockLost), app.lock("fenced") as lock:
             fences.append(lock.fence)
@@ -80,7 +81,7 @@ def test_a_failover_under_load_loses_nothing_and_keeps_lanes_in_order_and_fences
         fleet.add_worker()
         fleet.add_producers(seed=1, jobs=40_000, seconds=100)
         with ThreadPoolExecutor(1) as pool:
-            locker = pool.submit(collect_fences, fleet.app, fences, stop)
+            locker = pool.submit(collect_fences, App(servers.url, lease=4), fences, stop)
             try:
                 until(lambda: fleet.finished() > 300 and fences)
                 fleet.history.write(Event.HARM_BEGAN, Harm.FAILOVER, 1)
@@ -88,7 +89,8 @@ def test_a_failover_under_load_loses_nothing_and_keeps_lanes_in_order_and_fences
                 eventually(lambda: ask(servers.replica, "INFO", "replication")["role"] == "master")
                 fleet.history.write(Event.HARM_ENDED, Harm.FAILOVER, 1)
                 before, granted = fleet.finished(), len(fences)
-                until(lambda: fleet.finished() > before + 600 and len(fences) > granted + 1)
+                until(lambda: locker.done() or len(fences) > granted + 1)
+                until(lambda: fleet.finished() > before + 600)
             finally:
                 stop.set()
         locker.result()

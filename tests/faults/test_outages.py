@@ -56,7 +56,7 @@ def test_a_connection_that_goes_silent_is_replaced_before_the_lease_ends(app, pr
         until(lambda: proxy.strikes)
         renewed = app.link.call("ZSCORE", "rq:lw:leases", holder)
         until(lambda: app.link.call("ZSCORE", "rq:lw:leases", holder) != renewed)
-        proxy.silence(on=b"finish")
+        proxy.silence(on=job.id.encode())  # its settle
         project.allow("a")
         reaches(app.job(job.id), "finished")
         assert proxy.strikes == 2

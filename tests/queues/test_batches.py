@@ -8,6 +8,7 @@ from lanework import App, IdempotencyConflict, InvalidState, JobNotFound, QueueC
 from lanework.queues import chores, producer
 from lanework.queues.batches import list_batches
 from lanework.queues.keys import Key
+from lanework.queues.scripts import script
 from lanework.tasks.run import RunEnded, running
 from tests.support.holder import advance, state
 from tests.support.proxy import Proxy
@@ -254,13 +255,14 @@ def test_the_callback_is_enqueued_though_its_queue_is_full_and_closed_and_redis_
 def test_lost_replies_change_no_count(app, task, report, holder, shared_server):
     with Proxy(shared_server.port) as proxy:
         remote = App(proxy.url)
-        proxy.drop_reply(on=b"Returns {}, {refusal")
-        app.link.call("SCRIPT", "FLUSH")
+        proxy.drop_reply(on=script("open_batch").sha.encode())
+        for name in ("open_batch", "enqueue", "seal_batch"):
+            app.link.call("SCRIPT", "LOAD", script(name).source)
         with remote.batch(id="lossy", on_complete=report.prepare()):
-            proxy.drop_reply(on=b"Adds jobs in order")
+            proxy.drop_reply(on=script("enqueue").sha.encode())
             remote.enqueue_many([task.prepare()] * 3)
             holder.drain()
-            proxy.drop_reply(on=b"Says that a batch")
+            proxy.drop_reply(on=script("seal_batch").sha.encode())
         remote.link.close()
     assert (proxy.strikes, counts(app.batch(id="lossy"))) == (3, ("complete", 0, 3, 0, 0))
     assert (callbacks(app), state(app, "reports").deferred) == (1, 0)

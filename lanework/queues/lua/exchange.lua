@@ -29,9 +29,9 @@ if number <= last_call then
   return cmsgpack.pack({now, claimed, states, {}, false})
 end
 
-call('HSET', K.claims .. holder, '#call', call_text)
 local refused = settle_all(holder, finished, others)
 if call('ZCOUNT', K.due, '-inf', now_text) > 0 then rare().fire_timers(50) end
 local states = claim_jobs(holder, token, worker, queues, room)
+batch('HSET', K.claims .. holder, '#call', call_text)
 save_history()
 return done(cmsgpack.pack({now, claimed, states, refused, next_timer or false}))

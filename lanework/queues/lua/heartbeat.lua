@@ -39,7 +39,8 @@ call('ZADD', K.crew, expiry, name)
 
 for _, holder in ipairs(new) do
   call('HSETNX', K.claims .. holder, '#call', '0')
-  call('HSET', K.claims .. holder, '#worker', name)
+  -- A value over 64 bytes makes Redis keep the hash as a table. It would search a compact one for each job.
+  call('HSET', K.claims .. holder, '#worker', name, '#padding', string.rep('.', 65))
 end
 local lost = {}
 for i, holder in ipairs(holders) do

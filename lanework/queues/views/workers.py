@@ -40,7 +40,7 @@ def workers(link: Link) -> list[WorkerInfo]:
         ],
     )
     keys = [Key.claims.under(prefix, text(holder)) for holder in holders or ()]
-    owners = read(link, [("HMGET", key, "#worker", "#call") for key in keys])
+    owners = read(link, [("HMGET", key, "#worker", "#call", "#padding") for key in keys])
     running, processes = Counter[bytes](), Counter[bytes]()
     for own, size in zip(owners, read(link, [("HLEN", key) for key in keys]), strict=True):
         if own and own[0] and size:

@@ -1,33 +1,9 @@
 -- Accepts or refuses one new job. Every check comes before the job's first write.
--- include lanes
+-- include door
 -- include idempotency
--- include crew
 -- include gathering
 
 local SAVED_OPTIONS = {'idempotency_key', 'subject', 'correlation_id', 'tenant', 'trace', 'scheduled_for'}
-
-local function waiting_in(queue)
-  flush()
-  return call('LLEN', K.queue .. queue) + call('ZCARD', K.deferred .. queue)
-    - call('ZCOUNT', K.deferred .. queue, 'inf', 'inf') - whole(call('HGET', K.blocked, queue))
-end
-
-local doors = {}
-local function door_of(queue)
-  if not doors[queue] then
-    local f = call('HMGET', K.settings, 'closed:' .. queue, 'max_waiting:' .. queue)
-    doors[queue] = {closed = f[1], max_waiting = tonumber(f[2]), stock_worker = stock_worker(queue)}
-  end
-  return doors[queue]
-end
-
--- Jobs behind a dead letter use up room for their own lane only.
-local function is_full(door, job, max_waiting)
-  door.waiting = door.waiting or waiting_in(job.queue)
-  local blocked = job.lane and blocked_in(job.lane)
-  if door.waiting + (blocked and blocked[job.queue] or 0) >= max_waiting then return true end
-  if not blocked then door.waiting = door.waiting + 1 end
-end
 
 local function save_options(job, options)
   local fields = {}
@@ -98,20 +74,10 @@ local function take_in(id, queue, task, data, lane, options)
   end
   local waits = (options.after or options.callback_of) and has_to_wait(options)
 
-  local door = door_of(queue)
   local due = options.at or now + (options.delay or 0)
-  local max_waiting = options.max_waiting or door.max_waiting
-  if door.closed then return nil, 'closed', '' end
-  if door.stock_worker then return nil, 'stock worker', door.stock_worker end
-  if max_waiting and due <= now and not waits and is_full(door, job, max_waiting) then
-    return nil, 'full', max_waiting
-  end
+  local refusal, detail = pass_door(job, options.max_waiting, due <= now and not waits)
+  if refusal then return nil, refusal, detail end
 
-  if not door.used then
-    door.used = true
-    stamp_format()
-    call('SADD', K.queues, K.queue .. queue)
-  end
   if digest then take_key(digest, id, options.fingerprint) end
   if options.at or options.delay then options.scheduled_for = options.scheduled_for or format('%d', due) end
   if waits then
@@ -121,11 +87,8 @@ local function take_in(id, queue, task, data, lane, options)
       'since', format('%d', due))
     if lane then call('HSET', job.key, 'lane', lane) end
     index(job, 'lane', lane)
-  elseif lane then
-    admit(job, 'origin', queue, 'task', task, 'data', data, 'created_at', timestamp(), 'since', now_text,
-      'lane', lane)
   else
-    admit(job, 'origin', queue, 'task', task, 'data', data, 'created_at', timestamp(), 'since', now_text)
+    store_due(job, data)
   end
   if options ~= NO_OPTIONS then save_options(job, options) end
   if joining and joining[1] then join_batches(job, joining) end

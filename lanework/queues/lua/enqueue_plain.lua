@@ -1,0 +1,15 @@
+#!lua
+-- As enqueue.lua, for a call in which no job has an option other than its lane. It has a third of the
+-- functions, and Redis takes longer to define those than to store one job.
+-- include door
+-- include enqueue_all
+
+return enqueue_all(function(id, queue, task, data, lane)
+  local job = {id = id, key = K.job .. id, queue = queue, task = task, lane = lane}
+  if call('EXISTS', job.key) == 1 then return id end -- the reply to an earlier try was lost
+  local refusal, detail = pass_door(job, nil, true)
+  if refusal then return nil, refusal, detail end
+  store_due(job, data)
+  count('accepted', job)
+  return id
+end)

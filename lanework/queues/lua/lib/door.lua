@@ -1,0 +1,49 @@
+-- Whether a queue takes a new job.
+-- include lanes
+-- include crew
+
+local function waiting_in(queue)
+  flush()
+  return call('LLEN', K.queue .. queue) + call('ZCARD', K.deferred .. queue)
+    - call('ZCOUNT', K.deferred .. queue, 'inf', 'inf') - whole(call('HGET', K.blocked, queue))
+end
+
+local doors = {}
+local function door_of(queue)
+  if not doors[queue] then
+    local f = call('HMGET', K.settings, 'closed:' .. queue, 'max_waiting:' .. queue)
+    doors[queue] = {closed = f[1], max_waiting = tonumber(f[2]), stock_worker = stock_worker(queue)}
+  end
+  return doors[queue]
+end
+
+-- Jobs behind a dead letter use up room for their own lane only.
+local function is_full(door, job, max_waiting)
+  door.waiting = door.waiting or waiting_in(job.queue)
+  local blocked = job.lane and blocked_in(job.lane)
+  if door.waiting + (blocked and blocked[job.queue] or 0) >= max_waiting then return true end
+  if not blocked then door.waiting = door.waiting + 1 end
+end
+
+-- Returns a refusal and its detail, or nothing if the job may be stored.
+local function pass_door(job, max_waiting, takes_room)
+  local door = door_of(job.queue)
+  max_waiting = max_waiting or door.max_waiting
+  if door.closed then return 'closed', '' end
+  if door.stock_worker then return 'stock worker', door.stock_worker end
+  if max_waiting and takes_room and is_full(door, job, max_waiting) then return 'full', max_waiting end
+  if not door.used then
+    door.used = true
+    stamp_format()
+    call('SADD', K.queues, K.queue .. job.queue)
+  end
+end
+
+local function store_due(job, data)
+  if job.lane then
+    admit(job, 'origin', job.queue, 'task', job.task, 'data', data, 'created_at', timestamp(), 'since', now_text,
+      'lane', job.lane)
+  else
+    admit(job, 'origin', job.queue, 'task', job.task, 'data', data, 'created_at', timestamp(), 'since', now_text)
+  end
+end

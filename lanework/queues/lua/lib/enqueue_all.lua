@@ -1,0 +1,29 @@
+-- Adds jobs in order, and stops at the first that is refused.
+-- ARGV: for each job its id, queue, task, payload, lane or '', and options as JSON or ''.
+--   A repeated call ends with the milliseconds since its first try.
+-- Returns {jobs accepted, {position, first job's id, ...} for the duplicates, refusal, its detail}.
+-- include base
+
+local function enqueue_all(take_in)
+  local accepted, duplicates = 0, {}
+
+  -- The first try may have stored jobs that have since run and left the history. They must not run again.
+  local first_try = #ARGV % 6 == 1 and now - ARGV[#ARGV] - 1000
+  local unsure = first_try and whole(call('HGET', K.settings, 'forgotten')) >= first_try
+
+  for i = 1, #ARGV - 5, 6 do
+    local lane, options = ARGV[i + 4], ARGV[i + 5] ~= '' and cjson.decode(ARGV[i + 5])
+    local traceable = options and (options.idempotency_key or options.receipt)
+    if unsure and not traceable and call('EXISTS', K.job .. ARGV[i]) == 0 then
+      return done({accepted, duplicates, 'unsure', ARGV[i]})
+    end
+    local id, refusal, detail = take_in(ARGV[i], ARGV[i + 1], ARGV[i + 2], ARGV[i + 3], lane ~= '' and lane, options)
+    if not id then return done({accepted, duplicates, refusal, detail}) end
+    if id ~= ARGV[i] then
+      duplicates[#duplicates + 1] = accepted
+      duplicates[#duplicates + 1] = id
+    end
+    accepted = accepted + 1
+  end
+  return done({accepted, duplicates})
+end
