@@ -14,3 +14,4 @@ if os.environ.get("BENCHMARK_MIXED"):
     app.queue("imports", weight=1)
     tasks["import"] = app.task(name="import", queue="imports")(jobs.sleep_10ms)
     tasks["limited"] = app.task(name="limited", limits=[app.limit("one", concurrency=1)])(jobs.hang)
+    tasks["paced"] = app.task(name="paced", limits=[app.limit("paced", rate="50/s")])(jobs.noop)

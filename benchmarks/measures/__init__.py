@@ -4,7 +4,7 @@ from benchmarks.measures import isolation, pages, producing, scale, throughput, 
 
 SETS = {
     "peers": (*throughput.MEASURES, *producing.MEASURES, waiting.LATENCY),
-    "scale": (*scale.MEASURES, *isolation.MEASURES, pages.MEASURE),
+    "scale": (*scale.MEASURES, *isolation.MEASURES, pages.MEASURE, waiting.CHILD_RECOVERY),
     "slow": (waiting.SLOW,),
 }
 MEASURES = {measure.name: measure for measures in SETS.values() for measure in measures}

@@ -18,6 +18,8 @@ WORKING_SECONDS = 7
 URGENT = Row("urgent", "Urgent job's start behind 100,000 imports, p99", "ms", (Target("at most", 50),))
 UNHELD = Row("unheld", "Drain with no job held by a limit", "jobs/s")
 HELD = Row("held", "Drain with 10,000 held by a limit", "jobs/s", (Target("at least", 0.9, OURS, "unheld"),))
+FEWEST = Row("fewest", 'Fewest starts in a second under `rate="50/s"`', "starts", (Target("at least", 45),))
+MOST = Row("most", 'Most starts in a second under `rate="50/s"`', "starts", (Target("at most", 50),))
 LONGEST = {
     shape: tuple(
         Row(
@@ -54,6 +56,20 @@ def held(bench: Bench) -> None:
         for _ in range(bench.runs):
             for row, workload in workloads.items():
                 bench.record(row, LANEWORK, workload.drain(1).rate)
+
+
+def rate(bench: Bench) -> None:
+    seconds = 5
+    with bench.attempt(LANEWORK, FEWEST, MOST), fresh_trial(LANEWORK, mixed=True) as trial:
+        trial.start_workers(4)
+        trial.wait_until_idle(4)
+        for _ in range(bench.runs):
+            jobs = trial.fill("paced", 50 * seconds + 10)
+            trial.wait_until(lambda: not trial.tally.waiting(jobs), "the backlog to end")  # noqa: B023
+            times = sorted(trial.tally.times[jobs.start : jobs.stop])
+            counts = [sum(at <= each < at + 1 for each in times) for at in times if at + 1 <= times[-1]]
+            bench.record(FEWEST, LANEWORK, min(counts))
+            bench.record(MOST, LANEWORK, max(counts))
 
 
 def slowlog(bench: Bench) -> None:
@@ -115,6 +131,13 @@ MEASURES = (
         "drain without them.",
         (UNHELD, HELD),
         held,
+        lanework_only=True,
+    ),
+    Measure(
+        "rate",
+        "Four processes work through 5 s of backlog. Every second that begins at a job's start is counted.",
+        (FEWEST, MOST),
+        rate,
         lanework_only=True,
     ),
     Measure(

@@ -5,6 +5,9 @@ import statistics
 import time
 from contextlib import ExitStack
 
+import psutil
+
+from benchmarks.adapters import LANEWORK
 from benchmarks.measures.base import Bench, Measure
 from benchmarks.tally import now
 from benchmarks.targets import BEST_PEER, Row, Target
@@ -16,6 +19,7 @@ RECOVERY_CAP = 150
 P50 = Row("p50", "Enqueue to start on an idle worker, p50", "ms", (Target("at most", 1.25, BEST_PEER),))
 P99 = Row("p99", "Enqueue to start on an idle worker, p99", "ms", (Target("at most", 1.25, BEST_PEER),))
 RECOVERY = Row("recovery", "From SIGKILL of a worker until its job runs again", "s", (Target("at most", 35),))
+CHILD = Row("child", "From SIGKILL of a child process until its job runs again", "s", (Target("at most", 2),))
 
 
 def percentile_ms(seconds: list[float], percent: int) -> float:
@@ -67,6 +71,23 @@ def recovery(bench: Bench) -> None:
                 )
 
 
+def child_recovery(bench: Bench) -> None:
+    for _ in range(bench.runs):
+        with bench.attempt(LANEWORK, CHILD), fresh_trial(LANEWORK) as trial:
+            bench.record(CHILD, LANEWORK, _kill_a_child(trial))
+
+
+def _kill_a_child(trial: Trial) -> float:
+    start_idle_worker(trial)
+    number, times = trial.fill("hang", 1).start, trial.tally.times
+    trial.wait_until(lambda: times[number], "the job to start")
+    (child,) = psutil.Process(trial.workers[0].pid).children()
+    killed_at = now()
+    child.kill()
+    trial.wait_until(lambda: times[number + 1], "the job to run again")
+    return times[number + 1] - killed_at
+
+
 def _crash(trial: Trial) -> tuple[int, float]:
     """Returns the slot that the job's second run will mark, and the time of the kill."""
     start_idle_worker(trial)
@@ -84,6 +105,13 @@ LATENCY = Measure(
     "about 15 ms. A run is 100 jobs, and the runs share the worker.",
     (P50, P99),
     latency,
+)
+CHILD_RECOVERY = Measure(
+    "child",
+    "The only child of the only worker is killed in the middle of a job, so this includes a new start.",
+    (CHILD,),
+    child_recovery,
+    lanework_only=True,
 )
 SLOW = Measure(
     "recovery",
