@@ -5,6 +5,7 @@ as the call does.
 """
 
 import contextlib
+import heapq
 import logging
 import threading
 import time
@@ -23,13 +24,14 @@ from lanework.workers.isolation import Isolator
 from lanework.workers.logs import log, log_outcome
 from lanework.workers.orders import Orders
 from lanework.workers.outages import RETRY_SECONDS
-from lanework.workers.pacing import AHEAD_MICROSECONDS, ASYNC_BUNCH, Rotation, RunTimes
+from lanework.workers.pacing import AHEAD_MICROSECONDS, ASYNC_BUNCH, Rotation, RunTimes, gathering_time
 from lanework.workers.processes import give_up_lease
 from lanework.workers.runners import Loop, Threads, start_thread
 
 _SETTLE_WITHIN = 0.01
 _START_WITHIN = 0.1
 _LOOK_AGAIN = 0.1
+_OWN_TIMERS = 0.5  # The scheduler learns of any later one in time.
 _BELL_SECONDS = 5.0
 _MOST_RESULT_BYTES = 4 * 1024 * 1024
 _NEVER = float("inf")
@@ -58,7 +60,10 @@ class Dispatcher:
         self._calls = 0
         self._look_now = True
         self._left_work = False
-        self._look_at = self._timer_at = self._wakes_at = _NEVER
+        self._look_at = self._wakes_at = _NEVER
+        self._timers = [_NEVER]
+        self._gathering = False
+        self._all_ended: SimpleQueue[None] = SimpleQueue()
 
     def wake(self) -> None:
         self._alarm.put(None)
@@ -74,9 +79,7 @@ class Dispatcher:
         while True:
             with self._talking:
                 self.rounds += 1
-                now = time.monotonic()
-                if self._ended or self._look_now or now >= min(self._look_at, self._timer_at):
-                    self._timer_at = self._timer_at if now < self._timer_at else _NEVER
+                if self._ended or self._look_now or time.monotonic() >= min(self._look_at, self._timers[0]):
                     self._exchange()
                 if self._is_done():
                     return
@@ -93,9 +96,19 @@ class Dispatcher:
         if self._look_now or self._is_done():
             return 0
         patience = _SETTLE_WITHIN if self._ended or not self._threads.waiting.empty() else _BELL_SECONDS
-        return min(time.monotonic() + patience, self._look_at, self._timer_at)
+        return min(time.monotonic() + patience, self._look_at, self._timers[0])
 
-    def _next_for_thread(self) -> Execution | None:
+    def _next_for_thread(self, microseconds: int) -> Execution | None:
+        others_run = len(self.held) > len(self._ended)
+        if self._gathering:
+            if not others_run:
+                self._all_ended.put(None)
+            return None
+        if others_run and (pause := gathering_time(microseconds)):
+            self._gathering = True
+            with contextlib.suppress(Empty):
+                self._all_ended.get(timeout=pause)
+            self._gathering = False
         return self._talk(take_one=True)
 
     def _talk(self, *, take_one: bool = False) -> Execution | None:
@@ -115,6 +128,8 @@ class Dispatcher:
         """With `take_one`, returns a claimed job for the calling thread to run."""
         self._look_now = False
         self.rounds += 1
+        while self._timers[0] <= time.monotonic():
+            heapq.heappop(self._timers)
         board, app = self._site.board, self._site.app
         if board.queues_version != self._queues_version:
             self._queues_version = board.queues_version
@@ -237,8 +252,8 @@ class Dispatcher:
             self._listen.clear()
         if has_room and Stop.MORE in reply.stops and not self.loop.is_starting:
             self._look_now = True
-        if reply.next_timer is not None:
-            self._timer_at = min(self._timer_at, now + reply.next_timer)
+        if reply.next_timer is not None and reply.next_timer < _OWN_TIMERS:
+            heapq.heappush(self._timers, now + reply.next_timer)
 
     def _loop_has_room(self) -> None:
         if self._left_work:
@@ -249,7 +264,8 @@ class Dispatcher:
         while self._listen.wait():
             bells = [Key.bell.under(link.prefix, turn.queue) for turn in self._rotation.turns]
             try:
-                link.wait(bells, _BELL_SECONDS)
+                if not link.wait(bells, _BELL_SECONDS):
+                    continue  # The chores ring each second for any work whose ring was lost.
             except (Unavailable, ConfigError):
                 time.sleep(RETRY_SECONDS)
             self._listen.clear()

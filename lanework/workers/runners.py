@@ -30,14 +30,14 @@ def start_thread(name: str, target: Callable[[], object]) -> threading.Thread:
 
 
 class Threads:
-    """A thread that finds no job waiting calls `fetch`, which may give it its next."""
+    """A thread that finds no job waiting calls `fetch` with its last job's time, and may get its next."""
 
     def __init__(
         self,
         size: int,
         isolator: Isolator,
         finished: Callable[[Execution], None],
-        fetch: Callable[[], Execution | None],
+        fetch: Callable[[int], Execution | None],
     ) -> None:
         self.waiting: SimpleQueue[Execution] = SimpleQueue()
         self._isolator, self._finished, self._fetch = isolator, finished, fetch
@@ -47,15 +47,16 @@ class Threads:
     def _serve(self) -> None:
         fetched = None
         while True:
-            self._run(fetched or self.waiting.get())
+            microseconds = self._run(fetched or self.waiting.get())
             # While jobs are waiting, their outcomes gather to be settled together.
-            fetched = self._fetch() if self.waiting.empty() else None
+            fetched = self._fetch(microseconds) if self.waiting.empty() else None
 
-    def _run(self, execution: Execution) -> None:
+    def _run(self, execution: Execution) -> int:
         isolated = execution.policy.isolated or execution.claim.notes.isolate
         execution.outcome = self._isolator.run(execution) if isolated else execution.run()
         execution.site.board.state[execution.cell] = DONE
         self._finished(execution)
+        return execution.outcome.microseconds
 
 
 class Loop:
