@@ -18,7 +18,7 @@ _MOST_QUICK_TASKS = 32
 
 
 def gathering_time(microseconds: int) -> float:
-    """How long the thread of a job that took this long waits for others to end, to settle them in one call."""
+    """How long to wait after a job of this length for others to end, to settle them in one call."""
     return 0 if microseconds < _QUICK_MICROSECONDS else min(microseconds / 20e6, 0.001)
 
 
