@@ -22,7 +22,7 @@ _Samples = Iterable[tuple[Mapping[str, str], float]]
 
 # Metric, field of QueueState, help.
 _QUEUE_GAUGES = (
-    ("queue_waiting_jobs", "waiting", "Jobs that are due and not blocked by a dead letter."),
+    ("queue_waiting_jobs", "waiting", "Jobs that are due, less those behind a dead letter or other jobs."),
     ("queue_blocked_jobs", "blocked", "Jobs behind a dead letter in their lane."),
     ("queue_scheduled_jobs", "scheduled", "Jobs that are delayed or backing off."),
     ("queue_running_jobs", "running", "Jobs that a worker has claimed."),

@@ -135,7 +135,8 @@ class Dispatcher:
             self._queues_version = board.queues_version
             self._rotation = Rotation([app.queue_options(name) for name in board.queues()])
         ended = self._take_ended()
-        reply = self._call(ended, self._room())
+        room = self._room()
+        reply = self._call(ended, room)
         if reply is None:
             return None
         board.answered_calls = self._calls
@@ -145,8 +146,9 @@ class Dispatcher:
             board.state[execution.cell] = FREE
             del self.held[execution.cell]
             self._free_cells.append(execution.cell)
+        withheld = self._free_on_loop - room["loop"]
         own = self._start(reply.claims, take_one)
-        self._plan(reply)
+        self._plan(reply, bunch_was_full=0 < withheld == self._free_on_loop)
         if Stop.STRANGERS in reply.stops and not board.draining:
             self._adopt(reply.stops)
         for execution in ended:
@@ -239,7 +241,7 @@ class Dispatcher:
             self.loop.submit(for_loop)
         return own
 
-    def _plan(self, reply: Exchanged) -> None:
+    def _plan(self, reply: Exchanged, *, bunch_was_full: bool) -> None:
         """Decide what leads to the next call, other than a job that ends."""
         now = time.monotonic()
         has_room = (self._free_threads > 0 or self._free_on_loop > 0) and not self._site.board.draining
@@ -250,7 +252,9 @@ class Dispatcher:
             self._listen.set()
         else:
             self._listen.clear()
-        if has_room and Stop.MORE in reply.stops and not self.loop.is_starting:
+        # The loop may have started its jobs before it could know that work was left.
+        wants_more = Stop.MORE in reply.stops or (bunch_was_full and self._left_work)
+        if has_room and wants_more and not self.loop.is_starting:
             self._look_now = True
         if reply.next_timer is not None and reply.next_timer < _OWN_TIMERS:
             heapq.heappush(self._timers, now + reply.next_timer)

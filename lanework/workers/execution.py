@@ -6,6 +6,7 @@ import asyncio
 import contextvars
 import ctypes
 import inspect
+import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -45,6 +46,7 @@ class Site:
     board: Board
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
     interrupting: threading.RLock = field(default_factory=threading.RLock)
+    pid: int = field(default_factory=os.getpid)
 
 
 class Execution(RunHost):
@@ -87,8 +89,15 @@ class Execution(RunHost):
                 self._stop_listening()
         except BaseException as error:
             self._stop_listening()  # The interrupt may have landed in the call above.
+            self._end_if_forked(error.code if isinstance(error, SystemExit) else 1)
             return self._failed(error)
+        self._end_if_forked(0)
         return self._finished(result)
+
+    def _end_if_forked(self, code: object) -> None:
+        """A process that the job forked would go on to settle the job and claim others."""
+        if os.getpid() != self.site.pid:
+            os._exit(code if isinstance(code, int) else int(code is not None))
 
     async def arun(self) -> Outcome:
         """Run as the current asyncio task, which must have a context of its own."""

@@ -182,3 +182,38 @@ def test_the_sweep_leaves_a_sound_backlog_alone(app, task):
     app.enqueue_many(task.using(lane=f"{n % 900}").prepare() for n in range(2000))
     advance(app, 1)
     assert chores.sweep(app.link) == []
+
+
+def test_one_task_finished_in_two_queues_is_counted_in_each(app, redis):
+    task = app.task(name="t")(lambda: None)
+    holder = Holder(app, ["a", "b"])
+    for queue in "aab":
+        task.using(queue=queue).enqueue()
+    holder.finish(*holder.claim())
+    assert redis.hmget("rq:lw:counts", "finished\na\nt", "finished\nb\nt") == [b"2", b"1"]
+
+
+def test_a_job_deleted_while_it_runs_is_not_made_anew(app, holder, redis):
+    job = app.task(name="t")(lambda: None).enqueue()
+    (claim,) = holder.claim()
+    redis.delete(f"rq:job:{job.id}")
+    holder.finish(claim)
+    assert redis.hgetall(f"rq:job:{job.id}") == {}
+
+
+def test_the_history_spares_a_new_job_that_has_a_deleted_ones_id(app, holder, redis):
+    job = app.task(name="t")(lambda: None).enqueue()
+    holder.finish(*holder.claim(), keep=1000)
+    redis.delete(f"rq:job:{job.id}")
+    redis.zrem("rq:finished:default", job.id)  # as RQ's Job.delete does
+    redis.hset(f"rq:job:{job.id}", mapping={"status": "queued", "origin": "default", "data": "x"})
+    advance(app, 5)
+    assert redis.exists(f"rq:job:{job.id}")
+
+
+def test_expired_plain_jobs_leave_nothing(app, holder, redis):
+    task = app.task(name="t")(lambda: None)
+    app.enqueue_many(task.prepare() for _ in range(50))
+    holder.finish(*holder.claim(), keep=1000)
+    advance(app, 5)
+    assert not redis.keys("rq:job:*") + redis.keys("rq:finished:*") + redis.keys("rq:lw:history")

@@ -138,3 +138,18 @@ def test_a_script_in_a_folder_names_its_tasks_as_a_worker_given_its_path_does(pr
     printed = subprocess.check_output([sys.executable, "shop/jobs.py"], cwd=project.folder, text=True)
     assert printed == "shop.jobs.f\n"
     assert printed in project.burst("-A", "shop/jobs.py").output
+
+
+def test_a_fork_that_exits_does_not_settle_its_parents_job(project):
+    tasks = project.define("""
+        import sys
+
+        @app.task(max_attempts=1)
+        def forks():
+            if (pid := os.fork()) == 0:
+                sys.exit(7)
+            return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    """)
+    job = tasks.forks.enqueue()
+    project.burst()
+    assert job.result(0) == 7

@@ -53,9 +53,13 @@ local function trim_history(used, limit)
     local bytes, phase, queue, ids, ended, plain = unpack(split(oldest[1]))
     -- enqueue.lua needs to know which jobs may have run without leaving a trace.
     if whole(ended) > whole(call('HGET', K.settings, 'forgotten')) then call('HSET', K.settings, 'forgotten', ended) end
-    local listed_in = registry(phase, queue or '')
-    for id in string.gmatch(ids or '', '[^ ]+') do
-      if plain == 'plain' then call('DEL', K.job .. id) else forget(id, phase) end
+    local listed_in, listed = registry(phase, queue or ''), {}
+    for id in string.gmatch(ids or '', '[^ ]+') do listed[#listed + 1] = id end
+    -- A job that is no longer listed as it was may have been deleted, and its id used again.
+    local scores = plain == 'plain' and listed[1] and call('ZMSCORE', listed_in, unpack(listed)) or {}
+    local score = format('%d', oldest[2] / 1000 + 1)
+    for i, id in ipairs(listed) do
+      if scores[i] == score then call('DEL', K.job .. id) else forget(id, phase) end
       batch('ZREM', listed_in, id)
       limit = limit - 1
     end

@@ -15,22 +15,24 @@ end
 -- Jobs of one task that were claimed together and simply finished. Nearly all outcomes are these, so they
 -- come as one table and need not be read. `lanes` and `results` are false if none has any.
 local function settle_finished(holder, refused, token, task, keep, keep_key, microseconds, bytes, ids, lanes, results)
-  local claims, job, plain = held_claims(holder, ids, token, refused), {task = task}, 0
+  local claims, job, plain = held_claims(holder, ids, token, refused), {task = task}, {}
   if lanes then read_lanes(lanes) end
   for i = 1, #ids do
     local claim, id, result = claims[i], ids[i], results and results[i] or ''
     job.id, job.key, job.lane = id, K.job .. id, lanes and lanes[i]
-    if claim and claim.gates == '' and redis.pcall('HEXISTS', job.key, 'more') == 0 then
-      job.queue, plain = claim.queue, plain + 1
+    local f = claim and claim.gates == '' and redis.pcall('HMGET', job.key, 'phase', 'more')
+    if f and f[1] == 'running' and not f[2] then
+      job.queue, plain[claim.queue] = claim.queue, (plain[claim.queue] or 0) + 1
       release(claim, id)
       finish(job, result, bytes, keep)
     elseif claim then
       rare().settle(claim, id, 'finish', {}, microseconds, result, bytes, keep, keep_key)
     end
   end
-  if plain > 0 then
-    count('finished', job, plain)
-    count_runs(job, plain, plain * microseconds)
+  for queue, runs in pairs(plain) do
+    job.queue = queue
+    count('finished', job, runs)
+    count_runs(job, runs, runs * microseconds)
   end
 end
 
