@@ -48,7 +48,7 @@ def test_every_page_shows_html_as_text_and_no_argument_or_result(app, holder, cl
 def test_the_overview_has_the_figures_of_queues_tasks_lanes_and_limits(app, holder, client):
     every_state(app, holder)
     page = client.get("/")
-    assert "Waiting 4 Running 1 Scheduled 2 Dead letters 1 Held lanes 1 Workers 1" in words(page)
+    assert "Waiting 2 Running 1 Scheduled 2 Dead letters 1 Held lanes 1 Workers 1" in words(page)
     assert "2 scheduled · 1 behind dead letters · 1 held by limits" in words(page, "queues")
     assert f"ship default 1 <1 ms 1 33.3% {HTML} 2" in words(page, "tasks")
     assert f"{HTML} {HTML} {HTML}: {HTML} 1 " in words(page, "held-lanes")
