@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -12,6 +13,9 @@ for name in [name for name in os.environ if name.startswith("LANEWORK_") and nam
     del os.environ[name]
 for name in ("REDIS_URL", "RQ_KEY_PREFIX", "WEB_CONCURRENCY", "DYNO_RAM"):
     os.environ.pop(name, None)
+
+# A shell's background job ignores SIGINT, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from datetime import datetime
 from http import HTTPStatus
 from pathlib import Path
@@ -13,8 +14,10 @@ from flask import Blueprint, Response, request, url_for
 
 from lanework.app import App
 from lanework.queues import producer
+from lanework.queues.batches import read_batch
 from lanework.queues.job import Job
 from lanework.queues.records import Status, read_infos
+from lanework.tasks.bounds import check_name
 from lanework.tasks.errors import (
     IdempotencyConflict,
     InvalidValue,
@@ -68,6 +71,11 @@ def blueprint(app: App) -> Blueprint:
         progress = info.progress and dict(zip(("done", "total"), info.progress, strict=True))
         fields = {name: getattr(info, name) for name in ("id", "status", *_SHOWN, *_TIMES)}
         return _json(fields | {"progress": progress}, 200)
+
+    @api.get("/batches/<batch_id>")
+    def batch(batch_id: str) -> Response:
+        info = read_batch(app.link, check_name(batch_id, "The batch's id"))
+        return _json(asdict(info) | {"progress": info.progress}, 200)
 
     @api.get("/openapi.json")
     def openapi() -> Response:

@@ -1,5 +1,6 @@
 """One link shared by threads, interrupted calls and forked processes."""
 
+import gc
 import itertools
 import multiprocessing
 import sys
@@ -74,6 +75,7 @@ def finishes_before(step, link):
         return trace
 
     sys._getframe().f_trace_opcodes = True  # Python 3.12 wants this before settrace.
+    gc.disable()  # A collection would run other code, which would swallow the exception.
     sys.settrace(trace)
     try:
         return link.run(ECHO, "stale") == b"stale"
@@ -81,6 +83,7 @@ def finishes_before(step, link):
         return False
     finally:
         sys.settrace(None)
+        gc.enable()
 
 
 @pytest.mark.parametrize("connected", [True, False])

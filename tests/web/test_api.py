@@ -169,3 +169,13 @@ def test_an_outage_is_503_and_names_the_jobs_that_may_be_stored(shared_server):
             assert (problem["code"], problem["accepted"], len(problem["uncertain"])) == ("unavailable", [], 2)
             assert str(proxy.port) not in problem["detail"]
             assert http.get("/api/jobs/any").status_code == 503
+
+
+def test_a_batchs_counts_and_progress_can_be_read(app, http, holder):
+    with app.batch(id="feed"):
+        app.enqueue_many(app.tasks["ship"].prepare(n) for n in range(4))
+    holder.finish(*holder.claim(1))
+    batch = http.get("/api/batches/feed").json()
+    jsonschema.validate(batch, SPEC["components"]["schemas"]["Batch"])
+    assert (batch["state"], batch["finished"], batch["pending"], batch["progress"]) == ("sealed", 1, 3, 0.25)
+    assert http.get("/api/batches/nothing").status_code == 404
