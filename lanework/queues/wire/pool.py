@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import os
 import time
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from threading import Lock
@@ -41,6 +42,7 @@ class Pool:
         self._connect_another = connect_another or connect
         self._line: list[Lock] = []
         self._idle: list[Connection] = []
+        self._opened: list[weakref.ref[Connection]] = []
 
     def use(self, work: Callable[[Connection], T], *, probe: bool) -> T:
         """Lend a connection to `work`. It is used again only if `work` returns, with every reply read."""
@@ -60,6 +62,7 @@ class Pool:
                 self._leave(ticket)
         except BaseException:
             self._leave(ticket)  # The interruption may have landed in the first attempt to leave.
+            self._opened = []  # A traceback can keep a dropped connection alive, and none must wait for it.
             raise
 
     def clear(self) -> None:
@@ -72,10 +75,16 @@ class Pool:
 
     def _open(self, ticket: Lock) -> Connection | None:
         ahead = self._line.index(ticket)
-        connection = self._connect_another() if ahead else self._connect()
+        # The first in line is not always first to the idle connection.
+        self._opened = [each for each in self._opened if (live := each()) and live.socket.fileno() >= 0]
+        connection = self._connect_another() if ahead or self._opened else self._connect()
         if connection is None:
             self._narrow_until = time.monotonic() + _NARROW_SECONDS
-            self._size = min(self._size, ahead)
+            self._size = min(self._size, max(ahead, 1))
+            if not ahead:
+                ticket.acquire(timeout=_RECHECK_SECONDS)
+        else:
+            self._opened.append(weakref.ref(connection))
         return connection
 
     def _lend(self, connection: Connection, work: Callable[[Connection], T], idle: list[Connection]) -> T:
