@@ -45,7 +45,7 @@ class Dispatcher:
         """Goes up every few seconds, even with no work or no Redis."""
         self._site, self._orders = site, orders
         settings = orders.settings
-        has_async = settings.use_loop and any(task.is_async for task in site.app.tasks.values())
+        has_async = settings.has_jobs_for_loop(site.app)
         self._free_threads, self._free_on_loop = settings.threads, settings.async_jobs if has_async else 0
         self._free_cells = list(reversed(range(site.board.cells)))
         self._ended: deque[Execution] = deque()

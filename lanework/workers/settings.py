@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from lanework.app import App
 from lanework.tasks.errors import ConfigError
 
 _MIB = 1024 * 1024
@@ -32,6 +33,9 @@ class WorkerSettings:
     def use_loop(self) -> bool:
         """With one thread every job has its process to itself, an async one too."""
         return self.threads > 1
+
+    def has_jobs_for_loop(self, app: App) -> bool:
+        return self.use_loop and any(task.is_async for task in app.tasks.values())
 
 
 def default_processes() -> int:

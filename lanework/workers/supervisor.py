@@ -75,7 +75,7 @@ class Supervisor:
 
     def _announce(self) -> None:
         settings = self._settings
-        has_async = settings.use_loop and any(task.is_async for task in self._app.tasks.values())
+        has_async = settings.has_jobs_for_loop(self._app)
         log.info(
             "Worker %s serves %s on %s: %d processes of %d threads, %d jobs at once%s.",
             self._name,

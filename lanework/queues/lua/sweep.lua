@@ -18,6 +18,12 @@ local function is_claimed(id)
   end
 end
 
+-- How a job that others wait for has ended: 'finished', 'canceled' or 'unknown'. Nil if it has not.
+local function ending_of(id)
+  local _, state = parent_state(id)
+  if state == 'finished' or state == 'canceled' or state == 'unknown' and not is_claimed(id) then return state end
+end
+
 local function sweep_lane(lane)
   local head = lane_head(lane)
   local job = head and load(head)
@@ -53,9 +59,8 @@ local function sweep_parents(job)
   local parents = words(call('HGET', job.key, 'after'))
   for i = 1, math.min(#parents, 10) do
     local parent = parents[i]
-    local _, state = parent_state(parent)
-    local over = state == 'finished' or state == 'canceled' or state == 'unknown' and not is_claimed(parent)
-    if over and call('EXISTS', K.dependents .. parent) == 1 then
+    local state = ending_of(parent)
+    if state and call('EXISTS', K.dependents .. parent) == 1 then
       local how = state == 'unknown' and 'deleted' or 'canceled'
       queue_dependents(parent, state ~= 'finished' and reason_for_dependents(parent, how))
       repaired('jobs still waited for job ' .. parent .. ', which had ended')
@@ -120,8 +125,8 @@ local function sweep_batches()
   for _, id in ipairs(call('ZRANDMEMBER', K.batches, 10)) do
     for _, set in ipairs({'/pending', '/dead'}) do
       for _, job_id in ipairs(call('SRANDMEMBER', K.batch .. id .. set, #repairs - before < 250 and 100 or 0)) do
-        local _, state = parent_state(job_id)
-        if state == 'finished' or state == 'canceled' or state == 'unknown' and not is_claimed(job_id) then
+        local state = ending_of(job_id)
+        if state then
           leave_batch(id, job_id, state == 'finished' and state or 'canceled')
           repaired('batch ' .. id .. ' still waited for job ' .. job_id .. ', which was gone')
         end
