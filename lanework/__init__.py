@@ -1,9 +1,10 @@
 """A Redis task queue that runs each lane's jobs in order, through retries and crashes."""
 
 from lanework.app import App
+from lanework.queues.attempts import Attempt
 from lanework.queues.batches import Batch, BatchInfo, BatchState
 from lanework.queues.job import Job
-from lanework.queues.records import Attempt, JobInfo, Status
+from lanework.queues.records import JobInfo, Status
 from lanework.tasks.alert import Alert
 from lanework.tasks.backoff import Backoff
 from lanework.tasks.errors import (

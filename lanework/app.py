@@ -242,11 +242,12 @@ class App:
         id: str | None = None,
         on_complete: Prepared[Any] | None = None,
         on_dead: Literal["hold", "continue"] = "hold",
+        keep_results: bool = False,
     ) -> Batch:
         """Gathers the jobs enqueued inside its `with`, and enqueues `on_complete` once all have finished."""
         from lanework.queues.batches import Batch
 
-        return Batch(self, id, on_complete, on_dead)
+        return Batch(self, id, on_complete, on_dead, keep_results)
 
     def on_process_start(self, hook: Hook) -> Hook:
         """Call `hook()` in each worker process before its first job."""

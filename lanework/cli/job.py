@@ -8,8 +8,9 @@ from rich.console import Group, RenderableType
 
 from lanework.cli import options, output, values
 from lanework.cli.options import explicit
+from lanework.queues.attempts import Attempt
 from lanework.queues.job import Job
-from lanework.queues.records import Attempt, JobInfo, Phase, StepInfo
+from lanework.queues.records import JobInfo, Phase, StepInfo
 from lanework.tasks.errors import InvalidState, InvalidValue
 from lanework.tasks.job_request import parse_json
 

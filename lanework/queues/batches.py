@@ -104,12 +104,15 @@ def _inside(block: Gathering) -> Context:
 class Batch:
     """Made by `app.batch`. Its `with` gathers jobs, and seals the batch unless an exception ends it."""
 
-    def __init__(self, app: App, id: str | None, on_complete: Prepared[Any] | None, on_dead: str) -> None:
+    def __init__(
+        self, app: App, id: str | None, on_complete: Prepared[Any] | None, on_dead: str, keep_results: bool
+    ) -> None:
         if on_complete is not None and type(on_complete) is not Prepared:
             raise InvalidValue(f"on_complete takes task.prepare(...), not {type(on_complete).__name__}.")
         self.id = producer.new_id() if id is None else plain_name(id, "The batch's id")
         self._app = app
         self._on_complete = on_complete
+        self._keep_results = keep_results
         self._on_dead = one_of(on_dead, ("hold", "continue"), "on_dead")
         self._gathering: Gathering | None = None
 

@@ -8,17 +8,16 @@ import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from lanework.queues import catalog, scripts
 from lanework.queues.link import Link
+from lanework.queues.memory import history_budget
 from lanework.queues.refusals import stock_worker_error
 from lanework.queues.scripts import text
 
 if TYPE_CHECKING:
     from lanework.app import App
-
-_HISTORY_BUDGET = 128 * 1024 * 1024
 
 
 def new_name() -> str:
@@ -27,6 +26,19 @@ def new_name() -> str:
 
 def new_holder() -> str:
     return os.urandom(7).hex()
+
+
+Health = Literal["starting", "working", "stuck"]
+"""A worker is stuck once it has had no process that can run jobs for a while, and starting until then."""
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """What each process of a worker takes at once, and the bytes that it may use."""
+
+    threads: int
+    async_jobs: int
+    max_memory: int | None
 
 
 @dataclass(frozen=True)
@@ -41,7 +53,10 @@ class Beat:
 class Member:
     """One worker as Redis knows it. `use_loop` says whether it runs async tasks on an event loop."""
 
-    def __init__(self, app: App, name: str, *, use_loop: bool, rescue: bool = False) -> None:
+    def __init__(
+        self, app: App, name: str, *, use_loop: bool, rescue: bool = False, capacity: Capacity | None = None
+    ) -> None:
+        self._capacity = capacity
         self._app = app
         self._name = name
         self._use_loop = use_loop
@@ -57,6 +72,7 @@ class Member:
         calls: Sequence[int] = (),
         busy: bool = False,
         stopping: bool = False,
+        health: Health = "working",
     ) -> Beat:
         """Renew the leases of `holders`, among which those in `new` get their first.
 
@@ -81,7 +97,6 @@ class Member:
         )
 
     def _introduction(self) -> dict[str, Any]:
-        maxmemory = int(self._app.link.info("memory").get("maxmemory", 0))
         return {
             "starting": self._registered_for is None,
             "hostname": socket.gethostname(),
@@ -89,7 +104,7 @@ class Member:
             "version": f"lanework {version('lanework')}",
             "python_version": platform.python_version(),
             "rescue": self._rescue,
-            "history_budget": min(_HISTORY_BUDGET, maxmemory // 4 or _HISTORY_BUDGET),
+            "history_budget": history_budget(self._app),
         }
 
     def _policies(self) -> dict[str, Any]:

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from lanework.queues import controls, records
+from lanework.queues.attempts import Attempt, read_attempts
 from lanework.queues.controls import Action
-from lanework.queues.records import Attempt, JobInfo, Status, StepInfo
+from lanework.queues.records import JobInfo, Status, StepInfo
 from lanework.queues.scripts import text
 from lanework.tasks import codec
 from lanework.tasks.durations import Duration, seconds
@@ -60,7 +61,7 @@ class Job(Generic[R]):
 
     def attempts(self) -> list[Attempt]:
         """Oldest first, with those from before any `retry()`."""
-        return records.read_attempts(self._app.link, self._real_id())
+        return read_attempts(self._app.link, self._real_id())
 
     def steps(self) -> list[StepInfo]:
         return records.read_steps(self._app.link, self._real_id())

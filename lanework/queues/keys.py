@@ -33,9 +33,15 @@ class Key(StrEnum):
     routes = "lw:routes"
     paused = "lw:paused"
     confirm = "lw:confirm"
+    clock = "lw:clock"
+    damaged = "lw:damaged:"  # + the key that it was
+    unused = "lw:unused"
 
     # Waiting jobs
     bell = "lw:bell:"  # + queue
+    active = "lw:active"
+    unjoined = "lw:unjoined"
+    stalled = "lw:stalled"
     due = "lw:due"
     lanes = "lw:lanes"
     overflow = "lw:overflow:"  # + lane
@@ -44,6 +50,7 @@ class Key(StrEnum):
     blocked = "lw:blocked"
 
     # Limits
+    limits = "lw:limits"
     slots = "lw:slots"
     starts = "lw:starts:"  # + gate
     pace = "lw:pace:"  # + gate
@@ -82,7 +89,13 @@ class Key(StrEnum):
     steps = "lw:steps:"  # + id
     causes = "lw:causes"
     dead = "lw:dead:"  # + cause
+    tracebacks = "lw:tracebacks"
     history = "lw:history"
+    history_by_age = "lw:history:"  # + bare or results
+    readers = "lw:readers:"  # + id
+    kept = "lw:kept"
+    records = "lw:records"
+    record_bucket = "lw:records:"  # + number
     idempotency = "lw:idempotency"
     idempotency_expiry = "lw:idempotency-expiry"
     search = "lw:search"

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
 
-import msgpack
-
 from lanework.queues import scripts
 from lanework.queues.keys import Key
 from lanework.queues.link import Link
@@ -85,19 +83,6 @@ class JobInfo:
     failures: int = 0
     crashes: int = 0
     progress: tuple[int, int | None] | None = None
-
-
-@dataclass(frozen=True)
-class Attempt:
-    """`ending` is finished, running, retry, dead, crash, or lapse for a worker that vanished."""
-
-    ending: str
-    worker: str
-    started_at: datetime | None
-    ended_at: datetime | None
-    error: str | None = None
-    message: str | None = None
-    traceback: str | None = None
 
 
 @dataclass(frozen=True)
@@ -199,24 +184,14 @@ def _info(job_id: str, f: dict[str, bytes | None], due_at: datetime | None) -> J
         reason=texts["reason"],
         batch=text(f["batch"]) or None,
         after=tuple(each for each in text(f["after"]).split() if not each.startswith("/")),
-        created_at=_timestamp(f["created_at"]),
-        started_at=_timestamp(f["started_at"]),
-        ended_at=_timestamp(f["ended_at"]),
+        created_at=timestamp(f["created_at"]),
+        started_at=timestamp(f["started_at"]),
+        ended_at=timestamp(f["ended_at"]),
         due_at=due_at,
         failures=number(f["failures"]),
         crashes=number(f["crashes"]),
         progress=(number(f["progress_done"]), total) if f["progress_done"] else None,
     )
-
-
-def read_attempts(link: Link, job_id: str) -> list[Attempt]:
-    (entries,) = link.pipeline([("LRANGE", Key.attempts.under(link.prefix, job_id), 0, -1)])
-    info = read_info(link, job_id)
-    attempts = [attempt for entry in entries if (attempt := _attempt(entry))] if type(entries) is list else []
-    # A run that succeeds writes no entry: the job's own fields say it all.
-    if info.phase in (Phase.FINISHED, Phase.RUNNING) and info.started_at:
-        attempts.append(Attempt(info.phase.value, info.worker or "", info.started_at, info.ended_at))
-    return attempts
 
 
 def read_steps(link: Link, job_id: str) -> list[StepInfo]:
@@ -225,18 +200,7 @@ def read_steps(link: Link, job_id: str) -> list[StepInfo]:
     return [StepInfo(text(name), record.startswith(b"D")) for name, record in pairs]
 
 
-def _attempt(entry: bytes) -> Attempt | None:
-    try:
-        ending, worker, started, ended, *failure = map(bytes.strip, scripts.unpack(entry))
-        error, message, traceback = (text(part) or None for part in failure)
-    except (ValueError, TypeError, msgpack.UnpackException):
-        return None
-    return Attempt(
-        text(ending), text(worker), _timestamp(started), _timestamp(ended), error, message, traceback
-    )
-
-
-def _timestamp(raw: bytes | None) -> datetime | None:
+def timestamp(raw: bytes | None) -> datetime | None:
     try:
         return datetime.fromisoformat(text(raw)).replace(tzinfo=UTC)
     except ValueError:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
 from lanework.tasks import codec
 from lanework.tasks.bounds import check_name
@@ -25,6 +25,18 @@ class RunEnded(BaseException):
 
 class Host(StepJournal, Protocol):
     """The worker's side of a run."""
+
+    enqueued: int
+    """About how many bytes of jobs this run has enqueued."""
+
+    def sender(self, url: str) -> str:
+        """`<job id> <token>` for an enqueue on that Redis to be checked against, or "" for none."""
+
+    def stop(self) -> NoReturn:
+        """End the run, since Redis has said that the job is canceled or has lost its claim."""
+
+    def wait_for_room(self, seconds: float) -> None:
+        """Sleep with the timeout paused, while the worker runs other tasks that may make room."""
 
     def in_transaction(self) -> bool: ...
 
@@ -178,6 +190,11 @@ class Run:
 
 
 running: ContextVar[Run | None] = ContextVar("lanework_run", default=None)
+
+
+def current_host() -> Host | None:
+    run = running.get()
+    return run._host if run else None
 
 
 def current() -> Run:

@@ -7,6 +7,7 @@ from werkzeug.wrappers import Response
 
 from lanework.app import App
 from lanework.queues import records
+from lanework.queues.attempts import read_attempts
 from lanework.queues.batches import list_batches
 from lanework.queues.states import queue_states
 from lanework.queues.views import alerts, figures, lanes, limits, samples, workers
@@ -73,7 +74,7 @@ def blueprint(app: App) -> Blueprint:
         return render(
             "job",
             job=records.read_info(app.link, job_id),
-            attempts=records.read_attempts(app.link, job_id),
+            attempts=read_attempts(app.link, job_id),
             steps=records.read_steps(app.link, job_id),
         )
 

@@ -24,6 +24,7 @@ from lanework.tasks.run import Run, RunEnded, running
 from lanework.tasks.task import Task
 from lanework.workers import adoption, hooks, logs, offshoots, verdicts
 from lanework.workers.board import DONE, ON_LOOP, ON_THREAD, Board
+from lanework.workers.failures import describe
 from lanework.workers.run_host import RunHost
 
 _Call = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any], Run]
@@ -60,7 +61,7 @@ class Execution(RunHost):
         self.policy = self.task.policy if self.task else _DEFAULT_POLICY
         if claim.notes.stock is not None:
             self.policy = adoption.policy_for(self.policy, claim.notes.stock)
-        self.budget_ends = 0.0
+        self.budget_ends, self.enqueued = 0.0, 0
         self.on_loop = False
         self.interrupted: Interruption | None = None
         self._thread = 0
@@ -206,7 +207,7 @@ class Execution(RunHost):
             locks.give_up_own()
             logs.release_own_locks()
         if self.has_timed_out():
-            where = verdicts.describe(error).traceback
+            where = describe(error).traceback
             return verdicts.after_timeout(self.claim, self.policy, elapsed, where, killed=False)
         if self.interrupted or _is_run_ended(error):
             return verdicts.outcome(self.claim, Ending.HANDBACK, elapsed)
@@ -221,7 +222,7 @@ class Execution(RunHost):
             try:
                 result = codec.encode(self.task.contract.parameters.dump_result(value), "the result")
             except Exception as error:  # The job succeeded, so it must not run again.
-                how = {"result_error": verdicts.describe(error).message}
+                how = {"result_error": describe(error).message}
         if claim.notes.stock is not None:
             how = {**(how or {}), **adoption.result_details(result)}
         keep, keep_key = int(policy.result_ttl * 1000), int(policy.idempotency_ttl * 1000)

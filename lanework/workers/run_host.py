@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from lanework.queues import journal
 from lanework.queues.claims import Claim, Ending, LeaseLost
@@ -20,13 +20,24 @@ if TYPE_CHECKING:
 
 
 class RunHost:
-    __slots__ = ("budget_ends", "cell", "claim", "policy", "site")
+    __slots__ = ("budget_ends", "cell", "claim", "enqueued", "policy", "site")
 
     site: Site
     claim: Claim
     policy: Policy
     cell: int
     budget_ends: float
+    enqueued: int
+
+    def sender(self, url: str) -> str:
+        return f"{self.claim.job_id} {self.claim.token}" if url == self.site.app.link.url else ""
+
+    def stop(self) -> NoReturn:
+        raise RunEnded
+
+    def wait_for_room(self, seconds: float) -> None:
+        self.site.board.deadline[self.cell] += seconds
+        time.sleep(seconds)
 
     def read_step(self, name: str) -> StepRecord | None:
         return self._write("read", name)

@@ -1,20 +1,17 @@
 """What the end of a run means for its job. Plain decisions, with no I/O."""
 
-import traceback
 from collections.abc import Iterable
-from pathlib import Path
 
 from lanework.queues.claims import Claim, Ending, Failure, How, Outcome
 from lanework.tasks.errors import OutcomeUnknown, Permanent, Retry, Snooze, Unavailable
 from lanework.tasks.options import Policy
+from lanework.workers.failures import describe
 
 UNKNOWN_TASK_PATIENCE = 3600
 MOST_CRASHES = 3
 MOST_LAPSES = 10
 
 _OUTAGE_SNOOZE = 2.0
-_MESSAGE_CHARS, _TRACEBACK_CHARS = 1000, 12_000
-_OWN_FRAMES = str(Path(__file__).parent)
 
 
 def outcome(claim: Claim, ending: Ending, elapsed: float = 0, how: How | None = None) -> Outcome:
@@ -102,22 +99,6 @@ def after_crash(claim: Claim, policy: Policy, what: str, *, alone: bool) -> Outc
     if alone and claim.notes.crashes + 1 >= MOST_CRASHES:
         return dead(claim, policy, failure)
     return outcome(claim, Ending.CRASH, how={"failure": failure})
-
-
-def describe(error: BaseException) -> Failure:
-    frames = error.__traceback__
-    while frames and frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(_OWN_FRAMES):
-        frames = frames.tb_next
-    report = traceback.TracebackException(type(error), error, frames)
-    name = "".join(type(error).__name__.split())[:100]
-    lines = "".join(report.format())
-    if len(lines) > _TRACEBACK_CHARS:
-        lines = f"{lines[: _TRACEBACK_CHARS // 2]}\n[...]\n{lines[-_TRACEBACK_CHARS // 2 :]}"
-    return Failure(_storable(name), _storable(str(report)[:_MESSAGE_CHARS]), _storable(lines))
-
-
-def _storable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
 
 
 def _age(claim: Claim) -> float:

@@ -12,7 +12,7 @@ from tests.support.holder import advance
 from tests.support.project import until
 
 # These grow with the app's tasks and queues, never with its jobs.
-_LASTING = (Key.settings, Key.counts, Key.tasks, Key.routes, Key.queues, Key.served, Key.bell)
+_LASTING = (Key.settings, Key.counts, Key.tasks, Key.routes, Key.queues, Key.served, Key.bell, Key.active)
 _CAPPED = (Key.samples, Key.alerts, Key.notices)
 
 

@@ -4,6 +4,7 @@ from lanework import Backoff, Retry, Unavailable
 from lanework.queues.claims import Claim, Ending, Failure, Notes
 from lanework.tasks.options import Policy
 from lanework.workers import verdicts
+from lanework.workers.failures import describe
 
 NOW = 10**12
 
@@ -56,8 +57,8 @@ def test_an_error_that_cannot_be_printed_or_is_huge_is_still_described():
         def __str__(self):
             raise RuntimeError
 
-    assert verdicts.describe(Unprintable()).error == "Unprintable"
-    assert sum(map(len, verdicts.describe(OSError("x" * 10**6)))) < 14_000
+    assert describe(Unprintable()).error == "Unprintable"
+    assert sum(map(len, describe(OSError("x" * 10**6)))) < 14_000
 
 
 def test_max_age_spares_a_job_that_is_going_on_from_a_checkpoint():

@@ -14,7 +14,8 @@ from lanework.contrib.django.framework import base
 from lanework.contrib.django.instance import app
 from lanework.contrib.django.transactions import transactions
 from lanework.queues import records
-from lanework.queues.records import Attempt, Status
+from lanework.queues.attempts import Attempt, read_attempts
+from lanework.queues.records import Status
 from lanework.tasks import codec
 from lanework.tasks.errors import InvalidValue, JobNotFound, ResultExpired
 from lanework.tasks.run import Run
@@ -97,7 +98,7 @@ def _from_payload(job_id: str, payload: bytes, tasks: Mapping[str, Any]) -> Any:
 
 
 def _with_history(result: Any, job_id: str) -> Any:
-    info, attempts = records.read_info(app.link, job_id), records.read_attempts(app.link, job_id)
+    info, attempts = records.read_info(app.link, job_id), read_attempts(app.link, job_id)
     state = _STATES.get(info.status, _STATE.READY)
     return replace(
         result,

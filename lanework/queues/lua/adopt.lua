@@ -26,7 +26,8 @@ local function retire_earlier(job)
     local value = call('HGET', job.key, field)
     if value then batch('ZREM', K.search, search_entry(field, value, job.id)) end
   end
-  call('UNLINK', K.attempts .. job.id, K.steps .. job.id, K.results .. job.id)
+  forget_attempts(job.id)
+  call('UNLINK', K.steps .. job.id, K.results .. job.id)
   call('HDEL', job.key, 'phase', 'counted', 'unknown_since')
   call('HSET', job.key, 'status', where)
   job.status = where

@@ -9,6 +9,7 @@ from rq_dashboard.web import pagination_window
 
 from lanework.app import App
 from lanework.queues import listings, records
+from lanework.queues.attempts import read_attempts
 from lanework.queues.records import JobInfo, Status
 from lanework.queues.views.workers import workers as read_workers
 from lanework.web import wording
@@ -78,7 +79,7 @@ class Data:
             kept = {other.id for other in records.read_infos(self.app.link, after)}
             job["depends_on"] = after
             job["depends_on_status"] = ["active" if other in kept else "expired" for other in after]
-        if info.status is Status.FAILED and (attempts := records.read_attempts(self.app.link, job_id)):
+        if info.status is Status.FAILED and (attempts := read_attempts(self.app.link, job_id)):
             job["exc_info"] = attempts[-1].traceback or job["exc_info"]
         return job
 

@@ -113,7 +113,10 @@ local function done(reply)
   for field, amount in pairs(tallies) do add(K.counts, field, amount) end
   for queue, wanted in pairs(ringing) do
     -- One ring wakes one worker, which rings again if it leaves work behind.
-    if wanted and call('LLEN', K.bell .. queue) == 0 then call('RPUSH', K.bell .. queue, '1') end
+    if wanted and call('LLEN', K.bell .. queue) == 0 then
+      call('RPUSH', K.bell .. queue, '1')
+      call('SADD', K.active, queue)
+    end
   end
   return reply
 end

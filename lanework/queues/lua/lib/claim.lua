@@ -100,7 +100,7 @@ local function claim_jobs(holder, token, worker, queues, room)
       call('HDEL', job.key, 'phase') -- Lanework makes no such id, and adoption buries it.
       job.phase = nil
     end
-    if job and (job.more or not job.phase) and is_unadopted(job) then
+    if job and (job.more or not job.phase) and must_be_adopted(job) then
       queue.stopped = 'strangers'
     elseif job and job.phase == 'ready' and job.status == 'queued' then
       local policy, taken = policies[job.task] or policy_of(job.task), nil

@@ -5,11 +5,11 @@
 -- include limits
 -- include stock
 -- include batches
+-- include attempts
 
 local DAY = 86400000
 -- RQ's tools drop registry entries whose score has passed, so those that must stay lie far ahead.
 local NEVER = 1e10
-local KEPT_ATTEMPTS = 1000
 
 -- For a job that may have a key, dependents or batches.
 local function finish_fully(job, result, bytes, keep, keep_key_for)
@@ -24,17 +24,6 @@ local function finish_fully(job, result, bytes, keep, keep_key_for)
   for _, id in ipairs(words(f[4])) do leave_batch(id, job.id, 'finished') end
 end
 
--- `failure` is {error class, message, traceback}.
-local function record_attempt(job, ending, failure)
-  local f = call('HMGET', job.key, 'worker_name', 'started_at')
-  local entry = cmsgpack.pack({ending, f[1] or '', f[2] or '', timestamp(), failure[1], failure[2], failure[3]})
-  call('RPUSH', K.attempts .. job.id, entry)
-  call('LTRIM', K.attempts .. job.id, 0 - KEPT_ATTEMPTS, -1)
-  increase(job, 'extra_bytes', #entry + 50)
-  note(job, 'error', failure[1], 'message', failure[2])
-  tally('error\n' .. job.queue .. '\n' .. job.task .. '\n' .. failure[1], 1)
-end
-
 local function cause_of(job)
   return job.queue .. '\n' .. job.task .. '\n' .. (noted(job, 'error') or '')
 end
@@ -47,7 +36,7 @@ end
 
 local function bury(job, failure, holds_lane)
   record_attempt(job, 'dead', failure)
-  move(job, 'dead', 'ended_at', timestamp(), 'exc_info', failure[3] ~= '' and failure[3] or failure[2])
+  move(job, 'dead', 'ended_at', timestamp(), 'exc_info', exc_info_of(failure))
   if noted(job, 'adopted') then stock_failed(job, failure) end
   list_dead_letter(job, now)
   index(job, 'lane', job.lane)

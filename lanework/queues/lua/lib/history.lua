@@ -2,6 +2,7 @@
 -- share an entry of K.history: '<bytes>\n<phase>\n<queue>\n<ids>\n<when they ended>', scored by their expiry.
 -- A last line 'plain' says that they have nothing but their hashes, which can go unread.
 -- include record
+-- include tracebacks
 
 local DEFAULT_BUDGET = 128 * 1024 * 1024
 local SEARCHED = {'subject', 'correlation_id', 'idempotency_key'}
@@ -41,7 +42,8 @@ local function forget(id, phase)
   for i, value in ipairs(call('HMGET', key, unpack(SEARCHED))) do
     if value then batch('ZREM', K.search, search_entry(SEARCHED[i], value, id)) end
   end
-  call('UNLINK', key, K.attempts .. id, K.steps .. id, K.results .. id)
+  forget_attempts(id)
+  call('UNLINK', key, K.steps .. id, K.results .. id)
 end
 
 -- Forgets about `limit` jobs that have expired or are over the budget. Returns true if there are more.

@@ -44,6 +44,11 @@ local function is_unadopted(job)
   return adopted and adopted ~= call('HGET', job.key, 'created_at')
 end
 
+-- Whether a claim that meets this job in a ready list must leave it to adopt.lua first.
+local function must_be_adopted(job)
+  return is_unadopted(job)
+end
+
 local function count(event, job, amount)
   local counts = counts_of(job)
   counts[event] = (counts[event] or 0) + (amount or 1)
