@@ -187,7 +187,8 @@ class Link:
             if not retry or time.monotonic() >= give_up_at:
                 raise Unavailable(
                     f"Redis at {self.safe_url} is unavailable: {cause}. "
-                    "Check that it is running and that the URL is right."
+                    "Check that it is running and that the URL is right.",
+                    url=self.safe_url,
                 )
             time.sleep(pause)
             pause = min(pause * 2 + 0.02, _LONGEST_PAUSE)
@@ -210,7 +211,8 @@ class Link:
         raise Unavailable(
             f"Redis at {self.safe_url} took the write, but no replica confirmed it within "
             f"{_CONFIRM_SECONDS} s, so a failover could lose it. Check the replicas, or add "
-            "?confirm=off to the URL to accept that risk."
+            "?confirm=off to the URL to accept that risk.",
+            url=self.safe_url,
         )
 
     def _look_for_replicas(self, connection: Connection) -> None:

@@ -6,7 +6,7 @@ import json
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -22,6 +22,7 @@ from lanework.tasks.errors import (
     RedisFull,
     Unavailable,
 )
+from lanework.tasks.run import Host, current_host
 from lanework.tasks.task import Prepared
 
 if TYPE_CHECKING:
@@ -69,12 +70,12 @@ def send(
 ) -> tuple[list[Job[R]], LaneworkError | None]:
     """One call to Redis. Returns the jobs that it accepted, and why it refused the next if it did."""
     if not app.enqueue_hooks:
-        return deliver(app, chunk, ids)
+        return deliver(app, chunk, ids, current_host())
     jobs: list[Job[R]] = []
     refusal = None
     try:
         with hooks(app, chunk, ids) as copies:
-            jobs, refusal = deliver(app, copies, ids)
+            jobs, refusal = deliver(app, copies, ids, current_host())
             if refusal:
                 raise refusal  # for the hooks to see
     except LaneworkError as error:
@@ -104,25 +105,42 @@ def job_arguments(app: App, prepared: Prepared[Any], job_id: str) -> tuple[str |
 
 
 def deliver(
-    app: App, chunk: Sequence[Prepared[R]], ids: Sequence[str]
+    app: App, chunk: Sequence[Prepared[R]], ids: Sequence[str], host: Host | None = None
 ) -> tuple[list[Job[R]], LaneworkError | None]:
-    """As `send`, without the enqueue hooks."""
+    """As `send`, without the enqueue hooks. `host` is that of the running job whose own enqueue this is."""
     args: list[str | bytes] = []
     for job_id, prepared in zip(ids, chunk, strict=True):
         args += job_arguments(app, prepared, job_id)
+    link, script = app.link, "enqueue" if any(args[5::6]) else "enqueue_plain"
+    sender = host.sender(link.url) if host else ""
     try:
         accepted, duplicates, *refusal = scripts.run(
-            app.link, "enqueue" if any(args[5::6]) else "enqueue_plain", *args, confirm=True, mark_repeat=True
+            link, script, sender, *args, confirm=True, mark_repeat=True
         )
     except RedisFull:
         raise
     except Unavailable as error:
-        raise Unavailable(f"{error} If the job was accepted, its id is {ids[0]}.", ids[0]) from None
+        raise Unavailable(
+            f"{error} If the job was accepted, its id is {ids[0]}.", ids[0], error.url
+        ) from None
+    if host and refusal and refusal[0] == b"stop":
+        host.stop()
 
     jobs: list[Job[R]] = [Job(app, job_id, False, True) for job_id in ids[:accepted]]
     for i in range(0, len(duplicates), 2):
         jobs[duplicates[i]] = Job(app, scripts.text(duplicates[i + 1]), True, True)
-    return jobs, refusal_error(chunk[accepted], *refusal) if refusal else None
+    refused = refusal_error(chunk[accepted], *refusal) if refusal else None
+    if type(refused) is Unavailable:
+        refused.url = link.safe_url
+    return jobs, refused
+
+
+def stop_if_canceled(app: App) -> None:
+    """Ends the calling job if Redis would refuse its enqueue. An outbox must work while Redis is down."""
+    if (host := current_host()) and (sender := host.sender(app.link.url)):
+        with suppress(Unavailable):
+            if scripts.run(app.link, "check_sender", sender, retry=False):
+                host.stop()
 
 
 def chunks(stream: Iterable[Prepared[R]]) -> Iterator[list[Prepared[R]]]:

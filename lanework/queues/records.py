@@ -83,6 +83,8 @@ class JobInfo:
     failures: int = 0
     crashes: int = 0
     progress: tuple[int, int | None] | None = None
+    stopping: bool = False
+    """Whether it was canceled or has timed out, and its run has yet to end."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,7 @@ _OTHERS = (
     "progress_done",
     "progress_total",
 )
-_INFO_FIELDS = (*_TEXTS, *_TIMES, *_OTHERS, "batch", "after")
+_INFO_FIELDS = (*_TEXTS, *_TIMES, *_OTHERS, "batch", "after", "cancel", "stopping")
 
 
 def read_fields(link: Link, job_id: str, *fields: str) -> tuple[int, list[bytes | None] | None]:
@@ -191,6 +193,7 @@ def _info(job_id: str, f: dict[str, bytes | None], due_at: datetime | None) -> J
         failures=number(f["failures"]),
         crashes=number(f["crashes"]),
         progress=(number(f["progress_done"]), total) if f["progress_done"] else None,
+        stopping=f["phase"] == b"running" and bool(f["cancel"] or f["stopping"]),
     )
 
 

@@ -103,15 +103,22 @@ class LockLost(LaneworkError):
 
 
 class Unavailable(LaneworkError):
-    """Redis did not carry out the call. Where `job_id` is set, that job may have been accepted."""
+    """Redis did not carry out the call. Where `job_id` is set, that job may have been accepted.
 
-    def __init__(self, message: str, job_id: str | None = None) -> None:
+    `url` is that of the Redis that did not answer, without its password. It is None for any other cause.
+    """
+
+    def __init__(self, message: str, job_id: str | None = None, url: str | None = None) -> None:
         super().__init__(message)
         self.job_id = job_id
+        self.url = url
 
 
 class RedisFull(Unavailable):
     """Redis has reached its memory limit."""
+
+    waited: bool = False
+    """True where a job's own enqueue has waited for room, and given up."""
 
 
 class ConfigError(LaneworkError, ValueError):

@@ -12,7 +12,7 @@ import pytest
 from lanework.app import App
 from lanework.queues.link import Link, Script
 
-_ARGUMENTS_PER_JOB = 6  # as in lua/enqueue.lua, where the id comes first
+_JOB_IDS = slice(1, None, 6)  # among the arguments of lua/lib/enqueue_all.lua
 
 
 class WatchedLink(Link):
@@ -26,7 +26,7 @@ class WatchedLink(Link):
     def run(self, script: Script, *args: bytes | str | float, **options: bool) -> Any:
         reply = super().run(script, *args, **options)
         if script.name in ("enqueue", "enqueue_plain"):
-            for job_id in args[::_ARGUMENTS_PER_JOB]:
+            for job_id in args[_JOB_IDS]:
                 self.positions.setdefault(job_id, len(self.positions))
             self._after_enqueue()
         return reply

@@ -172,7 +172,15 @@ def test_history_expires_and_leaves_nothing_of_a_job(app, ship, holder, redis):
     advance(app, 86401, reclaim=True)
     assert {key.decode() for key in redis.scan_iter()} <= {
         f"rq:{name}"
-        for name in ("queues", "lw:settings", "lw:counts", "lw:tasks", "lw:served", "lw:bell:default")
+        for name in (
+            "queues",
+            "lw:settings",
+            "lw:counts",
+            "lw:tasks",
+            "lw:served",
+            "lw:bell:default",
+            "lw:active",
+        )
     }
     assert redis.hget("rq:lw:settings", "history_bytes") == b"0"
 

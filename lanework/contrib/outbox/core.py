@@ -77,6 +77,7 @@ class Outbox:
         self, stream: Iterable[Prepared[R]], insert: Callable[[list[NewRow]], object], unsent: "Unsent"
     ) -> list[Job[R]]:
         jobs: list[Job[R]] = []
+        producer.stop_if_canceled(self._app)
         try:
             for chunk in filter(None, producer.chunks(stream)):
                 # Copies, since hooks add to the options.
@@ -149,7 +150,8 @@ class _OlderRowsFirst:
                 # That id is the older job's, and the caller must not take it for its own.
                 raise Unavailable(
                     f"Redis at {self._app.link.safe_url} is unavailable, and older jobs of this lane wait "
-                    "in the outbox. Nothing was enqueued. Try again, or enqueue inside a transaction."
+                    "in the outbox. Nothing was enqueued. Try again, or enqueue inside a transaction.",
+                    url=error.url,
                 ) from error
             for refusal in sender.stuck_lanes.values():
                 raise type(refusal)(f"An older job of this lane waits in the outbox. {refusal}")

@@ -1,17 +1,19 @@
 -- Adds jobs in order, and stops at the first that is refused.
--- ARGV: for each job its id, queue, task, payload, lane or '', and options as JSON or ''.
+-- ARGV: the running job that sends them or '' (see lib/sender.lua).
+--   Then for each job its id, queue, task, payload, lane or '', and options as JSON or ''.
 --   A repeated call ends with the milliseconds since its first try.
 -- Returns {jobs accepted, {position, first job's id, ...} for the duplicates, refusal, its detail}.
--- include base
+-- include sender
 
 local function enqueue_all(take_in)
   local accepted, duplicates = 0, {}
+  if must_stop(ARGV[1]) then return {accepted, duplicates, 'stop', ''} end
 
   -- The first try may have stored jobs that have since run and left the history. They must not run again.
-  local first_try = #ARGV % 6 == 1 and now - ARGV[#ARGV] - 1000
+  local first_try = #ARGV % 6 == 2 and now - ARGV[#ARGV] - 1000
   local unsure = first_try and whole(call('HGET', K.settings, 'forgotten')) >= first_try
 
-  for i = 1, #ARGV - 5, 6 do
+  for i = 2, #ARGV - 5, 6 do
     local lane, options = ARGV[i + 4], ARGV[i + 5] ~= '' and cjson.decode(ARGV[i + 5])
     local traceable = options and (options.idempotency_key or options.receipt)
     if unsure and not traceable and call('EXISTS', K.job .. ARGV[i]) == 0 then
