@@ -8,7 +8,7 @@ from rich.console import Group, RenderableType
 
 from lanework.cli import options, output, values
 from lanework.cli.options import explicit
-from lanework.queues.attempts import Attempt
+from lanework.queues.attempts import Attempt, numbered
 from lanework.queues.job import Job
 from lanework.queues.records import JobInfo, Phase, StepInfo
 from lanework.tasks.errors import InvalidState, InvalidValue
@@ -24,7 +24,15 @@ _PHASES = {
     Phase.BACKOFF: "backing off",
     Phase.DEAD: "a dead letter",
 }
-_ENDINGS = {"retry": "failed", "dead": "failed for good", "crash": "crashed", "lapse": "lost its worker"}
+_ENDINGS = {
+    "retry": "failed",
+    "dead": "failed for good",
+    "crash": "crashed",
+    "lapse": "lost its worker",
+    "snooze": "snoozed",
+    "checkpoint": "stopped at a checkpoint",
+    "outage": "met an outage",
+}
 
 
 @click.command()
@@ -103,6 +111,7 @@ def _mend_steps(handle: Job[Any], done: str | None, result: Any, redo: str | Non
 
 def _facts(info: JobInfo) -> RenderableType | None:
     detail = info.reason if info.phase is Phase.CANCELED else info.phase and _PHASES.get(info.phase)
+    detail = "stopping" if info.stopping else detail
     state = output.status(info) + output.plain(f" ({detail})" if detail and detail != info.status else "")
     times = {"Enqueued": info.created_at, "Due": info.due_at, "Ended": info.ended_at}
     facts = {
@@ -131,20 +140,20 @@ def _progress(done: int, total: int | None) -> str:
 def _timeline(attempts: Sequence[Attempt]) -> RenderableType | None:
     rows = [
         (
-            number,
+            output.plain(first) if each.runs == 1 else f"{first:,}-{first + each.runs - 1:,}",
             each.started_at,
-            each.started_at
-            and each.ended_at
-            and output.span((each.ended_at - each.started_at).total_seconds()),
+            output.span((each.ended_at - each.started_at).total_seconds())
+            if each.started_at and each.ended_at and each.runs == 1
+            else None,
             _ENDINGS.get(each.ending, each.ending),
             each.worker,
-            each.error and output.clipped(f"{each.error}: {each.message or ''}"),
+            output.clipped(f"{each.error}: {each.message or ''}" if each.error else each.message),
         )
-        for number, each in enumerate(attempts, 1)
+        for first, each in numbered(attempts)
     ]
     return output.table(
         "Attempts",
-        ("#", "Started", "Took", "Outcome", "Worker", "Error"),
+        ("#", "Started", "Took", "Outcome", "Worker", "Why"),
         rows[-_SHOWN_ATTEMPTS:],
         spare=("Worker",),
     )
@@ -156,6 +165,7 @@ def _steps(steps: Sequence[StepInfo]) -> RenderableType | None:
 
 
 def _traceback(info: JobInfo, attempts: Sequence[Attempt]) -> RenderableType | None:
-    if info.phase is Phase.FINISHED or not attempts or not (text := attempts[-1].traceback):
+    text = next((each.traceback for each in reversed(attempts) if each.error), None)
+    if info.phase is Phase.FINISHED or not text:
         return None
     return Group(output.plain("Last traceback", "bold"), *(output.plain(f"  {x}") for x in text.splitlines()))

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from lanework.queues.attempts import numbered
 from lanework.queues.records import JobInfo, Phase, Status
 
 _UNITS = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"), (0.001, "ms"))
@@ -58,11 +59,13 @@ def task_of(info: JobInfo) -> str:
 
 
 def state_of(info: JobInfo) -> str:
+    if info.stopping:
+        return "stopping"
     return _PHASES[info.phase] if info.phase else info.status.value
 
 
 def tone_of(info: JobInfo) -> str:
-    return "warn" if info.phase is Phase.BACKOFF else _TONES.get(info.status, "calm")
+    return "warn" if info.phase is Phase.BACKOFF or info.stopping else _TONES.get(info.status, "calm")
 
 
 def failure_of(info: JobInfo) -> str:
@@ -73,4 +76,16 @@ def label(identifier: str) -> str:
     return identifier.replace("_", " ").replace("-", " ")
 
 
-FILTERS = (number, counted, duration, percent, relative, task_of, state_of, tone_of, failure_of, label)
+FILTERS = (
+    number,
+    numbered,
+    counted,
+    duration,
+    percent,
+    relative,
+    task_of,
+    state_of,
+    tone_of,
+    failure_of,
+    label,
+)

@@ -27,6 +27,8 @@ _STATES = {
     Status.FAILED: _STATE.FAILED,
     Status.CANCELED: _STATE.FAILED,
 }
+# After a run that ends in one of these ways, the same attempt goes on.
+_PAUSES = ("snooze", "checkpoint", "requeued", "outage")
 
 
 def ready(task: Any, job_id: str, args: Any, kwargs: Any, enqueued_at: datetime | None) -> Any:
@@ -98,14 +100,15 @@ def _from_payload(job_id: str, payload: bytes, tasks: Mapping[str, Any]) -> Any:
 
 
 def _with_history(result: Any, job_id: str) -> Any:
-    info, attempts = records.read_info(app.link, job_id), read_attempts(app.link, job_id)
+    info, runs = records.read_info(app.link, job_id), read_attempts(app.link, job_id)
+    attempts = [run for run in runs if run.ending not in _PAUSES]
     state = _STATES.get(info.status, _STATE.READY)
     return replace(
         result,
         status=state,
         enqueued_at=_local(info.created_at),
-        started_at=_local(attempts[0].started_at) if attempts else None,
-        last_attempted_at=_local(attempts[-1].started_at) if attempts else None,
+        started_at=_local(runs[0].started_at) if runs else None,
+        last_attempted_at=_local(runs[-1].started_at) if runs else None,
         finished_at=_local(info.ended_at) if state in (_STATE.SUCCESSFUL, _STATE.FAILED) else None,
         errors=[_error(attempt) for attempt in attempts if attempt.error],
         worker_ids=[attempt.worker for attempt in attempts],
