@@ -11,10 +11,11 @@ from lanework.app import App
 from lanework.cli import options, output, values
 from lanework.cli.options import Decorator, explicit
 from lanework.cli.switches import require_queues
-from lanework.queues import controls, records
+from lanework.queues import records
 from lanework.queues.controls import Action
-from lanework.queues.selection import Criteria, Selection, applies_to
-from lanework.tasks.errors import LaneworkError
+from lanework.queues.selection import Criteria, Selection, applies_to, count_done
+from lanework.queues.stock.entries import one_off_jobs
+from lanework.tasks.errors import InvalidValue, LaneworkError
 
 _SHOWN = 20
 _WORDS = {
@@ -86,7 +87,7 @@ def act(
     app = options.open_app()
     if ids:
         return _act_on_ids(app, action, ids, dry_run, as_json)
-    require_queues(app, queues)
+    require_queues_or_stored(app, queues)
     with Selection(app.link, action) as selection:
         with output.progress("Looking") as advance:
             selection.gather(criteria, advance)
@@ -95,13 +96,22 @@ def act(
         done = 0
         try:
             with output.progress(_WORDS[action][0], len(selection)) as advance:
-                for tried, changed in selection.apply():
-                    done += changed
-                    advance(tried)
+                for replies in selection.apply():
+                    done += count_done(replies)
+                    advance(len(replies))
         except (LaneworkError, KeyboardInterrupt):
             output.say(f"Stopped after {done:,} of {len(selection):,} jobs.", stderr=True)
             raise
         _report(app, action, len(selection), done, [], as_json)
+
+
+def require_queues_or_stored(app: App, names: Sequence[str]) -> None:
+    """As `require_queues`, but a queue may also be known only by its jobs in rq-scheduler's store."""
+    try:
+        require_queues(app, names)
+    except InvalidValue:
+        stored = {job.queue for job in one_off_jobs(app.link)}
+        require_queues(app, [name for name in names if name not in stored])
 
 
 def _act_on_ids(app: App, action: Action, given: Sequence[str], dry_run: bool, as_json: bool) -> None:
@@ -113,7 +123,10 @@ def _act_on_ids(app: App, action: Action, given: Sequence[str], dry_run: bool, a
             for info in map(found.get, ids)
         ]
     else:
-        replies = controls.operate(app.link, action, ids)
+        with Selection(app.link, action) as selection:
+            selection.take(ids)
+            by_id = {job_id: reply for chunk in selection.apply() for job_id, reply in chunk.items()}
+        replies = [by_id[job_id] for job_id in ids]
     fit = [job_id for job_id, reply in zip(ids, replies, strict=True) if reply == "done"]
     _report(app, action, len(fit), None if dry_run else len(fit), fit[:_SHOWN], as_json)
     for job_id, reply in zip(ids, replies, strict=True):

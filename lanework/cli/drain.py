@@ -1,17 +1,20 @@
 """`drain`."""
 
+import math
 import time
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import click
 from rich.live import Live
 
 from lanework.app import App
 from lanework.cli import options, output, values
+from lanework.cli.bulk import require_queues_or_stored
 from lanework.cli.status import held_lanes_table
-from lanework.cli.switches import require_queues
 from lanework.queues.states import QueueState, queue_states
+from lanework.queues.stock.entries import one_off_jobs
 from lanework.queues.stock.strangers import queues_with_deferred
 from lanework.queues.views.lanes import held_lanes
 
@@ -53,7 +56,7 @@ def drain(queues: tuple[str, ...], timeout: float | None, due_within: float | No
     that a dead letter holds back remain, and with 4 at the timeout.
     """
     app = options.open_app()
-    require_queues(app, queues)
+    require_queues_or_stored(app, queues)
     outcome, rest = _wait(app, queues, timeout, due_within)
     lanes = [
         lane
@@ -85,14 +88,20 @@ def _wait(
     app: App, queues: Sequence[str], timeout: float | None, due_within: float | None
 ) -> tuple[str, _Rest]:
     screen, began = output.console(stderr=True), time.monotonic()
-    still_looks, note_at = 0, began + 1
+    still_looks, note_at, was_empty = 0, began + 1, False
     with Live(console=screen, transient=True, auto_refresh=False) as live:
         while True:
-            everywhere = queue_states(app.link)
+            looked_at = time.monotonic()
+            everywhere = _look(app)
             states = [state for state in everywhere if not queues or state.name in queues]
             rest = _Rest(*(sum(getattr(state, field.name) for state in states) for field in fields(_Rest)))
             if not (rest.waiting or rest.after) and not any(_moves(state, due_within) for state in states):
-                return "held" if rest.blocked else "drained", rest
+                if was_empty:
+                    return "held" if rest.blocked else "drained", rest
+                # A job may have put another in the store and ended, between the two parts of that look.
+                was_empty = True
+                continue
+            was_empty = False
             # Jobs can also wait for a dead letter outside a lane, through `after` or a batch.
             is_still = any(s.dead for s in everywhere) and not any(_moves(s, None) for s in everywhere)
             # A stock job that waits for an unknown task will run or die by itself.
@@ -108,7 +117,25 @@ def _wait(
             elif time.monotonic() >= note_at:
                 note_at += _NOTE_SECONDS
                 output.say(line, stderr=True)
-            time.sleep(_LOOK_SECONDS)
+            # A large store takes long to read, and Redis has the jobs to serve.
+            pause = max(_LOOK_SECONDS, 5 * (time.monotonic() - looked_at))
+            time.sleep(pause if timeout is None else min(pause, max(began + timeout - time.monotonic(), 0)))
+
+
+def _look(app: App) -> list[QueueState]:
+    """Every queue, with its one-off jobs in rq-scheduler's store counted as scheduled."""
+    # The store comes first, since jobs leave it for the queues.
+    stored: dict[str, dict[str, float]] = defaultdict(dict)
+    for job in one_off_jobs(app.link):
+        stored[job.queue][job.id] = job.due_in
+    states = {state.name: state for state in queue_states(app.link)}
+    if unlisted := sorted(stored.keys() - states.keys()):
+        states |= {state.name: state for state in queue_states(app.link, unlisted)}
+    for name, jobs in stored.items():
+        state = states[name]
+        next_due = min(*jobs.values(), math.inf if state.next_due is None else state.next_due)
+        states[name] = replace(state, scheduled=state.scheduled + len(jobs), next_due=next_due)
+    return list(states.values())
 
 
 def _moves(state: QueueState, due_within: float | None) -> bool:
@@ -126,7 +153,7 @@ def _describe(rest: _Rest) -> str:
 def _obstacle(state: QueueState) -> str | None:
     if state.waiting and state.paused:
         return f"Queue {state.name} is paused."
-    if state.waiting and not (state.workers or state.rescue_workers):
+    if (state.waiting or (state.next_due or 0) < 0) and not (state.workers or state.rescue_workers):
         return f"Queue {state.name} has no worker."
     if state.of_paused_tasks:
         return f"Queue {state.name} has jobs of a paused task."

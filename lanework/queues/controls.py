@@ -26,10 +26,21 @@ def operate(link: Link, action: Action, ids: Sequence[str]) -> list[str]:
     """For each id: "done", "missing", or the status that rules the action out."""
     replies: list[bytes] = []
     for start in range(0, len(ids), _CHUNK):
-        replies += scripts.run(
-            link, "operate", action.value, os.urandom(6).hex(), *ids[start : start + _CHUNK]
-        )
+        chunk, cancels = ids[start : start + _CHUNK], action is Action.CANCEL
+        # A cancel that a failover could undo would let the job run after all.
+        replies += scripts.run(link, "operate", action.value, os.urandom(6).hex(), *chunk, confirm=cancels)
+        if cancels:
+            scripts.run(link, "remove_canceled_entries", *chunk)
     return [scripts.text(reply) for reply in replies]
+
+
+def retry_behind(link: Link, ids: Sequence[str]) -> tuple[str, list[str]]:
+    """Given a lane's dead letters from its holder back, retry all but the earliest, which then holds it.
+
+    Returns the holder, or "" if none of them holds the lane, and those that were retried.
+    """
+    holder, retried = scripts.run(link, "retry_behind", os.urandom(6).hex(), *ids)
+    return scripts.text(holder), [scripts.text(job_id) for job_id in retried]
 
 
 def mend_step(link: Link, job_id: str, name: str, result: bytes | None) -> None:

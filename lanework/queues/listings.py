@@ -1,13 +1,13 @@
-"""The ids in a queue's ready list and in RQ's registries. Unlike RQ's own readers, these change nothing."""
+"""The ids in ready lists, RQ's registries, lanes and batches. Unlike RQ's readers, these change nothing."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from lanework.queues.keys import Key
 from lanework.queues.link import Link
 from lanework.queues.records import Status
 from lanework.queues.scripts import text
-from lanework.queues.views.replies import pairs, read
+from lanework.queues.views.replies import read
 
 _KEYS = {
     Status.QUEUED: Key.queue,
@@ -18,7 +18,7 @@ _KEYS = {
     Status.FAILED: Key.failed,
     Status.CANCELED: Key.canceled,
 }
-_SLICE = 2000
+_SLICE = 500
 
 
 def queue_names(link: Link) -> list[str]:
@@ -38,28 +38,41 @@ def page(
     first, last = (-offset - size, -offset - 1) if backwards else (offset, offset + size - 1)
     command = "LRANGE" if status is Status.QUEUED else "ZRANGE"
     total, members = read(
-        link, [_size(link, queue, status), (command, _KEYS[status].under(link.prefix, queue), first, last)]
+        link, [_size(link, queue, status), (command, key_of(link, queue, status), first, last)]
     )
     ids = [_job_id(member, status) for member in members or ()]
     return total or 0, ids[::-1] if backwards else ids
 
 
-def snapshot(link: Link, queue: str, status: Status) -> list[str]:
-    """Every id, oldest first, read in slices so that Redis is never held up."""
-    if status is not Status.QUEUED:
-        scores = _scores(link, _KEYS[status].under(link.prefix, queue))
-        return [_job_id(member, status) for member in sorted(scores, key=scores.__getitem__)]
-    # From the tail, because workers shift every position that is counted from the head.
-    ids: list[str] = []
-    while found := page(link, queue, status, len(ids), _SLICE, backwards=True)[1]:
-        ids += found
-    return list(dict.fromkeys(reversed(ids)))
+def key_of(link: Link, queue: str, status: Status) -> str:
+    return _KEYS[status].under(link.prefix, queue)
 
 
-def dead_of_cause(link: Link, queue: str, task: str, error: str, until: float) -> list[str]:
-    """Every dead letter of one cause that died by `until`, in milliseconds, oldest first."""
-    died = _scores(link, Key.dead.under(link.prefix, f"{queue}\n{task}\n{error}"))
-    return [text(job_id) for at, job_id in sorted((at, i) for i, at in died.items() if at <= until)]
+def lane_heads(link: Link, lanes: Sequence[str]) -> list[str]:
+    """Their first ids, or "" for a lane that is empty."""
+    return [ids[0] if ids else "" for ids in _lane_fronts(link, lanes)]
+
+
+def lanes_from_the_back(link: Link, lanes: Sequence[str]) -> Iterator[str]:
+    """Each lane's ids, last first. They are read against the way in which they move, so some come twice."""
+    longer, offset = lanes, 0
+    while longer:
+        keys = [Key.overflow.under(link.prefix, lane) for lane in longer]
+        slices = read(link, [("LRANGE", key, -offset - _SLICE, -offset - 1) for key in keys])
+        yield from (text(job_id) for ids in slices for job_id in reversed(ids or ()))
+        longer = [lane for lane, ids in zip(longer, slices, strict=True) if len(ids or ()) == _SLICE]
+        offset += _SLICE
+    yield from (job_id for ids in _lane_fronts(link, lanes) for job_id in reversed(ids))
+
+
+def batch_jobs(link: Link, batch_id: str) -> Iterator[str]:
+    """The jobs that a batch waits for, some of them twice. One that moves between its sets is still met."""
+    for part in ("dead", "pending", "dead"):
+        key, cursor = Key.batch.under(link.prefix, f"{batch_id}/{part}"), None
+        while cursor != b"0":
+            (reply,) = read(link, [("SSCAN", key, cursor or 0, "COUNT", _SLICE)])
+            cursor, ids = reply or (b"0", [])
+            yield from map(text, ids)
 
 
 def running_by_worker(link: Link) -> dict[str, list[str]]:
@@ -73,18 +86,13 @@ def running_by_worker(link: Link) -> dict[str, list[str]]:
     return dict(running)
 
 
-def _scores(link: Link, key: str) -> dict[bytes, float]:
-    scores: dict[bytes, float] = {}
-    cursor = None
-    while cursor != b"0":
-        (reply,) = read(link, [("ZSCAN", key, cursor or 0, "COUNT", _SLICE)])
-        cursor, found = reply or (b"0", [])
-        scores.update((member, float(score)) for member, score in pairs(found))
-    return scores
+def _lane_fronts(link: Link, lanes: Sequence[str]) -> list[list[str]]:
+    (records,) = read(link, [("HMGET", Key.lanes.under(link.prefix), *lanes)])
+    return [text(record).removesuffix(" +").split() for record in records or [None] * len(lanes)]
 
 
 def _size(link: Link, queue: str, status: Status) -> tuple[str, str]:
-    return "LLEN" if status is Status.QUEUED else "ZCARD", _KEYS[status].under(link.prefix, queue)
+    return "LLEN" if status is Status.QUEUED else "ZCARD", key_of(link, queue, status)
 
 
 def _job_id(member: bytes, status: Status) -> str:

@@ -1,21 +1,41 @@
-"""Choosing many jobs for an operator's action, and applying it to them in order."""
+"""Choosing many jobs for an operator's action, and applying it to them in order. All bulk actions use it."""
 
+import contextlib
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from itertools import islice
-from typing import Self
+from itertools import groupby, islice
+from typing import Any, NamedTuple, Self, TypeVar
 
-from lanework.queues import controls, scripts
+from lanework.queues import controls, listings, scripts
 from lanework.queues.controls import Action
 from lanework.queues.keys import Key
 from lanework.queues.link import Link
-from lanework.queues.records import JobInfo, Phase, Status
-from lanework.queues.scripts import text
+from lanework.queues.records import JobInfo, Phase, Status, timestamp
+from lanework.queues.scripts import number, text
 from lanework.queues.states import queue_states
+from lanework.queues.stock import entries
+from lanework.queues.views.replies import read
+from lanework.tasks import codec
+from lanework.tasks.errors import CorruptData, TooLarge
+
+T = TypeVar("T")
 
 _CHUNK = 200
+_PAYLOADS_AT_ONCE = 20
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_WAITING = (Status.QUEUED, Status.DEFERRED, Status.SCHEDULED)
+# No job of its lane is ahead of one in these phases.
+_HEADS = (Phase.READY, Phase.RUNNING, Phase.PARKED, Phase.BACKOFF, Phase.DEAD)
+_UNJOINED, _FOLLOWER, _HEAD = range(3)
+_REGISTRIES = {Action.WAKE: Status.SCHEDULED, Action.RETRY: Status.FAILED, Action.DISCARD: Status.FAILED}
+
+
+class CauseName(NamedTuple):
+    queue: str
+    task: str
+    error: str
 
 
 @dataclass(frozen=True)
@@ -26,7 +46,33 @@ class Criteria:
     tasks: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()
     since: timedelta | datetime | None = None
-    """When a dead letter died, a job that is backing off last ran, or a job to cancel was enqueued."""
+    """When a dead letter died, a job that is backing off last ran, or any other job was enqueued."""
+    until: datetime | None = None
+    """The same, by Redis's clock. It is at the latest when the search begins."""
+    cause: CauseName | None = None
+    """Only the dead letters of exactly this cause."""
+    registry: Status | None = None
+    """Only the jobs that this registry of RQ's lists."""
+    spare_running: bool = False
+
+
+class _Job(NamedTuple):
+    """Times are microseconds."""
+
+    id: str
+    phase: str = ""
+    lane: str = ""
+    queue: str = ""
+    task: str = ""
+    error: str = ""
+    created: int = 0
+    moment: int = 0
+    """What `since` and `until` are set against."""
+    stage: int = 0
+    place: int = 0
+    tie: int = 0
+    """The action takes jobs in the order of these three."""
+    is_done: bool = False
 
 
 class Selection:
@@ -38,9 +84,7 @@ class Selection:
     def __init__(self, link: Link, action: Action) -> None:
         self._link, self._action = link, action
         self._store = sqlite3.connect("")
-        self._store.execute(
-            "CREATE TABLE jobs (id PRIMARY KEY, place, moment, queue, task, error) WITHOUT ROWID"
-        )
+        self._store.execute(f"CREATE TABLE jobs ({', '.join(_Job._fields)}, PRIMARY KEY (id)) WITHOUT ROWID")
 
     def __enter__(self) -> Self:
         return self
@@ -53,8 +97,8 @@ class Selection:
 
     def __iter__(self) -> Iterator[str]:
         """The ids, in the order in which the action takes them."""
-        way = "DESC" if self._action is Action.CANCEL else "ASC"
-        return (row[0] for row in self._store.execute(f"SELECT id FROM jobs ORDER BY place {way}, id {way}"))
+        query = "SELECT id FROM jobs WHERE NOT is_done ORDER BY stage, place, tie, id"
+        return (row[0] for row in self._store.execute(query))
 
     def latest(self, how_many: int) -> list[str]:
         query = "SELECT id FROM jobs ORDER BY moment DESC, id DESC LIMIT ?"
@@ -66,30 +110,78 @@ class Selection:
         return {(queue, task, error): count for queue, task, error, count in rows}
 
     def gather(self, criteria: Criteria, advance: Callable[[int], None] = lambda _: None) -> None:
-        """`advance` is told how many more jobs have been looked at."""
-        now, since = datetime.fromisoformat(text(scripts.run(self._link, "select"))), criteria.since
-        earliest = "" if since is None else _stamp(now - since if isinstance(since, timedelta) else since)
-        wanted = scripts.pack([criteria.queues, criteria.tasks, criteria.errors])
-        # A job to cancel may move between lists while they are read, so those are found by their records.
-        queues = {""} if self._action is Action.CANCEL else set(criteria.queues) or self._all_queues()
-        for queue in queues:
-            cursor = None
-            while cursor != b"0":
-                cursor, seen, rows = scripts.run(
-                    self._link, "select", self._action.value, queue, cursor or 0, wanted
-                )
-                entries = ((*self._entry(*map(text, row[:6])), *map(text, row[6:])) for row in rows)
-                self._store.executemany(
-                    "INSERT OR IGNORE INTO jobs VALUES (?, ?, ?, ?, ?, ?)",
-                    (entry for entry in entries if entry[2] >= earliest),
-                )
-                advance(seen)
+        """Choose the jobs that match. `advance` is told how many more have been looked at."""
+        wanted = scripts.pack([self._states(criteria), criteria.queues, criteria.tasks, criteria.errors])
+        began, since = _microseconds(self._select(wanted, "IDS")[2]), criteria.since
+        if isinstance(since, timedelta):
+            earliest = began - since // timedelta(microseconds=1)
+        else:
+            earliest = _microseconds(since)
+        latest = min(_microseconds(criteria.until), began) if criteria.until else began
+        for _, seen, stamp, rows in self._pages(criteria, wanted):
+            now = _microseconds(stamp)
+            # A time that is yet to come is from a clock that was wrong, and does not make a job new.
+            jobs = [
+                job
+                for job in map(self._job, rows)
+                if job.moment >= earliest and not latest < job.moment <= now
+            ]
+            self._keep(self._of_tasks(jobs, criteria.tasks))
+            advance(seen)
+        self._put_lanes_in_order()
 
-    def apply(self) -> Iterator[tuple[int, int]]:
-        """Yields for each chunk how many jobs it had, and how many of them were changed."""
-        ids = iter(self)
-        while chunk := list(islice(ids, _CHUNK)):
-            yield len(chunk), controls.operate(self._link, self._action, chunk).count("done")
+    def take(self, ids: Iterable[str]) -> None:
+        """Choose these jobs, whether or not they exist and the action applies to them."""
+        for chunk in _chunks(ids):
+            self._keep(map(self._job, self._select(scripts.pack([()] * 4), "IDS", *chunk)[3]))
+            self._keep(map(_Job, chunk))
+        self._put_lanes_in_order()
+
+    def chunks(self) -> Iterator[list[str]]:
+        return _chunks(self)
+
+    def apply(self) -> Iterator[dict[str, str]]:
+        """Yields, for a chunk of ids at a time, the replies that `controls.operate` describes."""
+        if self._action is Action.RETRY:
+            yield from self._retry_behind_earlier_ones()
+        for chunk in self.chunks():
+            yield dict(zip(chunk, controls.operate(self._link, self._action, chunk), strict=True))
+
+    def _states(self, criteria: Criteria) -> Sequence[Status | Phase]:
+        if self._action is Action.WAKE:
+            return [Phase.BACKOFF]
+        if self._action in (Action.RETRY, Action.DISCARD):
+            return [Phase.DEAD]
+        if criteria.registry:
+            return [criteria.registry]
+        if self._action is Action.FORGET:
+            return [Status.FINISHED, Status.CANCELED]
+        return _WAITING if criteria.spare_running else [*_WAITING, Phase.RUNNING]
+
+    def _pages(self, criteria: Criteria, wanted: bytes) -> Iterator[Any]:
+        link = self._link
+        registry = criteria.registry or _REGISTRIES.get(self._action)
+        if criteria.cause:
+            yield from self._scan(wanted, "ZSCAN", Key.dead.under(link.prefix, "\n".join(criteria.cause)))
+        elif registry:
+            for queue in set(criteria.queues) or self._all_queues():
+                yield from self._scan(wanted, "ZSCAN", listings.key_of(link, queue, registry))
+        else:
+            # The store comes first, since jobs leave it for the queues.
+            for chunk in _chunks(job.id for job in entries.one_off_jobs(link)):
+                yield self._select(wanted, "IDS", *chunk)
+            # A waiting job may move between lists while they are read, so those are found by their records.
+            yield from self._scan(wanted, "SCAN")
+
+    def _scan(self, wanted: bytes, command: str, *key: str) -> Iterator[Any]:
+        cursor = None
+        while cursor != b"0":
+            page = self._select(wanted, command, cursor or b"0", *key)
+            cursor = page[0]
+            yield page
+
+    def _select(self, wanted: bytes, *source: str | bytes) -> Any:
+        return scripts.run(self._link, "select", wanted, *source)
 
     def _all_queues(self) -> set[str]:
         """With those that an RQ tool has struck off its list of queues."""
@@ -97,17 +189,96 @@ class Selection:
         listed = {state.name for state in queue_states(self._link)}
         return listed | {text(cause).partition("\n")[0] for cause in causes}
 
-    def _entry(
-        self, job_id: str, phase: str, lane: str, created: str, started: str, ended: str
-    ) -> tuple[str, str, str]:
-        """The id, its place in the order, and the moment that `since` is set against."""
+    def _job(self, row: Sequence[Any]) -> _Job:
+        job_id, phase, lane, queue, task, error = map(text, row[:6])
+        created, started, ended, died = map(_microseconds, (*row[6:9], row[10]))
+        job = _Job(job_id, phase, lane, queue, task, error, created, created, place=created)
         if self._action is Action.CANCEL:
-            # Taken from the back, and followers first, so that canceling one job cannot start another.
-            return job_id, f"{phase in (Phase.LANE, Phase.AFTER):d}{created}", created
+            # From the back: jobs that have yet to join their lanes, then followers, and heads last.
+            if phase in _HEADS:
+                return job._replace(stage=_HEAD, place=-created)
+            return job._replace(stage=_UNJOINED, place=-(number(row[9]) * 1000 or created), tie=-created)
         if self._action is Action.WAKE:
-            return job_id, created, started
-        # A lane's jobs ran one at a time, so they died in the lane's order, whenever they were enqueued.
-        return job_id, ended if lane else created, ended
+            return job._replace(moment=started)
+        return job._replace(moment=ended, tie=died) if phase == Phase.DEAD else job
+
+    def _of_tasks(self, jobs: list[_Job], tasks: Sequence[str]) -> Iterator[_Job]:
+        """A job from RQ's clients names its task only in its payload, until a worker adopts it."""
+        yield from (job for job in jobs if job.task or not tasks)
+        for chunk in _chunks((job for job in jobs if tasks and not job.task), _PAYLOADS_AT_ONCE):
+            commands = [("HGET", Key.job.under(self._link.prefix, job.id), "data") for job in chunk]
+            payloads = read(self._link, commands)
+            yield from (job for job, data in zip(chunk, payloads, strict=True) if _task_in(data) in tasks)
+
+    def _keep(self, jobs: Iterable[_Job]) -> None:
+        marks = ", ".join("?" * len(_Job._fields))
+        self._store.executemany(f"INSERT OR IGNORE INTO jobs VALUES ({marks})", jobs)
+
+    def _put_lanes_in_order(self) -> None:
+        if self._action is Action.CANCEL and len(self) > 1:
+            self._order_followers()
+        elif self._action is Action.RETRY:
+            self._order_dead_letters()
+
+    def _order_followers(self) -> None:
+        """As their lanes have them, since the time of an enqueue does not say when the job joined."""
+        lanes = self._copy(f"SELECT DISTINCT lane FROM jobs WHERE lane != '' AND stage = {_UNJOINED}")
+        ids = (
+            job_id
+            for chunk in _chunks(lane for (lane,) in lanes)
+            for job_id in listings.lanes_from_the_back(self._link, chunk)
+        )
+        self._store.executemany(
+            f"UPDATE jobs SET stage = {_FOLLOWER}, place = ? WHERE id = ? AND stage = {_UNJOINED}",
+            enumerate(ids),
+        )
+
+    def _order_dead_letters(self) -> None:
+        """A lane's jobs ran one at a time, so they died in its order, whenever they were enqueued."""
+        jobs = self._copy(
+            "SELECT lane, id, created FROM jobs WHERE lane != '' ORDER BY lane, tie, created, id"
+        )
+        for _, of_lane in groupby(jobs, lambda job: job[0]):
+            place = 0
+            for _, job_id, created in of_lane:
+                place = max(place + 1, created)
+                self._store.execute("UPDATE jobs SET place = ? WHERE id = ?", (place, job_id))
+
+    def _retry_behind_earlier_ones(self) -> Iterator[dict[str, str]]:
+        """A dead letter that holds its lane would run before those that the lane had gone on without."""
+        self._store.execute("CREATE INDEX IF NOT EXISTS by_lane ON jobs (lane, phase, place)")
+        dead = f"FROM jobs WHERE phase = '{Phase.DEAD}' AND lane"
+        lanes = self._copy(f"SELECT lane {dead} != '' GROUP BY lane HAVING count(*) > 1")
+        up_to_holder = f"place <= (SELECT place {dead} = ?1 AND id = ?2)"
+        query = f"SELECT id {dead} = ?1 AND {up_to_holder} ORDER BY place DESC LIMIT ?3"
+        for chunk in _chunks(lane for (lane,) in lanes):
+            for lane, head in zip(chunk, listings.lane_heads(self._link, chunk), strict=True):
+                holder = head
+                while len(ids := [i for (i,) in self._store.execute(query, (lane, holder, _CHUNK))]) > 1:
+                    holder, retried = controls.retry_behind(self._link, ids)
+                    # Those that it passed over are no longer dead, and get their replies with the rest.
+                    self._store.executemany(
+                        "UPDATE jobs SET phase = '', is_done = ? WHERE id = ?",
+                        ((job_id in retried, job_id) for job_id in ids if job_id != holder),
+                    )
+                    yield dict.fromkeys(retried, "done")
+
+    def _copy(self, query: str) -> Iterator[Any]:
+        """The rows of a query, which stay as they are while the jobs' table is changed."""
+        self._store.execute("DROP TABLE IF EXISTS copy")
+        self._store.execute(f"CREATE TABLE copy AS {query}")
+        return self._store.execute("SELECT * FROM copy ORDER BY rowid")
+
+
+def change_all(link: Link, action: Action, criteria: Criteria) -> tuple[int, int]:
+    """Returns how many jobs matched, and how many of them were changed."""
+    with Selection(link, action) as selection:
+        selection.gather(criteria)
+        return len(selection), sum(map(count_done, selection.apply()))
+
+
+def count_done(replies: dict[str, str]) -> int:
+    return sum(reply == "done" for reply in replies.values())
 
 
 def applies_to(action: Action, job: JobInfo) -> bool:
@@ -127,6 +298,21 @@ def known_tasks(link: Link) -> set[str]:
     }
 
 
-def _stamp(moment: datetime) -> str:
-    """As a job's record has it, so that times compare as text."""
-    return moment.astimezone(UTC).replace(tzinfo=None).isoformat(timespec="microseconds") + "Z"
+def _task_in(payload: bytes | None) -> str | None:
+    with contextlib.suppress(CorruptData, TooLarge):
+        return codec.decode_call(payload or b"").name
+    return None
+
+
+def _microseconds(moment: datetime | bytes | int | None) -> int:
+    """0 for a time that is missing or spoiled."""
+    if isinstance(moment, int):
+        return max(min(moment, 10**18), 0)
+    moment = timestamp(moment) if isinstance(moment, bytes) else moment
+    return max((moment.astimezone(UTC) - _EPOCH) // timedelta(microseconds=1), 0) if moment else 0
+
+
+def _chunks(items: Iterable[T], size: int = _CHUNK) -> Iterator[list[T]]:
+    rest = iter(items)
+    while chunk := list(islice(rest, size)):
+        yield chunk

@@ -1,31 +1,27 @@
 """The pages' buttons. What cannot be undone is asked about first, on a page of its own."""
 
-from typing import Any, NamedTuple
+from datetime import timedelta
+from typing import Any
 
 from flask import Blueprint, redirect, render_template, request, url_for
 from werkzeug.wrappers import Response
 
 from lanework.app import App
-from lanework.queues import controls, listings, records
+from lanework.queues import controls, records
 from lanework.queues.controls import Action
-from lanework.queues.views.replies import redis_now
+from lanework.queues.selection import CauseName, Criteria, Selection, change_all
+from lanework.queues.views.replies import at, redis_now
 from lanework.web.wording import counted
 
 _DONE = {"retry": "Retried", "discard": "Discarded", "cancel": "Canceled"}
 
 
-class CauseName(NamedTuple):
-    queue: str
-    task: str
-    error: str
-
-
 def blueprint(app: App) -> Blueprint:
     actions = Blueprint("actions", __name__, url_prefix="/change")
 
-    def apply(action: str, ids: list[str], endpoint: str, **where: Any) -> Response:
-        done = controls.operate(app.link, Action(action), ids).count("done")
-        return redirect(url_for(endpoint, **where, did=action, done=done, skipped=len(ids) - done), 303)
+    def apply(action: str, job_id: str, endpoint: str, /, **where: Any) -> Response:
+        done = controls.operate(app.link, Action(action), [job_id]).count("done")
+        return _report(action, 1, done, endpoint, **where)
 
     @actions.route("/job/<any(retry,discard,cancel):action>", methods=["GET", "POST"])
     def job(action: str) -> str | Response:
@@ -33,23 +29,30 @@ def blueprint(app: App) -> Blueprint:
         if request.method != "POST":
             return render_template("confirm.html", action=action, count=1, job=info)
         if request.args.get("back") == "overview":
-            return apply(action, [info.id], "pages.overview")
+            return apply(action, info.id, "pages.overview")
         if request.args.get("back") == "cause":
             cause = CauseName(info.queue or "", info.task or "", info.error or "")
-            return apply(action, [info.id], "pages.cause", **cause._asdict())
-        return apply(action, [info.id], "pages.job", job_id=info.id)
+            return apply(action, info.id, "pages.cause", **cause._asdict())
+        return apply(action, info.id, "pages.job", job_id=info.id)
 
     @actions.route("/cause/<any(retry,discard):action>", methods=["GET", "POST"])
     def cause(action: str) -> str | Response:
         # A job that dies after the question was asked is not part of the answer.
         until = request.form.get("until", type=int) or round(redis_now(app.link).timestamp() * 1000)
         cause = requested_cause()
-        ids = listings.dead_of_cause(app.link, *cause, until)
-        if request.method != "POST":
-            return render_template("confirm.html", action=action, count=len(ids), cause=cause, until=until)
-        return apply(action, ids, "pages.dead_letters")
+        criteria = Criteria(cause=cause, until=at(until) + timedelta(microseconds=999))
+        if request.method == "POST":
+            return _report(action, *change_all(app.link, Action(action), criteria), "pages.dead_letters")
+        with Selection(app.link, Action(action)) as selection:
+            selection.gather(criteria)
+            count = len(selection)
+        return render_template("confirm.html", action=action, count=count, cause=cause, until=until)
 
     return actions
+
+
+def _report(action: str, matched: int, done: int, endpoint: str, **where: Any) -> Response:
+    return redirect(url_for(endpoint, **where, did=action, done=done, skipped=matched - done), 303)
 
 
 def requested_cause() -> CauseName:

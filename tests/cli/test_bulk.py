@@ -2,7 +2,7 @@ import pytest
 
 from lanework.queues.claims import Ending, Failure
 from lanework.queues.controls import Action
-from lanework.queues.selection import Criteria, Selection
+from lanework.queues.selection import Criteria, Selection, count_done
 from tests.support.holder import advance, state
 from tests.support.stock import AdoptingHolder, rq_queue
 
@@ -128,7 +128,7 @@ def test_canceling_a_long_lane_never_lets_one_of_its_jobs_start(app, ship, holde
     with Selection(app.link, Action.CANCEL) as selection:
         selection.gather(Criteria())
         assert list(selection)[-1] == head.job_id
-        assert sum(changed for _, changed in selection.apply()) == 700
+        assert sum(map(count_done, selection.apply())) == 700
     holder.fail(head)
     assert holder.claim() == []
 

@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 import pytest
 
 from lanework.queues.alerts import report
+from lanework.queues.claims import Ending, Failure
 from lanework.queues.views.samples import Sample
 from lanework.web import charts, wording
 from tests.support.holder import advance, state
@@ -107,6 +108,13 @@ def test_a_whole_cause_is_retried_or_discarded_and_no_other(app, holder, client,
     reply = post(f"/change/cause/{action}?{BOOM}")
     assert f"ed {count:,} jobs." in client.get(reply.location).text
     assert (state(app).dead, state(app).ready) == (1, count * ready)
+
+
+def test_a_causes_button_spares_an_error_of_the_same_name_in_a_module(app, holder, post):
+    (plain,), other = bury_many(app, holder, 1), task_of(app).enqueue()
+    holder.end(*holder.claim(), Ending.DEAD, failure=Failure("shop.Boom", "it broke"))
+    post(f"/change/cause/discard?{BOOM}")
+    assert (plain.status(), other.status()) == ("canceled", "failed")
 
 
 def test_a_discard_spares_jobs_that_died_after_the_question(app, holder, client, post):

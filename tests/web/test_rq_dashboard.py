@@ -130,12 +130,42 @@ def test_a_deleted_finished_job_keeps_its_key_and_a_canceled_one_is_gone(app, ho
         canceled.status()
 
 
-def test_empty_cancels_the_listed_jobs_and_not_those_behind_them(app, holder, post):
-    ship = task_of(app)
-    app.enqueue_many(ship.prepare() for _ in range(2100))
-    _, follower = (ship.using(lane="a").enqueue() for _ in range(2))
-    assert post("/rq/queue/default/queued/empty").json["count"] == 2101
-    assert holder.drain() == [follower.id]
+def test_empty_cancels_all_that_waits_in_the_queue_and_nothing_else(app, holder, post):
+    ship, jobs = task_of(app), every_state(app, holder)
+    app.enqueue_many(ship.prepare() for _ in range(600))
+    app.enqueue_many(ship.using(lane="a").prepare() for _ in range(40))
+    elsewhere = ship.using(queue="other").enqueue()
+    assert post("/rq/queue/default/queued/empty").json["count"] == 646
+    left = {phase: job.status() for phase, job in jobs.items() if job.status() != "canceled"}
+    assert left == {"finished": "finished", "dead": "failed", "running": "started"}
+    assert (holder.drain(), holder.beat().canceling, elsewhere.status()) == ([], set(), "queued")
+
+
+@pytest.mark.parametrize("status", ["deferred", "scheduled", "failed"])
+def test_emptying_a_registry_ends_the_jobs_that_it_lists(app, holder, client, post, status):
+    jobs = every_state(app, holder).values()
+    ended = {*listed(client, status), *listed(client, "canceled")}
+    post(f"/rq/queue/default/{status}/empty")
+    assert {job.id for job in jobs if job.status() == "canceled"} == ended
+
+
+def test_emptying_the_started_registry_stops_the_running_jobs(app, holder, post):
+    running = every_state(app, holder)["running"]
+    assert post("/rq/queue/default/started/empty").json["count"] == 1
+    assert holder.beat().canceling == {running.id}
+
+
+@pytest.mark.parametrize(
+    "button", ["/rq/requeue/default", "/change/cause/retry?queue=default&task=ship&error=Boom"]
+)
+def test_retrying_all_replays_a_lane_in_its_order(app, holder, post, button):
+    # Delayed jobs join their lane as they fall due, so their ids and enqueues are in the other order.
+    jobs = app.enqueue_many(task_of(app).using(lane="a", delay=600 - n).prepare() for n in range(300))
+    advance(app, 601)
+    while claimed := holder.claim():
+        holder.bury(*claimed, hold=False)
+    post(button)
+    assert holder.drain() == [job.id for job in reversed(jobs)]
 
 
 def test_compact_drops_only_stale_ids(app, redis, holder, post):

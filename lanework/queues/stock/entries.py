@@ -2,13 +2,14 @@
 
 import contextlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from lanework.queues import scripts
+from lanework.queues.keys import Key
 from lanework.queues.link import Link
 from lanework.queues.scripts import text
 from lanework.tasks import codec
@@ -49,6 +50,14 @@ class Entry:
         with contextlib.suppress(ConfigError):
             return rhythm_of(self.fields, self.meta)
         return None
+
+    @property
+    def asks_to_repeat(self) -> bool:
+        """Also where Lanework cannot fire it, as it may be the pickled schedule of an old RQ app."""
+        names = ("interval", "cron_string")
+        if self.meta:
+            return any(map(self.meta.get, names))
+        return any(name.encode() in self.fields.get("meta", b"") for name in names)
 
 
 def rhythm_of(fields: Mapping[str, bytes], meta: Mapping[Any, Any]) -> Cron | Interval | None:
@@ -100,6 +109,25 @@ def read_schedules(link: Link) -> list[Entry]:
         pages.append(_read(link, "own", pages[-1].cursor))
     found = {entry.id: entry for page in pages for entry in page.entries}
     return [entry for entry in found.values() if entry.rhythm]
+
+
+class OneOffJob(NamedTuple):
+    id: str
+    queue: str
+    due_in: float
+    """Seconds."""
+
+
+def one_off_jobs(link: Link) -> Iterator[OneOffJob]:
+    """Every entry that is to run once. One may come twice, if the store changes meanwhile."""
+    cursor = None
+    while cursor != b"0":
+        now, cursor, rows = scripts.unpack(scripts.run(link, "read_stored_jobs", cursor or 0))
+        for job_id, score, queue, meta in rows:
+            if meta is False:
+                meta = link.call("HGET", Key.job.under(link.prefix).encode() + job_id, "meta") or b""
+            if not Entry(job_id, score, {"meta": meta}).asks_to_repeat:
+                yield OneOffJob(text(job_id), text(queue), float(score) - now / 1000)
 
 
 def _read(link: Link, which: Literal["due", "first", "own"], start: int, queues: Sequence[str] = ()) -> Page:

@@ -6,9 +6,10 @@ from typing import Any
 from flask import abort, request
 
 from lanework.app import App
-from lanework.queues import controls, listings, records
+from lanework.queues import controls, records
 from lanework.queues.controls import Action
 from lanework.queues.records import Status
+from lanework.queues.selection import Criteria, change_all
 from lanework.web.rq_dashboard.pages import status_named
 
 Json = dict[str, Any]
@@ -28,11 +29,14 @@ class Buttons:
     def requeue_all(self, queue_name: str) -> Json:
         if request.method != "POST":  # rq-dashboard routes GET here too
             abort(405, valid_methods=["POST"])
-        return self._change_all(Action.RETRY, queue_name, Status.FAILED)
+        return self._change_all(Action.RETRY, Criteria(queues=(queue_name,)))
 
     def empty_queue(self, queue_name: str, registry_name: str) -> Json:
         status = status_named(registry_name)
-        return self._change_all(_deletion_of(status), queue_name, status)
+        if status is Status.QUEUED:
+            # The ready list has only each lane's head, and the rest of the lane must not run without it.
+            return self._change_all(Action.CANCEL, Criteria(queues=(queue_name,), spare_running=True))
+        return self._change_all(_deletion_of(status), Criteria(queues=(queue_name,), registry=status))
 
     def compact_queue(self, queue_name: str) -> Json:
         controls.compact_queue(self.app.link, queue_name)
@@ -46,9 +50,8 @@ class Buttons:
             abort(409, f"Job {job_id} is {reply}, so it cannot be {done}.")
         return {"status": "OK"}
 
-    def _change_all(self, action: Action, queue: str, status: Status) -> Json:
-        replies = controls.operate(self.app.link, action, listings.snapshot(self.app.link, queue, status))
-        return {"status": "OK", "count": replies.count("done")}
+    def _change_all(self, action: Action, criteria: Criteria) -> Json:
+        return {"status": "OK", "count": change_all(self.app.link, action, criteria)[1]}
 
 
 def _deletion_of(status: Status) -> Action:

@@ -6,6 +6,10 @@ from jinja2 import Environment, PackageLoader
 
 from lanework.tasks.errors import ConfigError
 
+_EMPTYING = (
+    "{% if registry_name == 'queued' %}cancel all the queued, deferred and scheduled jobs of this queue"
+    "{% else %}delete all the {{ registry_name }} jobs of this queue{% endif %}"
+)
 _MENDS = {
     "base.html": {
         '<script type="text/javascript">': '<script nonce="{{ script_nonce() }}">',
@@ -25,6 +29,7 @@ _MENDS = {
     "jobs.html": {
         "$('<div/>').text(d.description).html()": "d.description",
         "$('<div/>').text(d.exc_info).html()": "d.exc_info",
+        "Remove all jobs from this queue": f"This will {_EMPTYING}",
         "all the queued jobs": "all the {{ registry_name }} jobs",
     },
     "job.html": {
@@ -32,7 +37,10 @@ _MENDS = {
         "</h2>": """</h2><p><a href="{{ url_for('pages.job', job_id=id) }}">Timeline and steps</a></p>""",
     },
     "workers.html": {'title ="RQ ': 'title="', "<%= d.name %>": "<%= d.name %> <%= d.remark %>"},
-    "scripts/jobs.js": {"'{{ queue.name }}'": "{{ queue.name|tojson }}"},
+    "scripts/jobs.js": {
+        "'{{ queue.name }}'": "{{ queue.name|tojson }}",
+        "modalConfirm('empty'": f"modalConfirm('{_EMPTYING}'",
+    },
     "scripts/dashboard.js": {
         'var CSRF = getCookie("_csrf_token");': """var CSRF = {{ csrf_token()|tojson }};
             $(document).ajaxError(function(event, reply, request) {
