@@ -10,18 +10,22 @@ from enum import StrEnum
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from lanework.queues import producer, scripts
+from lanework.queues import listings, producer, scripts
+from lanework.queues.controls import Action
 from lanework.queues.gathering import Gathering, gathering
 from lanework.queues.job import Job
 from lanework.queues.link import Link
+from lanework.queues.memory import with_room
 from lanework.queues.records import moment
 from lanework.queues.refusals import refusal_error
 from lanework.queues.scripts import number, text
+from lanework.queues.selection import Selection
+from lanework.tasks import codec
 from lanework.tasks.durations import Duration
 from lanework.tasks.errors import InvalidState, InvalidValue, JobNotFound, Unavailable
 from lanework.tasks.names import plain_name
 from lanework.tasks.options import one_of
-from lanework.tasks.run import running
+from lanework.tasks.run import current_host, running
 from lanework.tasks.task import Prepared
 from lanework.tasks.threads import to_thread
 
@@ -95,6 +99,15 @@ def _info(batch_id: bytes, pending: int, dead: bytes | int, *fields: bytes | Non
     )
 
 
+def _digest_of(callback: Prepared[Any], depth: int) -> str:
+    """The same in every run and process. It leaves out the options that only describe or time a job."""
+    call, options = codec.decode_call(callback.payload), callback.options
+    place = (depth, callback.queue, callback.lane, options.get("idempotency_key"), options.get("tenant"))
+    positional = codec.fingerprint({str(i): argument for i, argument in enumerate(call.args)})
+    arguments = (positional, codec.fingerprint(call.kwargs))
+    return codec.fingerprint({"task": call.name, "place": place, "arguments": arguments})
+
+
 def _inside(block: Gathering) -> Context:
     context = copy_context()
     context.run(gathering.set, block)
@@ -109,12 +122,21 @@ class Batch:
     ) -> None:
         if on_complete is not None and type(on_complete) is not Prepared:
             raise InvalidValue(f"on_complete takes task.prepare(...), not {type(on_complete).__name__}.")
+        if type(keep_results) is not bool:
+            raise InvalidValue(f"keep_results takes True or False, not {type(keep_results).__name__}.")
+        if keep_results and on_complete is None:
+            raise InvalidValue(
+                "keep_results=True keeps a batch's results until its callback has ended. Give it on_complete."
+            )
         self.id = producer.new_id() if id is None else plain_name(id, "The batch's id")
+        """In a job that runs again, a batch with a callback and no id gets its old id as the `with` opens."""
+        self._new_id = self.id if id is None else None
         self._app = app
         self._on_complete = on_complete
         self._keep_results = keep_results
         self._on_dead = one_of(on_dead, ("hold", "continue"), "on_dead")
         self._gathering: Gathering | None = None
+        self._filler = ""
 
     def __repr__(self) -> str:
         return f"<Batch {self.id}>"
@@ -126,14 +148,14 @@ class Batch:
         return self._gather(await self._app.to_thread(self._open))
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if filler := self._leave(error):
-            self._seal(filler)
+        if block := self._leave(error):
+            self._seal(block)
 
     async def __aexit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if filler := self._leave(error):
-            await to_thread(self._seal, filler)
+        if block := self._leave(error):
+            await to_thread(self._seal, block)
 
     def enqueue_many(self, prepared: Iterable[Prepared[R]], wait: Duration | None = 60) -> list[Job[R]]:
         """`app.enqueue_many` into this batch, for other threads: the `with` gathers only its own."""
@@ -152,11 +174,14 @@ class Batch:
 
     def cancel(self) -> bool:
         """Cancel its callback and every job that it waits for. Returns False if it had completed."""
-        cursor = b""
-        while cursor != b"0":
-            cursor = scripts.run(self._app.link, "cancel_batch", self.id, cursor)
-            if cursor is None:
-                return self.info().state is not BatchState.COMPLETE
+        link = self._app.link
+        if not scripts.run(link, "cancel_batch", self.id, confirm=True):
+            return self.info().state is not BatchState.COMPLETE
+        # It takes no more jobs now, so these are all.
+        with Selection(link, Action.CANCEL) as selection:
+            selection.take(listings.batch_jobs(link, self.id))
+            for chunk in selection.chunks():
+                scripts.run(link, "cancel_batch", self.id, *chunk, confirm=True)
         return True
 
     async def ainfo(self) -> BatchInfo:
@@ -169,7 +194,7 @@ class Batch:
         return await to_thread(self.cancel)
 
     def _open(self) -> Gathering:
-        app, outer, run = self._app, gathering.get(), running.get()
+        app, outer = self._app, gathering.get()
         if self._gathering or (outer and any(block.batch_id == self.id for block in outer.chain())):
             raise InvalidState(f"Batch {self.id!r} is already open here. Enqueue inside that `with`.")
         # Asked as from inside the block, where a transaction that only wraps a test does not count.
@@ -178,41 +203,68 @@ class Batch:
                 "A batch cannot be opened inside a database transaction: it would be sealed before its jobs "
                 "are sent. Open it after the commit, or enqueue one job that fills it."
             )
-        filler, caller = producer.new_id(), run.job_id if run else ""
-        args = (self.id, self._on_dead, filler, caller)
+        digest = ""
+        if self._new_id and self._on_complete and self._sender():
+            digest = _digest_of(self._on_complete, depth=len([*outer.chain()]) if outer else 0)
+        # A job finds its block again by the token, when it enters this same batch a second time.
+        self._filler = (digest and self._filler) or producer.new_id()
+        return self._open_in_redis(outer, self._filler, digest)
+
+    def _open_in_redis(self, outer: Gathering | None, filler: str, digest: str) -> Gathering:
+        app, run = self._app, running.get()
+        caller, batch_id = run.job_id if run else "", (digest and self._new_id) or self.id
+        args = (digest, batch_id, filler, self._on_dead, "1" if self._keep_results else "", caller)
         if callback := self._on_complete:
-            callback = replace(callback, options=callback.options | {"callback_of": self.id})
+            callback = replace(callback, options=callback.options | {"callback_of": batch_id})
             callback_id = producer.new_id()
             with producer.hooks(app, [callback], [callback_id]) as (callback,):
-                fields = producer.job_arguments(app, callback, callback_id)
-                reply = scripts.run(app.link, "open_batch", *args, *fields, confirm=True)
-                if reply and reply != b"member":
+                reply = self._send_open(*args, *producer.job_arguments(app, callback, callback_id))
+                if reply[0] not in (b"open", b"member"):
                     raise refusal_error(callback, *reply)
         else:
-            reply = scripts.run(app.link, "open_batch", *args, confirm=True)
+            reply = self._send_open(*args)
         # A job of the batch holds it back by running, and leaves the sealing to whoever is filling it.
-        if reply == b"member":
+        if reply[0] == b"member":
             return Gathering(app, self.id, outer, added_by=caller)
-        return Gathering(app, self.id, outer, filler=filler)
+        self.id = text(reply[1])
+        return Gathering(app, text(reply[2]) or None, outer, filler=filler, digest=digest)
+
+    def _send_open(self, *args: str | bytes) -> Any:
+        return with_room(self._app, lambda: self._send("open_batch", *args))
+
+    def _sender(self) -> str:
+        host = current_host()
+        return host.sender(self._app.link.url) if host else ""
+
+    def _send(self, script: str, *args: str | bytes) -> Any:
+        reply = scripts.run(self._app.link, script, self._sender(), *args, confirm=True)
+        if reply == b"stop" and (host := current_host()):
+            host.stop()
+        return reply
 
     def _gather(self, block: Gathering) -> Self:
         self._gathering = block
         gathering.set(block)
         return self
 
-    def _leave(self, error: BaseException | None) -> str | None:
-        """Returns the token to seal the batch with, if it is to be sealed."""
+    def _leave(self, error: BaseException | None) -> Gathering | None:
+        """Returns the block, if its batch is to be sealed."""
         block, self._gathering = self._gathering, None
         assert block is not None
         block.is_over = True
         gathering.set(block.outer)
-        if block.filler and isinstance(error, Exception):
-            error.add_note(f"Batch {self.id!r} is left open. Open it again by its id, or cancel it.")
-        return None if error else block.filler
+        if block.filler and block.batch_id == self.id and isinstance(error, Exception):
+            way_on = "Let the job run again" if block.digest else "Open it again by its id"
+            error.add_note(f"Batch {self.id!r} is left open. {way_on}, or cancel it.")
+        return block if block.filler and not error else None
 
-    def _seal(self, filler: str) -> None:
+    def _seal(self, block: Gathering) -> None:
+        assert block.filler
         try:
-            scripts.run(self._app.link, "seal_batch", self.id, filler, confirm=True)
+            if block.batch_id not in (None, self.id):
+                # It filled a spare batch, which gets a callback if a checkpoint showed the work to be new.
+                self._open_in_redis(block.outer, block.filler, block.digest)
+            self._send("seal_batch", block.digest, block.batch_id or self.id, block.filler)
         except Unavailable as error:
             error.add_note(f"Batch {self.id!r} may be left open. Open it again by its id to seal it.")
             raise

@@ -19,9 +19,12 @@ class Gathering:
     """One `with app.batch(...)`: that of its `filler`, or of a job in the batch that adds more."""
 
     app: App
-    batch_id: str
+    batch_id: str | None
+    """None where a job that runs again has found its batch ended. Its jobs then go in as ordinary ones."""
     outer: Gathering | None
     filler: str | None = None
+    digest: str = ""
+    """What the running job knows the batch by, if it was given no id."""
     added_by: str | None = None
     is_over: bool = False
     """An asyncio task that was started inside the block can outlive it."""
@@ -46,7 +49,7 @@ def with_batches(app: App, options: dict[str, Any]) -> dict[str, Any]:
     for block in innermost.chain():
         if block.app is app and block.added_by:
             options = options | {"added_by": block.added_by}
-        elif block.app is app:
+        elif block.app is app and block.batch_id:
             options = options | {"batches": [*options.get("batches", ()), block.batch_id]}
     return options
 

@@ -4,7 +4,16 @@ from contextlib import contextmanager
 
 import pytest
 
-from lanework import App, IdempotencyConflict, InvalidState, JobNotFound, QueueClosed, RedisFull, Run
+from lanework import (
+    App,
+    IdempotencyConflict,
+    InvalidState,
+    InvalidValue,
+    JobNotFound,
+    QueueClosed,
+    RedisFull,
+    Run,
+)
 from lanework.queues import chores, producer
 from lanework.queues.batches import list_batches
 from lanework.queues.keys import Key
@@ -335,3 +344,20 @@ def test_a_job_held_by_a_transaction_can_neither_join_a_batch_nor_wait(app, task
             outbox.enqueue(session, task.using(after=task.enqueue()).prepare())
     engine.dispose()
     assert callbacks(app) == 0
+
+
+def test_keep_results_is_stored_and_needs_a_callback(app, report, redis):
+    with app.batch(id="b", on_complete=report.prepare(), keep_results=True):
+        assert redis.hget(Key.batch.under(app.link.prefix, "b"), "keep_results") == b"1"
+    with pytest.raises(InvalidValue, match="Give it on_complete"):
+        app.batch(keep_results=True)
+    with pytest.raises(InvalidValue, match="True or False"):
+        app.batch(on_complete=report.prepare(), keep_results="no")
+
+
+def test_canceling_a_batch_never_moves_a_follower_to_the_head_of_its_lane(app, task, redis):
+    with app.batch() as batch:
+        jobs = app.enqueue_many([task.using(lane="a").prepare()] * 450)
+    assert batch.cancel()
+    assert counts(batch) == ("canceled", 0, 0, 0, 450)
+    assert not any(redis.hexists(Key.job.under(app.link.prefix, job.id), "head_since") for job in jobs)
