@@ -52,6 +52,13 @@ capacity: Decorator[Any] = options.together(
         metavar="DURATION",
         help="How long running jobs get after SIGTERM before they are handed back.",
     ),
+    setting(
+        "--stop-limit",
+        type=values.duration,
+        default=f"{WorkerSettings.stop_limit / 60:g}m",
+        metavar="DURATION",
+        help="How long a process whose job will not stop is kept for its other jobs, before it is killed.",
+    ),
 )
 
 

@@ -12,6 +12,7 @@ from opentelemetry.trace import Link, Span, SpanKind, StatusCode, Tracer, Tracer
 
 from lanework.app import App
 from lanework.tasks.errors import Snooze
+from lanework.tasks.exception_groups import leaves
 from lanework.tasks.run import Run, RunEnded, running
 from lanework.tasks.task import Prepared
 
@@ -106,7 +107,7 @@ def _note_ending(span: Span, error: BaseException) -> None:
     run = running.get()
     if run and run.timed_out:
         _fail(span, "Timeout")
-    elif isinstance(error, Snooze):
+    elif all(isinstance(each, Snooze) for each in leaves(error)):
         span.set_attribute("lanework.ending", "snoozed")
     elif _is_interruption(error):
         span.set_attribute("lanework.ending", "interrupted")
@@ -121,9 +122,7 @@ def _fail(span: Span, error_type: str) -> None:
 
 
 def _is_interruption(error: BaseException) -> bool:
-    if isinstance(error, BaseExceptionGroup):
-        return error.subgroup(RunEnded) is not None
-    return isinstance(error, RunEnded | CancelledError)
+    return isinstance(error, CancelledError) or any(isinstance(each, RunEnded) for each in leaves(error))
 
 
 def _shared(values: set[str | None]) -> str | None:

@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
-from lanework.queues import records, scripts
+from lanework.queues import scripts
+from lanework.queues.keys import Key
 from lanework.queues.link import Link
 from lanework.queues.scripts import number, text
 
@@ -22,7 +23,12 @@ class Notes(NamedTuple):
     failures: int = 0
     crashes: int = 0
     lapses: int = 0
+    outages: int = 0
     isolate: bool = False
+    suspects: int = 0
+    """How many jobs were in its process when that last died."""
+    lost_with: int = 0
+    """How many were running with it when its whole worker last vanished, once that has happened twice."""
     since: int = 0
     """When its age began. It is sent for a task with a max_age, and with any other note."""
     unknown_since: int = 0
@@ -38,7 +44,17 @@ class Notes(NamedTuple):
 
 
 _NO_NOTES = Notes()
-_NUMBERS = ("since", "failures", "crashes", "lapses", "unknown_since", "scheduled_for")
+_NUMBERS = (
+    "since",
+    "failures",
+    "crashes",
+    "lapses",
+    "outages",
+    "suspects",
+    "lost_with",
+    "unknown_since",
+    "scheduled_for",
+)
 
 
 class Claim(NamedTuple):
@@ -72,7 +88,10 @@ class How(TypedDict, total=False):
     """The details of an ending, as lua/lib/settle.lua reads them."""
 
     failure: Failure
+    label: str
+    """What the run's record calls the ending, where that is not its own name."""
     delay: int
+    suspects: int
     spent: bool
     hold: bool
     leave_lane: bool
@@ -114,6 +133,12 @@ class Room(TypedDict):
     loop: int
     ahead: int
     quick: dict[str, int]
+    share: NotRequired[int]
+    look_past: NotRequired[bool]
+    loop_is_full: NotRequired[bool]
+    avoid: NotRequired[list[str]]
+    many_queues: NotRequired[bool]
+    list_active: NotRequired[bool]
 
 
 class Stop(StrEnum):
@@ -123,6 +148,8 @@ class Stop(StrEnum):
     SHUT = "shut"
     NO_ROOM = "no room"
     MORE = "more"
+    SHARED = "shared"
+    """The holder has had its share, and leaves the next job to any that is idle."""
     STRANGERS = "strangers"
 
 
@@ -137,10 +164,14 @@ class Exchanged:
     refused: set[str]
     next_timer: float | None
     """Seconds until the first timer that this call set."""
+    canceled: set[str]
+    """The jobs that ended canceled, whatever their outcomes said."""
+    active: list[str]
+    """If asked for, the queues that may have work."""
 
 
 class LeaseLost(Exception):
-    """The holder's jobs have been given to others."""
+    """The holder's jobs have been given to others, or the one job in question is canceled."""
 
 
 def exchange(
@@ -156,7 +187,7 @@ def exchange(
     reply = scripts.run(link, "exchange", scripts.pack((holder, call, worker, *_sort(outcomes), turns, room)))
     if reply is None:
         raise LeaseLost
-    now, rows, states, refused, next_timer = scripts.unpack(reply)
+    now, rows, states, refused, next_timer, canceled, active = scripts.unpack(reply)
     token = f"{holder}-{call}"
     claims = [
         Claim(
@@ -177,6 +208,8 @@ def exchange(
         [_STOPS[stop] for _, stop in states],
         set(map(text, refused)),
         (next_timer - now) / 1000 if next_timer else None,
+        set(map(text, canceled)),
+        list(map(text, active)),
     )
 
 
@@ -188,13 +221,19 @@ def release(link: Link, holder: str, outcomes: Sequence[Outcome], *, close: bool
         pass
 
 
-def reread(link: Link, job_id: str, token: str) -> Claim:
-    """A claim as it stands now, without its payload: a checkpoint may have reset its counts."""
+def reread(link: Link, runs: Sequence[tuple[str, str]]) -> list[Claim]:
+    """For each token and id, the claim as it stands now, without its payload."""
+    if not runs:
+        return []
     names = ("origin", "task", "lane", "since", "failures", "crashes", "subject", "correlation_id", "stock")
-    now, values = records.read_fields(link, job_id, *names)
-    queue, task, lane, *others = values or [None] * len(names)
-    notes = _notes({name.encode(): value for name, value in zip(names[3:], others, strict=True) if value})
-    return Claim(job_id, token, text(queue), text(task), text(lane) or None, b"", now, notes)
+    now = scripts.run(link, "read_clock")
+    rows = link.pipeline([("HMGET", Key.job.under(link.prefix, job_id), *names) for _, job_id in runs])
+    found = []
+    for (token, job_id), row in zip(runs, rows, strict=True):
+        queue, task, lane, *others = row if isinstance(row, list) else [None] * len(names)
+        notes = _notes({name.encode(): value for name, value in zip(names[3:], others, strict=True) if value})
+        found.append(Claim(job_id, token, text(queue), text(task), text(lane) or None, b"", now, notes))
+    return found
 
 
 def _sort(outcomes: Sequence[Outcome]) -> tuple[list[tuple[Any, ...]], list[Outcome]]:

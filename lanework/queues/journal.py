@@ -14,3 +14,7 @@ def write(link: Link, claim: Claim, action: str, *args: str | bytes | int) -> St
         raise LeaseLost
     before: bytes = reply[0]
     return StepRecord(before[1:] if before.startswith(b"D") else None) if before else None
+
+
+def mark_stopping(link: Link, token: str, job_id: str) -> None:
+    scripts.run(link, "journal", job_id, token, "stopping")

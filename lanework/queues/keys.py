@@ -41,7 +41,7 @@ class Key(StrEnum):
     bell = "lw:bell:"  # + queue
     active = "lw:active"
     unjoined = "lw:unjoined"
-    stalled = "lw:stalled"
+    passed = "lw:passed:"  # + queue and what was looked for
     due = "lw:due"
     lanes = "lw:lanes"
     overflow = "lw:overflow:"  # + lane

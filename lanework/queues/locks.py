@@ -22,6 +22,7 @@ from lanework.queues.lock_keeper import Keeper, Ticket
 from lanework.tasks.bounds import check_name
 from lanework.tasks.durations import Duration, seconds
 from lanework.tasks.errors import InvalidState, LockLost, LockTimeout, Unavailable
+from lanework.tasks.run import current_host
 
 if TYPE_CHECKING:
     from lanework.app import App
@@ -119,7 +120,7 @@ class Lock:
             await _afollow(turn.ticket, self._release(turn, error))
 
     def _new_turn(self, *, blocks: bool) -> _Turn:
-        keeper, thread, task = Keeper.of(self._app.link), threading.get_ident(), _current_task()
+        keeper, thread, task = Keeper.of(self._app.link), threading.get_ident(), current_task()
         others = tuple(each for each in _turns.get() if not each.ticket.leaving)
         for other in others:
             is_same_lock = other.keeper is keeper and other.ticket.name == self.name
@@ -175,6 +176,9 @@ class Lock:
 
     def _release(self, turn: _Turn, error: BaseException | None) -> Plan:
         ticket, began = turn.ticket, monotonic()
+        if error is not None and _hold_for_spawned_work([turn]):
+            self._held.remove(turn)
+            return
         yield from self._leave(turn, _NEVER)
         is_unsure = ticket.failed_leaves and began >= ticket.safe_until
         if (ticket.lost or is_unsure) and not turn.is_inherited:
@@ -209,7 +213,18 @@ def sweep(link: Link) -> bool:
 
 def give_up_own() -> None:
     """Free the locks that this thread took in this context. For a run that was interrupted and has ended."""
-    _abandon([turn for turn in _turns.get() if turn.thread == threading.get_ident() and not turn.task])
+    own = [turn for turn in _turns.get() if turn.thread == threading.get_ident() and not turn.task]
+    if not _hold_for_spawned_work(own):
+        _abandon(own)
+
+
+def _hold_for_spawned_work(turns: list[_Turn]) -> bool:
+    """A block that an error cut short may have left calls or subprocesses that still need its lock."""
+    host = current_host()
+    if not (host and host.after_spawned_work(partial(_abandon, turns))):
+        return False
+    _turns.set(tuple(turn for turn in _turns.get() if turn not in turns))
+    return True
 
 
 def _follow(ticket: Ticket, plan: Plan) -> None:
@@ -238,7 +253,7 @@ async def _afollow(ticket: Ticket, plan: Plan) -> None:
         ticket.listeners.discard(listener)
 
 
-def _current_task() -> asyncio.Task[Any] | None:
+def current_task() -> asyncio.Task[Any] | None:
     try:
         return asyncio.current_task()
     except RuntimeError:

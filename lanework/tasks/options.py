@@ -29,6 +29,7 @@ class TaskOptions(TypedDict, total=False):
     max_age: Duration | None
     backoff: Backoff
     timeout: Duration | None
+    stop_grace: Duration
     run_budget: Duration
     isolated: bool
     permanent_on: type[BaseException] | Sequence[type[BaseException]]
@@ -53,6 +54,7 @@ class Policy:
     max_age: float | None = None
     backoff: Backoff = Backoff()  # noqa: RUF009  (it is frozen)
     timeout: float | None = 180.0
+    stop_grace: float = 10.0
     run_budget: float = 20.0
     isolated: bool = False
     permanent_on: tuple[type[BaseException], ...] = ()
@@ -80,6 +82,7 @@ class Policy:
             max_age=None if max_age is None else seconds(max_age, "max_age"),
             backoff=of_type(options.get("backoff", cls.backoff), Backoff, "backoff"),
             timeout=None if timeout is None else seconds(timeout, "timeout"),
+            stop_grace=seconds(options.get("stop_grace", cls.stop_grace), "stop_grace", allow_zero=True),
             run_budget=seconds(options.get("run_budget", cls.run_budget), "run_budget", allow_zero=True),
             isolated=of_type(options.get("isolated", False), bool, "isolated"),
             permanent_on=errors,

@@ -38,6 +38,15 @@ class Host(StepJournal, Protocol):
     def wait_for_room(self, seconds: float) -> None:
         """Sleep with the timeout paused, while the worker runs other tasks that may make room."""
 
+    def expect_room(self, seconds: float) -> None:
+        """As `wait_for_room`, for a caller that does the sleeping."""
+
+    def has_queued(self, since: float) -> None:
+        """The run has just waited its turn at something that jobs share, which its timeout leaves out."""
+
+    def after_spawned_work(self, callback: Callable[[], object]) -> bool:
+        """Call back once the run's executor calls have ended. Returns False, and does not, if it has none."""
+
     def in_transaction(self) -> bool: ...
 
     def has_timed_out(self) -> bool: ...
@@ -190,6 +199,10 @@ class Run:
 
 
 running: ContextVar[Run | None] = ContextVar("lanework_run", default=None)
+
+
+def host_of(run: Run) -> Host:
+    return run._host
 
 
 def current_host() -> Host | None:

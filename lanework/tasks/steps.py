@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import inspect
 from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -12,6 +13,7 @@ from uuid import UUID
 
 from lanework.tasks import codec
 from lanework.tasks.errors import InvalidValue, OutcomeUnknown, Permanent, Retry, Snooze
+from lanework.tasks.exception_groups import leaves
 from lanework.tasks.threads import to_thread
 
 
@@ -23,6 +25,9 @@ class StepRecord:
 
 
 class StepJournal(Protocol):
+    def step_under_way(self) -> AbstractContextManager[None]:
+        """Holds back a cancel or a shutdown for a while, so that the step can end and be recorded."""
+
     def read_step(self, name: str) -> StepRecord | None: ...
 
     def begin_step(self, name: str) -> StepRecord | None:
@@ -55,6 +60,14 @@ class Step:
     once: bool
 
     def take(self, do: Callable[[str], Any]) -> Any:
+        with self.journal.step_under_way():
+            return self._follow(do)
+
+    async def atake(self, do: Callable[[str], Any]) -> Any:
+        with self.journal.step_under_way():
+            return await self._afollow(do)
+
+    def _follow(self, do: Callable[[str], Any]) -> Any:
         plan, value, error = self._plan(do), None, None
         while True:
             try:
@@ -71,7 +84,7 @@ class Step:
                     f"Step {self.name!r} was given an async function. Use `await run.astep(...)`."
                 )
 
-    async def atake(self, do: Callable[[str], Any]) -> Any:
+    async def _afollow(self, do: Callable[[str], Any]) -> Any:
         plan, value, error = self._plan(do), None, None
         while True:
             try:
@@ -97,15 +110,14 @@ class Step:
             result = (yield _Call(partial(self.lookup, self.key), True)) if self.lookup else None
             if result is None:
                 result = yield _Call(partial(do, self.key), True)
-        except OutcomeUnknown as error:
-            raise self._unknown(error.reason or "The task could not tell") from error
-        except (Retry, Snooze):
+        except Exception as error:
+            causes = leaves(error)
+            if unknown := [each for each in causes if isinstance(each, OutcomeUnknown)]:
+                raise self._unknown(unknown[0].reason or "The task could not tell") from error
+            if self.once and not all(isinstance(each, Retry | Snooze) for each in causes):
+                raise self._unknown(f"It raised {type(error).__name__}") from error
             if self.once:
                 yield _Call(partial(journal.abandon_step, name))
-            raise
-        except Exception as error:
-            if self.once:
-                raise self._unknown(f"It raised {type(error).__name__}") from error
             raise
 
         try:

@@ -16,6 +16,7 @@ from lanework.queues.scripts import number
 from lanework.queues.states import queue_states
 from lanework.tasks.durations import Duration, seconds
 from lanework.tasks.errors import InvalidState, Retry, Snooze
+from lanework.tasks.exception_groups import leaves
 from lanework.tasks.run import running
 from lanework.tasks.task import Task
 from lanework.testing.records import Enqueued, Ran, waiting_jobs
@@ -227,7 +228,7 @@ class Harness:
 
 def _vet(ran: Ran, raise_errors: bool) -> Ran:
     __tracebackhide__ = True
-    if raise_errors and ran.error and not isinstance(ran.error, Retry | Snooze):
+    if raise_errors and ran.error and not all(isinstance(each, Retry | Snooze) for each in leaves(ran.error)):
         ran.error.add_note(
             f"Raised by a job of {ran.task}, which is now {ran.status}. Pass raise_errors=False to go on."
         )

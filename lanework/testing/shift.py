@@ -14,7 +14,8 @@ from lanework.tasks.run import RunEnded
 from lanework.testing.records import Ran
 from lanework.workers import adoption, verdicts
 from lanework.workers.board import Board
-from lanework.workers.execution import Execution, Site
+from lanework.workers.execution import Execution
+from lanework.workers.run_host import Site
 
 _ONE_JOB: Room = {"threads": 1, "loop": 0, "ahead": 0, "quick": {}}
 
@@ -109,7 +110,7 @@ class Shift:
     def crash(self) -> None:
         """The claim goes at once, so Redis refuses whatever the job writes as it unwinds."""
         if execution := self.execution:
-            outcome = verdicts.after_crash(execution.claim, execution.policy, "was killed", alone=False)
+            outcome = verdicts.crashed(execution.claim, "was killed", among=0)
             claims.release(self._link, self._holder, [outcome], close=False)
             self._crashed = True
             raise Crashed

@@ -6,7 +6,6 @@ stuck in C code and after it has died. Times are `time.monotonic()`, which all p
 
 from __future__ import annotations
 
-import json
 import mmap
 import os
 import tempfile
@@ -24,9 +23,13 @@ ON_THREAD: Final = 2
 ON_LOOP: Final = 3
 ISOLATED: Final = 4
 DONE: Final = 5
+TO_ISOLATE: Final = 6
+
+RUNNING: Final = (ON_THREAD, ON_LOOP, ISOLATED)
 
 _IS_IN_PROCESS = bytes(state in (ON_THREAD, ON_LOOP) for state in range(256))
-_LABEL_BYTES, _HEADER_BYTES, _QUEUES_BYTES = 640, 128, 256 * 1024
+_LABEL_BYTES, _HEADER_BYTES, _NAMES_BYTES = 640, 128, 256 * 1024
+_NAME_LISTS = 3
 
 
 class Cell(NamedTuple):
@@ -36,6 +39,12 @@ class Cell(NamedTuple):
     job_id: str
     start_by: float
     deadline: float
+    grace: float
+
+    @property
+    def run(self) -> tuple[str, str]:
+        """The same from one reading of the board to the next."""
+        return self.token, self.job_id
 
 
 class _Field:
@@ -49,36 +58,79 @@ class _Field:
         board.header[self._position] = value
 
 
+class SharedNames:
+    """A list that one process writes and another reads. A checksum tells a half-written one."""
+
+    def __init__(self, memory: memoryview) -> None:
+        self._header, self._text = memory[:16].cast("q"), memory[16:]
+        self._names: list[str] = []
+        self._checksum = 0
+
+    @property
+    def version(self) -> int:
+        return self._header[1]
+
+    def write(self, names: Sequence[str]) -> None:
+        text = "\n".join(names).encode()
+        if len(text) > len(self._text):
+            raise ConfigError(f"{len(names)} queues are too many for one worker. Name those to serve.")
+        self._text[: len(text)] = text
+        self._header[0], self._header[1] = len(text), zlib.crc32(text)
+
+    def read(self) -> list[str]:
+        """The same object until the list changes."""
+        if (checksum := self.version) != self._checksum:
+            text = self._text[: self._header[0]].tobytes()
+            if zlib.crc32(text) == checksum:
+                self._names, self._checksum = text.decode().split("\n") if text else [], checksum
+        return self._names
+
+
 class Board:
     lease_until = _Field(0)
     """0 until the first lease."""
     draining = _Field(1)
     """Claim no more, and exit when the running jobs have ended."""
-    interrupting = _Field(2)
-    """The time for a graceful end is over."""
+    stop_at = _Field(2)
+    """When a shutdown's grace ends. 0 until there is a shutdown."""
     ready = _Field(3)
     alive_at = _Field(4)
     loop_alive_at = _Field(5)
-    queues_version = _Field(6)
-    answered_calls = _Field(7)
+    answered_calls = _Field(6)
+    paused = _Field(7)
+    """Start nothing, since some suspects need the whole worker."""
+    wants_worker = _Field(8)
+    """Since when this process has held such suspects."""
+    has_worker = _Field(9)
+    wants_replacing = _Field(10)
+    """Jobs queue for an executor that a stopped job still occupies."""
+    clogged = _Field(11)
+    """All its threads, or all places on its loop, are taken by jobs that wait for room to enqueue."""
+    signaled = _Field(12)
+    """A shutdown's signal has reached this very process, and so its subprocesses too."""
 
     def __init__(self, descriptor: int, cells: int) -> None:
         self.descriptor, self.cells = descriptor, cells
         self._memory = mmap.mmap(descriptor, self._size(cells))
         view = memoryview(self._memory)
-        start_by, deadline, cancel, state = (_HEADER_BYTES + 8 * cells * i for i in range(4))
+        lists = [_HEADER_BYTES + _NAMES_BYTES * i for i in range(_NAME_LISTS + 1)]
+        start_by, deadline, grace, cancel, state = (lists[-1] + 8 * cells * i for i in range(5))
         self.header = view[:_HEADER_BYTES].cast("d")
+        self.queues = SharedNames(view[lists[0] : lists[1]])
+        self.stalled_tasks = SharedNames(view[lists[1] : lists[2]])
+        """Those with a job here that waits for room to enqueue."""
+        self.avoided_tasks = SharedNames(view[lists[2] : lists[3]])
         self.start_by = view[start_by:deadline].cast("d")
-        self.deadline = view[deadline:cancel].cast("d")
+        self.deadline = view[deadline:grace].cast("d")
+        self.grace = view[grace:cancel].cast("d")
         self._cancel = view[cancel:state].cast("q")
         self.state = view[state : state + cells]
         self._states_at = state
         self._labels_at = state + cells
-        self._queues_at = self._labels_at + _LABEL_BYTES * cells
 
     @staticmethod
     def _size(cells: int) -> int:
-        return _HEADER_BYTES + (25 + _LABEL_BYTES) * cells + _QUEUES_BYTES
+        return _HEADER_BYTES + _NAME_LISTS * _NAMES_BYTES + (33 + _LABEL_BYTES) * cells
 
     @classmethod
     def create(cls, cells: int) -> Board:
@@ -87,12 +139,20 @@ class Board:
         else:
             with tempfile.TemporaryFile() as file:
                 descriptor = os.dup(file.fileno())
-        os.ftruncate(descriptor, cls._size(cells))
-        return cls(descriptor, cells)
+        try:
+            os.ftruncate(descriptor, cls._size(cells))
+            return cls(descriptor, cells)
+        except OSError:
+            os.close(descriptor)
+            raise
 
     def close(self) -> None:
         """The memory stays readable until the last reference to the board goes."""
         os.close(self.descriptor)
+
+    def is_winding_down(self) -> bool:
+        """Whether no job may start, and those that checkpoint should make way."""
+        return bool(self.header[1] or self.header[7])  # `draining` or `paused`, read for each job
 
     def post(self, position: int, token: str, job_id: str, start_by: float) -> None:
         label, at = f"{token} {job_id}\n".encode()[:_LABEL_BYTES], self._labels_at + position * _LABEL_BYTES
@@ -106,15 +166,12 @@ class Board:
             mark, at = bytes([state]), self._states_at
             while (at := self._memory.find(mark, at, self._labels_at) + 1) > 0:
                 position = at - 1 - self._states_at
-                label, start_by, deadline = (
-                    self._label(position),
-                    self.start_by[position],
-                    self.deadline[position],
-                )
+                label = self._label(position)
+                times = self.start_by[position], self.deadline[position], self.grace[position]
                 # The other process may have used the cell again while it was being read.
                 if self.state[position] == state and self._label(position) == label:
                     token, _, job_id = label.decode(errors="replace").partition(" ")
-                    cells.append(Cell(position, state, token, job_id, start_by, deadline))
+                    cells.append(Cell(position, state, token, job_id, *times))
         return cells
 
     def has_any(self, *states: int) -> bool:
@@ -135,22 +192,6 @@ class Board:
     def is_canceled(self, position: int) -> bool:
         mark = self._cancel[position]
         return mark != 0 and mark == zlib.crc32(self._label(position)) + 1
-
-    def post_queues(self, queues: Sequence[str]) -> None:
-        """The list only grows, and a reader stops at its first newline."""
-        text = json.dumps(list(queues)).encode() + b"\n"
-        if len(text) > _QUEUES_BYTES:
-            raise ConfigError(
-                f"{len(queues)} queues are too many for one worker. Name those that it should serve."
-            )
-        self._memory[self._queues_at : self._queues_at + len(text)] = text
-        self.queues_version += 1
-
-    def queues(self) -> list[str]:
-        names: list[str] = json.loads(
-            self._memory[self._queues_at : self._memory.find(b"\n", self._queues_at)]
-        )
-        return names
 
     def _label(self, position: int) -> bytes:
         at = self._labels_at + position * _LABEL_BYTES

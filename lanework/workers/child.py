@@ -1,49 +1,55 @@
-"""A worker's child process. Its main thread keeps watch over deadlines, the lease and memory."""
+"""A worker's child process. One thread keeps watch over its runs, its lease and its memory."""
 
 import gc
 import os
 import signal
 import time
-from types import FrameType
 
 from lanework.workers import hooks
-from lanework.workers.board import Board
+from lanework.workers.board import RUNNING, Board
 from lanework.workers.dispatcher import Dispatcher
-from lanework.workers.execution import Interruption, Site
 from lanework.workers.logs import log
+from lanework.workers.loops import MainLoop, ThreadLoop
 from lanework.workers.orders import Orders
-from lanework.workers.processes import give_up_lease, handle_signals, kill_own_group
-from lanework.workers.runners import start_thread
+from lanework.workers.processes import give_up_lease, handle_signals, kill_own_group, start_thread
+from lanework.workers.run_host import Site
+from lanework.workers.run_watch import WATCH_SECONDS, track_spawned_work
+from lanework.workers.runners import MainThread
 
-_WATCH_SECONDS = 0.05
-_MOST_LOOKS_WITHOUT_A_ROUND = round(30 / _WATCH_SECONDS)
+_MOST_LOOKS_WITHOUT_A_ROUND = round(30 / WATCH_SECONDS)
 
 
 class Watch:
     def __init__(self, orders: Orders, board: Board, dispatcher: Dispatcher) -> None:
         self._orders, self._board, self._dispatcher = orders, board, dispatcher
-        self._seen = (board.draining, board.queues_version)
+        self._seen = self._instructions()
         self._runs_at_last_weighing = self._rounds = self._looks_since_round = 0
 
-    def look(self) -> None:
-        board, dispatcher, now = self._board, self._dispatcher, time.monotonic()
-        board.alive_at = now
+    def run(self) -> None:
+        """Returns once the process has drained."""
+        thread = start_thread("dispatcher", self._dispatcher.run)
+        while thread.is_alive():
+            self._look()
+            thread.join(WATCH_SECONDS)
+
+    def _instructions(self) -> tuple[float, ...]:
+        board = self._board
+        return board.draining, board.paused, board.queues.version, board.avoided_tasks.version
+
+    def _look(self) -> None:
+        board, dispatcher = self._board, self._dispatcher
         # The supervisor does this too, but it may be frozen or gone.
-        if now > board.lease_until or os.getppid() != self._orders.parent:
+        if time.monotonic() > board.lease_until or os.getppid() != self._orders.parent:
             kill_own_group()
         self._looks_since_round = self._looks_since_round + 1 if dispatcher.rounds == self._rounds else 0
         self._rounds = dispatcher.rounds
         if self._looks_since_round > _MOST_LOOKS_WITHOUT_A_ROUND:  # It is stuck, and settles nothing.
             give_up_lease(board)
-        dispatcher.loop.ping()
-        interrupting = board.interrupting
-        for cell, execution in dispatcher.held.copy().items():
-            if interrupting or board.is_canceled(cell):
-                execution.interrupt(Interruption.HANDBACK)
-            elif execution.is_running and now > board.deadline[cell]:
-                execution.interrupt(Interruption.TIMEOUT)
+        if dispatcher.watch.look():
+            dispatcher.wake()
+        dispatcher.isolator.look()
         self._weigh()
-        if self._seen != (seen := (board.draining, board.queues_version)):
+        if self._seen != (seen := self._instructions()):
             self._seen = seen
             dispatcher.look()
 
@@ -55,7 +61,7 @@ class Watch:
         import psutil  # slow to import, and most workers have no budget
 
         # A process that starts out over its budget must still get some work done.
-        started_one = dispatcher.runs or any(each.is_running for each in dispatcher.held.copy().values())
+        started_one = dispatcher.runs or self._board.has_any(*RUNNING)
         self._runs_at_last_weighing = dispatcher.runs
         if started_one and (used := psutil.Process().memory_info().rss) > budget:
             log.warning(
@@ -68,16 +74,17 @@ def main() -> None:
     orders = Orders.receive()
     board = orders.open_board()
 
-    def drain(number: int, frame: FrameType | None) -> None:
-        board.draining = True
+    def drain(*_: object) -> None:
+        board.draining = board.signaled = True
 
     # Heroku signals every process, maybe more than once. None of those means "stop now".
     handle_signals(drain, signal.SIGTERM, signal.SIGINT)
 
-    app = orders.load_app()
-    site = Site(app, board)
-    dispatcher = Dispatcher(site, orders)
-    site.context.run(hooks.start_process, app, dispatcher.loop.loop if orders.settings.use_loop else None)
+    tracker = track_spawned_work()
+    loop = ThreadLoop() if orders.settings.use_loop else MainLoop()
+    site = Site(orders.load_app(), board, loop.run)
+    dispatcher = Dispatcher(site, orders, loop, tracker)
+    site.context.run(hooks.start_process, site.app, loop.run)
     gc.freeze()  # What the imports made lives for good, and need not be looked at again.
     board.alive_at = time.monotonic()
     board.ready = True
@@ -85,12 +92,13 @@ def main() -> None:
         if board.draining or os.getppid() != orders.parent:
             return
         board.alive_at = time.monotonic()
-        time.sleep(_WATCH_SECONDS)
+        time.sleep(WATCH_SECONDS)
 
-    watch, thread = Watch(orders, board, dispatcher), start_thread("dispatcher", dispatcher.run)
-    while thread.is_alive():
-        watch.look()
-        thread.join(_WATCH_SECONDS)
+    watch = Watch(orders, board, dispatcher)
+    if isinstance(dispatcher.threads, MainThread):
+        dispatcher.threads.serve_during(watch.run)
+    else:
+        watch.run()
 
 
 if __name__ == "__main__":

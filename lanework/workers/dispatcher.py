@@ -14,23 +14,45 @@ from collections.abc import Sequence
 from queue import Empty, SimpleQueue
 
 from lanework.queues import claims
-from lanework.queues.claims import MOST_CLAIMS, MOST_OUTCOMES, Claim, Ending, Exchanged, LeaseLost, Room, Stop
+from lanework.queues.claims import (
+    MOST_CLAIMS,
+    MOST_OUTCOMES,
+    Claim,
+    Ending,
+    Exchanged,
+    LeaseLost,
+    Room,
+    Stop,
+    Turn,
+)
 from lanework.queues.keys import Key
 from lanework.tasks.errors import ConfigError, Unavailable
 from lanework.workers import adoption
 from lanework.workers.board import FREE
-from lanework.workers.execution import Execution, Site
-from lanework.workers.isolation import Isolator
+from lanework.workers.execution import Execution
+from lanework.workers.isolation import Isolator, needs_isolating
 from lanework.workers.logs import log, log_outcome
+from lanework.workers.loops import MainLoop, ThreadLoop
 from lanework.workers.orders import Orders
 from lanework.workers.outages import RETRY_SECONDS
-from lanework.workers.pacing import AHEAD_MICROSECONDS, ASYNC_BUNCH, Rotation, RunTimes, gathering_time
-from lanework.workers.processes import give_up_lease
-from lanework.workers.runners import Loop, Threads, start_thread
+from lanework.workers.pacing import (
+    AHEAD_MICROSECONDS,
+    ASYNC_BUNCH,
+    Rotation,
+    RunTimes,
+    fair_share,
+    gathering_time,
+)
+from lanework.workers.processes import give_up_lease, start_thread
+from lanework.workers.run_host import Site
+from lanework.workers.run_watch import RunWatch
+from lanework.workers.runners import LoopJobs, MainThread, Threads
+from lanework.workers.spawned import Tracker
 
 _SETTLE_WITHIN = 0.01
 _START_WITHIN = 0.1
 _LOOK_AGAIN = 0.1
+_LOOK_PAST_SECONDS = 0.05  # Looking past a job for which there is no room costs more than a claim.
 _OWN_TIMERS = 0.5  # The scheduler learns of any later one in time.
 _BELL_SECONDS = 5.0
 _MOST_RESULT_BYTES = 4 * 1024 * 1024
@@ -38,25 +60,35 @@ _NEVER = float("inf")
 
 
 class Dispatcher:
-    def __init__(self, site: Site, orders: Orders) -> None:
+    def __init__(self, site: Site, orders: Orders, loop: ThreadLoop | MainLoop, tracker: Tracker) -> None:
         self.held: dict[int, Execution] = {}
         self.runs = 0
         self.rounds = 0
         """Goes up every few seconds, even with no work or no Redis."""
         self._site, self._orders = site, orders
         settings = orders.settings
-        has_async = settings.has_jobs_for_loop(site.app)
+        has_async = self._has_async = settings.has_jobs_for_loop(site.app)
         self._free_threads, self._free_on_loop = settings.threads, settings.async_jobs if has_async else 0
         self._free_cells = list(reversed(range(site.board.cells)))
         self._ended: deque[Execution] = deque()
         self._alarm: SimpleQueue[None] = SimpleQueue()
         self._talking = threading.Lock()
         self._listen = threading.Event()
-        self._threads = Threads(settings.threads, Isolator(orders), self._ended.append, self._next_for_thread)
-        self.loop = Loop(site, self._ended.append, self.wake, self._loop_has_room)
+        self.watch = RunWatch(site, orders, tracker, loop, self.held, self._ended.append)
+        self.isolator = Isolator(site, orders, self._end_isolated)
+        self.threads: Threads | MainThread
+        self._loop: LoopJobs | None = None
+        if isinstance(loop, MainLoop):
+            self.threads = MainThread(loop, self.watch.returned, self._next_for_thread)
+        else:
+            self.threads = Threads(settings.threads, self.watch.returned, self._next_for_thread)
+            self._loop = LoopJobs(site, loop, self.watch.returned, self.wake, self._loop_has_room)
         self._run_times = RunTimes()
         self._rotation = Rotation([])
-        self._queues_version = 0.0
+        self._queue_names: list[str] = []
+        self._listens_to = self._rotation
+        self._rung: deque[str] = deque()
+        self._look_past_at = self._list_active_at = 0.0
         self._calls = 0
         self._look_now = True
         self._left_work = False
@@ -89,13 +121,20 @@ class Dispatcher:
                 while not self._alarm.empty():
                     self._alarm.get()
 
+    def _end_isolated(self, execution: Execution) -> None:
+        self._ended.append(execution)
+        self.wake()
+
+    def _is_loop_starting(self) -> bool:
+        return self._loop is not None and self._loop.is_starting
+
     def _is_done(self) -> bool:
         return not self.held and bool(self._site.board.draining)
 
     def _next_round(self) -> float:
         if self._look_now or self._is_done():
             return 0
-        patience = _SETTLE_WITHIN if self._ended or not self._threads.waiting.empty() else _BELL_SECONDS
+        patience = _SETTLE_WITHIN if self._ended or not self.threads.waiting.empty() else _BELL_SECONDS
         return min(time.monotonic() + patience, self._look_at, self._timers[0])
 
     def _next_for_thread(self, microseconds: int) -> Execution | None:
@@ -130,17 +169,15 @@ class Dispatcher:
         self.rounds += 1
         while self._timers[0] <= time.monotonic():
             heapq.heappop(self._timers)
-        board, app = self._site.board, self._site.app
-        if board.queues_version != self._queues_version:
-            self._queues_version = board.queues_version
-            self._rotation = Rotation([app.queue_options(name) for name in board.queues()])
-        ended = self._take_ended()
-        room = self._room()
+        board, ended = self._site.board, self._take_ended()
+        self._choose_queues(ended)
+        asked, room = self._rotation.turns, self._room(ended)
         reply = self._call(ended, room)
         if reply is None:
             return None
         board.answered_calls = self._calls
         self._rotation.advance(reply.turns, reply.stops)
+        self._rotation.wake(reply.active)
         log_all = log.isEnabledFor(logging.INFO)
         for execution in ended:
             board.state[execution.cell] = FREE
@@ -149,16 +186,25 @@ class Dispatcher:
         withheld = self._free_on_loop - room["loop"]
         own = self._start(reply.claims, take_one)
         self._plan(reply, bunch_was_full=0 < withheld == self._free_on_loop)
-        if Stop.STRANGERS in reply.stops and not board.draining:
-            self._adopt(reply.stops)
+        if Stop.STRANGERS in reply.stops and not board.is_winding_down():
+            self._adopt(asked, reply.stops)
         for execution in ended:
             outcome, refused = execution.outcome, execution.claim.job_id in reply.refused
             if log_all or refused or outcome.how:
-                log_outcome(execution.claim, outcome, refused=refused)
+                canceled = execution.claim.job_id in reply.canceled
+                log_outcome(execution.claim, outcome, refused=refused, canceled=canceled)
         return own
 
-    def _adopt(self, stops: Sequence[Stop]) -> None:
-        for turn, stop in zip(self._rotation.turns, stops, strict=True):
+    def _choose_queues(self, ended: Sequence[Execution]) -> None:
+        app, names = self._site.app, self._site.board.queues.read()
+        if names is not self._queue_names:
+            self._queue_names, self._rotation = names, Rotation([app.queue_options(name) for name in names])
+        rung = [self._rung.popleft() for _ in range(len(self._rung))]
+        if self._rotation.has_many:
+            self._rotation.wake([*rung, *(execution.claim.queue for execution in ended)])
+
+    def _adopt(self, asked: Sequence[Turn], stops: Sequence[Stop]) -> None:
+        for turn, stop in zip(asked, stops, strict=True):
             with contextlib.suppress(Unavailable):
                 if stop is Stop.STRANGERS and adoption.adopt(self._site.app, turn.queue):
                     self._look_now = True
@@ -186,16 +232,27 @@ class Dispatcher:
             ended = [each for each in ended if each.outcome.ending is not Ending.HANDBACK] + handed_back[::-1]
         return ended
 
-    def _room(self) -> Room:
-        if self._site.board.draining:
+    def _room(self, ended: Sequence[Execution]) -> Room:
+        board, now = self._site.board, time.monotonic()
+        if board.is_winding_down():
             return {"threads": 0, "loop": 0, "ahead": 0, "quick": {}}
         bunch = MOST_CLAIMS if self._run_times.last_was_quick() else ASYNC_BUNCH
-        return {
+        room: Room = {
             "threads": max(self._free_threads, 0),
-            "loop": 0 if self.loop.is_starting else min(self._free_on_loop, bunch),
+            "loop": 0 if self._is_loop_starting() else min(self._free_on_loop, bunch),
             "ahead": AHEAD_MICROSECONDS,
             "quick": self._run_times.quick(),
+            "share": fair_share(len(ended), len(self.held) - len(ended)),
         }
+        if avoided := board.avoided_tasks.read():
+            room["avoid"] = avoided
+        if avoided or (self._has_async and now >= self._look_past_at):
+            room["look_past"], room["loop_is_full"] = True, self._has_async and self._free_on_loop <= 0
+            self._look_past_at = now + _LOOK_PAST_SECONDS
+        if self._rotation.has_many:
+            room["many_queues"], room["list_active"] = True, now >= self._list_active_at
+            self._list_active_at = now + _LOOK_AGAIN if room["list_active"] else self._list_active_at
+        return room
 
     def _call(self, ended: Sequence[Execution], room: Room) -> Exchanged | None:
         """Repeats the same call through an outage. The supervisor reports it, and ends it with the lease."""
@@ -220,41 +277,53 @@ class Dispatcher:
         return None
 
     def _start(self, claimed: Sequence[Claim], take_one: bool) -> Execution | None:
-        site, use_loop = self._site, self._orders.settings.use_loop
+        site = self._site
         start_by = min(time.monotonic() + _START_WITHIN, site.board.lease_until)
-        for_loop, own = [], None
+        for_loop, own, on_loop = [], None, 0
         for claim in claimed:
             cell = self._free_cells.pop()
             site.board.post(cell, claim.token, claim.job_id, start_by)
             execution = self.held[cell] = Execution(site, claim, cell)
             task = execution.task
-            if task and task.is_async and use_loop and not (task.policy.isolated or claim.notes.isolate):
+            if self._loop and task and task.is_async and not (task.policy.isolated or claim.notes.isolate):
                 execution.on_loop = True
+                on_loop += 1
+            if needs_isolating(execution):
+                self.isolator.submit(execution)
+            elif execution.on_loop:
                 for_loop.append(execution)
             elif take_one and own is None:
                 own = execution
             else:
-                self._threads.waiting.put(execution)
-        self._free_threads -= len(claimed) - len(for_loop)
-        self._free_on_loop -= len(for_loop)
-        if for_loop:
-            self.loop.submit(for_loop)
+                self.threads.submit(execution)
+        self._free_threads -= len(claimed) - on_loop
+        self._free_on_loop -= on_loop
+        if self._loop and for_loop:
+            self._loop.submit(for_loop)
         return own
 
     def _plan(self, reply: Exchanged, *, bunch_was_full: bool) -> None:
         """Decide what leads to the next call, other than a job that ends."""
         now = time.monotonic()
-        has_room = (self._free_threads > 0 or self._free_on_loop > 0) and not self._site.board.draining
-        self._left_work = Stop.NO_ROOM in reply.stops or Stop.MORE in reply.stops
+        stops, rotation = reply.stops, self._rotation
+        has_room = (
+            self._free_threads > 0 or self._free_on_loop > 0
+        ) and not self._site.board.is_winding_down()
+        is_blocked = Stop.NO_ROOM in stops
+        has_more = Stop.MORE in stops or (rotation.has_unasked() and not (is_blocked or Stop.SHARED in stops))
+        self._left_work = is_blocked or has_more
         # A process that cannot take the next job must not listen: it would answer its own ring for ever.
-        self._look_at = now + _LOOK_AGAIN if has_room and self._left_work else _NEVER
+        may_not_hear = self._left_work or self._listens_to is not rotation
+        self._look_at = now + _LOOK_AGAIN if has_room and may_not_hear else _NEVER
         if has_room and not self._left_work:
             self._listen.set()
         else:
             self._listen.clear()
         # The loop may have started its jobs before it could know that work was left.
-        wants_more = Stop.MORE in reply.stops or (bunch_was_full and self._left_work)
-        if has_room and wants_more and not self.loop.is_starting:
+        wants_more = has_more or (self._left_work and (bunch_was_full or Stop.SHARED in stops))
+        if wants_more:
+            self._look_past_at = 0
+        if has_room and wants_more and not self._is_loop_starting():
             self._look_now = True
         if reply.next_timer is not None and reply.next_timer < _OWN_TIMERS:
             heapq.heappush(self._timers, now + reply.next_timer)
@@ -264,12 +333,15 @@ class Dispatcher:
             self.look()
 
     def _answer_bell(self) -> None:
-        link = self._site.app.link
+        link, bells = self._site.app.link, list[str]()
+        prefix = Key.bell.under(link.prefix)
         while self._listen.wait():
-            bells = [Key.bell.under(link.prefix, turn.queue) for turn in self._rotation.turns]
+            if self._listens_to is not (rotation := self._rotation):
+                self._listens_to, bells = rotation, [prefix + name for name in rotation.names]
             try:
-                if not link.wait(bells, _BELL_SECONDS):
+                if not (rung := link.wait(bells, _BELL_SECONDS)):
                     continue  # The chores ring each second for any work whose ring was lost.
+                self._rung.append(rung[0].decode().removeprefix(prefix))
             except (Unavailable, ConfigError):
                 time.sleep(RETRY_SECONDS)
             self._listen.clear()

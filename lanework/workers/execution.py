@@ -3,57 +3,49 @@
 from __future__ import annotations
 
 import asyncio
-import contextvars
 import ctypes
 import inspect
 import os
+import signal
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from enum import Enum, auto
+from collections.abc import Callable, Coroutine
 from time import monotonic
 from typing import Any
 
-from lanework.app import App
 from lanework.queues import locks
 from lanework.queues.claims import Claim, Ending, Failure, How, Outcome
 from lanework.tasks import codec
 from lanework.tasks.errors import CorruptData, InvalidValue, TooLarge
+from lanework.tasks.exception_groups import leaves
 from lanework.tasks.options import Policy
 from lanework.tasks.run import Run, RunEnded, running
 from lanework.tasks.task import Task
-from lanework.workers import adoption, hooks, logs, offshoots, verdicts
-from lanework.workers.board import DONE, ON_LOOP, ON_THREAD, Board
+from lanework.workers import adoption, hooks, logs, verdicts
+from lanework.workers.board import DONE, ON_LOOP, ON_THREAD
 from lanework.workers.failures import describe
-from lanework.workers.run_host import RunHost
+from lanework.workers.run_host import Interruption, RunHost, Site
 
 _Call = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any], Run]
+
+INTERRUPT_SIGNAL = signal.SIGURG
+"""For a job on the main thread. Apps have no use for it, and it does nothing where it is not handled."""
 
 _DEFAULT_POLICY = Policy()
 _raise_in_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc
 
 
-class Interruption(Enum):
-    TIMEOUT = auto()
-    HANDBACK = auto()
-    """A cancel or a shutdown. Redis knows which."""
-
-
-@dataclass(frozen=True)
-class Site:
-    """What the runs of one process share."""
-
-    app: App
-    board: Board
-    context: contextvars.Context = field(default_factory=contextvars.copy_context)
-    interrupting: threading.RLock = field(default_factory=threading.RLock)
-    pid: int = field(default_factory=os.getpid)
-
-
 class Execution(RunHost):
-    __slots__ = ("_began", "_coroutine", "_thread", "interrupted", "on_loop", "outcome", "task")
-
     outcome: Outcome
+    began = 0.0
+    interrupted_at = 0.0
+    on_loop = False
+    """Whether it takes up a place on the loop, and not a thread."""
+    has_spoiled_thread = False
+    """It ended by a BaseException, so an `except Exception` that would have rolled back did not."""
+    has_raised = False
+    _thread = 0
+    _hears_signal = False
+    _coroutine: asyncio.Task[Any] | None = None
 
     def __init__(self, site: Site, claim: Claim, cell: int) -> None:
         self.site, self.claim, self.cell = site, claim, cell
@@ -61,18 +53,12 @@ class Execution(RunHost):
         self.policy = self.task.policy if self.task else _DEFAULT_POLICY
         if claim.notes.stock is not None:
             self.policy = adoption.policy_for(self.policy, claim.notes.stock)
-        self.budget_ends, self.enqueued = 0.0, 0
-        self.on_loop = False
-        self.interrupted: Interruption | None = None
-        self._thread = 0
-        self._coroutine: asyncio.Task[Any] | None = None
-
-    @property
-    def is_running(self) -> bool:
-        return bool(self._thread or self._coroutine)
 
     def has_timed_out(self) -> bool:
         return self.interrupted is Interruption.TIMEOUT
+
+    def is_task(self, task: asyncio.Task[Any]) -> bool:
+        return task is self._coroutine
 
     def run(self) -> Outcome:
         """Run on the calling thread. Each job gets its own context, so nothing leaks into the next."""
@@ -85,12 +71,16 @@ class Execution(RunHost):
         try:
             try:
                 self._thread = threading.get_ident()
+                if self.interrupted:
+                    raise RunEnded
                 result = self._invoke(call)
             finally:
                 self._stop_listening()
         except BaseException as error:
             self._stop_listening()  # The interrupt may have landed in the call above.
             self._end_if_forked(error.code if isinstance(error, SystemExit) else 1)
+            if not isinstance(error, Exception | asyncio.CancelledError) and not self.has_yielded:
+                self.has_spoiled_thread = True
             return self._failed(error)
         self._end_if_forked(0)
         return self._finished(result)
@@ -102,49 +92,71 @@ class Execution(RunHost):
 
     async def arun(self) -> Outcome:
         """Run as the current asyncio task, which must have a context of its own."""
-        call = self.begin(ON_LOOP) or self._unpack()
-        if isinstance(call, Outcome):
-            return call
         self._coroutine = asyncio.current_task()
-        function, args, kwargs, run = call
         try:
-            with hooks.around(self.site.app, run):
-                result = await function(*args, **kwargs)
-        except BaseException as error:
-            if self.interrupted:
-                await offshoots.outlast(run)
-            return self._failed(error)
+            call = self.begin(ON_LOOP) or self._unpack()
+            if isinstance(call, Outcome):
+                return call
+            function, args, kwargs, run = call
+            try:
+                with hooks.around(self.site.app, run):
+                    result = await function(*args, **kwargs)
+            except BaseException as error:
+                return self._failed(error)
+            return self._finished(result)
         finally:
             self._coroutine = None
-        return self._finished(result)
 
     def interrupt(self, why: Interruption) -> None:
-        """Ask the job to stop, from another thread or a signal handler. A blocking call does not hear it."""
+        """Ask the job to stop, once. Off the main thread, a blocking call does not hear it."""
+        if self.work and not self.interrupted:
+            self.work.find_descendants()
         with self.site.interrupting:
-            coroutine, thread = self._coroutine, self._thread
-            if self.interrupted or not (coroutine or thread):
+            if self.interrupted or self.is_over:
                 return
-            self.interrupted = why
+            self.interrupted_at, self.interrupted = monotonic(), why
+            coroutine, thread = self._coroutine, self._thread
+            self.has_spoiled_thread |= bool(thread)
             if coroutine:
-                coroutine.get_loop().call_soon_threadsafe(coroutine.cancel)
+                # The job's own task is about to raise, and a second interrupt would land in its `finally`.
+                if coroutine is not locks.current_task():
+                    coroutine.get_loop().call_soon_threadsafe(coroutine.cancel)
             elif thread == threading.get_ident():
-                raise RunEnded
-            else:
+                pass
+            elif thread == threading.main_thread().ident:
+                self._hears_signal = True
+                signal.pthread_kill(thread, INTERRUPT_SIGNAL)
+            elif thread:
                 _raise_in_thread(ctypes.c_ulong(thread), ctypes.py_object(RunEnded))
+        if self.work:
+            self.work.stop()
+
+    def on_signal(self) -> None:
+        if self._hears_signal and self._thread:
+            self._hears_signal = False
+            raise RunEnded
 
     def begin(self, state: int) -> Outcome | None:
         """Mark the cell as running, or return the outcome of a job that must not start."""
         board, cell = self.site.board, self.cell
-        self._began = monotonic()
-        board.deadline[cell] = self._began + verdicts.timeout_of(self.policy)
+        self.began = monotonic()
+        board.deadline[cell] = self.began + verdicts.timeout_of(self.policy)
+        board.grace[cell] = self.policy.stop_grace
         # In this order: the supervisor hands back a cell that it finds still waiting after `start_by`.
         board.state[cell] = state
-        if monotonic() > board.start_by[cell] or board.draining:
+        if monotonic() > board.start_by[cell] or board.is_winding_down() or board.is_canceled(cell):
             board.state[cell] = DONE
             return verdicts.outcome(self.claim, Ending.HANDBACK)
         if self.claim.notes.stock is not None:
             return adoption.before_start(self.claim, self.policy)
         return verdicts.before_start(self.claim, self.policy)
+
+    def stopped(self, where: str = "") -> Outcome:
+        """The outcome of a run that was interrupted."""
+        claim, elapsed, why = self.claim, monotonic() - self.began, self.interrupted or Interruption.CANCEL
+        if why is Interruption.TIMEOUT:
+            return verdicts.after_timeout(claim, self.policy, elapsed, where, killed=False)
+        return verdicts.requeued(claim, why.value, elapsed)
 
     def _unpack(self) -> _Call | Outcome:
         claim, task = self.claim, self.task
@@ -175,24 +187,28 @@ class Execution(RunHost):
             return self._resolve(function(*args, **kwargs))
 
     def _resolve(self, result: Any) -> Any:
-        """An async task on a thread, or one behind a plain decorator, gets an event loop of its own."""
+        """An async task is called on a thread if it is behind a plain decorator, or there is one thread."""
         if result is None or not inspect.iscoroutine(result):
             return result
+        self._stop_listening()
+        value, error = self.site.run_coroutine(self._await(result))
+        if error is not None:
+            raise error
+        return value
 
-        async def interruptible() -> Any:
-            offshoots.watch(asyncio.get_running_loop())
-            self._coroutine = asyncio.current_task()
-            try:
-                return await result
-            except BaseException:
-                if self.interrupted and (run := running.get()):
-                    await offshoots.outlast(run)
-                raise
-            finally:
-                with self.site.interrupting:
-                    self._coroutine = None
-
-        return asyncio.run(interruptible())
+    async def _await(self, coroutine: Coroutine[Any, Any, Any]) -> tuple[Any, BaseException | None]:
+        """Errors are returned, since asyncio would change a cancellation and let SystemExit end the loop."""
+        self._coroutine = asyncio.current_task()
+        try:
+            if self.interrupted:
+                coroutine.close()
+                raise asyncio.CancelledError
+            return await coroutine, None
+        except BaseException as error:
+            return None, error
+        finally:
+            with self.site.interrupting:
+                self._coroutine = None
 
     def _stop_listening(self) -> None:
         with self.site.interrupting:
@@ -201,21 +217,20 @@ class Execution(RunHost):
             self._thread = 0
 
     def _failed(self, error: BaseException) -> Outcome:
-        elapsed = monotonic() - self._began
+        elapsed = monotonic() - self.began
         if self.interrupted:
             # The interrupt may have landed between the taking of a lock and the code that releases it.
             locks.give_up_own()
             logs.release_own_locks()
-        if self.has_timed_out():
-            where = describe(error).traceback
-            return verdicts.after_timeout(self.claim, self.policy, elapsed, where, killed=False)
-        if self.interrupted or _is_run_ended(error):
-            return verdicts.outcome(self.claim, Ending.HANDBACK, elapsed)
-        return verdicts.after_error(self.claim, self.policy, error, elapsed)
+            return self.stopped(describe(error).traceback if self.has_timed_out() else "")
+        if any(isinstance(each, RunEnded) for each in leaves(error)):  # A TaskGroup wraps a checkpoint.
+            return verdicts.checkpointed(self.claim, elapsed)
+        self.has_raised = True
+        return verdicts.after_error(self.claim, self.policy, error, elapsed, self.site.app.link.safe_url)
 
     def _finished(self, value: Any) -> Outcome:
         claim, policy = self.claim, self.policy
-        microseconds = int((monotonic() - self._began) * 1e6) + 1
+        microseconds = int((monotonic() - self.began) * 1e6) + 1
         result = b""
         how: How | None = None
         if value is not None and self.task:
@@ -239,10 +254,3 @@ class Execution(RunHost):
             claim.task,
             claim.lane,
         )
-
-
-def _is_run_ended(error: BaseException) -> bool:
-    """A checkpoint inside a TaskGroup arrives wrapped."""
-    return isinstance(error, RunEnded) or (
-        isinstance(error, BaseExceptionGroup) and bool(error.subgroup(RunEnded))
-    )

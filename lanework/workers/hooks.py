@@ -1,10 +1,10 @@
 """Calls the app's hooks. None can change what a job's run came to."""
 
-import asyncio
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import AbstractContextManager, nullcontext
 from types import TracebackType
+from typing import Any
 
 from lanework.app import App
 from lanework.tasks.run import Run
@@ -13,14 +13,10 @@ from lanework.workers.logs import log
 _NOTHING = nullcontext()
 
 
-def start_process(app: App, loop: Callable[[], asyncio.AbstractEventLoop] | None = None) -> None:
-    """An async hook runs on the loop that the jobs will use, where they share one."""
+def start_process(app: App, run_coroutine: Callable[[Coroutine[Any, Any, Any]], object]) -> None:
     for hook in app.process_start_hooks:
         if inspect.iscoroutine(result := hook()):
-            if loop:
-                asyncio.run_coroutine_threadsafe(result, loop()).result()
-            else:
-                asyncio.run(result)
+            run_coroutine(result)
 
 
 def around(app: App, run: Run) -> AbstractContextManager[None]:

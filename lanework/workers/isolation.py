@@ -1,111 +1,125 @@
-"""Runs a job in a process of its own, watched by the thread that would have run it."""
+"""Runs jobs in a process of their own: one that is isolated, or a group of suspects.
 
-import os
-import signal
-import tempfile
+After a crash, each job that was running is a suspect. Suspects share a process only with others of their
+task, and with a quarter as many as last time, so the culprit is alone after a few rounds. Those that were
+lost with a whole worker may have exhausted its container, so their groups take turns at having the worker.
+"""
+
+import contextlib
+import math
+import threading
 import time
-from dataclasses import replace
-from typing import IO
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
-import msgpack
-
-from lanework.queues import claims
-from lanework.queues.claims import Claim, Ending, Failure, Notes, Outcome
-from lanework.tasks.errors import JobNotFound, Unavailable
+from lanework.queues.claims import Ending, Outcome
 from lanework.workers import verdicts
-from lanework.workers.board import DONE, ISOLATED, WAITING, Board
+from lanework.workers.board import DONE, ISOLATED, TO_ISOLATE
 from lanework.workers.execution import Execution
+from lanework.workers.isolated_process import IsolatedProcess
 from lanework.workers.orders import Orders
-from lanework.workers.outages import RETRY_SECONDS
-from lanework.workers.processes import Subordinate, describe_exit
+from lanework.workers.run_host import Site
 
-INTERRUPT_GRACE = 1.0
-"""How long an interrupted job has to stop before its process is given up."""
-
-_START_UP_SECONDS = 60.0
-_WATCH_SECONDS = 0.05
+_SPLIT = 4
+_GATHERING_SECONDS = 0.2  # Async suspects are claimed a few at a time.
 
 
-def write_message(file: IO[bytes], message: Claim | Outcome) -> None:
-    file.seek(0)
-    file.truncate()
-    file.write(msgpack.packb([type(message).__name__, *message]))
-    file.flush()
+@dataclass(eq=False)
+class _Group:
+    task: str
+    size: int
+    needs_worker: bool
+    executions: list[Execution] = field(default_factory=list)
+    grown_at: float = 0.0
+
+    def is_complete(self, now: float) -> bool:
+        return len(self.executions) >= self.size or now > self.grown_at + _GATHERING_SECONDS
 
 
-def read_message(file: IO[bytes]) -> Claim | Outcome | None:
-    file.seek(0)
-    try:
-        kind, *fields = msgpack.unpackb(file.read())
-    except ValueError:  # The process died while writing.
-        return None
-    if kind == "Claim":
-        return Claim._make([*fields[:-1], Notes(*fields[-1])])
-    return Outcome._make([Ending(fields[0]), *fields[1:]])
+def needs_isolating(execution: Execution) -> bool:
+    notes = execution.claim.notes
+    return bool(execution.policy.isolated or notes.isolate or notes.suspects or notes.lost_with)
 
 
 class Isolator:
-    def __init__(self, orders: Orders) -> None:
-        self._orders = orders
+    def __init__(self, site: Site, orders: Orders, ended: Callable[[Execution], None]) -> None:
+        self._site, self._orders, self._ended = site, orders, ended
+        self._most = max(orders.settings.threads, _SPLIT)
+        self._lock = threading.RLock()
+        """Guards the two lists."""
+        self._waiting: deque[_Group] = deque()
+        self._running: list[_Group] = []
 
-    def run(self, execution: Execution) -> Outcome:
-        if refusal := execution.begin(ISOLATED):
-            return refusal
-        claim, began, board = execution.claim, time.monotonic(), Board.create(1)
-        board.post(0, claim.token, claim.job_id, float("inf"))
-        board.deadline[0] = began + _START_UP_SECONDS + verdicts.timeout_of(execution.policy)
-        orders = replace(self._orders, parent=os.getpid(), board_descriptor=board.descriptor, board_cells=1)
+    def submit(self, execution: Execution) -> None:
+        if refusal := execution.begin(TO_ISOLATE):
+            self._end(execution, refusal)
+            return
+        notes, task = execution.claim.notes, execution.claim.task
+        is_alone = execution.policy.isolated or notes.isolate or not self._orders.settings.use_loop
+        size = 1 if is_alone else math.ceil((notes.lost_with or notes.suspects) / _SPLIT)
+        kind = (task, size, bool(notes.lost_with))
+        with self._lock:
+            alike = (each for each in self._waiting if (each.task, each.size, each.needs_worker) == kind)
+            group = next((each for each in alike if len(each.executions) < size), None)
+            if group is None:
+                self._waiting.append(group := _Group(*kind))
+            group.executions.append(execution)
+            group.grown_at = time.monotonic()
+            if size == 1:
+                self.look()
+
+    def look(self) -> None:
+        """Starts the groups whose turn has come."""
+        board, now = self._site.board, time.monotonic()
+        with self._lock:
+            for group in list(self._waiting):
+                self._drop_unwanted(group)
+                if group.needs_worker:
+                    may_start = bool(board.has_worker) and not self._running
+                else:
+                    may_start = not board.paused and len(self._running) < self._most
+                if not group.executions or (may_start and group.is_complete(now)):
+                    self._waiting.remove(group)
+                    self._start(group)
+            wants_worker = any(group.needs_worker for group in (*self._waiting, *self._running))
+            board.wants_worker = wants_worker and (board.wants_worker or now)
+
+    def _drop_unwanted(self, group: _Group) -> None:
+        board = self._site.board
+        for execution in [
+            each for each in group.executions if board.draining or board.is_canceled(each.cell)
+        ]:
+            group.executions.remove(execution)
+            self._end(execution, verdicts.outcome(execution.claim, Ending.HANDBACK))
+
+    def _start(self, group: _Group) -> None:
+        if not group.executions:
+            return
+        for execution in group.executions:
+            self._site.board.state[execution.cell] = ISOLATED
+        self._running.append(group)
         try:
-            with tempfile.TemporaryFile() as file:
-                write_message(file, claim)
-                process = Subordinate(
-                    ["lanework.workers.solo", str(file.fileno())],
-                    environment=orders.environment(),
-                    descriptors=(board.descriptor, file.fileno()),
-                )
-                code, stopped = self._watch(process, board, execution)
-                outcome = read_message(file)
-        finally:
-            board.close()
-        if isinstance(outcome, Outcome):
-            return outcome
-        # A shutdown's SIGTERM can reach the process before it is able to ignore it.
-        if board.interrupting or (
-            code == -signal.SIGTERM and not board.ready and execution.site.board.draining
-        ):
-            return verdicts.outcome(claim, Ending.HANDBACK, time.monotonic() - began)
-        if board.state[0] == WAITING:
-            message = f"Its process {describe_exit(code)} before the job began. See the worker's log."
-            return verdicts.cannot_run(claim, execution.policy, Failure("StartFailed", message))
-        claim = self._reread(execution)
-        if stopped:
-            return verdicts.after_timeout(claim, execution.policy, time.monotonic() - began, killed=True)
-        return verdicts.after_crash(claim, execution.policy, describe_exit(code), alone=True)
+            threading.Thread(target=self._run, args=(group,), name="lanework-isolator", daemon=True).start()
+        except RuntimeError as error:
+            self._fail(group, error)
 
-    def _watch(self, process: Subordinate, board: Board, execution: Execution) -> tuple[int, bool]:
-        """Returns the exit code, and whether the job was told to stop."""
-        own_board, kill_at = execution.site.board, None
-        while (code := process.exit_code(_WATCH_SECONDS)) is None:
-            now = time.monotonic()
-            if board.state[0] != WAITING:  # Or a process that is being replaced could never start one.
-                board.draining = own_board.draining
-            if board.state[0] == DONE and kill_at is None:  # Threads that the job left must not hold it up.
-                kill_at = now + INTERRUPT_GRACE
-            if kill_at is None:
-                board.interrupting = own_board.interrupting or own_board.is_canceled(execution.cell)
-                if board.interrupting or now > board.deadline[0]:
-                    kill_at = now + INTERRUPT_GRACE
-                    process.send(signal.SIGUSR1)
-            elif now > kill_at:
-                process.kill()
-        return code, kill_at is not None
+    def _run(self, group: _Group) -> None:
+        try:
+            IsolatedProcess(self._site, self._orders, group.executions, group.needs_worker, self._end).run()
+        except Exception as error:
+            self._fail(group, error)
+        with self._lock, contextlib.suppress(ValueError):
+            self._running.remove(group)
 
-    def _reread(self, execution: Execution) -> Claim:
-        claim = execution.claim
-        while True:
-            try:
-                return claims.reread(execution.site.app.link, claim.job_id, claim.token)
-            except JobNotFound:
-                return claim
-            except Unavailable:
-                time.sleep(RETRY_SECONDS)
+    def _fail(self, group: _Group, error: Exception) -> None:
+        with self._lock:
+            self._running.remove(group)
+        for execution in group.executions:
+            if not execution.is_over:
+                self._end(execution, verdicts.after_worker_error(execution.claim, execution.policy, error))
+
+    def _end(self, execution: Execution, outcome: Outcome) -> None:
+        execution.outcome, execution.is_over = outcome, True
+        self._site.board.state[execution.cell] = DONE
+        self._ended(execution)

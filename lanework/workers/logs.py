@@ -7,7 +7,8 @@ import sys
 from datetime import UTC, datetime
 from typing import Any
 
-from lanework.queues.claims import Claim, Ending, How, Outcome
+from lanework.queues.claims import Claim, Ending, Failure, How, Outcome
+from lanework.workers.failures import traceback_text
 
 log = logging.getLogger("lanework")
 
@@ -19,6 +20,11 @@ _EVENTS = {
     Ending.UNKNOWN: (logging.WARNING, "cannot run here, will be offered again"),
     Ending.CRASH: (logging.WARNING, "caught in a crash, will run again"),
     Ending.HANDBACK: (logging.INFO, "handed back"),
+}
+_LABELLED_EVENTS: dict[str | None, tuple[int, str]] = {
+    "checkpoint": (logging.INFO, "paused at a checkpoint"),
+    "requeued": (logging.WARNING, "cut off, will run again"),
+    "outage": (logging.WARNING, "could not reach Redis, will run again"),
 }
 
 
@@ -46,13 +52,16 @@ def release_own_locks() -> None:
 
 
 def event(level: int, message: str, **fields: Any) -> None:
-    log.log(level, message, extra={"fields": {k: v for k, v in fields.items() if v is not None}})
+    with contextlib.suppress(Exception):  # A filter or handler of the app's must not end the process.
+        log.log(level, message, extra={"fields": {k: v for k, v in fields.items() if v is not None}})
 
 
-def log_outcome(claim: Claim, outcome: Outcome, *, refused: bool = False) -> None:
-    level, message = _EVENTS[outcome.ending]
+def log_outcome(claim: Claim, outcome: Outcome, *, refused: bool = False, canceled: bool = False) -> None:
     how: How = outcome.how or {}
-    if outcome.ending is Ending.HANDBACK and not (outcome.microseconds or how):
+    level, message = _LABELLED_EVENTS.get(how.get("label")) or _EVENTS[outcome.ending]
+    if canceled:
+        level, message, how = logging.INFO, "canceled", {}
+    elif outcome.ending is Ending.HANDBACK and not (outcome.microseconds or how):
         level = logging.DEBUG  # it never started
     elif refused:
         level, message = logging.WARNING, "ended after losing its claim, so nothing was recorded"
@@ -60,7 +69,7 @@ def log_outcome(claim: Claim, outcome: Outcome, *, refused: bool = False) -> Non
         level = logging.WARNING
     if not log.isEnabledFor(level):
         return
-    error, detail, traceback = how.get("failure") or (None, how.get("result_error"), None)
+    failure = Failure(*how.get("failure") or ("", how.get("result_error", "")))
     event(
         level,
         message,
@@ -72,9 +81,9 @@ def log_outcome(claim: Claim, outcome: Outcome, *, refused: bool = False) -> Non
         attempt=claim.notes.failures + 1,
         ms=round(outcome.microseconds / 1000, 1),
         next_in=round(how["delay"] / 1000, 1) if "delay" in how else None,
-        error=error,
-        detail=detail,
-        traceback=traceback or None,
+        error=failure.error or None,
+        detail=failure.message or None,
+        traceback=traceback_text(failure) or None,
     )
 
 

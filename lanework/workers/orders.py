@@ -25,6 +25,8 @@ class Orders:
     parent: int
     board_descriptor: int
     board_cells: int
+    started_at: float
+    """Just before the process was started."""
 
     def environment(self) -> dict[str, str]:
         return {_VARIABLE: json.dumps(asdict(self))}

@@ -6,12 +6,15 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 
 from lanework.workers.board import Board
 from lanework.workers.loading import START_DIRECTORY
+from lanework.workers.logs import log
+from lanework.workers.spawned import descendants, send_to_all
 
 
 class Subordinate:
@@ -54,8 +57,11 @@ class Subordinate:
 
     def kill(self) -> None:
         if not self._buried:
+            # Some may have left the group. They can be found only while their parent lives.
+            others = descendants(self.pid) if self._process.returncode is None else []
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)
+            send_to_all(others, signal.SIGKILL)
 
     def exit_code(self, wait: float = 0) -> int | None:
         """Once this gives a code, whatever the process left running has been killed too."""
@@ -68,6 +74,23 @@ class Subordinate:
             os.close(self._lifeline)
             self._buried = True
         return code
+
+
+def start_thread(name: str, target: Callable[[], object]) -> threading.Thread:
+    """A process that lost one of these threads would hold claims and do nothing, so it exits instead."""
+
+    def vital() -> None:
+        try:
+            target()
+        except BaseException:
+            try:
+                log.exception("The %s thread failed, so this process exits.", name)
+            finally:
+                os._exit(70)
+
+    thread = threading.Thread(target=vital, name=f"lanework-{name}", daemon=True)
+    thread.start()
+    return thread
 
 
 def describe_exit(code: int) -> str:

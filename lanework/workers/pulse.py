@@ -7,23 +7,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lanework.app import App
-from lanework.queues import catalog, claims, crew
+from lanework.queues import catalog, claims, crew, journal
 from lanework.queues.claims import Ending, Outcome
 from lanework.queues.states import queue_states
-from lanework.tasks.errors import ConfigError, JobNotFound, Unavailable
-from lanework.tasks.options import Policy
-from lanework.workers import adoption, verdicts
+from lanework.tasks.errors import ConfigError, Unavailable
+from lanework.workers.blame import Charge, outcomes_of
 from lanework.workers.board import Cell
 from lanework.workers.chores import Chores
-from lanework.workers.logs import log_outcome
+from lanework.workers.coordination import patience
+from lanework.workers.logs import log, log_outcome
 from lanework.workers.outages import RETRY_SECONDS, OutageLog
 from lanework.workers.settings import WorkerSettings
-from lanework.workers.ward import Blame, Charge, Ward
+from lanework.workers.ward import Ward
 
 # Jobs are stopped after this share of the lease, so that they are dead before anyone else may start them.
 _USABLE_LEASE = 0.9
 _BUSY_BEAT_SECONDS = 1.0
 _BURST_CHECK_SECONDS = 0.1
+_LONGEST_SLEEP = 0.5
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,17 @@ class Pulse:
         self.wards: tuple[Ward, ...] = ()
         self.canceling: frozenset[str] = frozenset()
         self.queues = list(settings.queues or app.queue_names())
-        self.registered = self.out_of_work = False
+        self.registered = self.is_in_touch = self.out_of_work = False
         self.fatal: ConfigError | None = None
         self._app, self._settings, self._name, self._chores = app, settings, name, chores
-        self._member = crew.Member(app, name, use_loop=settings.use_loop, rescue=settings.rescue)
+        capacity = crew.Capacity(settings.threads, settings.async_jobs, settings.max_memory)
+        self._member = crew.Member(
+            app, name, use_loop=settings.use_loop, rescue=settings.rescue, capacity=capacity
+        )
+        self._health: crew.Health = "starting"
+        self._unreported_for = 0.0
+        self._stuck_jobs: deque[Cell] = deque()
+        self._last_error = ""
         self._releases: deque[Release] = deque()
         self._alarm = threading.Event()
         self._stopping = self._leaving = False
@@ -58,6 +66,17 @@ class Pulse:
     def release(self, release: Release) -> None:
         self._releases.append(release)
         self._alarm.set()
+
+    def mark_stopping(self, cell: Cell) -> None:
+        self._stuck_jobs.append(cell)
+        self._alarm.set()
+
+    def report(self, health: crew.Health) -> None:
+        """The supervisor's main thread calls this all the time, and so shows that it is not stuck itself."""
+        self._unreported_for = 0
+        if health != self._health:
+            self._health = health
+            self.beat_now()
 
     def record_stopping(self) -> None:
         self._stopping = True
@@ -74,19 +93,28 @@ class Pulse:
             leaving = self._leaving
             try:
                 self._work(period)
+                self.is_in_touch, self._last_error = True, ""
                 if leaving:
                     crew.sign_off(self._app.link, self._name)
                     return
                 outage.up()
             except Unavailable as error:
                 outage.down(error)
-                self._beat_now = True
+                self._beat_now, self.is_in_touch = True, False
                 time.sleep(RETRY_SECONDS)
             except ConfigError as error:
                 self.fatal = error
                 return
+            except Exception as error:
+                if repr(error) != self._last_error:
+                    self._last_error = repr(error)
+                    log.exception("A call to Redis failed, and will be tried again.")
+                time.sleep(RETRY_SECONDS)
             else:
-                self._alarm.wait(_BURST_CHECK_SECONDS if self._settings.burst else min(period / 2, 0.5))
+                pause = _BURST_CHECK_SECONDS if self._settings.burst else min(period / 2, _LONGEST_SLEEP)
+                # Not by the clock, which also runs while the whole process is suspended.
+                if not self._alarm.wait(pause):
+                    self._unreported_for += pause
 
     def _work(self, period: float) -> None:
         busy = any(ward.board.is_busy() for ward in self.wards)
@@ -94,8 +122,17 @@ class Pulse:
         if self._beat_now or time.monotonic() >= self._beaten_at + period:
             self._beat_now = False
             self._beat(busy)
+        while self._stuck_jobs:
+            journal.mark_stopping(self._app.link, *self._stuck_jobs.popleft().run)
         while self._releases:
-            self._carry_out(self._releases[0])
+            try:
+                self._carry_out(self._releases[0])
+            except (Unavailable, ConfigError):
+                raise
+            except (
+                Exception
+            ):  # The lease's end frees the jobs of a dead child, and other releases must go on.
+                log.exception("Some jobs could not be queued again yet.")
             self._releases.popleft()
         if self._settings.burst and not self._stopping:
             self._find_queues()
@@ -104,15 +141,20 @@ class Pulse:
     def _beat(self, busy: bool) -> None:
         if not self.registered:
             self._find_queues()
-        wards, sent_at = self.wards, time.monotonic()
+        # With the main thread stuck, nobody would stop a job. So the children's leases are left to end.
+        is_stuck = self._unreported_for > patience(self._app.lease)
+        wards, sent_at = () if is_stuck else self.wards, time.monotonic()
+        health = "stuck" if is_stuck else self._health
         new = [ward.holder for ward in wards if not ward.board.lease_until]
         holders = [ward.holder for ward in wards]
         calls = [int(ward.board.answered_calls) for ward in wards]
-        beat = self._member.beat(self.queues, new, holders, calls=calls, busy=busy, stopping=self._stopping)
+        beat = self._member.beat(
+            self.queues, new, holders, calls=calls, busy=busy, stopping=self._stopping, health=health
+        )
         self.registered, self._beaten_at, self.canceling = True, sent_at, beat.canceling
         for ward in wards:
             if ward.queues != self.queues:
-                ward.board.post_queues(self.queues)
+                ward.board.queues.write(self.queues)
                 ward.queues = self.queues
             if ward.holder in beat.lost:
                 ward.lease_lost = True
@@ -126,31 +168,16 @@ class Pulse:
 
     def _find_queues(self) -> None:
         if not self._settings.queues:
-            queues = list(dict.fromkeys([*self.queues, *catalog.app_queues(self._app)]))
+            queues = catalog.app_queues(self._app)
             if queues != self.queues:
                 self.queues = queues
                 self.beat_now()
 
     def _carry_out(self, release: Release) -> None:
         outcomes = [Outcome(Ending.HANDBACK, cell.job_id, cell.token) for cell in release.handed_back]
-        charged = []
-        for charge in release.charges:
-            try:
-                claim = claims.reread(self._app.link, charge.cell.job_id, charge.cell.token)
-            except JobNotFound:
-                continue
-            task = self._app.tasks.get(claim.task)
-            policy = task.policy if task else Policy()
-            if claim.notes.stock is not None:
-                policy = adoption.policy_for(policy, claim.notes.stock)
-            if charge.blame is Blame.TIMEOUT and claim.job_id not in self.canceling:
-                outcome = verdicts.after_timeout(claim, policy, 0, killed=True)
-            elif charge.blame is Blame.CRASH:
-                outcome = verdicts.after_crash(claim, policy, release.death or "died", alone=False)
-            else:
-                outcome = verdicts.outcome(claim, Ending.HANDBACK, how={"isolate": True})
-            charged.append((claim, outcome))
+        canceling = self.canceling
+        charged = outcomes_of(self._app, release.charges, release.death or "died")
         outcomes += [outcome for _, outcome in charged]
         claims.release(self._app.link, release.holder, outcomes, close=release.death is not None)
         for claim, outcome in charged:
-            log_outcome(claim, outcome)
+            log_outcome(claim, outcome, canceled=claim.job_id in canceling)

@@ -1,110 +1,129 @@
-"""The threads and the event loop on which a child runs its jobs."""
+"""The threads and the event loop on which a process runs its jobs."""
 
 import asyncio
-import os
+import gc
 import threading
-import time
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 
-from lanework.workers import offshoots
-from lanework.workers.board import DONE
-from lanework.workers.execution import Execution, Site
-from lanework.workers.isolation import Isolator
-from lanework.workers.logs import log
+from lanework.workers import verdicts
+from lanework.workers.execution import INTERRUPT_SIGNAL, Execution
+from lanework.workers.loops import MainLoop, ThreadLoop
+from lanework.workers.processes import handle_signals, start_thread
+from lanework.workers.run_host import Site
+
+Returned = Callable[[Execution], None]
+"""Takes an execution whose function has ended, and which has its outcome."""
+
+Fetch = Callable[[int], Execution | None]
+"""A thread that finds no job waiting calls this with its last job's time, and may get its next."""
 
 
-def start_thread(name: str, target: Callable[[], object]) -> threading.Thread:
-    """A process that lost one of these threads would hold claims and do nothing, so it exits instead."""
-
-    def vital() -> None:
-        try:
-            target()
-        except BaseException:
-            log.exception("The %s thread failed, so this process exits.", name)
-            os._exit(70)
-
-    thread = threading.Thread(target=vital, name=f"lanework-{name}", daemon=True)
-    thread.start()
-    return thread
+def _run(execution: Execution) -> None:
+    try:
+        execution.outcome = execution.run()
+    except BaseException as error:
+        execution.outcome = verdicts.after_worker_error(execution.claim, execution.policy, error)
 
 
 class Threads:
-    """A thread that finds no job waiting calls `fetch` with its last job's time, and may get its next."""
-
-    def __init__(
-        self,
-        size: int,
-        isolator: Isolator,
-        finished: Callable[[Execution], None],
-        fetch: Callable[[int], Execution | None],
-    ) -> None:
-        self.waiting: SimpleQueue[Execution] = SimpleQueue()
-        self._isolator, self._finished, self._fetch = isolator, finished, fetch
+    def __init__(self, size: int, returned: Returned, fetch: Fetch) -> None:
+        self.waiting: SimpleQueue[Execution | None] = SimpleQueue()
+        self.submit: Callable[[Execution], None] = self.waiting.put
+        self._returned, self._fetch = returned, fetch
         for number in range(size):
             start_thread(f"job-{number}", self._serve)
 
-    def _serve(self) -> None:
-        fetched = None
-        while True:
-            microseconds = self._run(fetched or self.waiting.get())
+    def _serve(self, fetched: Execution | None = None) -> None:
+        while execution := fetched or self.waiting.get():
+            _run(execution)
+            if execution.has_spoiled_thread:
+                self._retire(execution)
+                return
+            self._returned(execution)
             # While jobs are waiting, their outcomes gather to be settled together.
-            fetched = self._fetch(microseconds) if self.waiting.empty() else None
+            fetched = self._fetch(execution.outcome.microseconds) if self.waiting.empty() else None
 
-    def _run(self, execution: Execution) -> int:
-        isolated = execution.policy.isolated or execution.claim.notes.isolate
-        execution.outcome = self._isolator.run(execution) if isolated else execution.run()
-        execution.site.board.state[execution.cell] = DONE
-        self._finished(execution)
-        return execution.outcome.microseconds
+    def _retire(self, execution: Execution) -> None:
+        """The run is over once its thread's locals are gone, since they may hold an open transaction."""
+        spoiled = threading.current_thread()
+
+        def take_over() -> None:
+            spoiled.join()
+            gc.collect()
+            self._returned(execution)
+            self._serve(self._fetch(0))
+
+        try:
+            start_thread(spoiled.name.removeprefix("lanework-"), take_over)
+        except RuntimeError:  # The system has no thread to spare.
+            execution.site.board.draining = True
+            self._returned(execution)
+            self._fetch(0)
 
 
-class Loop:
-    """Started at first use. `started` is called once the jobs last submitted have all begun."""
+class MainThread:
+    """Runs one job at a time where signals arrive and the start hooks ran, as RQ and Celery do."""
+
+    def __init__(self, loop: MainLoop, returned: Returned, fetch: Fetch) -> None:
+        self.waiting: SimpleQueue[Execution | None] = SimpleQueue()
+        self._loop, self._returned, self._fetch = loop, returned, fetch
+        self._current: Execution | None = None
+
+    def submit(self, execution: Execution | None) -> None:
+        self.waiting.put(execution)
+        self._loop.wake()
+
+    def serve_during(self, watch: Callable[[], None]) -> None:
+        """Runs `watch` on another thread, and jobs on this one until that has returned."""
+
+        def watch_then_stop() -> None:
+            watch()
+            self.submit(None)
+
+        handle_signals(self._on_signal, INTERRUPT_SIGNAL)
+        start_thread("watch", watch_then_stop)
+        fetched = None
+        while execution := fetched or self._next():
+            self._current = execution
+            _run(execution)
+            if execution.has_spoiled_thread:  # This thread can be replaced only with its process.
+                execution.site.board.draining = True
+            self._returned(execution)
+            fetched = self._fetch(execution.outcome.microseconds) if self.waiting.empty() else None
+
+    def _next(self) -> Execution | None:
+        self._loop.run_until(lambda: not self.waiting.empty())
+        return self.waiting.get()
+
+    def _on_signal(self, *_: object) -> None:
+        if self._current:
+            self._current.on_signal()
+
+
+class LoopJobs:
+    """`started` is called once the jobs last submitted have all begun, and `wake` after some have ended."""
 
     def __init__(
         self,
         site: Site,
-        finished: Callable[[Execution], None],
+        loop: ThreadLoop,
+        returned: Returned,
         wake: Callable[[], None],
         started: Callable[[], None],
     ) -> None:
         self.is_starting = False
-        self._site, self._finished, self._wake, self._started = site, finished, wake, started
-        self._loop: asyncio.AbstractEventLoop | None = None
+        self._site, self._loop = site, loop
+        self._returned, self._wake, self._started = returned, wake, started
         self._tasks: set[asyncio.Task[None]] = set()
-        self._will_wake = self._pinged = False
-
-    def loop(self) -> asyncio.AbstractEventLoop:
-        if self._loop is None:
-            self._loop = asyncio.new_event_loop()
-            offshoots.watch(self._loop)
-            start_thread("loop", self._run_for_ever)
-        return self._loop
+        self._will_wake = False
 
     def submit(self, executions: Sequence[Execution]) -> None:
         self.is_starting = True
-        self.loop().call_soon_threadsafe(self._start, executions)
-
-    def ping(self) -> None:
-        """Lets the supervisor tell a job that blocks the loop from one that ignores its cancellation."""
-        if self._loop and self._tasks and not self._pinged:
-            self._pinged = True
-            self._loop.call_soon_threadsafe(self._pong)
-
-    def _pong(self) -> None:
-        self._pinged = False
-        self._site.board.loop_alive_at = time.monotonic()
-
-    def _run_for_ever(self) -> None:
-        while True:
-            try:
-                self.loop().run_forever()
-            except (SystemExit, KeyboardInterrupt):
-                log.exception("A task that a job started tried to end the event loop.")
+        self._loop.started().call_soon_threadsafe(self._start, executions)
 
     def _start(self, executions: Sequence[Execution]) -> None:
-        loop = self.loop()
+        loop = asyncio.get_running_loop()
         for execution in executions:
             task = loop.create_task(self._run(execution), context=self._site.context.copy())
             self._tasks.add(task)
@@ -115,13 +134,15 @@ class Loop:
         self._started()
 
     async def _run(self, execution: Execution) -> None:
-        execution.outcome = await execution.arun()
-        self._site.board.state[execution.cell] = DONE
+        try:
+            execution.outcome = await execution.arun()
+        except BaseException as error:
+            execution.outcome = verdicts.after_worker_error(execution.claim, execution.policy, error)
         self._tasks.discard(asyncio.current_task())
-        self._finished(execution)
+        self._returned(execution)
         if not self._will_wake:
             self._will_wake = True
-            self.loop().call_soon(self._wake_once)
+            asyncio.get_running_loop().call_soon(self._wake_once)
 
     def _wake_once(self) -> None:
         self._will_wake = False

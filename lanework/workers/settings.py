@@ -24,6 +24,7 @@ class WorkerSettings:
     max_memory: int | None = None
     """Bytes for each process."""
     shutdown_grace: float = 25.0
+    stop_limit: float = 600.0
     burst: bool = False
     rescue: bool = False
     log_level: str = "info"
@@ -31,8 +32,13 @@ class WorkerSettings:
 
     @property
     def use_loop(self) -> bool:
-        """With one thread every job has its process to itself, an async one too."""
+        """Whether async jobs run side by side. With one thread, each job has its process to itself."""
         return self.threads > 1
+
+    @property
+    def shutdown_stop_grace(self) -> float:
+        """The most of a shutdown's grace that goes to jobs' `finally` blocks."""
+        return self.shutdown_grace * 0.4
 
     def has_jobs_for_loop(self, app: App) -> bool:
         return self.use_loop and any(task.is_async for task in app.tasks.values())

@@ -8,17 +8,18 @@ from lanework.queues import crew
 from lanework.tasks.errors import ConfigError
 from lanework.tasks.names import plain_name
 from lanework.workers import alerts, cron
+from lanework.workers.blame import Blame, crash_charges
 from lanework.workers.chores import Chores
-from lanework.workers.isolation import INTERRUPT_GRACE
+from lanework.workers.coordination import HealthCheck, Spares, share_out_worker
 from lanework.workers.logs import log
-from lanework.workers.processes import describe_exit
+from lanework.workers.processes import describe_exit, start_thread
 from lanework.workers.pulse import Pulse, Release
-from lanework.workers.runners import start_thread
 from lanework.workers.settings import WorkerSettings
 from lanework.workers.ward import Ward
 
 _BUSY_TICK, _IDLE_TICK = 0.025, 0.05
 _SIGN_OFF_SECONDS = 2.5
+_SHORTEST_STOP_GRACE = 1.0
 _LONGEST_RESTART_PAUSE = 10.0
 
 
@@ -36,6 +37,7 @@ class Supervisor:
             app, self._name, "worker", [*cron.duties(app, "worker"), *alerts.duties(app, "worker")]
         )
         self._pulse = Pulse(app, settings, self._name, self._chores)
+        self._health, self._spares = HealthCheck(app.lease), Spares()
         self._signaled = self._ever_ready = False
         self._stop_at: float | None = None
         self._failure: ConfigError | None = None
@@ -61,6 +63,9 @@ class Supervisor:
                 self._tend(ward)
             if self._stop_at is None and pulse.registered:
                 self._fill()
+            share_out_worker(pulse.wards, self._settings.stop_limit)
+            has_excuse = not pulse.is_in_touch or self._stop_at is not None
+            pulse.report("stuck" if self._failure else self._health.of(pulse.wards, has_excuse=has_excuse))
             time.sleep(_BUSY_TICK if any(ward.board.is_busy() for ward in pulse.wards) else _IDLE_TICK)
 
         self._chores.stop()
@@ -92,22 +97,32 @@ class Supervisor:
             self._pulse.record_stopping()
         self._stop_at = time.monotonic() + self._settings.shutdown_grace
         for ward in self._pulse.wards:
-            ward.board.draining = True
+            ward.board.draining, ward.board.stop_at = True, self._stop_at
         if self._signaled:
             log.info("Stopping. Running jobs have %g s to end.", self._settings.shutdown_grace)
 
     def _fill(self) -> None:
-        pulse = self._pulse
         # A draining child is replaced at once, up to twice the number of processes in all.
-        wanted = self._settings.processes
-        missing = min(
-            wanted - sum(not ward.board.draining for ward in pulse.wards), 2 * wanted - len(pulse.wards)
-        )
-        if missing > 0 and time.monotonic() >= self._start_at:
-            pulse.wards += tuple(
-                Ward(self._settings, self._url, self._name, self._app.lease) for _ in range(missing)
-            )
-            pulse.beat_now()
+        wanted, regular = self._settings.processes, [ward for ward in self._pulse.wards if not ward.is_spare]
+        missing = min(wanted - sum(not ward.board.draining for ward in regular), 2 * wanted - len(regular))
+        needs_spare = self._spares.tend(self._pulse.wards)
+        for is_spare in [False] * missing + [True] * needs_spare:
+            if time.monotonic() >= self._start_at:
+                self._start_child(is_spare)
+
+    def _start_child(self, is_spare: bool) -> None:
+        try:
+            ward = Ward(self._settings, self._url, self._name, self._app.lease, is_spare=is_spare)
+        except OSError as error:
+            log.error("A process could not be started: %s", error)
+            self._pause_starting()
+        else:
+            self._pulse.wards += (ward,)
+            self._pulse.beat_now()
+
+    def _pause_starting(self) -> None:
+        self._restart_pause = min(self._restart_pause * 2 + 0.5, _LONGEST_RESTART_PAUSE)
+        self._start_at = time.monotonic() + self._restart_pause
 
     def _tend(self, ward: Ward) -> None:
         if (code := ward.process.exit_code()) is not None:
@@ -117,31 +132,33 @@ class Supervisor:
             self._ever_ready = True
         if late := ward.late_to_start():
             self._pulse.release(Release(ward.holder, handed_back=late))
-        ward.watch(self._pulse.canceling)
-        if self._stop_at is not None:
-            overdue = time.monotonic() - self._stop_at
-            ward.board.interrupting = overdue >= 0
-            if (overdue >= INTERRUPT_GRACE or not ward.board.ready) and ward.charges() is None:
-                ward.kill()
+        retiring = sum(bool(each.board.draining) for each in self._pulse.wards)
+        ward.watch(self._pulse.canceling, may_retire=retiring < self._settings.processes)
+        for cell in ward.newly_stuck():
+            log.warning("Job %s does not stop, so process %d is retired.", cell.job_id, ward.process.pid)
+            self._pulse.mark_stopping(cell)
+        if self._stop_at is not None and not ward.is_killed:
+            kill_at = self._stop_at + max(_SHORTEST_STOP_GRACE - self._settings.shutdown_stop_grace, 0)
+            if time.monotonic() >= kill_at or not ward.board.ready:
+                ward.kill(Blame.SHUTDOWN)
 
     def _bury(self, ward: Ward, code: int) -> None:
         pulse, death = self._pulse, describe_exit(code)
         pulse.wards = tuple(each for each in pulse.wards if each is not ward)
         charges = ward.charges()
         if charges is None:
-            charges = ward.crash_charges()
+            charges = crash_charges(ward.board)
             if code or charges:
                 log.warning("Process %d %s, with %d jobs running.", ward.process.pid, death, len(charges))
         elif ward.has_lapsed():
             log.warning("Process %d could not keep its lease, so its jobs were stopped.", ward.process.pid)
         pulse.release(Release(ward.holder, charges=charges, death=death))
 
-        if ward.board.ready:
+        if ward.board.answered_calls:
             self._restart_pause = 0.0
         elif code > 0 and not self._ever_ready:
             self._failure = ConfigError(
                 "The worker's processes fail as they start. Their error is shown above."
             )
         elif not ward.board.draining:
-            self._restart_pause = min(self._restart_pause * 2 + 0.5, _LONGEST_RESTART_PAUSE)
-            self._start_at = time.monotonic() + self._restart_pause
+            self._pause_starting()

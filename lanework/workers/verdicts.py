@@ -3,15 +3,18 @@
 from collections.abc import Iterable
 
 from lanework.queues.claims import Claim, Ending, Failure, How, Outcome
-from lanework.tasks.errors import OutcomeUnknown, Permanent, Retry, Snooze, Unavailable
+from lanework.tasks.backoff import Backoff
+from lanework.tasks.errors import OutcomeUnknown, Permanent, RedisFull, Retry, Snooze, Unavailable
+from lanework.tasks.exception_groups import leaves
 from lanework.tasks.options import Policy
 from lanework.workers.failures import describe
 
 UNKNOWN_TASK_PATIENCE = 3600
 MOST_CRASHES = 3
-MOST_LAPSES = 10
 
-_OUTAGE_SNOOZE = 2.0
+MOST_FREE_OUTAGES = 20
+
+_SHORTEST_OUTAGE_WAIT, _LONGEST_OUTAGE_WAIT = 2.0, 60.0
 
 
 def outcome(claim: Claim, ending: Ending, elapsed: float = 0, how: How | None = None) -> Outcome:
@@ -28,8 +31,10 @@ def dead(
 
 def before_start(claim: Claim, policy: Policy) -> Outcome | None:
     """The outcome of a job that must not start, if this is one."""
-    if claim.notes.lapses >= MOST_LAPSES:
-        message = f"{MOST_LAPSES} workers vanished while they held this job. It may exhaust their machines."
+    if claim.notes.lost_with and claim.notes.crashes >= MOST_CRASHES:
+        message = (
+            f"{MOST_CRASHES} workers vanished while they ran only this job. It may exhaust their memory."
+        )
         return dead(claim, policy, Failure("WorkerLost", message))
     under_way = claim.notes.cursor is not None and not claim.notes.failures
     if policy.max_age is not None and _age(claim) > policy.max_age and not under_way:
@@ -54,20 +59,69 @@ def cannot_run(claim: Claim, policy: Policy, failure: Failure) -> Outcome:
     return outcome(claim, Ending.UNKNOWN, how={"failure": failure, "delay": round(delay * 1000)})
 
 
-def after_error(claim: Claim, policy: Policy, error: BaseException, elapsed: float) -> Outcome:
-    if isinstance(error, Snooze):
-        how: How = {"delay": round(error.seconds * 1000), "leave_lane": error.leave_lane}
+def requeued(claim: Claim, why: str, elapsed: float = 0, *, suspects: int = 0) -> Outcome:
+    """For a run that was cut off through no fault of its job. It is recorded, and costs nothing."""
+    how: How = {"failure": Failure("", why), "label": "requeued"}
+    return outcome(claim, Ending.HANDBACK, elapsed, how | {"suspects": suspects} if suspects else how)
+
+
+def checkpointed(claim: Claim, elapsed: float) -> Outcome:
+    how: How = {"failure": Failure("", "It goes on from its checkpoint."), "label": "checkpoint"}
+    return outcome(claim, Ending.HANDBACK, elapsed, how)
+
+
+def after_error(
+    claim: Claim, policy: Policy, error: BaseException, elapsed: float, redis_url: str
+) -> Outcome:
+    """Of the errors in a group, the gravest decides, and the longest wait that any asks for is kept."""
+    causes = leaves(error)
+    snoozes = [each for each in causes if isinstance(each, Snooze)]
+    wait = max((each.seconds for each in snoozes), default=0)
+    faults = [each for each in causes if not isinstance(each, Snooze)]
+    if not faults:
+        how: How = {
+            "delay": round(wait * 1000),
+            "leave_lane": all(each.leave_lane for each in snoozes),
+            "failure": Failure("", "It snoozed."),
+        }
         return outcome(claim, Ending.SNOOZE, elapsed, how)
+
     failure = describe(error)
-    if isinstance(error, Unavailable):  # An outage of Redis is not the job's failure.
-        return outcome(
-            claim, Ending.SNOOZE, elapsed, {"delay": round(_OUTAGE_SNOOZE * 1000), "failure": failure}
-        )
-    if isinstance(error, Retry):
-        return after_failure(claim, policy, failure, elapsed, error.after)
-    if isinstance(error, (Permanent, OutcomeUnknown, *policy.permanent_on)):
+    faults = [each for each in faults if not (isinstance(each, Unavailable) and each.url == redis_url)]
+    if not faults and claim.notes.outages < MOST_FREE_OUTAGES:
+        # Redis is serving the worker, or this would not be recorded. So it must not be free for ever.
+        wait = max(wait, min(_SHORTEST_OUTAGE_WAIT * 2**claim.notes.outages, _LONGEST_OUTAGE_WAIT))
+        how = {"delay": round(wait * 1000), "failure": failure, "label": "outage"}
+        return outcome(claim, Ending.SNOOZE, elapsed, how)
+    if _is_permanent(error, policy) or any(_is_permanent(each, policy) for each in faults):
         return dead(claim, policy, failure, elapsed, spent=True)
-    return after_failure(claim, policy, failure, elapsed)
+    asked = [each.after for each in faults if isinstance(each, Retry) and each.after is not None]
+    if not asked or len(asked) < len(faults):
+        asked.append(policy.backoff.delay(claim.notes.failures + 1))
+    return after_failure(claim, policy, failure, elapsed, max(wait, *asked))
+
+
+def _is_permanent(error: BaseException, policy: Policy) -> bool:
+    if isinstance(error, BaseExceptionGroup):  # `permanent_on=Exception` must not hide a Retry inside.
+        return any(
+            issubclass(kind, BaseExceptionGroup) and isinstance(error, kind) for kind in policy.permanent_on
+        )
+    if isinstance(error, RedisFull) and error.waited:
+        return True
+    return isinstance(error, (Permanent, OutcomeUnknown, *policy.permanent_on)) and not isinstance(
+        error, Retry
+    )
+
+
+def after_worker_error(claim: Claim, policy: Policy, error: BaseException) -> Outcome:
+    """The worker failed in its own handling of this job. The task's own backoff may be what raised."""
+    cause = describe(error)
+    message = f"The worker could not handle this job. {cause.error}: {cause.message}"
+    failure = cause._replace(error="WorkerError", message=message)
+    try:
+        return after_failure(claim, policy, failure, 0)
+    except Exception:
+        return after_failure(claim, policy, failure, 0, Backoff().delay(claim.notes.failures + 1))
 
 
 def after_failure(
@@ -93,12 +147,18 @@ def after_timeout(claim: Claim, policy: Policy, elapsed: float, where: str = "",
     return failed._replace(how={**(failed.how or {}), "isolate": killed})
 
 
-def after_crash(claim: Claim, policy: Policy, what: str, *, alone: bool) -> Outcome:
+def crashed(claim: Claim, what: str, *, among: int) -> Outcome:
+    """`among` is how many jobs were running in the process."""
+    others = f" It was one of {among} jobs there, so it is not charged." if among > 1 else ""
+    failure = Failure("Crash", f"The job's process {what}.{others}")
+    return outcome(claim, Ending.CRASH, how={"failure": failure, "suspects": among})
+
+
+def after_crash(claim: Claim, policy: Policy, what: str, *, among: int) -> Outcome:
     """Only a job that had its process to itself can be blamed."""
-    failure = Failure("Crash", f"The job's process {what}.")
-    if alone and claim.notes.crashes + 1 >= MOST_CRASHES:
-        return dead(claim, policy, failure)
-    return outcome(claim, Ending.CRASH, how={"failure": failure})
+    if among == 1 and claim.notes.crashes + 1 >= MOST_CRASHES:
+        return dead(claim, policy, Failure("Crash", f"The job's process {what}."))
+    return crashed(claim, what, among=among)
 
 
 def _age(claim: Claim) -> float:

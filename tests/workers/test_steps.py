@@ -179,4 +179,4 @@ def test_a_checkpoint_restarts_the_timeout_and_ends_the_run_at_shutdown(project)
     worker = project.worker("--shutdown-grace", 600)
     project.saw("past the timeout")
     assert worker.stop() == 0
-    assert (job.status(), job.attempts()) == ("queued", [])
+    assert (job.status(), [each.ending for each in job.attempts()]) == ("queued", ["checkpoint"])

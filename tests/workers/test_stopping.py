@@ -56,7 +56,8 @@ def test_a_slow_job_cut_off_by_ten_deploys_still_has_all_its_attempts(project):
         assert job.status() == "queued"
     project.allow("the end")
     project.burst()
-    assert (job.result(0), len(job.attempts())) == (1, 1)
+    assert job.result(0) == 1
+    assert [each.ending for each in job.attempts()] == ["requeued"] * 10 + ["finished"]
 
 
 def test_a_job_that_does_not_hear_the_shutdown_is_killed_and_handed_back(project):
@@ -70,7 +71,8 @@ def test_a_job_that_does_not_hear_the_shutdown_is_killed_and_handed_back(project
     worker = project.worker("--shutdown-grace", 0)
     child = project.saw("began").pid
     assert worker.stop() == 0
-    assert (is_gone(child), job.status(), job.attempts()) == (True, "queued", [])
+    assert (is_gone(child), job.status(), job.info().failures) == (True, "queued", 0)
+    assert [(each.ending, each.message) for each in job.attempts()] == [("requeued", "Its worker shut down.")]
 
 
 def test_a_timeout_interrupts_a_job_and_leaves_its_process_running(project):
@@ -107,7 +109,7 @@ def test_a_job_that_ignores_its_timeout_is_killed_with_what_it_started_before_it
     tasks = project.define("""
         import subprocess
 
-        @app.task(timeout=0.3, max_attempts=2, backoff=Backoff(base=0), lane="a", on_dead="continue")
+        @app.task(timeout=0.3, stop_grace=0, max_attempts=2, backoff=Backoff(base=0), lane="a", on_dead="continue")
         def deaf():
             record("deaf", subprocess.Popen(["sleep", "600"]).pid, os.getppid())
             time.sleep(600)
@@ -123,6 +125,7 @@ def test_a_job_that_ignores_its_timeout_is_killed_with_what_it_started_before_it
     """)
     neighbour, deaf, behind = tasks.neighbour.enqueue(), tasks.deaf.enqueue(), tasks.behind.enqueue()
     worker = project.worker().says("is retired")
+    until(lambda: deaf.info().stopping)
     assert (deaf.status(), behind.status()) == ("started", "deferred")
     project.allow("neighbour")
     behind.result(45)
@@ -137,7 +140,7 @@ def test_a_job_that_holds_the_interpreter_is_still_killed(project):
     tasks = project.define("""
         import ctypes
 
-        @app.task(timeout=0.3, max_attempts=1)
+        @app.task(timeout=0.3, stop_grace=0, max_attempts=1)
         def stuck():
             ctypes.PyDLL(None).sleep(600)
     """)
@@ -148,12 +151,12 @@ def test_a_job_that_holds_the_interpreter_is_still_killed(project):
 
 def test_a_job_that_blocks_the_loop_costs_its_neighbour_no_attempt(project):
     tasks = project.define("""
-        @app.task(timeout=0.5, max_attempts=1)
+        @app.task(timeout=0.5, stop_grace=0, max_attempts=1)
         async def innocent():
             if first_time("innocent"):
                 await asyncio.sleep(600)
 
-        @app.task(timeout=0.5, max_attempts=1)
+        @app.task(timeout=0.5, stop_grace=0, max_attempts=1)
         async def blocking():
             time.sleep(600)
     """)
@@ -174,7 +177,7 @@ def test_canceling_a_running_job_stops_it_and_then_frees_its_lane(project):
             record("began")
             await asyncio.sleep(600)
 
-        @app.task
+        @app.task(stop_grace=0)
         def deaf():
             record("deaf")
             time.sleep(600)

@@ -3,9 +3,8 @@
 import subprocess
 import sys
 
-import pytest
-
-from tests.support.project import is_gone, reaches, until
+from lanework.queues import controls
+from tests.support.project import reaches, until
 
 
 def test_a_timeout_that_lands_inside_logging_does_not_hang_the_process(project):
@@ -25,28 +24,6 @@ def test_a_timeout_that_lands_inside_logging_does_not_hang_the_process(project):
     before = tasks.pid.enqueue().result(45)
     reaches(tasks.interrupted.enqueue(), "failed")
     assert tasks.pid.enqueue().result(25) == before
-
-
-@pytest.mark.parametrize(
-    "offshoot",
-    ["asyncio.to_thread(time.sleep, 600)", "(await asyncio.create_subprocess_exec('sleep', '600')).wait()"],
-)
-def test_a_lane_does_not_move_past_what_a_timed_out_async_job_left_running(project, offshoot):
-    tasks = project.define(f"""
-        @app.task(lane="a", timeout=0.3, max_attempts=1, on_dead="continue")
-        async def head():
-            record("began")
-            await {offshoot}
-
-        @app.task(lane="a")
-        def behind():
-            return os.getpid()
-    """)
-    head, behind = tasks.head.enqueue(), tasks.behind.enqueue()
-    project.worker()
-    assert behind.result(45) != project.saw("began").pid
-    assert is_gone(project.saw("began").pid)
-    assert "its process was killed" in head.info().message
 
 
 def test_a_job_can_fork_print_change_directory_and_configure_logging(project):
@@ -112,14 +89,14 @@ def test_a_step_is_recorded_while_the_apps_own_threads_are_all_busy(project):
     assert job.result(45) == "paid"
 
 
-def test_an_isolated_job_whose_process_cannot_start_waits_and_is_not_blamed(project):
+def test_an_isolated_job_whose_process_cannot_start_spends_an_attempt(project):
     tasks = project.define("""
         @app.on_process_start
         def connect():
             if not first_time("the shared process") and not allowed("database"):
                 raise OSError("no database")
 
-        @app.task(isolated=True, max_attempts=1)
+        @app.task(isolated=True, backoff=Backoff(base=600))
         def alone():
             return "ran"
     """)
@@ -127,7 +104,8 @@ def test_an_isolated_job_whose_process_cannot_start_waits_and_is_not_blamed(proj
     project.worker()
     until(lambda: job.info().error == "StartFailed")
     project.allow("database")
-    assert (job.result(45), job.info().crashes) == ("ran", 0)
+    controls.operate(tasks.app.link, controls.Action.WAKE, [job.id])
+    assert (job.result(45), job.info().failures, job.info().crashes) == ("ran", 1, 0)
 
 
 def test_a_script_in_a_folder_names_its_tasks_as_a_worker_given_its_path_does(project):

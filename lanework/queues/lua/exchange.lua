@@ -2,8 +2,8 @@
 -- Settles a holder's last runs and claims its next jobs, in one call.
 -- ARGV[1]: msgpack of {holder, the call's number, worker, finished, others, queues, room}.
 --   lib/outcomes.lua has the form of the outcomes, and lib/claim.lua that of the last two.
--- Returns msgpack of {now, claims, each queue's turn and state, refused ids, the next timer or false},
--- or nil if the holder has lost its lease. A repeated call gets the same claims again.
+-- Returns msgpack of {now, claims, each queue's turn and state, refused ids, the next timer or false,
+-- canceled ids, active queues}, or nil if the holder has lost its lease. A repeated call gets the same claims again.
 -- include outcomes
 -- include claim
 
@@ -26,12 +26,15 @@ if number <= last_call then
     end
   end
   for i, queue in ipairs(queues) do states[i] = {queue[2], 'more'} end
-  return cmsgpack.pack({now, claimed, states, {}, false})
+  return cmsgpack.pack({now, claimed, states, {}, false, {}, {}})
 end
 
-local refused = settle_all(holder, finished, others)
+-- Jobs that fell due earlier join their lanes before any dependent that a settle lets go.
 if call('ZCOUNT', K.due, '-inf', now_text) > 0 then rare().fire_timers(50) end
+local refused = settle_all(holder, finished, others)
+if next_timer and next_timer <= now then rare().fire_timers(50) end
 local states = claim_jobs(holder, token, worker, queues, room)
 batch('HSET', K.claims .. holder, '#call', call_text)
 save_history()
-return done(cmsgpack.pack({now, claimed, states, refused, next_timer or false}))
+local active = room.list_active and call('SMEMBERS', K.active) or {}
+return done(cmsgpack.pack({now, claimed, states, refused, next_timer or false, canceled, active}))

@@ -3,18 +3,25 @@
 -- ARGV: the job's id, its token, then one of
 --   'checkpoint', cursor   'progress', done, total   'read', step
 --   'begin', step          'record', step, result    'abandon', step
+--   'stopping', for a run that will not stop   'try', how many suspects now have its whole worker
 -- A step is 'B<token>' once begun and 'D<result>' once done.
--- Returns nil if the claim is lost, else {what the step held before, or ''}.
+-- Returns nil if the claim is lost or a canceled job asks to begin a step, else {what the step held before, or ''}.
 -- include job
+-- include sender
 
 local id, token, action, first, second = unpack(ARGV)
-local claim = call('HGET', K.claims .. string.match(token, '^[^-]*'), id)
-local job = claim and split(claim)[1] == token and load(id)
-if not job then return nil end
+local job = claimed_job(id, token)
+if not job or (action == 'read' or action == 'begin') and is_canceled(job) then return nil end
 
-if action == 'checkpoint' then
+if action == 'stopping' then
+  note(job, 'stopping', '1')
+  return {''}
+elseif action == 'try' then
+  note(job, 'lost_with', first, 'tried', token)
+  return {''}
+elseif action == 'checkpoint' then
   -- Progress shows that the job is not what keeps failing.
-  if noted(job, 'cursor') ~= first then call('HDEL', job.key, 'failures', 'crashes', 'lapses') end
+  if noted(job, 'cursor') ~= first then call('HDEL', job.key, 'failures', 'crashes', 'lapses', 'outages') end
   note(job, 'cursor', first)
   return {''}
 elseif action == 'progress' then

@@ -7,6 +7,6 @@
 
 local holder, outcomes, close = unpack(cmsgpack.unpack(ARGV[1]))
 settle_all(holder, {}, outcomes)
-local complete = not close or close_holder(holder, 'handback', {})
+local complete = not close or close_holder(holder, 'handback', {is_reported = true})
 save_history()
 return done(complete and 1 or 0)

@@ -18,6 +18,7 @@ from threading import Lock
 from typing import TypeVar
 
 from lanework.queues.wire.connection import Connection
+from lanework.tasks.run import current_host
 
 T = TypeVar("T")
 
@@ -54,7 +55,7 @@ class Pool:
                     while len(line) > self._size and line.index(ticket) >= self._size:
                         if time.monotonic() >= self._narrow_until:
                             self._size = self._full_size
-                        ticket.acquire(timeout=_RECHECK_SECONDS)
+                        _wait_in_line(ticket)
                     idle = self._idle
                     if connection := _take(idle, probe) or self._open(ticket):
                         return self._lend(connection, work, idle)
@@ -108,6 +109,13 @@ class Pool:
                 if served.locked():
                     with suppress(RuntimeError):  # Another thread woke it first.
                         served.release()
+
+
+def _wait_in_line(ticket: Lock) -> None:
+    since = time.monotonic()
+    ticket.acquire(timeout=_RECHECK_SECONDS)
+    if host := current_host():
+        host.has_queued(since)
 
 
 def _take(idle: list[Connection], probe: bool) -> Connection | None:

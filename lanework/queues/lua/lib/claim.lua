@@ -3,11 +3,13 @@
 
 -- Bounds on one call: jobs looked at, and bytes of payload sent back.
 local MOST_JOBS, MOST_BYTES = 300, 4 * 1024 * 1024
+-- A call that claims this many is draining the queue too fast for looking past a job to be worth its cost.
+local FAST_DRAIN = 16
 
 local function notes_of(job)
   local names = {
-    'since', 'failures', 'crashes', 'lapses', 'isolate', 'unknown_since', 'cursor', 'scheduled_for',
-    'idempotency_key', 'subject', 'correlation_id', 'tenant', 'trace', 'batch', 'stock',
+    'since', 'failures', 'crashes', 'lapses', 'outages', 'isolate', 'suspects', 'lost_with', 'unknown_since',
+    'cursor', 'scheduled_for', 'idempotency_key', 'subject', 'correlation_id', 'tenant', 'trace', 'batch', 'stock',
   }
   local notes = {}
   for i, value in ipairs(call('HMGET', job.key, unpack(names))) do notes[names[i]] = value or nil end
@@ -39,11 +41,12 @@ local function peek(queue, most)
 end
 
 -- `room` is what the holder can take: free `threads`, free places on its event `loop`, and `ahead`
--- microseconds of work beyond those, spent at the prices in `quick`.
+-- microseconds of work beyond those, spent at the prices in `quick`. Of jobs that are not quick it takes
+-- only its `share`, and it takes none of the tasks to `avoid`. lib/looking_past.lua has the rest.
 -- Each queue is {name, turn, weight, concurrency}. The queue with the lowest turn goes next.
 -- Returns each queue's new turn, and why claiming stopped there.
 local function claim_jobs(holder, token, worker, queues, room)
-  local jobs_left, bytes_left, quick_thread = MOST_JOBS, MOST_BYTES, false
+  local jobs_left, bytes_left, quick_thread, share = MOST_JOBS, MOST_BYTES, false, room.share or MOST_JOBS
   local claims_key, run, any_paused = K.claims .. holder, ':' .. token, call('EXISTS', K.paused) == 1
   local queue
 
@@ -55,35 +58,41 @@ local function claim_jobs(holder, token, worker, queues, room)
       policy.limits = type(policy.limits) == 'table' and policy.limits or {}
       policy.task, policy.paused = task, any_paused and call('HEXISTS', K.paused, 'task:' .. task) == 1
       policy.gated = policy.paused or #policy.limits > 0
+      for _, avoided in ipairs(room.avoid or {}) do policy.avoided = policy.avoided or avoided == task end
       policies[task] = policy
     end
     return policies[task]
   end
 
+  -- Returns why the job cannot be taken, or nothing once it has its room.
   local function take_room(policy, notes)
-    if policy.loop and not (notes and notes.isolate) then
+    local price, on_loop = room.quick[policy.task], policy.loop and not (notes and notes.isolate)
+    local is_troubled = notes and (notes.isolate or notes.suspects or notes.lost_with or notes.failures or notes.lapses)
+    local ahead = not (is_troubled or policy.gated or queue.limited) and price
+    if policy.avoided then return 'no room' end
+    if bytes_left <= 0 then return 'more' end
+    if (on_loop and room.loop or room.threads) <= 0 then
+      -- Jobs claimed ahead need a thread that will soon be free for them.
+      if on_loop or not (ahead and quick_thread and room.ahead >= ahead) then return 'no room' end
+      room.ahead = room.ahead - ahead
+      return
+    end
+    if not price then
+      if share <= 0 then return 'shared' end
+      share = share - 1
+    end
+    if on_loop then
       room.loop = room.loop - 1
-      return room.loop >= 0
+    else
+      room.threads, quick_thread = room.threads - 1, quick_thread or ahead
     end
-    local troubled = notes and (notes.isolate or notes.failures or notes.crashes or notes.lapses)
-    local price = not (troubled or policy.gated or queue.limited) and room.quick[policy.task]
-    if room.threads > 0 then
-      room.threads, quick_thread = room.threads - 1, quick_thread or price
-      return true
-    end
-    -- Jobs claimed ahead need a thread that will soon be free for them.
-    if not (price and quick_thread and room.ahead >= price) then return false end
-    room.ahead = room.ahead - price
-    return true
   end
 
   local function start(job, data, slots)
     local policy = policies[job.task] or policy_of(job.task)
     local notes = (job.more or policy.max_age) and notes_of(job) or false
-    if not take_room(policy, notes) then
-      queue.stopped = 'no room'
-      return false
-    end
+    queue.stopped = take_room(policy, notes)
+    if queue.stopped then return false end
     move(job, 'running', 'started_at', timestamp(), 'worker_name', worker)
     batch('HSET', claims_key, job.id, slots and queue.claim .. slots() or queue.claim)
     batch('ZADD', queue.wip, 'inf', job.id .. run)
@@ -125,7 +134,8 @@ local function claim_jobs(holder, token, worker, queues, room)
   for i, given in ipairs(queues) do
     local name, concurrency = given[1], given[4]
     queue = {
-      name = name, turn = given[2], weight = given[3], limited = concurrency > 0, key = K.queue .. name,
+      name = name, turn = given[2], weight = given[3], limited = concurrency > 0, serial = concurrency == 1,
+      key = K.queue .. name,
       wip = K.wip .. name, claim = token .. '\n' .. name, ids = {}, taken = 0, peek = 4, group = true,
     }
     queue.places = queue.limited and concurrency - call('ZCARD', queue.wip) or MOST_JOBS + 1
@@ -158,9 +168,17 @@ local function claim_jobs(holder, token, worker, queues, room)
 
   local states = {}
   for i, each in ipairs(queues) do
-    trim(each)
-    ringing[each.name] = ringing[each.name] or not each.stopped or each.stopped == 'no room'
-    states[i] = {each.turn, each.stopped or 'more'}
+    queue = each
+    trim(queue)
+    if room.look_past and queue.stopped == 'no room' and MOST_JOBS - jobs_left < FAST_DRAIN then
+      rare().look_past(queue, room, policy_of, start)
+    end
+    local stopped = queue.stopped or 'more'
+    ringing[queue.name] = ringing[queue.name] or stopped == 'more' or stopped == 'no room' or stopped == 'shared'
+    if room.many_queues and stopped == 'empty' and call('SREM', K.active, queue.name) == 1 then
+      call('DEL', K.bell .. queue.name)
+    end
+    states[i] = {queue.turn, stopped}
   end
   return states
 end

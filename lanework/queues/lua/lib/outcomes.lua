@@ -1,6 +1,9 @@
 -- Settles what a holder reports.
 -- include rare
 
+-- The ids of the jobs that ended canceled in this call.
+local canceled = {}
+
 -- The claim on each id, where it is still held under this token.
 local function held_claims(holder, ids, token, refused)
   local claims = call('HMGET', K.claims .. holder, unpack(ids))
@@ -25,8 +28,8 @@ local function settle_finished(holder, refused, token, task, keep, keep_key, mic
       job.queue, plain[claim.queue] = claim.queue, (plain[claim.queue] or 0) + 1
       release(claim, id)
       finish(job, result, bytes, keep)
-    elseif claim then
-      rare().settle(claim, id, 'finish', {}, microseconds, result, bytes, keep, keep_key)
+    elseif claim and rare().settle(claim, id, 'finish', {}, microseconds, result, bytes, keep, keep_key) then
+      canceled[#canceled + 1] = id
     end
   end
   for queue, runs in pairs(plain) do
@@ -44,7 +47,9 @@ local function settle_all(holder, finished, others)
   for _, outcome in ipairs(others) do
     local ending, id, token, microseconds, how = unpack(outcome, 1, 5)
     local claim = held_claims(holder, {id}, token, refused)[1]
-    if claim then rare().settle(claim, id, ending, how or {}, microseconds, unpack(outcome, 6, 9)) end
+    if claim and rare().settle(claim, id, ending, how or {}, microseconds, unpack(outcome, 6, 9)) then
+      canceled[#canceled + 1] = id
+    end
   end
   return refused
 end

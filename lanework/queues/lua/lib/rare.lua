@@ -8,9 +8,10 @@ local function rare()
 -- include settle
 -- include due
 -- include parking
+-- include looking_past
   rare_parts = {
     settle = settle, reconcile = reconcile, fire_timers = fire_timers,
-    take_parked = take_parked, take_gated = take_gated,
+    take_parked = take_parked, take_gated = take_gated, look_past = look_past,
   }
   return rare_parts
 end

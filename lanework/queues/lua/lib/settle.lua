@@ -1,14 +1,31 @@
 -- Ends a run, however it went.
 -- include endings
 
-local CRASHES_BEFORE_ISOLATION = 2
+local LAPSES_BEFORE_SUSPICION = 2
+local CANCELED = {'', 'The job was canceled.', ''}
+
+-- A job that is lost with its worker again and again may be what exhausts the machine. It then runs with
+-- ever fewer others, and is charged only when it was alone. Returns false for a suspect that had not begun.
+local function count_lapse(job, token, company)
+  local f = call('HMGET', job.key, 'lost_with', 'tried')
+  if f[1] and f[2] ~= token then return false end
+  if increase(job, 'lapses', 1) >= LAPSES_BEFORE_SUSPICION and not f[1] then note(job, 'lost_with', company) end
+  if f[1] == '1' then increase(job, 'crashes', 1) end
+  return true
+end
 
 -- What follows a run that did not finish. `how` holds what the worker decided.
-local function settle_unfinished(job, ending, how)
+local function settle_unfinished(job, token, ending, how)
   if job.more and ending ~= 'unknown' and ending ~= 'handback' then call('HDEL', job.key, 'unknown_since') end
+  -- A run that came to an end of its own has cleared its job of suspicion.
+  if job.more and (ending == 'retry' or ending == 'snooze' or how.label == 'checkpoint') then
+    call('HDEL', job.key, 'suspects', 'lost_with', 'tried')
+  end
   if how.isolate then note(job, 'isolate', '1') end
+  if (how.suspects or 0) > 0 then note(job, 'suspects', how.suspects) end
   if ending == 'dead' then
     if how.spent then increase(job, 'failures', 1) end
+    call('HDEL', job.key, 'outages')
     bury(job, how.failure, how.hold)
   elseif ending == 'retry' then
     increase(job, 'failures', 1)
@@ -16,6 +33,9 @@ local function settle_unfinished(job, ending, how)
     schedule(job, 'backoff', now + how.delay)
     count('retried', job)
   elseif ending == 'snooze' then
+    increase(job, how.label == 'outage' and 'outages' or 'snoozes', 1)
+    if how.label ~= 'outage' then call('HDEL', job.key, 'outages') end
+    if how.failure then record_attempt(job, how.label or ending, how.failure) end
     if how.leave_lane then
       leave_lane(job)
       index(job, 'lane', job.lane)
@@ -26,40 +46,46 @@ local function settle_unfinished(job, ending, how)
       'error', how.failure[1], 'message', how.failure[2])
     schedule(job, 'backoff', now + how.delay)
   else
-    if ending == 'crash' and increase(job, 'crashes', 1) >= CRASHES_BEFORE_ISOLATION then
-      note(job, 'isolate', '1')
-    end
-    if ending == 'lapse' then increase(job, 'lapses', 1) end
-    if how.failure then record_attempt(job, ending, how.failure) end
+    if ending == 'crash' and how.suspects == 1 then increase(job, 'crashes', 1) end
+    local has_begun = ending ~= 'lapse' or count_lapse(job, token, how.company)
+    if how.failure and has_begun then record_attempt(job, how.label or ending, how.failure) end
     make_ready(job, true)
   end
 end
 
+-- Returns true if the job ended canceled. Once `cancel()` has returned True it does, however its run went.
 local function settle(claim, id, ending, how, microseconds, result, bytes, keep, keep_key_for)
   release(claim, id)
-  leave_gates(claim.gates, ending == 'handback' and microseconds == 0 and not (how.isolate or how.unreported))
+  local has_begun = microseconds > 0 or how.failure and ending ~= 'unknown' or ending == 'finish'
+  leave_gates(claim.gates, ending == 'handback' and not has_begun)
   local job = load(id)
-  local cancel_reason = job and noted(job, 'cancel')
-  if cancel_reason or not job then call('SREM', K.canceling, id) end
+  local f = job and job.more and call('HMGET', job.key, 'cancel', 'stopping') or {}
+  if f[1] or not job then call('SREM', K.canceling, id) end
   if not job or job.phase ~= 'running' then return end
+  if f[2] then call('HDEL', job.key, 'stopping') end
   if microseconds > 0 then count_runs(job, 1, microseconds) end
-  if ending == 'finish' then
+  if f[1] or job.status == 'canceled' and ending ~= 'finish' then
+    if has_begun then record_attempt(job, 'canceled', CANCELED) end
+    cancel(job, f[1] or 'canceled with an RQ tool')
+    return true
+  elseif ending == 'finish' then
     if how.result_error then note(job, 'result_error', how.result_error) end
     if how.rq_result then stock_finished(job, how.rq_result) end
     finish_fully(job, result, bytes, keep, keep_key_for)
-  elseif cancel_reason or job.status == 'canceled' then
-    cancel(job, cancel_reason or 'canceled with an RQ tool')
   else
-    settle_unfinished(job, ending, how)
+    settle_unfinished(job, claim.token, ending, how)
   end
 end
 
 -- Shuts a holder and puts back about 200 of its jobs. Returns true when none is left.
--- Its own fields start with '#', which no id does.
+-- Its own three fields start with '#', which no id does. Unless `how.is_reported`, its jobs may have begun.
 local function close_holder(holder, ending, how)
   flush()
-  how.unreported = true
+  if not (how.failure or how.is_reported) then
+    how.failure, how.label = {'', 'Its worker was killed during a shutdown.', ''}, 'requeued'
+  end
   call('HSET', K.claims .. holder, '#call', 'closed')
+  how.company = math.max(call('HLEN', K.claims .. holder) - 3, 1)
   local fields = call('HRANDFIELD', K.claims .. holder, 200, 'WITHVALUES')
   local ids, claims = {}, {}
   for i = 1, #fields, 2 do

@@ -1,0 +1,160 @@
+"""One isolated process, as the child that starts and watches it sees it. `solo.py` is its other side.
+
+The two share a board and a file. The file holds the claims, and the process appends an outcome for each.
+"""
+
+import os
+import signal
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
+from typing import IO, TypeVar
+
+import msgpack
+
+from lanework.queues import journal
+from lanework.queues.claims import Claim, Ending, Failure, LeaseLost, Notes, Outcome
+from lanework.tasks.errors import Unavailable
+from lanework.workers import blame, verdicts
+from lanework.workers.blame import Charge
+from lanework.workers.board import WAITING, Board
+from lanework.workers.execution import Execution
+from lanework.workers.orders import Orders
+from lanework.workers.outages import RETRY_SECONDS
+from lanework.workers.overseer import Overseer
+from lanework.workers.processes import Subordinate, describe_exit
+from lanework.workers.run_host import Site
+from lanework.workers.run_watch import WATCH_SECONDS
+
+T = TypeVar("T")
+
+_EXIT_SECONDS = 1.0  # Threads that the jobs left must not hold the process up.
+_READ_BYTES = 1 << 20
+
+
+def read_claims(file: IO[bytes]) -> list[Claim]:
+    file.seek(0)
+    return [Claim._make([*each[:-1], Notes(*each[-1])]) for each in msgpack.unpackb(file.read())]
+
+
+def write_outcome(file: IO[bytes], outcome: Outcome) -> None:
+    file.write(msgpack.packb(outcome))
+    file.flush()
+
+
+class IsolatedProcess:
+    def __init__(
+        self,
+        site: Site,
+        orders: Orders,
+        executions: Sequence[Execution],
+        has_worker: bool,
+        end: Callable[[Execution, Outcome], None],
+    ) -> None:
+        self._site, self._orders, self._has_worker, self._end = site, orders, has_worker, end
+        self._unfinished = {each.claim.job_id: each for each in executions}
+        self._unpacker = msgpack.Unpacker()
+        self._read_to = 0
+        self._last: Outcome | None = None
+
+    def run(self) -> None:
+        """Returns once the process is gone, and each execution has been ended."""
+        claims = [each.claim for each in self._unfinished.values()]
+        for claim in claims if self._has_worker else ():
+            with suppress(LeaseLost):
+                _patiently(partial(journal.write, self._site.app.link, claim, "try", len(claims)))
+        with closing(Board.create(len(claims))) as board, tempfile.TemporaryFile() as file:
+            for cell, claim in enumerate(claims):
+                board.post(cell, claim.token, claim.job_id, float("inf"))
+            self._read_to = file.write(msgpack.packb(claims))
+            file.flush()
+            orders = replace(
+                self._orders,
+                parent=os.getpid(),
+                board_descriptor=board.descriptor,
+                board_cells=board.cells,
+                started_at=time.monotonic(),
+            )
+            process = Subordinate(
+                ["lanework.workers.solo", str(file.fileno())],
+                environment=orders.environment(),
+                descriptors=(board.descriptor, file.fileno()),
+            )
+            try:
+                code, charges = self._watch(process, board, file)
+            finally:
+                process.kill()
+                process.exit_code(_EXIT_SECONDS)
+            self._collect(file)
+        self._conclude(board, code, charges)
+
+    def _watch(self, process: Subordinate, board: Board, file: IO[bytes]) -> tuple[int, list[Charge] | None]:
+        """Returns the exit code, and the charges if the process was killed from here."""
+        own, limit = self._site.board, self._orders.settings.stop_limit
+        overseer, charges = Overseer(board, limit), None
+        start_by, exit_by = time.monotonic() + limit, float("inf")
+        while (code := process.exit_code(WATCH_SECONDS)) is None:
+            self._collect(file)
+            now, executions = time.monotonic(), self._unfinished.values()
+            canceling = frozenset(each.claim.job_id for each in executions if own.is_canceled(each.cell))
+            for execution in executions if board.stalled_tasks.read() else ():
+                execution.stalled_until = now + 2 * WATCH_SECONDS
+            board.stop_at = own.stop_at
+            if not board.has_any(WAITING) and (own.draining or (own.paused and not self._has_worker)):
+                board.draining = True
+            if self._last:
+                exit_by = min(exit_by, now + _EXIT_SECONDS)
+            if charges is None:
+                charges = overseer.look(canceling)
+            if not board.ready and (own.stop_at or len(canceling) == len(executions)):
+                charges = []
+            if charges is not None or now > (exit_by if board.ready else start_by):
+                process.kill()
+        return code, charges
+
+    def _collect(self, file: IO[bytes]) -> None:
+        for outcome in self._new_outcomes(file):
+            # The last one waits for the process's end, which takes along all that the job left running.
+            if len(self._unfinished) == 1:
+                self._last = outcome
+            else:
+                self._end(self._unfinished.pop(outcome.job_id), outcome)
+
+    def _new_outcomes(self, file: IO[bytes]) -> Iterator[Outcome]:
+        while data := os.pread(file.fileno(), _READ_BYTES, self._read_to):
+            self._read_to += len(data)
+            self._unpacker.feed(data)
+            for ending, *fields in self._unpacker:
+                yield Outcome._make([Ending(ending), *fields])
+
+    def _conclude(self, board: Board, code: int, charges: list[Charge] | None) -> None:
+        if self._last:
+            self._end(self._unfinished.pop(self._last.job_id), self._last)
+        # A shutdown's SIGTERM can reach the process before it is able to ignore it.
+        is_shutdown = code == -signal.SIGTERM and not board.ready
+        has_failed_to_start = not board.ready and charges is None and not is_shutdown
+        if charges is None:
+            charges = blame.crash_charges(board)
+        charges = [each for each in charges if each.cell.job_id in self._unfinished]
+        death = describe_exit(code)
+        for claim, outcome in _patiently(lambda: blame.outcomes_of(self._site.app, charges, death)):
+            self._end(self._unfinished.pop(claim.job_id), outcome)
+        for execution in self._unfinished.values():
+            claim = execution.claim
+            if has_failed_to_start:
+                message = f"Its process {death} before the job began. See the worker's log."
+                outcome = verdicts.after_failure(claim, execution.policy, Failure("StartFailed", message), 0)
+            else:
+                outcome = verdicts.outcome(claim, Ending.HANDBACK)
+            self._end(execution, outcome)
+
+
+def _patiently(call: Callable[[], T]) -> T:
+    while True:
+        try:
+            return call()
+        except Unavailable:
+            time.sleep(RETRY_SECONDS)

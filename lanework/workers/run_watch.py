@@ -1,0 +1,197 @@
+"""Watches the runs of this process: when to interrupt one, and when one is over.
+
+A run is over once its function and the calls that it gave to executors have ended, and, if it was stopped,
+its subprocesses are gone. The thread that ran the function calls `returned`. One other thread does the rest.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import Executor
+from functools import cache
+from weakref import WeakKeyDictionary
+
+from lanework.queues.claims import Ending
+from lanework.tasks.run import Run, host_of
+from lanework.workers import verdicts
+from lanework.workers.board import DONE, ON_LOOP, ON_THREAD
+from lanework.workers.execution import Execution
+from lanework.workers.loops import MainLoop, ThreadLoop
+from lanework.workers.orders import Orders
+from lanework.workers.run_host import Interruption, RunHost, Site
+from lanework.workers.spawned import SpawnedWork, Tracker
+
+WATCH_SECONDS = 0.05
+
+_SIGNAL_SPREAD = 0.25  # A deploy signals the processes one by one, and may reach a job's subprocess first.
+_LAST_MOMENT = 1.0
+_BIRTH_PRECISION = 0.05
+
+
+def track_spawned_work() -> Tracker:
+    """Call this before the app is imported, which may keep the methods that are wrapped."""
+
+    def work_of(run: Run) -> SpawnedWork | None:
+        host = host_of(run)
+        return host.spawned_work() if isinstance(host, RunHost) else None
+
+    tracker = Tracker(work_of)
+    tracker.install()
+    return tracker
+
+
+class RunWatch:
+    def __init__(
+        self,
+        site: Site,
+        orders: Orders,
+        tracker: Tracker,
+        loop: ThreadLoop | MainLoop,
+        held: dict[int, Execution],
+        ended: Callable[[Execution], None],
+    ) -> None:
+        self._site, self._orders, self._tracker, self._loop = site, orders, tracker, loop
+        self._held, self._ended = held, ended
+        self._lingering: dict[Execution, float] = {}
+        """The runs that are not over though their functions have ended, and when those did."""
+        self._asked_at: WeakKeyDictionary[Execution, float] = WeakKeyDictionary()
+        self._looked_at = time.monotonic()
+        self._is_pinging = False
+
+    def returned(self, execution: Execution) -> None:
+        work = execution.work
+        if not (work or execution.interrupted or execution.has_raised):
+            self._end(execution)
+        elif execution.interrupted or (work and work.unfinished_calls()) or self._may_blame_signal(execution):
+            self._lingering[execution] = time.monotonic()
+        else:
+            self._end(execution)
+
+    def look(self) -> bool:
+        """Returns True if a run has ended."""
+        board, now = self._site.board, time.monotonic()
+        last_look, self._looked_at, board.alive_at = self._looked_at, now, now
+        held = self._held.copy()
+        runs = [each for cell, each in held.items() if board.state[cell] in (ON_THREAD, ON_LOOP)]
+        blocker = self._loop_blocker(runs)
+        for execution in runs:
+            work = execution.work
+            is_blocked = blocker not in (None, execution) and execution.on_loop
+            if is_blocked or (work and work.queued_at()):
+                execution.has_queued(last_look)
+            if execution.interrupted:
+                self._stop_work(execution, now)
+            else:
+                self._interrupt_if_due(execution, now)
+                if work:
+                    work.call_due()
+        self._free_executors(runs, now)
+        self._report_stalls([each for each in held.values() if each.stalled_until > now], blocker)
+        return self._end_lingering(now)
+
+    def _end(self, execution: Execution) -> None:
+        execution.is_over = True
+        if work := execution.work:
+            self._tracker.has_shared_processes |= work.has_processes()
+            work.call_due()
+        self._site.board.state[execution.cell] = DONE
+        self._ended(execution)
+
+    def _loop_blocker(self, runs: list[Execution]) -> Execution | None:
+        """The job that has kept the loop to itself since the last look, where that can be told."""
+        loop = self._loop.loop
+        if not loop or not any(each.on_loop for each in runs):
+            return None
+        if not self._is_pinging:
+            self._is_pinging = True
+            loop.call_soon_threadsafe(self._pong)
+            return None
+        task = asyncio.current_task(loop)
+        return next((each for each in runs if task and each.is_task(task)), None)
+
+    def _pong(self) -> None:
+        self._is_pinging = False
+        self._site.board.loop_alive_at = time.monotonic()
+
+    def _interrupt_if_due(self, execution: Execution, now: float) -> None:
+        board, cell, grace = self._site.board, execution.cell, execution.policy.stop_grace
+        if board.is_canceled(cell):
+            asked_at = self._asked_at.setdefault(execution, now)
+            if execution.steps_under_way:
+                board.grace[cell] = 2 * grace
+            self._interrupt_between_steps(execution, Interruption.CANCEL, asked_at + grace - now)
+        elif now > board.deadline[cell]:
+            execution.interrupt(Interruption.TIMEOUT)
+        elif board.stop_at:
+            left, lead = board.stop_at - now, min(grace, self._orders.settings.shutdown_stop_grace)
+            if left <= lead:
+                self._interrupt_between_steps(execution, Interruption.SHUTDOWN, left - _LAST_MOMENT)
+
+    @staticmethod
+    def _interrupt_between_steps(execution: Execution, why: Interruption, patience: float) -> None:
+        """A step that is cut off has an unknown outcome, so it is given time to end and be recorded."""
+        if execution.steps_under_way and patience > 0:
+            execution.pending = why
+        else:
+            execution.interrupt(why)
+
+    def _stop_work(self, execution: Execution, now: float) -> None:
+        """While its `finally` runs, a job may start what it likes."""
+        is_late = now > execution.interrupted_at + execution.policy.stop_grace
+        if execution.work and (is_late or execution in self._lingering):
+            execution.work.stop(kill=is_late)
+
+    def _free_executors(self, runs: list[Execution], now: float) -> None:
+        """Moves jobs to another process if they queue for an executor that a stopped job occupies."""
+        board = self._site.board
+        occupied: dict[Executor, bool] = {}
+        for each in runs:
+            if each.interrupted and each.work:
+                is_late = now > each.interrupted_at + each.policy.stop_grace
+                occupied |= {e: is_late or occupied.get(e, False) for e in each.work.busy_executors()}
+        for each in runs if occupied else ():
+            executors = each.work.queued_at() if each.work and not each.interrupted else set()
+            if executors and executors <= occupied.keys():
+                board.wants_replacing = True
+                if board.draining and not each.steps_under_way and all(map(occupied.get, executors)):
+                    each.interrupt(Interruption.BLOCKED)
+
+    def _report_stalls(self, stalled: list[Execution], blocker: Execution | None) -> None:
+        board, settings = self._site.board, self._orders.settings
+        if (tasks := sorted({each.claim.task for each in stalled})) != board.stalled_tasks.read():
+            board.stalled_tasks.write(tasks)
+        on_loop = sum(each.on_loop for each in stalled)
+        board.clogged = (
+            len(stalled) - on_loop >= settings.threads or on_loop >= settings.async_jobs or blocker in stalled
+        )
+
+    def _may_blame_signal(self, execution: Execution) -> bool:
+        """Whether the job may have failed because a deploy's signal ended a subprocess that it used."""
+        work, outcome = execution.work, execution.outcome
+        used_processes = self._tracker.has_shared_processes or bool(work and work.used_processes)
+        return execution.has_raised and used_processes and outcome.ending in (Ending.RETRY, Ending.DEAD)
+
+    def _end_lingering(self, now: float) -> bool:
+        if not self._lingering:
+            return False
+        newest_stray, ended = cache(self._tracker.newest_stray), 0
+        for execution, since in self._lingering.copy().items():
+            work = execution.work
+            if work and work.unfinished_calls():
+                continue
+            if execution.interrupted:
+                began = execution.began - self._orders.started_at - _BIRTH_PRECISION
+                if (work and work.has_processes()) or newest_stray() > began:
+                    continue
+                if work and work.was_cut_short and execution.outcome.ending is Ending.FINISH:
+                    execution.outcome = execution.stopped()
+            elif self._may_blame_signal(execution):
+                if self._site.board.signaled:
+                    why = "A shutdown's signal reached its subprocesses, and it failed."
+                    execution.outcome = verdicts.requeued(execution.claim, why, since - execution.began)
+                elif now < since + _SIGNAL_SPREAD:
+                    continue
+            del self._lingering[execution]
+            self._end(execution)
+            ended += 1
+        return ended > 0
