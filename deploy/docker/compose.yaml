@@ -21,14 +21,14 @@ services:
     command: [lanework, worker]
     healthcheck:
       test: [CMD, python, -m, lanework.workers.probe, worker, ready]
-      start_period: 30s
+      start_period: 5m
 
   scheduler:
     <<: *lanework
     command: [lanework, scheduler]
     healthcheck:
       test: [CMD, python, -m, lanework.workers.probe, scheduler, ready]
-      start_period: 30s
+      start_period: 5m
 
   web:
     <<: *lanework

@@ -26,6 +26,13 @@ spec:
           resources:
             requests: {cpu: 100m, memory: 512Mi}
             limits: {memory: 512Mi}
+          # The app has five minutes to start. The other probes begin after that.
+          startupProbe:
+            exec:
+              command: [python, -m, lanework.workers.probe, scheduler, ready]
+            periodSeconds: 10
+            timeoutSeconds: 20
+            failureThreshold: 30
           readinessProbe:
             exec:
               command: [python, -m, lanework.workers.probe, scheduler, ready]

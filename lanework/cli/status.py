@@ -119,10 +119,10 @@ def _print(overview: _Overview, as_json: bool) -> None:
 
 
 def _render(now: _Overview) -> RenderableType:
-    alive = sum(worker.alive for worker in now.workers)
+    serving = sum(worker.is_serving for worker in now.workers)
     scheduler = output.count(len(now.schedulers), "scheduler") if now.schedulers else "no scheduler"
     return output.stack(
-        plain(f"Redis at {now.redis}: {output.count(alive, 'worker')}, {scheduler}"),
+        plain(f"Redis at {now.redis}: {output.count(serving, 'worker')}, {scheduler}"),
         table(
             "Alerts",
             ("Since", "What", "Owner"),
@@ -172,6 +172,8 @@ def _note(queue: QueueState) -> str:
         "paused": queue.paused,
         "closed": queue.closed,
         "no worker": queue.has_work and not (queue.workers or queue.rescue_workers),
+        output.count(queue.starting_workers, "worker") + " starting": queue.starting_workers,
+        output.count(queue.stuck_workers, "worker") + " stuck": queue.stuck_workers,
         "being rescued": queue.rescue_workers,
         "has a stock RQ worker": queue.stock_worker,
     }
@@ -193,7 +195,10 @@ def held_lanes_table(lanes: Sequence[HeldLane], total: int = 0) -> RenderableTyp
 
 def _workers(crew: Sequence[WorkerInfo]) -> RenderableType | None:
     def note(worker: WorkerInfo) -> str:
-        return "vanished" if not worker.alive else "stopping" if worker.stopping else "rescue" * worker.rescue
+        if not worker.alive:
+            return "vanished"
+        notes = {"rescue": worker.rescue, worker.health: not worker.is_serving, "stopping": worker.stopping}
+        return ", ".join(note for note, applies in notes.items() if applies)
 
     rows = (
         (w.name, ", ".join(w.queues), w.processes, w.running, ago(w.started_at), plain(note(w), "yellow"))

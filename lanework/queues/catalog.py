@@ -43,6 +43,12 @@ def publish(app: App) -> None:
     queues = {name: app.queue_options(name).max_waiting or 0 for name in app.queue_names()}
     scripts.run(app.link, "publish", scripts.pack([tasks, queues]))
     direct.publish(app)
+    declare_queues(app)
+
+
+def declare_queues(app: App) -> None:
+    """Keeps the app's own queues from being forgotten as unused, for a week."""
+    scripts.run(app.link, "declare_queues", *app.queue_names())
 
 
 def app_queues(app: App) -> list[str]:

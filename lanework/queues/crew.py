@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, Literal
 
-from lanework.queues import catalog, scripts
+from lanework.queues import catalog, scripts, terms
 from lanework.queues.link import Link
 from lanework.queues.memory import history_budget
 from lanework.queues.refusals import stock_worker_error
-from lanework.queues.scripts import text
+from lanework.queues.scripts import number, text
 
 if TYPE_CHECKING:
     from lanework.app import App
@@ -40,6 +40,14 @@ class Capacity:
     async_jobs: int
     max_memory: int | None
 
+    def encode(self) -> str:
+        return f"{self.threads} {self.async_jobs} {self.max_memory or 0}"
+
+    @classmethod
+    def decode(cls, raw: bytes | None) -> Capacity | None:
+        threads, async_jobs, max_memory, *_ = map(number, [*(raw or b"").split(), b"", b"", b""])
+        return cls(threads, async_jobs, max_memory or None) if threads and async_jobs else None
+
 
 @dataclass(frozen=True)
 class Beat:
@@ -48,6 +56,7 @@ class Beat:
     canceling: frozenset[str]
     chores_are_free: bool
     routes: int
+    """Changes whenever a route is added or forgotten, and so whenever `app_queues` may have changed."""
 
 
 class Member:
@@ -62,6 +71,8 @@ class Member:
         self._use_loop = use_loop
         self._rescue = rescue
         self._registered_for: list[str] | None = None
+        self._forgotten_routes: int | None = None
+        """How many routes Redis had forgotten at the last beat. None before the first."""
 
     def beat(
         self,
@@ -78,59 +89,56 @@ class Member:
 
         `calls` has the last call that each had answered. A Redis that lost that call has lost its claims.
         """
-        record: dict[str, Any] = {"state": "busy" if busy else "idle", "stopping": stopping}
-        request = [self._name, round(self._app.lease * 1000), queues, record, False, new, holders, calls]
-        reply = [b"unknown"]
-        if self._registered_for == list(queues):
-            reply = scripts.run(self._app.link, "heartbeat", scripts.pack(request))
+        queues, is_first = list(queues), self._forgotten_routes is None
+        record: dict[str, Any] = {"state": "busy" if busy else "idle", "stopping": stopping, "health": health}
+        if queues != self._registered_for:
+            record |= {"queues": queues, "forgotten_routes": self._forgotten_routes}
+
+        def send(record: dict[str, Any]) -> list[Any]:
+            request = [self._name, round(self._app.lease * 1000), record, new, holders, calls]
+            return list(scripts.run(self._app.link, "heartbeat", scripts.pack(request)))
+
+        reply = [b"unknown"] if is_first else send(record)
         if reply[0] == b"unknown":
             catalog.publish(self._app)
-            request[3:5] = record | self._introduction(), self._policies()
-            reply = scripts.run(self._app.link, "heartbeat", scripts.pack(request))
+            reply = send(record | {"queues": queues, "introduction": self._introduction(is_first)})
         if reply[0] == b"stock worker":
             raise stock_worker_error(text(reply[1]), text(reply[2]))
-        self._registered_for = list(queues)
         details: list[Any] = reply[1:]
-        lost, canceling, chores_are_free, routes = details
+        lost, canceling, chores_are_free, routes, forgotten = details
+        # Forgetting a queue unregisters its workers. One that was told to serve it registers again.
+        self._registered_for = queues if is_first or forgotten == self._forgotten_routes else None
+        self._forgotten_routes = forgotten
+        # A forgotten route takes one from the routes, so counting it twice makes each change an increase.
+        changes = routes + 2 * forgotten
         return Beat(
-            frozenset(map(text, lost)), frozenset(map(text, canceling)), bool(chores_are_free), routes
+            frozenset(map(text, lost)), frozenset(map(text, canceling)), bool(chores_are_free), changes
         )
 
-    def _introduction(self) -> dict[str, Any]:
+    def _introduction(self, is_first: bool) -> dict[str, Any]:
         return {
-            "starting": self._registered_for is None,
+            "is_first": is_first,
             "hostname": socket.gethostname(),
             "pid": os.getpid(),
             "version": f"lanework {version('lanework')}",
             "python_version": platform.python_version(),
             "rescue": self._rescue,
+            "capacity": self._capacity and self._capacity.encode(),
             "history_budget": history_budget(self._app),
+            "policies": self._policies(),
+            "terms": terms.declared_by(self._app),
         }
 
     def _policies(self) -> dict[str, Any]:
-        """What a claim must know of each task. Plain tasks need no entry."""
+        """What a claim must know of each task, to which Redis adds its limits. Plain tasks need no entry."""
         policies = {}
         for name, task in self._app.tasks.items():
-            limits = task.policy.limits
             loop = self._use_loop and task.is_async and not task.policy.isolated
-            if loop or limits or task.policy.max_age:
-                policies[name] = {
-                    "loop": loop,
-                    "max_age": task.policy.max_age is not None,
-                    "per_tenant": any(limit.per_tenant for limit in limits),
-                    "limits": [
-                        (
-                            limit.name,
-                            limit.concurrency or 0,
-                            limit.rate.starts if limit.rate else 0,
-                            limit.rate.period * 1000 if limit.rate else 0,
-                            limit.per_tenant,
-                        )
-                        for limit in limits
-                    ],
-                }
+            if loop or task.policy.max_age:
+                policies[name] = {"loop": loop, "max_age": task.policy.max_age is not None, "limits": []}
         return policies
 
 
 def sign_off(link: Link, name: str) -> None:
+    """A worker whose last beat said "stuck" leaves its queues as if it had vanished."""
     scripts.run(link, "sign_off", name)

@@ -15,27 +15,30 @@ class QueueState:
     """`deferred` includes `blocked`, `limited`, `of_paused_tasks` and `after`. Times are seconds."""
 
     name: str
-    ready: int
-    deferred: int
-    blocked: int
-    limited: int
-    of_paused_tasks: int
-    after: int
-    releasing: bool
+    ready: int = 0
+    deferred: int = 0
+    blocked: int = 0
+    limited: int = 0
+    of_paused_tasks: int = 0
+    after: int = 0
+    releasing: bool = False
     """Whether jobs whose parents have ended are still being let go."""
-    scheduled: int
-    running: int
-    finished: int
-    dead: int
-    oldest_age: float
-    paused: bool
-    closed: bool
-    workers: int
-    rescue_workers: int
-    rescue_deaths: int
+    scheduled: int = 0
+    running: int = 0
+    finished: int = 0
+    dead: int = 0
+    oldest_age: float = 0
+    paused: bool = False
+    closed: bool = False
+    workers: int = 0
+    """Regular workers that can run jobs, so neither those that are starting nor those that are stuck."""
+    starting_workers: int = 0
+    stuck_workers: int = 0
+    rescue_workers: int = 0
+    rescue_deaths: int = 0
     next_due: float | None = None
     last_worker: str | None = None
-    """How the last worker left, "stopped" or "vanished"."""
+    """How the last worker left: "stopped", or "vanished", which includes getting stuck."""
     stock_worker: str | None = None
 
     @property

@@ -28,7 +28,8 @@ _QUEUE_GAUGES = (
     ("queue_running_jobs", "running", "Jobs that a worker has claimed."),
     ("queue_dead_letters", "dead", "Dead letters that wait for a decision."),
     ("queue_oldest_age_seconds", "oldest_age", "How long the oldest job has waited."),
-    ("queue_workers", "workers", "Live workers, not counting rescue workers."),
+    ("queue_workers", "workers", "Workers that can run jobs, not counting rescue workers."),
+    ("queue_stuck_workers", "stuck_workers", "Workers that run, but have no process that can run jobs."),
     ("queue_paused", "paused", "1 if workers claim nothing from the queue."),
     ("queue_closed", "closed", "1 if the queue refuses new jobs."),
 )

@@ -1,6 +1,7 @@
 """For an orchestrator: `python -m lanework.workers.probe worker|scheduler ready|alive`.
 
-It asks the Redis that the environment names whether such a process on this host has a lease.
+It asks the Redis that the environment names about such a process on this host. A worker is ready while it can
+run jobs, and alive unless it is stuck. A scheduler is both while its loop goes round.
 """
 
 import socket
@@ -17,21 +18,28 @@ def main(arguments: list[str]) -> int:
     match arguments:
         case [("worker" | "scheduler") as role, ("ready" | "alive") as question]:
             try:
-                found = _runs_here(App().link, role)
+                healths = _healths_here(App().link, role)
             except (Unavailable, ConfigError) as error:
                 print(error)
                 # The process waits for Redis by itself, and a restart would cut its jobs short.
                 return 0 if question == "alive" else 1
-            print(f"{'A' if found else 'No'} {role} on this host has a lease.")
-            return 0 if found else 1
+            for health in sorted(healths):
+                print(f"A {role} on this host is {health}.")
+            if not healths:
+                print(f"No {role} on this host has a lease.")
+            passes = "working" in healths if question == "ready" else healths - {"stuck"}
+            return 0 if passes else 1
     print(__doc__, file=sys.stderr)
     return 2
 
 
-def _runs_here(link: Link, role: str) -> bool:
+def _healths_here(link: Link, role: str) -> set[str]:
     if role == "worker":
-        return any(worker.alive and worker.hostname == socket.gethostname() for worker in workers(link))
-    return _host_of(crew.new_name()) in map(_host_of, schedulers(link))
+        host = socket.gethostname()
+        return {
+            each.health for each in workers(link) if each.alive and each.hostname == host and not each.rescue
+        }
+    return {"working" for name in schedulers(link) if _host_of(name) == _host_of(crew.new_name())}
 
 
 def _host_of(name: str) -> str:

@@ -47,6 +47,15 @@ def test_every_command_is_one_that_lanework_takes():
             cli.get_command(context, name).make_context(name, arguments, context)
 
 
+def test_kubernetes_gives_an_app_minutes_to_start():
+    for role in ("worker", "scheduler"):
+        deployment = yaml.safe_load((DEPLOY / f"kubernetes/{role}.yaml").read_text())
+        (container,) = deployment["spec"]["template"]["spec"]["containers"]
+        probe = container["startupProbe"]
+        assert probe["exec"]["command"][-2:] == [role, "ready"]
+        assert probe["periodSeconds"] * probe["failureThreshold"] >= 300
+
+
 def test_heroku_runs_the_procfile_on_all_addresses_and_accepts_its_certificate():
     procfile = dict(line.split(": ", 1) for line in (ROOT / "Procfile").read_text().splitlines())
     assert json.loads((DEPLOY / "heroku/app.json").read_text())["formation"].keys() == procfile.keys()

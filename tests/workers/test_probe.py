@@ -1,6 +1,7 @@
 from lanework.queues import chores, crew
 from lanework.workers.probe import main
 from tests.support.holder import advance
+from tests.support.project import until
 from tests.support.proxy import Proxy
 
 
@@ -17,6 +18,27 @@ def test_a_probe_passes_while_this_hosts_process_has_a_lease(app, holder, monkey
     advance(app, 31)
     chores.tick(app.link, crew.new_name(), "scheduler", 60, reclaim=False)
     assert codes() == [1, 1, 0, 0]
+
+
+def test_a_worker_is_ready_only_while_it_works_and_alive_unless_it_is_stuck(app, holder, monkeypatch):
+    monkeypatch.setenv("LANEWORK_REDIS_URL", app.link.url)
+    crew.Member(app, crew.new_name(), use_loop=False, rescue=True).beat(["default"], [], [])
+    codes = []
+    for health in ("starting", "working", "starting", "stuck"):
+        holder.beat(health=health)
+        codes.append((main(["worker", "ready"]), main(["worker", "alive"])))
+    assert codes == [(1, 0), (0, 0), (1, 0), (1, 1)]
+
+
+def test_a_scheduler_whose_loop_is_stuck_fails_both_probes(app, project, monkeypatch):
+    monkeypatch.setenv("LANEWORK_REDIS_URL", app.link.url)
+    project.define("app.duties.append((0, lambda: allowed('hang') and (record('hangs'), wait_for('never'))))")
+    project.start("scheduler")
+    until(lambda: main(["scheduler", "ready"]) == 0)
+    project.allow("hang")
+    project.saw("hangs")
+    advance(app, 5)
+    assert (main(["scheduler", "ready"]), main(["scheduler", "alive"])) == (1, 1)
 
 
 def test_a_redis_outage_restarts_nothing(shared_server, monkeypatch):

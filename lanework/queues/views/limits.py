@@ -17,7 +17,7 @@ from lanework.tasks.limits import Rate
 if TYPE_CHECKING:
     from lanework.app import App
 
-_MOST_GROUPS, _MOST_WORKERS, _MOST_FIELDS = 2000, 50, 10_000
+_MOST_GROUPS, _MOST_FIELDS = 2000, 10_000
 
 _Terms = tuple[int | None, Rate | None, bool]
 
@@ -45,10 +45,11 @@ class PausedTask:
 
 
 def limit_states(app: App) -> list[LimitState]:
-    """The app's own limits, and those of the workers that are running."""
+    """The limits that are in force, and the app's own where no running worker has them."""
     link = app.link
-    terms, tasks = _published(link)
-    terms |= {name: (limit.concurrency, limit.rate, limit.per_tenant) for name, limit in app.limits.items()}
+    in_force, tasks = _published(link)
+    terms = {name: (limit.concurrency, limit.rate, limit.per_tenant) for name, limit in app.limits.items()}
+    terms |= in_force
     for task in app.tasks.values():
         for limit in task.policy.limits:
             tasks[limit.name].add(task.name)
@@ -108,11 +109,11 @@ def _parked(link: Link) -> Counter[str]:
 def _published(link: Link) -> tuple[dict[str, _Terms], defaultdict[str, set[str]]]:
     terms: dict[str, _Terms] = {}
     tasks: defaultdict[str, set[str]] = defaultdict(set)
-    (names,) = read(link, [("ZRANGE", Key.crew.under(link.prefix), 0, _MOST_WORKERS, "REV")])
-    policies = read(link, [("HGETALL", Key.policy.under(link.prefix, text(name))) for name in names or ()])
-    for task, packed in {pair for flat in policies for pair in pairs(flat)}:
-        with suppress(TypeError, ValueError, KeyError, AttributeError, OverflowError):
-            for name, concurrency, starts, period, per_tenant in unpacked(packed)[b"limits"]:
+    key = Key.limits.under(link.prefix)
+    packed, any_worker = read(link, [("HGET", key, "in_force"), ("EXISTS", Key.crew.under(link.prefix))])
+    with suppress(TypeError, ValueError, AttributeError, OverflowError):
+        for task, limits in unpacked(packed).items() if any_worker else ():
+            for name, concurrency, starts, period, per_tenant in limits:
                 rate = Rate(number(starts), number(period) // 1000) if starts else None
                 terms[text(name)] = (number(concurrency) or None, rate, bool(per_tenant))
                 tasks[text(name)].add(text(task))

@@ -1,4 +1,7 @@
-"""The last hour of each queue, a minute at a time."""
+"""The last hour of each queue, a minute at a time.
+
+Only the latest entry has every queue. An earlier one omits an empty queue whose row the next one repeats.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -13,6 +16,7 @@ from lanework.queues.scripts import number, text
 from lanework.queues.views.replies import at, read, redis_now, unpacked
 
 _KEPT, _COLUMNS = 61, 5
+_NOTHING = (0,) * _COLUMNS
 
 
 @dataclass(frozen=True)
@@ -34,13 +38,15 @@ def last_hour(link: Link) -> dict[str, list[Sample]]:
     (entries,) = read(link, [("LRANGE", Key.samples.under(link.prefix), -_KEPT, -1)])
     now = redis_now(link)
     readings = [reading for entry in entries or () if (reading := _reading(entry))]
+    for (_, later), (_, earlier) in pairwise(reversed(readings)):
+        earlier.update({queue: row for queue, row in later.items() if not row[0] and queue not in earlier})
     samples: dict[str, list[Sample]] = {}
     for (before, earlier), (moment, queues) in pairwise(readings):
         minutes = (moment - before).total_seconds() / 60
         if minutes <= 0 or (now - moment).total_seconds() > 3600:
             continue
         for queue, (waiting, age, *totals) in queues.items():
-            previous = earlier.get(queue, (0,) * _COLUMNS)[2:]
+            previous = earlier.get(queue, _NOTHING)[2:]
             finished, failed, retried = (
                 max(total - was, 0) / minutes for total, was in zip(totals, previous, strict=True)
             )
@@ -51,12 +57,26 @@ def last_hour(link: Link) -> dict[str, list[Sample]]:
 
 def add_sample(link: Link, queues: Mapping[str, Sequence[int]]) -> None:
     """For each queue: waiting, oldest age in ms, runs finished, failed and retried so far."""
-    scripts.run(link, "sample", scripts.pack(queues), _KEPT)
+    if scripts.run(link, "sample", scripts.pack(queues), _KEPT):
+        _thin_previous(link, {queue: _row(row) for queue, row in queues.items()})
+
+
+def _thin_previous(link: Link, latest: Mapping[str, tuple[int, ...]]) -> None:
+    (entry,) = read(link, [("LINDEX", Key.samples.under(link.prefix), -2)])
+    if not (reading := entry and _reading(entry)):
+        return
+    # A new queue gets a row of zeros, or its first row would be taken to have held before it.
+    rows = dict.fromkeys(latest, _NOTHING) | reading[1]
+    kept = {queue: row for queue, row in rows.items() if row[0] or row != latest.get(queue, row)}
+    scripts.run(link, "replace_sample", entry, entry.partition(b"\n")[0] + b"\n" + scripts.pack(kept))
+
+
+def _row(figures: Sequence[int]) -> tuple[int, ...]:
+    return tuple(map(number, (*figures, *_NOTHING)[:_COLUMNS]))
 
 
 def _reading(entry: bytes) -> tuple[datetime, dict[str, tuple[int, ...]]] | None:
     moment, _, packed = entry.partition(b"\n")
     with suppress(TypeError, AttributeError, OverflowError):
-        rows = {text(name): (*row, *[0] * _COLUMNS)[:_COLUMNS] for name, row in unpacked(packed).items()}
-        return at(moment), {name: tuple(map(number, row)) for name, row in rows.items()}
+        return at(moment), {text(name): _row(row) for name, row in unpacked(packed).items()}
     return None

@@ -10,7 +10,7 @@ from lanework.queues.scripts import number, text
 from lanework.queues.views.replies import pairs, read, redis_now
 
 _MOST = 5000
-_FIELDS = ("hostname", "pid", "queues", "version", "birth", "last_heartbeat", "stopping", "rescue")
+_FIELDS = ("hostname", "pid", "queues", "version", "birth", "last_heartbeat", "stopping", "rescue", "health")
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,13 @@ class WorkerInfo:
     """False once its lease has run out."""
     stopping: bool
     rescue: bool
+    health: str
+    """Is "starting", "working", "stuck", or "restarting" while it replaces all of its processes."""
+
+    @property
+    def is_serving(self) -> bool:
+        """Whether it counts as a worker."""
+        return self.alive and self.health not in ("starting", "stuck")
 
 
 def workers(link: Link) -> list[WorkerInfo]:
@@ -51,7 +58,8 @@ def workers(link: Link) -> list[WorkerInfo]:
     records = read(link, [("HMGET", Key.worker.under(prefix, text(name)), *_FIELDS) for name, _ in members])
     found = []
     for (name, expiry), record in zip(members, records, strict=True):
-        hostname, pid, queues, version, birth, heartbeat, stopping, rescue = record or [None] * len(_FIELDS)
+        fields = record or [None] * len(_FIELDS)
+        hostname, pid, queues, version, birth, heartbeat, stopping, rescue, health = fields
         found.append(
             WorkerInfo(
                 name=text(name),
@@ -66,9 +74,19 @@ def workers(link: Link) -> list[WorkerInfo]:
                 alive=number(expiry) > now,
                 stopping=bool(stopping),
                 rescue=bool(rescue),
+                health=text(health) or "working",
             )
         )
     return found
+
+
+def stuck_workers(link: Link) -> list[WorkerInfo]:
+    """The regular workers that are stuck. While there is none, it reads one field for each worker."""
+    (names,) = read(link, [("ZRANGE", Key.crew.under(link.prefix), 0, _MOST, "REV")])
+    healths = read(link, [("HGET", Key.worker.under(link.prefix, text(n)), "health") for n in names or ()])
+    if b"stuck" not in healths:
+        return []
+    return [each for each in workers(link) if each.alive and each.health == "stuck" and not each.rescue]
 
 
 def schedulers(link: Link) -> list[str]:

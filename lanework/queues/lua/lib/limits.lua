@@ -7,6 +7,8 @@
 -- A job starts a moment after its claim. This margin keeps real starts within the rate.
 local RATE_MARGIN, CATCH_UP = 0.03, 50
 local TURN = 100
+-- Stands in for a gate where a group was formed before its task's per_tenant changed.
+local REGROUP = 'regroup'
 
 -- A limit is {name, concurrency, starts, period, per_tenant}, with 0 for what it does not limit.
 local function gate_of(limit, tenant)
@@ -31,6 +33,7 @@ local offered = {}
 -- The first gate that is shut, and when it opens if that is known.
 local function shut_gate(policy, tenant, group)
   if policy.paused then return 'task:' .. policy.task end
+  if policy.limits[1] and (tenant == '') == (policy.per_tenant == true) then return REGROUP end
   for _, limit in ipairs(policy.limits) do
     local gate = gate_of(limit, tenant)
     if offered[gate] and not offered[group] then return gate, now + TURN end
@@ -65,7 +68,30 @@ local function pass_gates(policy, tenant)
   return held
 end
 
+local function tenant_digest(job)
+  return string.sub(redis.sha1hex(noted(job, 'tenant') or ''), 1, 20)
+end
+
+-- Moves a few of a group's jobs to the groups in which they now belong, ahead of the newer jobs there.
+-- The group stays first in its queue until it is empty, so no job passes those that are left.
+local function regroup(group)
+  local queue, task, tenant = unpack(split(group))
+  for _, id in ipairs(call('RPOP', K.parked .. group, 4) or {}) do
+    local job = load(id)
+    if job and job.phase == 'parked' then
+      local new = queue .. '\n' .. task .. '\n' .. (tenant == '' and tenant_digest(job) or '')
+      call('HSET', job.key, 'group', new)
+      if call('LPUSH', K.parked .. new, id) == 1 then
+        call('SADD', K.groups .. queue, new)
+        call('RPUSH', K.open_groups .. queue, new)
+      end
+    end
+  end
+  call('LPUSH', K.open_groups .. queue, group)
+end
+
 local function wait_at(gate, opens, group)
+  if gate == REGROUP then return regroup(group) end
   call('RPUSH', K.waiters .. gate, group)
   if opens then set_timer('@' .. gate, opens) end
 end

@@ -1,0 +1,31 @@
+"""The terms of limits, which all workers take from the one that began to serve last."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from lanework.queues import scripts
+from lanework.queues.keys import Key
+from lanework.queues.link import Link
+from lanework.tasks.limits import Limit
+
+if TYPE_CHECKING:
+    from lanework.app import App
+
+
+def declared_by(app: App) -> bytes:
+    """Every task with its limits, sorted so that all workers of one release send the same bytes."""
+    return scripts.pack(
+        {name: list(map(_terms, app.tasks[name].policy.limits)) for name in sorted(app.tasks)}
+    )
+
+
+def enforce(link: Link) -> bool:
+    """Does a slice of what a change of terms has left to do. Returns True if there is more."""
+    is_pending = any(link.call("HMGET", Key.limits.under(link.prefix), "review", "reopening"))
+    return is_pending and bool(scripts.run(link, "enforce_terms"))
+
+
+def _terms(limit: Limit) -> tuple[str, int, int, float, bool]:
+    starts, period = (limit.rate.starts, limit.rate.period * 1000) if limit.rate else (0, 0)
+    return limit.name, limit.concurrency or 0, starts, period, limit.per_tenant

@@ -1,0 +1,141 @@
+"""A release that changes a limit. Each `release` is a worker with its own code, on the one Redis."""
+
+import pytest
+
+from lanework import App
+from lanework.queues import crew, terms
+from lanework.queues.claims import Stop
+from lanework.queues.views.limits import limit_states
+from tests.support.holder import Holder, advance
+
+
+@pytest.fixture
+def release(app):
+    def start(health="working", **limit):
+        code = App(app.link.url)
+        code.link = app.link
+        limits = [code.limit("api", **limit)] if limit else []
+        code.task(name="call", limits=limits, tenant="{tenant}")(lambda tenant: None)
+        holder = Holder(code)
+        holder.beat(health=health)
+        return holder
+
+    return start
+
+
+def enqueue(holder, tenants):
+    call = holder.app.tasks["call"]
+    return [job.id for job in holder.app.enqueue_many(call.prepare(tenant) for tenant in tenants)]
+
+
+def claim_all(holder):
+    claims = []
+    while True:
+        reply = holder.exchange(threads=100)
+        claims += reply.claims
+        if not reply.claims and Stop.MORE not in reply.stops:
+            return claims
+
+
+def ids(claims):
+    return [claim.job_id for claim in claims]
+
+
+@pytest.mark.parametrize("before", [{"rate": "1/d"}, {"concurrency": 1}])
+@pytest.mark.parametrize("after", [{"rate": "100000/s"}, {"concurrency": 50}, {}])
+@pytest.mark.parametrize("old_worker", ["has gone", "runs on"])
+def test_jobs_stop_waiting_for_a_limit_that_was_raised_or_removed(app, release, before, after, old_worker):
+    old = release(**before)
+    jobs = enqueue(old, "aaaaa")
+    assert ids(claim_all(old)) == jobs[:1]
+    if old_worker == "has gone":
+        crew.sign_off(app.link, old.worker)
+    new = release(**after)
+    jobs += enqueue(new, "a")
+    advance(app, 1.1)
+    assert ids(claim_all(new if old_worker == "has gone" else old)) == jobs[1:]
+
+
+def test_a_lowered_limit_binds_the_old_workers_until_the_new_ones_have_gone(app, release):
+    old = release(concurrency=4)
+    new = release(concurrency=1)
+    enqueue(old, "aaaaaa")
+    assert len(claim_all(old)) == 1
+    assert [limit.concurrency for limit in limit_states(old.app)] == [1]
+    crew.sign_off(app.link, new.worker)
+    old.beat()
+    assert len(claim_all(old)) == 3
+
+
+def test_a_limit_that_is_put_on_a_task_binds_the_old_workers(release):
+    old = release()
+    release(concurrency=2)
+    enqueue(old, "aaaa")
+    assert len(claim_all(old)) == 2
+
+
+def test_a_release_that_cannot_start_changes_no_terms(release):
+    old = release(concurrency=1)
+    new = release("starting", concurrency=3)
+    enqueue(old, "aaaa")
+    assert len(claim_all(old)) == 1
+    new.beat()
+    assert len(claim_all(old)) == 2
+
+
+@pytest.mark.parametrize("per_tenant", [False, True])
+def test_a_change_of_per_tenant_applies_to_parked_jobs_in_their_order(release, per_tenant):
+    old = release(concurrency=1, per_tenant=not per_tenant)
+    tenants = "abc" * 10
+    jobs = enqueue(old, tenants)
+    running = claim_all(old)
+    new = release(concurrency=1, per_tenant=per_tenant)
+    jobs += enqueue(new, "cba")
+    old.finish(*running)
+    ran = list(running)
+    while running := claim_all(new):
+        assert len(running) == (3 if per_tenant and len(ran) < 28 else len({c.notes.tenant for c in running}))
+        assert per_tenant or len(running) == 1
+        ran += running
+        new.finish(*running)
+        advance(new.app, 0.2)
+    for tenant in "abc":
+        own = [job for job, each in zip(jobs, tenants + "cba", strict=True) if each == tenant]
+        assert [claim.job_id for claim in ran if claim.notes.tenant == tenant] == own
+
+
+def test_many_tenants_are_reopened_in_slices_and_no_new_job_passes_a_parked_one(app, release, redis):
+    old = release(rate="1/d", per_tenant=True)
+    tenants = range(1500)
+    enqueue(old, tenants)
+    parked = enqueue(old, tenants)
+    claim_all(old)
+    new = release()
+    assert 0 < redis.llen("rq:lw:open:default") <= 500
+    later = enqueue(new, tenants)
+    ran = ids(claim_all(new))
+    while terms.enforce(app.link):
+        pass
+    ran += ids(claim_all(new))
+    position = {job: i for i, job in enumerate(ran)}
+    assert len(ran) == 3000
+    assert all(position[first] < position[second] for first, second in zip(parked, later, strict=True))
+
+
+def test_jobs_that_were_parked_before_terms_were_recorded_are_reopened(app, release, redis):
+    old = release(rate="1/d")
+    jobs = enqueue(old, "aaa")
+    claim_all(old)
+    crew.sign_off(app.link, old.worker)
+    redis.delete("rq:lw:limits")
+    assert ids(claim_all(release())) == jobs[1:]
+
+
+def test_a_deploy_with_the_same_terms_reopens_nothing(app, release, redis):
+    old = release(rate="1/d")
+    enqueue(old, "aaa")
+    claim_all(old)
+    crew.sign_off(app.link, old.worker)
+    assert not terms.enforce(app.link)
+    release(rate="1/d")
+    assert not redis.exists("rq:lw:open:default")

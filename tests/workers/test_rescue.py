@@ -1,0 +1,125 @@
+"""Workers vanish by hand here, and the test calls the scheduler's check. The rescue workers are real."""
+
+import psutil
+import pytest
+
+from lanework.queues import controls, crew
+from lanework.queues.crew import Capacity
+from lanework.queues.views.workers import workers
+from lanework.workers import processes
+from lanework.workers.rescue import Rescuer
+from lanework.workers.settings import WorkerSettings
+from tests.support.holder import Holder, advance, state
+from tests.support.project import until
+
+TASKS = """
+    for name in ("a", "b", "paused"):
+        app.queue(name)
+    app.queue("opted-out", rescue=False)
+
+    @app.task(queue="a")
+    def job(name):
+        record("began", name)
+        wait_for("work")
+"""
+MIB = 2**20
+
+
+@pytest.fixture
+def tasks(project, monkeypatch):
+    monkeypatch.setattr(processes, "START_DIRECTORY", project.folder)
+    monkeypatch.setenv("PROJECT_FOLDER", str(project.folder))
+    return project.define(TASKS)
+
+
+@pytest.fixture
+def rescuers(tasks):
+    rescuers = [Rescuer(tasks.app, WorkerSettings("tasks"), name) for name in ("first", "second")]
+    yield rescuers
+    for process in rescue_processes():
+        process.kill()
+    for rescuer in rescuers:
+        rescuer.stop()
+
+
+def rescue_processes():
+    running = (each for each in psutil.Process().children() if each.status() != psutil.STATUS_ZOMBIE)
+    return [each for each in running if "--rescue" in each.cmdline()]
+
+
+def checking(rescuers, condition):
+    def check():
+        for rescuer in rescuers:
+            rescuer.check()
+        return condition()
+
+    return until(check)
+
+
+def worker_of(app, queues, capacity=None):
+    holder = Holder(app, queues)
+    holder.member = crew.Member(app, holder.worker, use_loop=False, capacity=capacity)
+    holder.beat()
+    return holder
+
+
+def rescued_queues(app):
+    return [worker.queues for worker in workers(app.link) if worker.rescue and not worker.stopping]
+
+
+def test_one_worker_rescues_all_queues_with_the_lowest_settings_of_those_that_vanished(
+    project, tasks, rescuers
+):
+    app = tasks.app
+    worker_of(app, ["a", "paused", "opted-out"], Capacity(1, 500, None))
+    worker_of(app, ["a"], Capacity(4, 20, 150 * MIB))
+    worker_of(app, ["b"], Capacity(16, 100, 200 * MIB))
+    controls.switch_queue(app.link, "pause", "paused")
+    for queue in app.queue_names():
+        tasks.job.using(queue=queue).enqueue(queue)
+    advance(app, 31, reclaim=True)
+
+    checking(rescuers, project.events)
+    (process,) = rescue_processes()
+    assert f"--threads 1 --async-jobs 20 --max-memory {150 * MIB}" in " ".join(process.cmdline())
+    project.allow("work")
+    checking(rescuers, lambda: not rescue_processes())
+    assert sorted(project.events()) == [("began", "a"), ("began", "b")]
+
+
+def test_the_rescue_takes_in_a_queue_that_dies_and_gives_up_one_that_gets_a_worker(project, tasks, rescuers):
+    app = tasks.app
+    project.allow("work")
+    first, second = worker_of(app, ["a"]), worker_of(app, ["b"])
+    for queue in ("a", "b"):  # A job that another process runs keeps a queue at work.
+        tasks.job.using(queue=queue).enqueue(queue)
+    first.claim()
+    second.claim()
+
+    first.beat(health="stuck")
+    checking(rescuers, lambda: rescued_queues(app) == [("a",)])
+    second.beat(health="stuck")
+    checking(rescuers, lambda: rescued_queues(app) == [("a", "b")])
+    (process,) = rescue_processes()
+    Holder(app, ["a"]).beat(health="starting")
+    checking(rescuers, lambda: state(app, "a").rescue_workers)
+    assert rescue_processes() == [process] and rescued_queues(app) == [("a", "b")]
+    first.beat()
+    checking(rescuers, lambda: rescued_queues(app) == [("b",)])
+    assert (len(rescue_processes()), state(app, "b").rescue_deaths) == (1, 0)
+
+
+def test_a_stuck_rescue_worker_counts_as_one_that_died(project, tasks, rescuers, redis):
+    app = tasks.app
+    worker_of(app, ["a", "b"]).beat(health="stuck")
+    tasks.job.enqueue("a")
+    project.define(TASKS + "\n    app.on_process_start(lambda: wait_for('never'))")
+
+    def has_died():
+        for worker in workers(app.link):
+            if worker.rescue and worker.alive:  # as it would say itself after a lease
+                redis.hset(f"rq:worker:{worker.name}", "health", "stuck")
+        return state(app, "a").rescue_deaths
+
+    assert checking(rescuers[:1], has_died) == 1
+    assert (rescue_processes(), state(app, "b").rescue_deaths) == ([], 0)
