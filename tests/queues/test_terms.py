@@ -127,7 +127,7 @@ def test_jobs_that_were_parked_before_terms_were_recorded_are_reopened(app, rele
     jobs = enqueue(old, "aaa")
     claim_all(old)
     crew.sign_off(app.link, old.worker)
-    redis.delete("rq:lw:limits")
+    redis.hdel("rq:lw:settings", "limits_in_force")
     assert ids(claim_all(release())) == jobs[1:]
 
 

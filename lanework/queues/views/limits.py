@@ -109,8 +109,8 @@ def _parked(link: Link) -> Counter[str]:
 def _published(link: Link) -> tuple[dict[str, _Terms], defaultdict[str, set[str]]]:
     terms: dict[str, _Terms] = {}
     tasks: defaultdict[str, set[str]] = defaultdict(set)
-    key = Key.limits.under(link.prefix)
-    packed, any_worker = read(link, [("HGET", key, "in_force"), ("EXISTS", Key.crew.under(link.prefix))])
+    settings, crew = Key.settings.under(link.prefix), Key.crew.under(link.prefix)
+    packed, any_worker = read(link, [("HGET", settings, "limits_in_force"), ("EXISTS", crew)])
     with suppress(TypeError, ValueError, AttributeError, OverflowError):
         for task, limits in unpacked(packed).items() if any_worker else ():
             for name, concurrency, starts, period, per_tenant in limits:

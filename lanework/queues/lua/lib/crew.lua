@@ -61,6 +61,14 @@ local function unregister(key, queue)
   call('SREM', K.queue_crew .. queue, key)
 end
 
+-- The terms of limits depend on which workers there are: see lib/terms.lua.
+local function withdraw_terms()
+  if call('EXISTS', K.crew) == 1 then return call('HSET', K.limits, 'review', '1') end
+  -- With no record of the terms, the next worker reopens every group.
+  if call('HEXISTS', K.limits, 'reopening') == 1 then call('HDEL', K.settings, 'limits_in_force') end
+  call('DEL', K.limits)
+end
+
 local function remove_worker(name, signed_off)
   local key = K.worker .. name
   local f = call('HMGET', key, 'queues', 'stopping', 'rescue', 'health')
@@ -70,7 +78,7 @@ local function remove_worker(name, signed_off)
   if not f[3] and not (was_stopped and f[4] == 'starting') then
     note_absence(key, queues, was_stopped and 'stopped' or 'vanished')
   end
-  if call('ZREM', K.crew, name) == 1 then call('HSET', K.limits, 'review', '1') end
+  if call('ZREM', K.crew, name) == 1 then withdraw_terms() end
   call('SREM', K.workers, key)
   call('DEL', key, key .. ':executions', K.policy .. name)
 end

@@ -15,8 +15,8 @@ local function put_terms_first(worker_key)
 end
 
 -- Returns nil for garbage.
-local function read_terms(field)
-  local terms = unpacked(call('HGET', K.limits, field))
+local function read_terms(key, field)
+  local terms = unpacked(call('HGET', key, field))
   for task, limits in pairs(terms or {}) do
     if type(task) ~= 'string' or type(limits) ~= 'table' then return nil end
     for _, limit in pairs(limits) do
@@ -35,7 +35,7 @@ local function ranked_workers()
   for _, name in ipairs(call('ZRANGE', K.crew, 0, -1)) do
     local f = call('HMGET', K.worker .. name, 'terms', 'rank')
     local field = 'terms:' .. (f[1] or '')
-    by_field[field] = by_field[field] or read_terms(field)
+    by_field[field] = by_field[field] or read_terms(K.limits, field)
     if by_field[field] then workers[#workers + 1] = {name = name, rank = whole(f[2]), terms = by_field[field]} end
   end
   for _, field in ipairs(call('HKEYS', K.limits)) do
@@ -106,12 +106,12 @@ local function enforce_terms(newcomer)
   local f = call('HMGET', K.limits, 'review', 'reopening')
   if not (f[1] or f[2]) then return false end
   call('HDEL', K.limits, 'review')
-  local workers, before = ranked_workers(), read_terms('in_force')
-  local in_force = workers[1] and terms_in_force(workers) or before or {}
-  local lifted, changed = read_terms('lifted') or {}, not before or differ(before, in_force)
+  local workers, before = ranked_workers(), read_terms(K.settings, 'limits_in_force')
+  local in_force = terms_in_force(workers)
+  local lifted, changed = read_terms(K.limits, 'lifted') or {}, not before or differ(before, in_force)
   if changed then
-    call('HSET', K.limits, 'in_force', cmsgpack.pack(in_force),
-      'lifted', cmsgpack.pack(lift(lifted, before or {}, in_force)))
+    call('HSET', K.settings, 'limits_in_force', cmsgpack.pack(in_force))
+    call('HSET', K.limits, 'lifted', cmsgpack.pack(lift(lifted, before or {}, in_force)))
     begin_reopening(before or {})
   end
   local has_more = reopen_some()
