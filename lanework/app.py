@@ -13,6 +13,7 @@ from lanework.queues import controls, producer
 from lanework.queues.catalog import Catalog
 from lanework.queues.job import Job
 from lanework.queues.link import Link
+from lanework.queues.memory import Pausing, acomplete, complete
 from lanework.tasks.bounds import check_name
 from lanework.tasks.contract import Contract
 from lanework.tasks.durations import Duration, seconds
@@ -51,9 +52,16 @@ class TaskDecorator(Protocol):
 
 
 class App:
-    """Connects at first use: to `url`, else LANEWORK_REDIS_URL, else REDIS_URL, else localhost."""
+    """Connects at first use: to `url`, else LANEWORK_REDIS_URL, else REDIS_URL, else localhost.
 
-    def __init__(self, url: str | None = None, *, lease: Duration = 30) -> None:
+    `history_budget` is the bytes that finished and canceled jobs may take in Redis. By default that is a
+    quarter of maxmemory, up to 128 MiB. A worker applies it when it starts.
+    """
+
+    def __init__(
+        self, url: str | None = None, *, lease: Duration = 30, history_budget: int | None = None
+    ) -> None:
+        self.history_budget = positive(history_budget, "history_budget (in bytes)")
         self.lease = seconds(lease, "lease")
         if self.lease < 1:
             raise ConfigError("lease must be at least 1 second.")
@@ -203,9 +211,15 @@ class App:
 
     def submit(self, prepared: Prepared[R]) -> Job[R]:
         """Enqueue one prepared call."""
+        return complete(self._submitting(prepared))
+
+    async def asubmit(self, prepared: Prepared[R]) -> Job[R]:
+        return await acomplete(self, self._submitting(prepared))
+
+    def _submitting(self, prepared: Prepared[R]) -> Pausing[Job[R]]:
         if self.transactions and (transaction := self.open_transaction()):
             return transaction.hold([prepared])[0]
-        return producer.enqueue_one(self, prepared)
+        return (yield from producer.enqueueing_one(self, prepared))
 
     def open_transaction(self) -> Transactions | None:
         return next((each for each in self.transactions if each.is_open()), None)
@@ -215,16 +229,20 @@ class App:
 
         An error's `accepted` says how many jobs were stored before it.
         """
-        patience = None if wait is None else seconds(wait, "wait", allow_zero=True)
-        if transaction := self.open_transaction():
-            return transaction.hold(prepared)
-        return producer.enqueue_many(self, prepared, patience)
+        return complete(self._submitting_many(prepared, wait))
 
     async def aenqueue_many(
         self, prepared: Iterable[Prepared[R]], wait: Duration | None = 60
     ) -> list[Job[R]]:
-        jobs: list[Job[R]] = await self.to_thread(self.enqueue_many, prepared, wait)
-        return jobs
+        return await acomplete(self, self._submitting_many(prepared, wait))
+
+    def _submitting_many(
+        self, prepared: Iterable[Prepared[R]], wait: Duration | None
+    ) -> Pausing[list[Job[R]]]:
+        patience = None if wait is None else seconds(wait, "wait", allow_zero=True)
+        if transaction := self.open_transaction():
+            return transaction.hold(prepared)
+        return (yield from producer.enqueueing_many(self, prepared, patience))
 
     def job(self, job_id: str) -> Job[Any]:
         """A handle on a job. Its methods raise JobNotFound if there is none."""

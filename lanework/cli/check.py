@@ -10,6 +10,7 @@ from lanework.cli.server_report import Finding, Level, server_findings
 from lanework.queues import audit
 from lanework.queues.audit import Account, Unlisted
 from lanework.queues.link import Link
+from lanework.queues.views.memory import memory, usage
 from lanework.tasks.errors import InvalidState
 
 _STYLES = {Level.OK: "green", Level.WARNING: "yellow", Level.PROBLEM: "red"}
@@ -31,7 +32,8 @@ def check(write_off: int | None, as_json: bool) -> None:
     """
     # The app's own link would refuse an unsafe server instead of describing it.
     with closing(Link(options.open_app().link.url, check_server=False)) as link:
-        findings = server_findings(link.info("default"))
+        in_use = usage(link, memory(link).used)
+        findings = server_findings(link.info("default"), in_use)
         with output.progress("Reading jobs") as advance:
             accounts, unlisted = audit.accounts(link, advance), audit.unlisted_jobs(link, advance)
         if write_off:
@@ -42,7 +44,14 @@ def check(write_off: int | None, as_json: bool) -> None:
     if as_json:
         queues = [vars(account) | {"missing": account.missing} for account in accounts]
         output.print_json(
-            {"ok": is_sound, "missing": missing, "redis": findings, "queues": queues, "unlisted": unlisted}
+            {
+                "ok": is_sound,
+                "missing": missing,
+                "redis": findings,
+                "queues": queues,
+                "unlisted": unlisted,
+                "memory": in_use,
+            }
         )
     else:
         _show(link.safe_url, findings, accounts, unlisted)

@@ -1,8 +1,11 @@
 """What INFO says about a server's fitness to hold jobs. Hosted servers often refuse CONFIG."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
+
+from lanework.queues.views.memory import NEARLY_FULL, Usage
 
 _NEARLY = 0.9
 _MIB = 1024 * 1024
@@ -21,12 +24,12 @@ class Finding:
     message: str
 
 
-def server_findings(info: dict[str, Any]) -> list[Finding]:
-    judges = {
+def server_findings(info: dict[str, Any], usage: Usage) -> list[Finding]:
+    judges: dict[str, Callable[[dict[str, Any]], tuple[Level, str]]] = {
         "version": _version,
         "eviction": _eviction,
         "persistence": _persistence,
-        "memory": _memory,
+        "memory": lambda info: _memory(info, usage),
         "connections": _connections,
         "replication": _replication,
     }
@@ -64,15 +67,15 @@ def _persistence(info: dict[str, Any]) -> tuple[Level, str]:
     )
 
 
-def _memory(info: dict[str, Any]) -> tuple[Level, str]:
+def _memory(info: dict[str, Any], usage: Usage) -> tuple[Level, str]:
     used, most = info.get("used_memory", 0), info.get("maxmemory", 0)
     if not most:
-        return Level.OK, f"{used / _MIB:,.0f} MiB used, with no maxmemory"
-    usage = f"{used / _MIB:,.0f} of {most / _MIB:,.0f} MiB used"
-    if used >= most * _NEARLY:
+        return Level.OK, f"{used / _MIB:,.0f} MiB used, with no maxmemory. {usage.parts}"
+    share = f"{used / _MIB:,.0f} of {most / _MIB:,.0f} MiB used"
+    if used >= most * NEARLY_FULL:
         level = Level.PROBLEM if used >= most else Level.WARNING
-        return level, f"{usage}. A full Redis refuses new jobs. Add workers, or raise maxmemory."
-    return Level.OK, usage
+        return level, f"{share}. A Redis that is nearly full refuses new jobs. {usage.explanation}"
+    return Level.OK, f"{share}. {usage.parts}"
 
 
 def _connections(info: dict[str, Any]) -> tuple[Level, str]:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from lanework.queues import controls, records
 from lanework.queues.attempts import Attempt, read_attempts
 from lanework.queues.controls import Action
-from lanework.queues.records import JobInfo, Status, StepInfo
+from lanework.queues.records import JobInfo, Missing, Status, StepInfo
 from lanework.queues.scripts import text
 from lanework.tasks import codec
 from lanework.tasks.durations import Duration, seconds
@@ -30,18 +32,24 @@ R = TypeVar("R")
 T = TypeVar("T")
 
 _PENDING: Any = object()
+_ENDED = (Status.FINISHED, Status.CANCELED)
 
 
 class Job(Generic[R]):
     """`duplicate` is true when `enqueue` found that the idempotency key already had this job."""
 
-    __slots__ = ("_app", "_seen", "duplicate", "id")
+    __slots__ = ("_alive_at", "_app", "_has_ended", "_seen", "duplicate", "id")
 
-    def __init__(self, app: App, job_id: str, duplicate: bool = False, seen: bool = False) -> None:
+    def __init__(
+        self, app: App, job_id: str, duplicate: bool = False, seen: bool = False, alive_at: int = 0
+    ) -> None:
+        """`seen` says that Redis has had the job. It had not ended before `alive_at`, on Redis's clock."""
         self._app = app
         self.id = job_id
         self.duplicate = duplicate
         self._seen = seen
+        self._alive_at = alive_at
+        self._has_ended = False
 
     def __repr__(self) -> str:
         return f"<Job {self.id}>"
@@ -53,11 +61,16 @@ class Job(Generic[R]):
         return hash(self.id)
 
     def status(self) -> Status:
-        _, fields = records.read_fields(self._app.link, self.id, "phase", "status")
+        if isinstance(fields := self._read(), Missing):
+            raise records.not_found(self.id)
         return records.status_of(*fields) if fields else Status.FINISHED
 
     def info(self) -> JobInfo:
-        return records.read_info(self._app.link, self._real_id())
+        try:
+            return records.read_info(self._app.link, self._real_id())
+        except JobNotFound:
+            self._read()  # It says so if the job was lost.
+            raise
 
     def attempts(self) -> list[Attempt]:
         """Oldest first, with those from before any `retry()`."""
@@ -67,18 +80,27 @@ class Job(Generic[R]):
         return records.read_steps(self._app.link, self._real_id())
 
     def result(self, timeout: Duration | None = None) -> R:
-        """Wait for the result. Raises JobFailed for a dead letter or a canceled job, and TimeoutError."""
-        for i, pause in enumerate(self._pauses(timeout)):
+        """Wait for the result. Raises JobFailed for a dead letter or a canceled job, and TimeoutError.
+
+        The result is kept for a caller that waits here, whatever its `result_ttl` and the history's budget.
+        """
+        reader = None
+        for pause, reader in self._looks(timeout):
             time.sleep(pause)
-            if (result := self._look(patient=i > 0)) is not _PENDING:
+            if (result := self._look(reader)) is not _PENDING:
                 return result
+        if reader:
+            self._stop_reading(reader)
         raise self._timed_out(timeout)
 
     async def aresult(self, timeout: Duration | None = None) -> R:
-        for i, pause in enumerate(self._pauses(timeout)):
+        reader = None
+        for pause, reader in self._looks(timeout):
             await asyncio.sleep(pause)
-            if (result := await self._to_thread(self._look, i > 0)) is not _PENDING:
+            if (result := await self._to_thread(self._look, reader)) is not _PENDING:
                 return result
+        if reader:
+            await self._to_thread(self._stop_reading, reader)
         raise self._timed_out(timeout)
 
     def cancel(self) -> bool:
@@ -148,32 +170,59 @@ class Job(Generic[R]):
             raise InvalidState(f"Cannot {action} job {self.id}: it is {status}, not a dead letter.")
 
     @staticmethod
-    def _pauses(timeout: Duration | None) -> Iterator[float]:
-        """Each is a tenth of the wait so far. Looking spares the worker from announcing every result."""
+    def _looks(timeout: Duration | None) -> Iterator[tuple[float, str | None]]:
+        """The pause before each look, and after the first, the token with which the caller waits.
+
+        A pause is a tenth of the wait so far. Looking spares the worker from announcing every result.
+        """
         limit = float("inf") if timeout is None else seconds(timeout, "timeout", allow_zero=True)
         began = time.monotonic()
-        yield 0
+        yield 0, None
+        reader = f"#{os.urandom(8).hex()}"
         while (waited := time.monotonic() - began) < limit:
-            yield min(max(waited / 10, 0.001), 0.25, limit - waited)
+            yield min(max(waited / 10, 0.001), 0.25, limit - waited), reader
+
+    def _stop_reading(self, reader: str) -> None:
+        """The token of a caller that is interrupted, or cannot reach Redis, lapses by itself."""
+        with suppress(Unavailable):
+            records.remove_reader(self._app.link, self.id, reader)
 
     def _timed_out(self, timeout: Duration | None) -> TimeoutError:
         return TimeoutError(f"Job {self.id} has no result after {timeout} s. Is a worker serving its queue?")
 
-    def _look(self, patient: bool) -> R:
-        names = ("phase", "status", "task", "result", "result_error", "error", "message", "reason")
-        try:
-            _, fields = records.read_fields(self._app.link, self.id, *names)
-        except JobNotFound:
+    def _read(self, *names: str, reader: str | None = None) -> list[bytes | None] | Missing | None:
+        """Its phase, its status and the named fields. Raises JobNotFound where the job cannot have ended."""
+        found = records.find_fields(self._app.link, self.id, "phase", "status", *names, reader=reader)
+        if isinstance(found, Missing):
             if not self._seen:
-                raise
-            fields = None
+                raise records.not_found(self.id)
+            if not self._has_ended and found.forgotten < max(self._alive_at, 1):
+                raise JobNotFound(
+                    f"Job {self.id} is lost: Redis had it, and it has not left through the history. Redis "
+                    "restarted or failed over without its data, or something deleted the job. It may not "
+                    "have run. `lanework check` shows whether Redis keeps its data."
+                )
+            return found
+        now, fields = found
+        self._seen, self._has_ended = True, not fields or records.status_of(*fields[:2]) in _ENDED
+        if not self._has_ended:
+            self._alive_at = now
+        return fields
+
+    def _look(self, reader: str | None) -> R:
+        try:
+            fields = self._read("task", "result", "result_error", "error", "message", "reason", reader=reader)
         except Unavailable:
-            if not patient:
+            if not reader:
                 raise
             return _PENDING  # type: ignore[no-any-return]
-        self._seen = True
-        if fields is None:
-            raise ResultExpired(f"Job {self.id} has left the history, and its result with it.")
+        if not isinstance(fields, list):
+            raise ResultExpired(
+                f"Job {self.id} has left the history, and its result with it."
+                if self._has_ended
+                else f"Job {self.id} is gone. It has ended and left the history, unless Redis lost it or "
+                "something deleted it. Raise result_ttl or history_budget to keep results for longer."
+            )
 
         phase, status, task_name, result, result_error, error, message, reason = fields
         match records.status_of(phase, status):

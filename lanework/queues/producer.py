@@ -6,13 +6,14 @@ import json
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from lanework.queues import scripts
 from lanework.queues.gathering import with_batches
 from lanework.queues.job import Job
+from lanework.queues.memory import Pausing, complete, making_room, waiting_for_room
 from lanework.queues.refusals import refusal_error
 from lanework.tasks.errors import (
     InvalidValue,
@@ -34,6 +35,8 @@ R = TypeVar("R")
 _CHUNK_JOBS, _CHUNK_BYTES = 200, 2 * 1024 * 1024
 _BYTES_PER_PARENT = _CHUNK_BYTES // 500
 _ROOM_CHECK_SECONDS = 0.05
+# A run that enqueues more than this does so in bulk, and leaves the last of Redis's memory to other jobs.
+_FOLLOW_UP_BYTES, _BYTES_PER_JOB = 32 * 1024, 600
 
 
 def new_id() -> str:
@@ -42,17 +45,25 @@ def new_id() -> str:
 
 
 def enqueue_one(app: App, prepared: Prepared[R]) -> Job[R]:
-    jobs, refusal = send(app, (prepared,), (new_id(),))
+    return complete(enqueueing_one(app, prepared))
+
+
+def enqueue_many(app: App, stream: Iterable[Prepared[R]], wait: float | None) -> list[Job[R]]:
+    return complete(enqueueing_many(app, stream, wait))
+
+
+def enqueueing_one(app: App, prepared: Prepared[R]) -> Pausing[Job[R]]:
+    jobs, refusal = yield from waiting_for_room(app, lambda: send(app, (prepared,), (new_id(),)))
     if refusal:
         raise refusal
     return jobs[0]
 
 
-def enqueue_many(app: App, stream: Iterable[Prepared[R]], wait: float | None) -> list[Job[R]]:
+def enqueueing_many(app: App, stream: Iterable[Prepared[R]], wait: float | None) -> Pausing[list[Job[R]]]:
     jobs: list[Job[R]] = []
     try:
         for chunk in chunks(stream):
-            _send_all(app, chunk, jobs, wait)
+            yield from _send_all(app, chunk, jobs, wait)
     except Exception as error:
         if isinstance(error, LaneworkError):
             error.accepted = len(jobs)
@@ -100,6 +111,8 @@ def job_arguments(app: App, prepared: Prepared[Any], job_id: str) -> tuple[str |
     options = with_batches(app, prepared.options)
     if (queue := app.queues.get(prepared.queue)) and queue.max_waiting:
         options = options | {"max_waiting": queue.max_waiting}
+    if "callback_of" in options:
+        options = options | {"producer": _producer_kind(app, 1)}
     encoded = json.dumps(options) if options else ""
     return job_id, prepared.queue, prepared.task, prepared.payload, prepared.lane or "", encoded
 
@@ -112,10 +125,10 @@ def deliver(
     for job_id, prepared in zip(ids, chunk, strict=True):
         args += job_arguments(app, prepared, job_id)
     link, script = app.link, "enqueue" if any(args[5::6]) else "enqueue_plain"
-    sender = host.sender(link.url) if host else ""
+    sender, kind = host.sender(link.url) if host else "", _producer_kind(app, len(chunk))
     try:
-        accepted, duplicates, *refusal = scripts.run(
-            link, script, sender, *args, confirm=True, mark_repeat=True
+        began, accepted, duplicates, *refusal = making_room(
+            link, lambda: scripts.run(link, script, sender, kind, *args, confirm=True, mark_repeat=True)
         )
     except RedisFull:
         raise
@@ -125,8 +138,10 @@ def deliver(
         ) from None
     if host and refusal and refusal[0] == b"stop":
         host.stop()
+    if host:
+        host.enqueued += sum(_BYTES_PER_JOB + len(prepared.payload) for prepared in chunk[:accepted])
 
-    jobs: list[Job[R]] = [Job(app, job_id, False, True) for job_id in ids[:accepted]]
+    jobs: list[Job[R]] = [Job(app, job_id, False, True, began) for job_id in ids[:accepted]]
     for i in range(0, len(duplicates), 2):
         jobs[duplicates[i]] = Job(app, scripts.text(duplicates[i + 1]), True, True)
     refused = refusal_error(chunk[accepted], *refusal) if refusal else None
@@ -135,12 +150,12 @@ def deliver(
     return jobs, refused
 
 
-def stop_if_canceled(app: App) -> None:
-    """Ends the calling job if Redis would refuse its enqueue. An outbox must work while Redis is down."""
-    if (host := current_host()) and (sender := host.sender(app.link.url)):
-        with suppress(Unavailable):
-            if scripts.run(app.link, "check_sender", sender, retry=False):
-                host.stop()
+def _producer_kind(app: App, jobs: int) -> str:
+    """How close to full Redis may be for this call, as lua/lib/memory.lua names it."""
+    host = current_host()
+    if not host or not host.sender(app.link.url):
+        return "outside"
+    return "bulk" if host.enqueued + jobs * _BYTES_PER_JOB > _FOLLOW_UP_BYTES else "follow-up"
 
 
 def chunks(stream: Iterable[Prepared[R]]) -> Iterator[list[Prepared[R]]]:
@@ -164,16 +179,26 @@ def chunks(stream: Iterable[Prepared[R]]) -> Iterator[list[Prepared[R]]]:
     yield chunk
 
 
-def _send_all(app: App, chunk: list[Prepared[R]], jobs: list[Job[R]], wait: float | None) -> None:
-    full_since = None
+def _send_all(app: App, chunk: list[Prepared[R]], jobs: list[Job[R]], wait: float | None) -> Pausing[None]:
+    full_since, at_once = None, len(chunk)
+
+    def send_some() -> tuple[list[Job[R]], LaneworkError | None]:
+        nonlocal at_once
+        some = chunk[:at_once]
+        at_once = 1  # If Redis is full, there may be room for one job where there is none for all.
+        answer = send(app, some, [new_id() for _ in some])
+        at_once = 2 * len(some)
+        return answer
+
     while chunk:
-        sent, refusal = send(app, chunk, [new_id() for _ in chunk])
+        sent, refusal = yield from waiting_for_room(app, send_some)
         jobs += sent
         chunk = chunk[len(sent) :]
-        if refusal is None:
-            return
         if sent or full_since is None:
             full_since = time.monotonic()
+        if refusal is None:
+            continue
         if not isinstance(refusal, QueueFull) or (wait is not None and time.monotonic() - full_since >= wait):
             raise refusal
-        time.sleep(0 if sent else _ROOM_CHECK_SECONDS)
+        if not sent:
+            yield _ROOM_CHECK_SECONDS

@@ -118,14 +118,43 @@ _OTHERS = (
 _INFO_FIELDS = (*_TEXTS, *_TIMES, *_OTHERS, "batch", "after", "cancel", "stopping")
 
 
-def read_fields(link: Link, job_id: str, *fields: str) -> tuple[int, list[bytes | None] | None]:
-    """Redis's time in milliseconds, and the fields, or None once only the idempotency record is left."""
-    reply = scripts.run(link, "read_job", job_id, *fields)
+@dataclass(frozen=True)
+class Missing:
+    """There is no such job. No job that ended after `forgotten`, on Redis's clock, has left the history."""
+
+    forgotten: int
+
+
+def find_fields(
+    link: Link, job_id: str, *fields: str, reader: str | None = None
+) -> tuple[int, list[bytes | None] | None] | Missing:
+    """Redis's time in milliseconds, and the fields, or None once only the idempotency record is left.
+
+    `reader` is the token of a caller that waits for the result, which Redis then keeps for some seconds.
+    """
+    script = ("await_job", reader) if reader else ("read_job",)
+    reply = scripts.run(link, *script, job_id, *fields)
     if isinstance(reply, bytes):
-        reply = scripts.run(link, "read_job", reply, *fields)
+        reply = scripts.run(link, *script, reply, *fields)
     if not isinstance(reply, list):
-        raise JobNotFound(f"There is no job {job_id!r}. It may have ended and left the history.")
+        return Missing(number(reply))
     return reply[0], reply[1] if len(reply) > 1 else None
+
+
+def read_fields(link: Link, job_id: str, *fields: str) -> tuple[int, list[bytes | None] | None]:
+    if isinstance(found := find_fields(link, job_id, *fields), Missing):
+        raise not_found(job_id)
+    return found
+
+
+def not_found(job_id: str) -> JobNotFound:
+    return JobNotFound(
+        f"There is no job {job_id!r}. It may have ended and left the history, or Redis may have lost it."
+    )
+
+
+def remove_reader(link: Link, job_id: str, reader: str) -> None:
+    link.call("ZREM", Key.readers.under(link.prefix, real_id(link, job_id)), reader, retry=False)
 
 
 def real_id(link: Link, job_id: str) -> str:

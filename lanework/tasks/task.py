@@ -117,8 +117,7 @@ class Task(Generic[P, R]):
         return self.app.submit(self._prepare(args, kwargs))
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
-        job: Job[R] = await self.app.to_thread(self.app.submit, self._prepare(args, kwargs))
-        return job
+        return await self.app.asubmit(self._prepare(args, kwargs))
 
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Prepared[R]:
         contract = self.contract
@@ -177,8 +176,8 @@ class NamedTask(Task[..., Any]):
         )
 
     async def aenqueue(self, /, *args: Any, **kwargs: Any) -> Job[Any]:
-        job: Job[Any] = await self.app.to_thread(lambda: self.enqueue(*args, **kwargs))
-        return job
+        # Preparing may have to ask Redis about the task.
+        return await self.app.asubmit(await self.app.to_thread(self._prepare, args, kwargs))
 
 
 def _parent_ids(after: object) -> list[str]:

@@ -12,7 +12,7 @@ import pytest
 from lanework.app import App
 from lanework.queues.link import Link, Script
 
-_JOB_IDS = slice(1, None, 6)  # among the arguments of lua/lib/enqueue_all.lua
+_JOB_IDS = slice(2, None, 6)  # among the arguments of lua/lib/enqueue_all.lua
 
 
 class WatchedLink(Link):

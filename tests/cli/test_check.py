@@ -1,3 +1,4 @@
+import os
 import threading
 
 import pytest
@@ -111,6 +112,13 @@ def test_jobs_on_the_move_raise_no_false_alarm(app, ship):
         stop.set()
         thread.join()
     assert len(rounds) >= 40
+
+
+def test_it_says_what_uses_the_memory(app, run):
+    app.task(name="upload")(lambda body: None).enqueue(os.urandom(500_000))
+    report = run("check", "--json").json
+    assert 500_000 < report["memory"]["waiting_jobs"] < 600_000
+    assert any("waiting jobs" in finding["message"] for finding in report["redis"])
 
 
 def test_a_server_that_evicts_is_a_problem_and_config_is_not_needed(run):

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from lanework import App, InvalidState, InvalidValue, JobFailed, JobNotFound, TooLarge
-from lanework.queues import chores, producer
+from lanework.queues import chores, controls, producer
 from lanework.queues.keys import Key
 from tests.support.holder import advance, state
 from tests.support.proxy import Proxy
@@ -94,6 +94,7 @@ def test_many_dependents_are_released_in_slices_in_order_though_the_parent_leave
     assert state(app).ready == 250
     ran = holder.drain()
     assert state(app).has_work, "--burst must not leave between two slices"
+    controls.operate(app.link, controls.Action.FORGET, [parent.id])
     advance(app, 1)
     with pytest.raises(JobNotFound):
         parent.status()

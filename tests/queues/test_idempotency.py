@@ -73,7 +73,9 @@ def test_a_key_outlives_its_job_then_leaves_nothing(app, charge, holder, redis):
     with pytest.raises(ResultExpired):
         first.result(0)
     advance(app, 31)
-    assert redis.keys("rq:lw:idempotency*") == redis.keys("rq:lw:search") == []
+    assert (
+        redis.keys("rq:lw:idempotency*") == redis.keys("rq:lw:search") == redis.keys("rq:lw:records*") == []
+    )
     with pytest.raises(JobNotFound):
         first.status()
     assert not charge.enqueue(7).duplicate

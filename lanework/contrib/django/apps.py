@@ -16,7 +16,12 @@ from lanework.tasks.errors import ConfigError
 from lanework.tasks.options import of_type, refuse_unknown
 
 _BACKEND = "lanework.contrib.django.backend.Backend"
-_DEFAULTS: dict[str, Any] = {"URL": None, "LEASE": app.lease, "DATABASES": ["default"]}
+_DEFAULTS: dict[str, Any] = {
+    "URL": None,
+    "LEASE": app.lease,
+    "HISTORY_BUDGET": None,
+    "DATABASES": ["default"],
+}
 
 
 class LaneworkConfig(AppConfig):
@@ -42,7 +47,8 @@ def _set_up(given: dict[str, Any]) -> None:
     aliases = chosen["DATABASES"]
     if not isinstance(aliases, list | tuple) or any(alias not in settings.DATABASES for alias in aliases):
         raise ConfigError(f'LANEWORK["DATABASES"] must be a list of names from DATABASES, not {aliases!r}.')
-    app.lease = App(lease=chosen["LEASE"]).lease
+    checked = App(lease=chosen["LEASE"], history_budget=chosen["HISTORY_BUDGET"])
+    app.lease, app.history_budget = checked.lease, checked.history_budget
     if chosen["URL"]:
         app.use_url(chosen["URL"])
     if settings.DATABASES["default"].get("ENGINE", "dummy").endswith("dummy") and "DATABASES" not in given:

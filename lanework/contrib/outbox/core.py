@@ -14,6 +14,7 @@ from lanework.contrib.outbox.sender import Sender, log
 from lanework.queues import producer
 from lanework.queues.gathering import holdable
 from lanework.queues.job import Job
+from lanework.queues.memory import stop_if_canceled
 from lanework.tasks.bounds import check_name
 from lanework.tasks.errors import InvalidState, JobNotFound, LaneworkError, Unavailable
 from lanework.tasks.task import Prepared
@@ -77,7 +78,7 @@ class Outbox:
         self, stream: Iterable[Prepared[R]], insert: Callable[[list[NewRow]], object], unsent: "Unsent"
     ) -> list[Job[R]]:
         jobs: list[Job[R]] = []
-        producer.stop_if_canceled(self._app)
+        stop_if_canceled(self._app)  # Its transaction then rolls back.
         try:
             for chunk in filter(None, producer.chunks(stream)):
                 # Copies, since hooks add to the options.

@@ -33,6 +33,8 @@ local function apply(job)
   elseif action == 'forget' and phase == job.status and (phase == 'finished' or phase == 'canceled') then
     -- Its idempotency record and its receipt stay, and so does its entry in K.history until that expires.
     forget(job.id, phase)
+    call('UNLINK', K.readers .. job.id)
+    note_forgotten(now)
     batch('ZREM', registry(phase, job.queue), job.id)
     return 'done'
   else

@@ -1,8 +1,13 @@
-"""How full Redis is."""
+"""How full Redis is, and of what."""
 
+import math
 from dataclasses import dataclass
 
+from lanework.queues import scripts
 from lanework.queues.link import Link
+
+# Above the share at which the history yields, and below that at which producers are refused (lib/memory.lua).
+NEARLY_FULL = 0.87
 
 
 @dataclass(frozen=True)
@@ -17,3 +22,53 @@ def memory(link: Link) -> Memory:
     info = link.info("memory")
     used = info.get("used_memory", 0) - info.get("mem_not_counted_for_evict", 0)
     return Memory(used, info.get("maxmemory") or info.get("total_system_memory", 0))
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Estimates of what takes Redis's memory, in bytes."""
+
+    waiting_jobs: int
+    dead_letters: int
+    history: int
+    kept_results: int
+    idempotency_records: int
+    other: int
+
+    @property
+    def parts(self) -> str:
+        sizes = ", ".join(f"{_PARTS[name][0]} {_size(size)}" for name, size in self._ranked() if size)
+        return f"Estimated use: {sizes}."
+
+    @property
+    def explanation(self) -> str:
+        """The parts, and what to do about the largest."""
+        return f"{self.parts} {_PARTS[self._ranked()[0][0]][1]}, or raise maxmemory."
+
+    def _ranked(self) -> list[tuple[str, int]]:
+        return sorted(vars(self).items(), key=lambda part: part[1], reverse=True)
+
+
+_PARTS = {
+    "waiting_jobs": ("waiting jobs", "Add workers, or cancel jobs that are not needed"),
+    "dead_letters": ("dead letters", "Retry or discard dead letters (see `lanework failed list`)"),
+    "history": ("history", "Lower history_budget or result_ttl"),
+    "kept_results": ("kept results", "Run or cancel the dependents and batch callbacks that wait for them"),
+    "idempotency_records": (
+        "idempotency records and receipts",
+        "Records stay until they expire, so lower idempotency_ttl for new ones",
+    ),
+    "other": ("everything else", "Look for other data in this Redis, as with `redis-cli --memkeys`"),
+}
+
+
+def usage(link: Link, used: int) -> Usage:
+    """`used` is all that Redis uses. The estimates are scaled down if they add up to more."""
+    estimates = scripts.run(link, "read_memory")
+    scale = min(used / max(sum(estimates), 1), 1)
+    waiting, dead, history, kept, records = sizes = [int(size * scale) for size in estimates]
+    return Usage(waiting, dead, history, kept, records, used - sum(sizes))
+
+
+def _size(size: int) -> str:
+    return f"{size / 2**20:,.1f} MiB" if size >= 2**20 else f"{math.ceil(size / 1024):,} KiB"

@@ -49,7 +49,7 @@ def error_of(reply: ReplyError, safe_url: str) -> Exception:
     text = str(reply)
     if text.startswith("OOM "):
         return RedisFull(
-            f"Redis at {safe_url} is full: it has reached maxmemory. "
+            f"Redis at {safe_url} is full: it is at or near its maxmemory. "
             "Let workers drain the backlog, discard dead letters, or raise maxmemory."
         )
     if text.startswith(("NOAUTH", "ERR Protocol error: unauthenticated")):

@@ -1,14 +1,14 @@
 """What counts as trouble. A message names error types, never an error's own text, which may hold a secret."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from lanework.queues.alerts import BlockedLane, Finding
 from lanework.queues.states import QueueState
 from lanework.queues.views.dead_letters import Cause
-from lanework.queues.views.memory import Memory
+from lanework.queues.views.memory import NEARLY_FULL, Memory, Usage
 from lanework.queues.views.samples import Sample
 from lanework.tasks.options import Queue
 from lanework.workers.rescue import MOST_DEATHS
@@ -17,7 +17,7 @@ LANE_SECONDS = 900
 _DEPLOY_SECONDS = 60  # A restart leaves a gap that is no trouble.
 _RECENT = timedelta(minutes=5)
 _FEWEST_FAILURES, _SMALLEST_SHARE, _JUMP_FACTOR, _JUMP_POINTS = 10, 0.05, 3, 0.25
-_FULL, _NO_LONGER_FULL = 0.9, 0.85
+_NO_LONGER_FULL = 0.83
 _CAUSES_NAMED = 3
 _HEAD_STATES = {
     "ready": "waiting for a worker",
@@ -69,13 +69,13 @@ def of_queue(facts: QueueFacts) -> Iterator[Finding]:
             yield from rule(facts)
 
 
-def of_memory(memory: Memory, *, is_open: bool) -> Iterator[Finding]:
-    if memory.limit and memory.used / memory.limit >= (_NO_LONGER_FULL if is_open else _FULL):
+def of_memory(memory: Memory, usage: Callable[[], Usage], *, is_open: bool) -> Iterator[Finding]:
+    if memory.limit and memory.used / memory.limit >= (_NO_LONGER_FULL if is_open else NEARLY_FULL):
         yield Finding(
             "redis_memory",
             "redis",
             f"Redis uses {memory.used / memory.limit:.0%} of its {memory.limit / 2**20:,.0f} MiB, and takes "
-            "no jobs once it is full. Add workers, discard dead letters, or give it more memory.",
+            f"no new jobs once it is nearly full. {usage().explanation}",
         )
 
 

@@ -12,7 +12,7 @@ from lanework.queues.states import QueueState, queue_states
 from lanework.queues.views.alerts import open_alerts
 from lanework.queues.views.dead_letters import causes
 from lanework.queues.views.figures import Figures, queue_figures
-from lanework.queues.views.memory import memory
+from lanework.queues.views.memory import memory, usage
 from lanework.queues.views.samples import Sample, add_sample, last_hour
 from lanework.tasks.errors import ConfigError, Unavailable
 from lanework.workers.alerts import rules
@@ -50,7 +50,8 @@ class Watcher:
         dead = causes(link) if any(state.dead for state in states) else []
         owners = {name: task.policy.owner for name, task in app.tasks.items() if task.policy.owner}
 
-        findings = list(rules.of_memory(memory(link), is_open=("redis_memory", "redis") in opened))
+        room, was_full = memory(link), ("redis_memory", "redis") in opened
+        findings = list(rules.of_memory(room, lambda: usage(link, room.used), is_open=was_full))
         # Someone who only tries a worker has never run a scheduler, and has set up nothing that needs one.
         if self._role == "worker" and (watch.had_scheduler or app.crons or self._courier.has_recipients):
             findings.append(rules.NO_SCHEDULER)

@@ -266,6 +266,7 @@ def test_a_full_redis_is_reported():
         app.link.call("SET", "ballast", b"x" * 4_000_000)
         app.link.call("CONFIG", "SET", "maxmemory", 4_000_000)
         assert watch.check().kinds() == ["redis_memory"]
+        assert "Estimated use: everything else" in open_alerts(app.link)[0].message
         app.link.call("CONFIG", "SET", "maxmemory", 400_000_000)
         assert watch.during(40).states("redis_memory") == ["firing", "resolved"]
 

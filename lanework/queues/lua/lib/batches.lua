@@ -40,6 +40,14 @@ local function leave_batch(id, job_id, outcome)
   end
 end
 
+-- With `keep_results`, a batch's callback is a reader of each of its jobs that has finished.
+local function keep_for_callbacks(job_id, batch_ids)
+  for _, id in ipairs(batch_ids) do
+    local keeps, callback = unpack(call('HMGET', K.batch .. id, 'keep_results', 'callback'))
+    if keeps == '1' and callback then add_reading_job(job_id, callback) end
+  end
+end
+
 local function move_in_batches(job, from, to)
   for _, id in ipairs(words(noted(job, 'batches'))) do
     if call('SMOVE', K.batch .. id .. from, K.batch .. id .. to, job.id) == 1 then complete_if_done(id) end

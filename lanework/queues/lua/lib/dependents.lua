@@ -3,6 +3,7 @@
 -- A batch's callback has the parent '/<batch>', which is no job's id.
 -- include lanes
 -- include idempotency
+-- include readers
 
 -- endings.lua defines it, and any script that lets a waiting job go on includes that.
 local cancel
@@ -13,7 +14,7 @@ local function parent_state(id)
   if not job then
     local owner = receipt_for(id)
     if owner and owner ~= id then return parent_state(owner) end
-    return id, call('ZSCORE', K.idempotency_expiry, id) and 'finished' or 'unknown'
+    return id, has_finished(id) and 'finished' or 'unknown'
   end
   -- Stock RQ's own status is all there is until a worker adopts the job, or a new one with the same id.
   return id, is_unadopted(job) and (job.status or 'queued') or job.phase
@@ -65,10 +66,12 @@ local function start_waiting(job, parents, ...)
   batch('ZADD', K.deferred .. job.queue, 'inf', job.id)
 end
 
+-- Returns the parents that have yet to finish. The job is a reader of all of them.
 local function add_dependent(job, ids)
   local parents, seen, serial = {}, {}, nil
   for _, given in ipairs(ids) do
     local id, state = parent_state(given)
+    if state ~= 'finished' or redis.pcall('HEXISTS', K.job .. id, 'phase') == 1 then add_reading_job(id, job.id) end
     if state ~= 'finished' and not seen[id] then
       serial = serial or call('HINCRBY', K.settings, 'serial', 1)
       seen[id], parents[#parents + 1] = true, id
@@ -80,7 +83,7 @@ local function add_dependent(job, ids)
 end
 
 -- Call `refusal_to_wait` first. Returns true if the job now waits, with the further arguments saved as
--- fields. If all have finished it writes nothing, and the caller admits the job.
+-- fields. If all have finished, the caller admits the job.
 local function wait_for(job, ids, ...)
   local parents = add_dependent(job, ids)
   if #parents > 0 then start_waiting(job, parents, ...) end
@@ -88,7 +91,10 @@ local function wait_for(job, ids, ...)
 end
 
 local function stop_waiting(job)
-  for _, id in ipairs(words(call('HGET', job.key, 'after'))) do call('ZREM', K.dependents .. id, job.id) end
+  for _, id in ipairs(words(call('HGET', job.key, 'after'))) do
+    call('ZREM', K.dependents .. id, job.id)
+    call('ZREM', K.readers .. id, job.id)
+  end
   call('HDEL', job.key, 'after', 'not_before')
 end
 
@@ -115,6 +121,8 @@ end
 -- parent may have left the history, and stock RQ may have used its id again. No `reason` means it finished.
 local function queue_dependents(parent, reason)
   if call('EXISTS', K.dependents .. parent) == 0 then return end
+  -- A parent that was deleted, or that a stock worker ran, never passes through the history.
+  if redis.pcall('HEXISTS', K.job .. parent, 'phase') ~= 1 then call('UNLINK', K.readers .. parent) end
   local name = '#' .. format('%d', call('HINCRBY', K.settings, 'serial', 1))
   call('RENAME', K.dependents .. parent, K.dependents .. name)
   call('RPUSH', K.releasing, name .. '\n' .. parent .. '\n' .. (reason or ''))

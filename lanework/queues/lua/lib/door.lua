@@ -1,6 +1,7 @@
 -- Whether a queue takes a new job.
 -- include lanes
 -- include crew
+-- include memory
 
 local function waiting_in(queue)
   flush()
@@ -11,8 +12,8 @@ end
 local doors = {}
 local function door_of(queue)
   if not doors[queue] then
-    local f = call('HMGET', K.settings, 'closed:' .. queue, 'max_waiting:' .. queue)
-    doors[queue] = {closed = f[1], max_waiting = tonumber(f[2]), stock_worker = stock_worker(queue)}
+    local f = call('HMGET', K.settings, 'closed:' .. queue, 'max_waiting:' .. queue, 'roomy_until')
+    doors[queue] = {closed = f[1], max_waiting = tonumber(f[2]), roomy_until = f[3], stock_worker = stock_worker(queue)}
   end
   return doors[queue]
 end
@@ -25,7 +26,10 @@ local function is_full(door, job, max_waiting)
   if not blocked then door.waiting = door.waiting + 1 end
 end
 
--- Returns a refusal and its detail, or nothing if the job may be stored.
+local has_memory = false
+
+-- Returns a refusal and its detail, or nothing if the job may be stored. For want of memory it fails the
+-- script, but only at a call's first job, so that none has been stored.
 local function pass_door(job, max_waiting, takes_room)
   local door = door_of(job.queue)
   max_waiting = max_waiting or door.max_waiting
@@ -33,7 +37,8 @@ local function pass_door(job, max_waiting, takes_room)
   if door.stock_worker then return 'stock worker', door.stock_worker end
   if max_waiting and takes_room and is_full(door, job, max_waiting) then return 'full', max_waiting end
   if not door.used then
-    door.used = true
+    if not has_memory then require_memory(door.roomy_until) end
+    door.used, has_memory = true, true
     stamp_format()
     call('SADD', K.queues, K.queue .. job.queue)
   end

@@ -6,6 +6,7 @@
 -- include stock
 -- include batches
 -- include attempts
+-- include retention
 
 local DAY = 86400000
 -- RQ's tools drop registry entries whose score has passed, so those that must stay lie far ahead.
@@ -15,7 +16,9 @@ local NEVER = 1e10
 local function finish_fully(job, result, bytes, keep, keep_key_for)
   local f = job.more and call('HMGET', job.key, 'idempotency_key', 'extra_bytes', 'awaited', 'batches') or {}
   if f[1] then keep_key(key_digest(job.task, f[1]), job.id, keep_key_for) end
-  finish(job, result, bytes + whole(f[2]), keep)
+  keep_for_callbacks(job.id, words(f[4]))
+  local readers = (f[3] or f[4]) and call('ZCARD', K.readers .. job.id) or 0
+  finish(job, result, bytes + whole(f[2]) + readers * 130, keep)
   count('finished', job)
   if f[3] then
     queue_dependents(job.id)
@@ -77,7 +80,7 @@ function cancel(job, reason, inherited)
   if key then free_key(key_digest(job.task, key), job.id) end
   move(job, 'canceled', 'ended_at', timestamp(), 'reason', reason)
   leave_lane(job)
-  remember(job, DAY, call('HSTRLEN', job.key, 'data') + whole(noted(job, 'extra_bytes')))
+  remember(job, DAY, call('HSTRLEN', job.key, 'data') + whole(noted(job, 'extra_bytes')), false)
   count('canceled', job)
   for _, id in ipairs(words(noted(job, 'batches'))) do leave_batch(id, job.id, 'canceled') end
   if noted(job, 'awaited') then

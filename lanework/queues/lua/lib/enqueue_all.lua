@@ -1,31 +1,34 @@
 -- Adds jobs in order, and stops at the first that is refused.
--- ARGV: the running job that sends them or '' (see lib/sender.lua).
+-- ARGV: the running job that sends them or '' (see lib/sender.lua), and its kind (see lib/memory.lua).
 --   Then for each job its id, queue, task, payload, lane or '', and options as JSON or ''.
 --   A repeated call ends with the milliseconds since its first try.
--- Returns {jobs accepted, {position, first job's id, ...} for the duplicates, refusal, its detail}.
+-- Returns {a time before any of them ended, jobs accepted, {position, first job's id, ...} for the duplicates, refusal, its detail}.
 -- include sender
+-- include memory
 
 local function enqueue_all(take_in)
   local accepted, duplicates = 0, {}
-  if must_stop(ARGV[1]) then return {accepted, duplicates, 'stop', ''} end
+  if must_stop(ARGV[1]) then return {now, accepted, duplicates, 'stop', ''} end
+  producer_kind = ARGV[2]
 
   -- The first try may have stored jobs that have since run and left the history. They must not run again.
-  local first_try = #ARGV % 6 == 2 and now - ARGV[#ARGV] - 1000
+  local first_try = #ARGV % 6 == 3 and now - ARGV[#ARGV] - 1000
   local unsure = first_try and whole(call('HGET', K.settings, 'forgotten')) >= first_try
+  local began = first_try or now
 
-  for i = 2, #ARGV - 5, 6 do
+  for i = 3, #ARGV - 5, 6 do
     local lane, options = ARGV[i + 4], ARGV[i + 5] ~= '' and cjson.decode(ARGV[i + 5])
     local traceable = options and (options.idempotency_key or options.receipt)
     if unsure and not traceable and call('EXISTS', K.job .. ARGV[i]) == 0 then
-      return done({accepted, duplicates, 'unsure', ARGV[i]})
+      return done({began, accepted, duplicates, 'unsure', ARGV[i]})
     end
     local id, refusal, detail = take_in(ARGV[i], ARGV[i + 1], ARGV[i + 2], ARGV[i + 3], lane ~= '' and lane, options)
-    if not id then return done({accepted, duplicates, refusal, detail}) end
+    if not id then return done({began, accepted, duplicates, refusal, detail}) end
     if id ~= ARGV[i] then
       duplicates[#duplicates + 1] = accepted
       duplicates[#duplicates + 1] = id
     end
     accepted = accepted + 1
   end
-  return done({accepted, duplicates})
+  return done({began, accepted, duplicates})
 end

@@ -1,31 +1,44 @@
 -- Finished and canceled jobs are kept for a time, within a budget of bytes. Those that end in one call
 -- share an entry of K.history: '<bytes>\n<phase>\n<queue>\n<ids>\n<when they ended>', scored by their expiry.
 -- A last line 'plain' says that they have nothing but their hashes, which can go unread.
+-- K.history_by_age has each entry again, by its end, under 'results' or, for jobs that have none, 'bare'.
+-- A job that somebody waits for leaves the history for K.kept, which lib/retention.lua looks after.
 -- include record
 -- include tracebacks
+-- include readers
 
 local DEFAULT_BUDGET = 128 * 1024 * 1024
+-- Jobs with no result go first, but they keep this much of the history, or they would vanish as they finish.
+local BARE_SHARE = 0.1
 local SEARCHED = {'subject', 'correlation_id', 'idempotency_key'}
 
 local function registry(phase, queue)
   return phase == 'finished' and K.finished .. queue or K.canceled .. queue
 end
 
+-- Redis needs about 600 bytes for a small job, and twice that once any field passes 64 bytes.
+local function job_bytes(job, bytes)
+  local is_large = bytes > 64
+  if job.more then is_large = redis.pcall('OBJECT', 'ENCODING', job.key) ~= 'listpack' end
+  return (is_large and 1200 or 600) + floor(bytes * 1.1) + (job.more and 200 or 0) + (job.lane and 150 or 0)
+end
+
 local chunks, chunk, remembered = {}, {}, 0
 
-local function remember(job, milliseconds, bytes)
-  if chunk.keep ~= milliseconds or chunk.queue ~= job.queue or chunk.phase ~= job.phase then
+local function remember(job, milliseconds, bytes, has_result)
+  if has_result == nil then has_result = call('HEXISTS', job.key, 'result') == 1 end
+  local kind = has_result and 'results' or 'bare'
+  if chunk.keep ~= milliseconds or chunk.queue ~= job.queue or chunk.phase ~= job.phase or chunk.kind ~= kind then
     local name = job.phase .. '\n' .. job.queue
-    local same = name .. '\n' .. format('%d', milliseconds)
+    local same = name .. '\n' .. format('%d', milliseconds) .. kind
     chunk = chunks[same] or {
-      name = name, keep = milliseconds, queue = job.queue, phase = job.phase, bytes = 250, plain = true,
+      name = name, keep = milliseconds, queue = job.queue, phase = job.phase, kind = kind, bytes = 400, plain = true,
       registry = registry(job.phase, job.queue), score = format('%d', (now + milliseconds) / 1000 + 1),
     }
     chunks[same] = chunk
   end
   chunk[#chunk + 1] = job.id
-  -- Redis needs about 600 bytes for a small job, and twice that once any field passes 64 bytes.
-  chunk.bytes = chunk.bytes + 600 + bytes + ((bytes > 64 or job.more) and 800 or 0) + (job.lane and 150 or 0)
+  chunk.bytes = chunk.bytes + job_bytes(job, bytes)
   if job.more or job.lane then chunk.plain = false end
   remembered = remembered + 1
   batch('ZADD', chunk.registry, chunk.score, job.id)
@@ -46,42 +59,76 @@ local function forget(id, phase)
   call('UNLINK', key, K.steps .. id, K.results .. id)
 end
 
--- Forgets about `limit` jobs that have expired or are over the budget. Returns true if there are more.
-local function trim_history(used, limit)
-  local budget = tonumber(stored[3]) or DEFAULT_BUDGET
-  while limit > 0 do
-    local oldest = call('ZRANGE', K.history, 0, 0, 'WITHSCORES')
-    if not oldest[1] or (used <= budget and tonumber(oldest[2]) > now) then return false end
-    local bytes, phase, queue, ids, ended, plain = unpack(split(oldest[1]))
-    -- enqueue.lua needs to know which jobs may have run without leaving a trace.
-    if whole(ended) > whole(call('HGET', K.settings, 'forgotten')) then call('HSET', K.settings, 'forgotten', ended) end
-    local listed_in, listed = registry(phase, queue or ''), {}
-    for id in string.gmatch(ids or '', '[^ ]+') do listed[#listed + 1] = id end
-    -- A job that is no longer listed as it was may have been deleted, and its id used again.
-    local scores = plain == 'plain' and listed[1] and call('ZMSCORE', listed_in, unpack(listed)) or {}
-    local score = format('%d', oldest[2] / 1000 + 1)
-    for i, id in ipairs(listed) do
-      if scores[i] == score then call('DEL', K.job .. id) else forget(id, phase) end
-      batch('ZREM', listed_in, id)
-      limit = limit - 1
-    end
-    call('ZREM', K.history, oldest[1])
-    used = add(K.settings, 'history_bytes', 0 - whole(bytes))
-  end
-  return true
+-- A repeated enqueue, and a caller whose job is missing, need to know which jobs may have left no trace.
+local function note_forgotten(ended)
+  if ended > whole(call('HGET', K.settings, 'forgotten')) then call('HSET', K.settings, 'forgotten', format('%d', ended)) end
 end
 
--- Any script that ends jobs calls this last. It trims more than it adds, so history cannot outrun it.
+-- Takes one entry out of the history. Returns the work that this was, counted in jobs, and the bytes it freed.
+local function drop_entry(entry)
+  local expiry = call('ZSCORE', K.history, entry)
+  local bytes, phase, queue, ids, ended, plain = unpack(split(entry))
+  bytes = whole(bytes)
+  if call('ZREM', K.history_by_age .. 'bare', entry) == 1 then
+    add(K.settings, 'bare_bytes', 0 - bytes)
+  else
+    call('ZREM', K.history_by_age .. 'results', entry)
+  end
+  if not expiry then return 1, 0 end
+
+  local listed_in, listed, readers = registry(phase, queue or ''), {}, {}
+  for id in string.gmatch(ids or '', '[^ ]+') do listed[#listed + 1], readers[#listed + 1] = id, K.readers .. id end
+  local any_read = listed[1] and call('EXISTS', unpack(readers)) > 0
+  -- A job that is no longer listed as it was may have been deleted, and its id used again.
+  local scores = plain == 'plain' and listed[1] and call('ZMSCORE', listed_in, unpack(listed)) or {}
+  local score, work = format('%d', expiry / 1000 + 1), #listed
+  for i, id in ipairs(listed) do
+    local read, looked_at = false, 0
+    if any_read then read, looked_at = is_read(id) end
+    work = work + looked_at
+    if read then
+      local share = floor(bytes / #listed)
+      call('ZADD', K.kept, now_text, table.concat({share, phase, queue, id, ended or '', now_text}, '\n'))
+      add(K.settings, 'kept_bytes', share)
+    else
+      if scores[i] == score then call('DEL', K.job .. id) else forget(id, phase) end
+      batch('ZREM', listed_in, id)
+    end
+  end
+  note_forgotten(whole(ended))
+  call('ZREM', K.history, entry)
+  add(K.settings, 'history_bytes', 0 - bytes)
+  return math.max(work, 1), bytes
+end
+
+-- Drops the oldest entries, of about `limit` jobs, until `used` is down to `target`. `fresh` has the entries
+-- of this call, which stay, and under 'bare' the bytes of that kind in them. Returns true if more must go.
+local function evict(used, target, limit, fresh)
+  while used > target do
+    if limit <= 0 then return true end
+    local bare_first = whole(call('HGET', K.settings, 'bare_bytes')) - fresh.bare > target * BARE_SHARE
+    local entry = call('ZRANGE', K.history_by_age .. (bare_first and 'bare' or 'results'), 0, 0)[1]
+      or call('ZRANGE', K.history_by_age .. (bare_first and 'results' or 'bare'), 0, 0)[1]
+    if not entry or fresh[entry] then return false end
+    local work, bytes = drop_entry(entry)
+    limit, used = limit - work, used - bytes
+  end
+  return false
+end
+
+-- Any script that ends jobs calls this last. It evicts more than it adds, so history cannot outrun it.
 local function save_history()
   if remembered == 0 then return end
-  local added = 0
+  local added, fresh = 0, {bare = 0}
   for _, each in pairs(chunks) do
-    added = added + each.bytes
-    call('ZADD', K.history, format('%d', now + each.keep),
-      format('%d', each.bytes) .. '\n' .. each.name .. '\n' .. table.concat(each, ' ') .. '\n' .. now_text
-        .. (each.plain and '\nplain' or ''))
+    local entry = format('%d', each.bytes) .. '\n' .. each.name .. '\n' .. table.concat(each, ' ') .. '\n' .. now_text
+      .. (each.plain and '\nplain' or '')
+    call('ZADD', K.history, format('%d', now + each.keep), entry)
+    call('ZADD', K.history_by_age .. each.kind, now_text, entry)
+    added, fresh[entry] = added + each.bytes, true
+    if each.kind == 'bare' then fresh.bare = fresh.bare + each.bytes end
   end
-  local used = add(K.settings, 'history_bytes', added)
-  if used > (tonumber(stored[3]) or DEFAULT_BUDGET) then trim_history(used, remembered + 16) end
+  if fresh.bare > 0 then add(K.settings, 'bare_bytes', fresh.bare) end
+  evict(add(K.settings, 'history_bytes', added) - added, tonumber(stored[3]) or DEFAULT_BUDGET, remembered + 16, fresh)
   chunks, chunk, remembered = {}, {}, 0
 end

@@ -21,8 +21,7 @@ local function save_options(job, options)
 end
 
 -- For a job that waits for its parents, or is the callback of a batch.
-local function hold_back(job, data, due, options)
-  local parents = add_dependent(job, options.after or {})
+local function hold_back(job, data, due, options, parents)
   if options.callback_of then parents[#parents + 1] = '/' .. options.callback_of end
   start_waiting(job, parents, 'origin', job.queue, 'task', job.task, 'data', data, 'created_at', timestamp(),
     'since', now_text, 'not_before', format('%d', due))
@@ -61,6 +60,7 @@ local function take_in(id, queue, task, data, lane, options)
     if owner and joining then
       local refusal, detail = gather_existing(owner, joining)
       if refusal then return nil, refusal, detail end
+      if redis.pcall('HGET', K.job .. owner, 'phase') == 'finished' then keep_for_callbacks(owner, joining) end
     end
     if owner then return options.receipt and keep_receipt(id, owner) or owner end
   end
@@ -75,13 +75,15 @@ local function take_in(id, queue, task, data, lane, options)
   local waits = (options.after or options.callback_of) and has_to_wait(options)
 
   local due = options.at or now + (options.delay or 0)
+  producer_kind = options.producer or producer_kind
   local refusal, detail = pass_door(job, options.max_waiting, due <= now and not waits)
   if refusal then return nil, refusal, detail end
 
   if digest then take_key(digest, id, options.fingerprint) end
   if options.at or options.delay then options.scheduled_for = options.scheduled_for or format('%d', due) end
+  local parents = (waits or options.after) and add_dependent(job, options.after or {})
   if waits then
-    hold_back(job, data, due, options)
+    hold_back(job, data, due, options, parents)
   elseif due > now then
     schedule(job, 'delayed', due, 'origin', queue, 'task', task, 'data', data, 'created_at', timestamp(),
       'since', format('%d', due))

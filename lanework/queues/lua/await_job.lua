@@ -1,0 +1,19 @@
+#!lua flags=allow-oom
+-- As read_job.lua, for a caller that waits for the result: it counts as a reader until it has seen the end.
+-- ARGV: the caller's token, the job's id, then the fields, of which the first is `phase`.
+-- include reading
+
+local LASTS = 10000
+local token, readers = ARGV[1], K.readers .. ARGV[2]
+local reply = read_job(unpack(ARGV, 2))
+local phase = type(reply) == 'table' and (reply[2] or {'finished'})[1]
+
+if type(reply) == 'string' or phase == 'finished' or phase == 'canceled' or phase == 'dead' then
+  call('ZREM', readers, token)
+elseif (tonumber(call('ZSCORE', readers, token)) or 0) < now + LASTS * 0.8 then
+  call('ZREMRANGEBYSCORE', readers, '-inf', now_text)
+  call('ZADD', readers, format('%d', now + LASTS), token)
+  -- Nothing else would remove the key of a caller that died, if its job never reaches the history.
+  if call('ZCOUNT', readers, 'inf', 'inf') == 0 then call('PEXPIRE', readers, LASTS) end
+end
+return reply

@@ -1,0 +1,23 @@
+-- K.readers has, for a job, those who wait for its result. While one does, the job outlasts its history.
+-- A caller in result() is a token, scored by when it lapses. A job is its id, scored inf, until it has ended.
+-- include record
+
+local READERS_AT_ONCE = 50
+
+local function add_reading_job(id, reader)
+  call('ZADD', K.readers .. id, 'inf', reader)
+  call('PERSIST', K.readers .. id)
+end
+
+-- Drops readers that have left, up to the first that has not. Returns whether any may be left, and how
+-- many it looked at.
+local function is_read(id)
+  local readers = call('ZRANGE', K.readers .. id, 0, READERS_AT_ONCE - 1, 'WITHSCORES')
+  for i = 1, #readers, 2 do
+    local job = readers[i + 1] == 'inf' and load(readers[i])
+    local waits = job and job.phase ~= 'finished' and job.phase ~= 'canceled'
+    if waits or readers[i + 1] ~= 'inf' and tonumber(readers[i + 1]) > now then return true, (i + 1) / 2 end
+    call('ZREM', K.readers .. id, readers[i])
+  end
+  return #readers == 2 * READERS_AT_ONCE, #readers / 2
+end

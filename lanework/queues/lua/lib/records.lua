@@ -1,0 +1,100 @@
+-- A map of small records that expire. Redis spends about 70 bytes on each entry of a large hash, and 2 on
+-- each of a small one, so the records are spread over many small hashes: K.record_bucket .. 0, 1, 2 and so on.
+-- Linear hashing adds or removes one bucket at a time. K.records lists every bucket, by when to clean it.
+-- A value starts with its expiry in six bytes. Lookups check it, so cleaning can wait until it is worthwhile.
+-- include base
+
+-- Redis keeps a hash compact up to 128 entries of 64 bytes. Buckets split in turn, so some pass SPLIT_ABOVE.
+local LONGEST_RECORD, SPLIT_ABOVE, MERGE_BELOW = 58, 72, 44
+
+local known_buckets
+local function bucket_count()
+  known_buckets = known_buckets or call('ZCARD', K.records)
+  return known_buckets
+end
+
+-- The largest power of two that is at most n.
+local function power_below(n)
+  return 2 ^ (select(2, math.frexp(n)) - 1)
+end
+
+local function bucket_of(field, buckets)
+  local half = power_below(buckets)
+  local bucket = tonumber(string.sub(redis.sha1hex(field), 1, 7), 16) % (2 * half)
+  return format('%d', bucket < buckets and bucket or bucket - half)
+end
+
+local function expiry_of(value)
+  return #value >= 6 and struct.unpack('>I6', value) or 0
+end
+
+local function get_record(field)
+  local value = bucket_count() > 0 and call('HGET', K.record_bucket .. bucket_of(field, bucket_count()), field)
+  return value and expiry_of(value) > now and string.sub(value, 7)
+end
+
+-- Moves to bucket `to` those records of bucket `from` that belong there once there are so many buckets.
+local function move_records(from, to, buckets)
+  local entries, earliest = call('HGETALL', K.record_bucket .. from), math.huge
+  for i = 1, #entries, 2 do
+    if bucket_of(entries[i], buckets) == to then
+      earliest = math.min(earliest, expiry_of(entries[i + 1]))
+      batch('HSET', K.record_bucket .. to, entries[i], entries[i + 1])
+      batch('HDEL', K.record_bucket .. from, entries[i])
+    end
+  end
+  flush()
+  call('ZADD', K.records, 'LT', earliest, to)
+  known_buckets = buckets
+end
+
+-- Returns false for a record that is too long.
+local function put_record(field, value, milliseconds)
+  if #field > LONGEST_RECORD or #value > LONGEST_RECORD then return false end
+  local buckets, expiry = math.max(bucket_count(), 1), math.min(now + milliseconds, 2 ^ 48 - 1)
+  local bucket = bucket_of(field, buckets)
+  call('ZADD', K.records, 'LT', format('%d', expiry), bucket)
+  call('HSET', K.record_bucket .. bucket, field, struct.pack('>I6', expiry) .. value)
+  known_buckets = buckets
+  if call('HLEN', K.record_bucket .. bucket) > SPLIT_ABOVE then
+    move_records(format('%d', buckets - power_below(buckets)), format('%d', buckets), buckets + 1)
+  end
+  return true
+end
+
+-- The next cleaning is due once an eighth of what stays has expired.
+local function clean_bucket(bucket)
+  local entries, expiries = call('HGETALL', K.record_bucket .. bucket), {}
+  for i = 1, #entries, 2 do
+    local expiry = expiry_of(entries[i + 1])
+    if expiry > now then expiries[#expiries + 1] = expiry else batch('HDEL', K.record_bucket .. bucket, entries[i]) end
+  end
+  flush()
+  table.sort(expiries)
+  call('ZADD', K.records, expiries[math.ceil(#expiries / 8)] or 'inf', bucket)
+end
+
+-- Returns true if the last bucket held few enough records to be given up.
+local function merge_last_bucket()
+  local rest = bucket_count() - 1
+  if rest < 0 then return false end
+  local last, into = format('%d', rest), format('%d', rest - power_below(rest))
+  local size = call('HLEN', K.record_bucket .. last)
+  if size > 0 then
+    if rest == 0 or size + call('HLEN', K.record_bucket .. into) >= MERGE_BELOW then return false end
+    move_records(last, into, rest)
+  end
+  call('ZREM', K.records, last)
+  known_buckets = rest
+  return true
+end
+
+-- Cleans and merges up to `limit` buckets each. Returns true if there is more to do.
+local function expire_records(limit)
+  local due = call('ZRANGE', K.records, '-inf', now_text, 'BYSCORE', 'LIMIT', 0, limit)
+  for _, bucket in ipairs(due) do clean_bucket(bucket) end
+  for _ = 1, limit do
+    if not merge_last_bucket() then return #due == limit end
+  end
+  return true
+end
