@@ -92,13 +92,14 @@ def test_a_change_of_per_tenant_applies_to_parked_jobs_in_their_order(release, p
     new = release(concurrency=1, per_tenant=per_tenant)
     jobs += enqueue(new, "cba")
     old.finish(*running)
-    ran = list(running)
+    ran, widths = list(running), []
     while running := claim_all(new):
-        assert len(running) == (3 if per_tenant and len(ran) < 28 else len({c.notes.tenant for c in running}))
-        assert per_tenant or len(running) == 1
+        assert len({claim.notes.tenant for claim in running}) == len(running)
+        widths.append(len(running))
         ran += running
         new.finish(*running)
         advance(new.app, 0.2)
+    assert widths == ([3] * 10 + [2] if per_tenant else [1] * 30)
     for tenant in "abc":
         own = [job for job, each in zip(jobs, tenants + "cba", strict=True) if each == tenant]
         assert [claim.job_id for claim in ran if claim.notes.tenant == tenant] == own

@@ -91,6 +91,15 @@ def test_a_worker_that_was_told_to_serve_the_queue_registers_again(app, worker):
     assert (known(app), state(app, "customer").workers) == (["customer", "default"], 1)
 
 
+def test_a_list_of_queues_from_before_the_forgetting_brings_none_back(app, worker):
+    an_hour_passes(app)
+    worker.queues = [*worker.queues, "new"]
+    worker.beat()
+    worker.queues = ["default", "new"]
+    worker.beat()
+    assert known(app) == ["default", "new"]
+
+
 def test_a_worker_leaves_a_queue_that_it_no_longer_lists(app, redis, worker):
     worker.queues = ["default"]
     worker.beat()

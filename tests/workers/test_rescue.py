@@ -1,5 +1,7 @@
 """Workers vanish by hand here, and the test calls the scheduler's check. The rescue workers are real."""
 
+import contextlib
+
 import psutil
 import pytest
 
@@ -43,8 +45,11 @@ def rescuers(tasks):
 
 
 def rescue_processes():
-    running = (each for each in psutil.Process().children() if each.status() != psutil.STATUS_ZOMBIE)
-    return [each for each in running if "--rescue" in each.cmdline()]
+    found = []
+    for child in psutil.Process().children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found += [child] if "--rescue" in child.cmdline() else []
+    return found
 
 
 def checking(rescuers, condition):
@@ -123,3 +128,10 @@ def test_a_stuck_rescue_worker_counts_as_one_that_died(project, tasks, rescuers,
 
     assert checking(rescuers[:1], has_died) == 1
     assert (rescue_processes(), state(app, "b").rescue_deaths) == ([], 0)
+
+
+def test_a_worker_whose_processes_cannot_start_leaves_its_queue_dead(project):
+    tasks = project.define(TASKS + "\n    app.on_process_start(lambda: 1 / 0)")
+    tasks.job.enqueue("a")
+    assert project.worker().wait() != 0
+    assert state(tasks.app, "a").is_dead
