@@ -3,20 +3,24 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from lanework.queues import scripts
+from lanework.queues import clock, scripts
 from lanework.queues.link import Link
 from lanework.queues.scripts import text
+from lanework.tasks.errors import ConfigError, Unavailable
 
 Role = Literal["scheduler", "worker"]
 RescueAction = Literal["hold", "died", "done"]
 
-_END_OF_TIME = 10**14
+TICK_PARTS: tuple[str, ...] = ("clock", "timers", "leases", "lanes", "dependents", "expiry")
+END_OF_TIME = 10**14
+
+_FAILURE_LINGERS_MILLISECONDS = 30_000
 _SWEPT_PER_CHECK, _SWEPT_PER_CALL = 10_000, 250
 
 
 @dataclass(frozen=True)
 class Tick:
-    now: int
+    clock: clock.Reading
     next_in: float | None
     """Seconds until there is more to do, where that is known."""
     reclaimed: tuple[str, ...]
@@ -24,16 +28,46 @@ class Tick:
 
 
 def tick(
-    link: Link, name: str, role: Role, lasts: float, *, reclaim: bool, expired_by: int = _END_OF_TIME
+    link: Link,
+    name: str,
+    role: Role,
+    lasts: float,
+    *,
+    reclaim: bool,
+    expired_by: int = END_OF_TIME,
+    watches_clock: bool = False,
+    only: str = "",
 ) -> Tick | None:
-    """None tells a worker that someone else does the chores."""
-    reply = scripts.run(link, "tick", name, role, round(lasts * 1000), expired_by if reclaim else 0)
+    """None tells a worker that someone else does the chores. `only` is one of `TICK_PARTS`.
+
+    Unless the caller `watches_clock`, any time that the clock has gained counts as having passed.
+    """
+    options = int(reclaim), expired_by, int(watches_clock), only
+    reply = scripts.run(link, "tick", name, role, round(lasts * 1000), *options)
     if reply is None:
         return None
-    now, next_in, reclaimed, vanished = reply
-    return Tick(
-        now, None if next_in < 0 else next_in / 1000, tuple(map(text, reclaimed)), tuple(map(text, vanished))
-    )
+    report, next_in, reclaimed, vanished = reply
+    reading = clock.Reading(*report)
+    if reading.needs_repair:
+        clock.repair(link)
+        next_in = 0
+    seconds = None if next_in < 0 else next_in / 1000
+    return Tick(reading, seconds, tuple(map(text, reclaimed)), tuple(map(text, vanished)))
+
+
+def check_redis(link: Link) -> None:
+    """Raises Unavailable or ConfigError if no script can run."""
+    try:
+        scripts.run(link, "read_clock")
+    except (Unavailable, ConfigError):
+        raise
+    except Exception:  # Redis has answered.
+        return
+
+
+def report_failure(link: Link, name: str, message: str) -> None:
+    """Raises an alert, which resolves soon after the last report."""
+    scripts.run(link, "report", "maintenance_failed", name, message, "", _FAILURE_LINGERS_MILLISECONDS)
 
 
 def ring(link: Link) -> bool:

@@ -51,6 +51,10 @@ class Ticket:
     safe_until: float = 0.0
     """Redis keeps the lock for this ticket at least until then."""
     due: float = 0.0
+    front_ends: int = 0
+    """The end of the lease in front, on Redis's clock. It changes whenever that lease is renewed."""
+    front_since: float = 0.0
+    """Since when it has not changed."""
     failed_leaves: int = 0
     give_up_at: float = float("inf")
 
@@ -132,11 +136,8 @@ class Keeper:
                 self._listener.start()
 
     def _send(self, requests: Sequence[tuple[str, Ticket]], granting: bool) -> None:
-        rows = [
-            (action, t.name, t.id, round(t.lease * 1000), round(t.place_lease * 1000), t.place)
-            for action, t in requests
-        ]
         sent = monotonic()
+        rows = [_request(action, ticket, sent) for action, ticket in requests]
         try:
             # A repeated "leave" finds the lock gone, so only the keeper may repeat one: it knows why.
             replies = scripts.run(self._link, "lock", scripts.pack(rows), confirm=granting, retry=granting)
@@ -182,7 +183,15 @@ def _action(ticket: Ticket) -> str:
     return "renew" if ticket.fence else "wait" if ticket.waits else "try"
 
 
-def _note_reply(ticket: Ticket, action: str, sent: float, fence: int, place: int, next_in: int) -> None:
+def _request(action: str, ticket: Ticket, now: float) -> tuple[str | int, ...]:
+    leases = round(ticket.lease * 1000), round(ticket.place_lease * 1000)
+    watched = ticket.front_ends, round((now - ticket.front_since) * 1000)
+    return action, ticket.name, ticket.id, *leases, ticket.place, *watched
+
+
+def _note_reply(
+    ticket: Ticket, action: str, sent: float, fence: int, place: int, next_in: int, front_ends: int
+) -> None:
     ticket.error = None
     if action == "leave":
         # An earlier request may have freed the lock and lost its reply.
@@ -193,6 +202,8 @@ def _note_reply(ticket: Ticket, action: str, sent: float, fence: int, place: int
         ticket.fence = fence
     elif action == "wait":
         ticket.place = place
+        if front_ends != ticket.front_ends:
+            ticket.front_ends, ticket.front_since = front_ends, monotonic()
         ticket.due = min(sent + ticket.place_lease / _RENEWALS_PER_LEASE, monotonic() + next_in / 1000)
     else:
         ticket.lost, ticket.ended = action == "renew", True
@@ -201,6 +212,7 @@ def _note_reply(ticket: Ticket, action: str, sent: float, fence: int, place: int
 def _note_failure(ticket: Ticket, action: str, error: Exception) -> None:
     now = monotonic()
     ticket.error, ticket.due = error, now + _RETRY_SECONDS
+    ticket.front_ends = 0  # The holder may not have been able to renew either.
     if action == "leave":
         ticket.failed_leaves += 1
         ticket.give_up_at = min(ticket.give_up_at, now + ticket.lease)  # Its lease has freed it by then.

@@ -7,13 +7,14 @@ from typing import Literal, cast
 from lanework.queues import scripts
 from lanework.queues.link import Link
 from lanework.queues.producer import new_id
-from lanework.queues.scripts import text
+from lanework.queues.scripts import number, text
+from lanework.queues.spent_ticks import SpentTicks
 from lanework.queues.stock.entries import Entry, tick_suffix
 from lanework.tasks import codec
 from lanework.tasks.cron import Cron, Interval
 
 DECLARATION_SECONDS = 15
-Result = Literal["fired", "gone", "skipped", "refused"]
+Result = Literal["fired", "moved", "gone", "skipped", "refused"]
 
 
 @dataclass(frozen=True)
@@ -27,13 +28,34 @@ class Fired:
 
 def fire(link: Link, entry: Entry, rhythm: Cron | Interval, now: int) -> Fired:
     """Enqueue the latest tick of a schedule that is due, unless another scheduler just has."""
-    tick = rhythm.latest(int(min(max(entry.due, 0), now)), now)
+    due, spent = int(min(max(entry.due, 0), now)), SpentTicks.parse(entry.fields.get("fired", b""))
+    if "rewound" in entry.fields:
+        # The clock stepped back at `due`. An interval keeps to the times at which it was ticking.
+        was_due = number(entry.fields["rewound"])
+        since = rhythm.latest(was_due, due) if isinstance(rhythm, Interval) else due
+        return _send(link, entry, "", spent.next_after(since, rhythm))
+    tick = rhythm.latest(due, now)
+    if tick in spent:
+        return _send(link, entry, "", spent.next_after(tick, rhythm))
     repeat = entry.meta.get("repeat", -1)
     meta = (
         b"" if repeat < 0 else b"last" if repeat <= 1 else codec.encode(entry.meta | {"repeat": repeat - 1})
     )
+    spent = spent.adding(tick, rhythm)
+    return _send(link, entry, tick, spent.next_after(tick, rhythm), tick_suffix(tick), meta, str(spent))
+
+
+def _send(
+    link: Link,
+    entry: Entry,
+    tick: int | str,
+    next_tick: int,
+    key_suffix: str = "",
+    meta: bytes = b"",
+    spent: str = "",
+) -> Fired:
     created_at = entry.fields.get("created_at", b"")
-    args = (entry.id, entry.score, created_at, new_id(), tick, rhythm.after(tick), tick_suffix(tick), meta)
+    args = (entry.id, entry.score, created_at, new_id(), tick, next_tick, key_suffix, meta, spent)
     result, *details = scripts.run(link, "fire_schedule", *args)
     return Fired(cast(Result, text(result)), text(details[0]) if details else "", details[1:] != [0])
 

@@ -3,12 +3,15 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from lanework.app import App
 from lanework.queues import chores, locks
 from lanework.queues.chores import Role
+from lanework.queues.clock import ClockWatch
 from lanework.tasks.errors import ConfigError, Unavailable
 from lanework.workers.logs import log
+from lanework.workers.maintenance_errors import MaintenanceErrors
 from lanework.workers.outages import RETRY_SECONDS, OutageLog
 
 HEALTH_SECONDS = 5.0
@@ -16,6 +19,8 @@ _TICK_SECONDS = 0.2
 _RING_SECONDS = 1.0
 _ROLE_SECONDS = 3.0
 _LONGEST_GRACE = 5.0
+# Less than the grace, so that a worker reports a step before a process that missed it reclaims anything.
+_CLOCK_SECONDS = 2.5
 _MOST_REPAIRS_LOGGED = 20
 
 Duty = tuple[float, Callable[[], object]]
@@ -26,7 +31,8 @@ class Chores:
     def __init__(self, app: App, name: str, role: Role, duties: Sequence[Duty] = ()) -> None:
         self._app, self._name, self._role = app, name, role
         self._duties: list[Duty] = [
-            (_RING_SECONDS, self._ring),
+            (_RING_SECONDS, partial(chores.ring, app.link)),
+            (HEALTH_SECONDS, partial(locks.sweep, app.link)),
             (HEALTH_SECONDS, self._sweep),
             *duties,
             *app.duties,
@@ -34,8 +40,9 @@ class Chores:
         self._due = [0.0] * len(self._duties)
         self._offered = threading.Event()
         self._stopped = False
-        self._in_touch_since = self._last_tick = 0.0
-        self._redis_time = 0
+        self._in_touch_since = self._last_tick = self._pause = 0.0
+        self._clock = ClockWatch(app.link, app.lease)
+        self._errors = MaintenanceErrors(app.link)
 
     def offer(self) -> None:
         """Tell a worker that nobody seems to be doing the chores."""
@@ -46,9 +53,9 @@ class Chores:
 
     def run(self) -> None:
         outage, is_scheduler = OutageLog(), self._role == "scheduler"
-        while not self._stopped and (is_scheduler or self._offered.wait()):
+        while not self._stopped:
             try:
-                pause = self._round()
+                pause = self.round()
                 outage.up()
             except (Unavailable, ConfigError) as error:
                 # A worker's supervisor reports both.
@@ -57,58 +64,93 @@ class Chores:
                 if is_scheduler:
                     outage.down(error)
                 self._last_tick, pause = 0.0, RETRY_SECONDS
-            time.sleep(pause)
+            if self._is_leader():
+                time.sleep(pause)
+            else:
+                self._offered.wait(_CLOCK_SECONDS)
 
-    def _round(self) -> float:
-        """Returns how long to wait before the next."""
+    def round(self) -> float:
+        """Returns how long to wait before the next. Raises only if Redis cannot be used at all."""
+        self._pause = _TICK_SECONDS
+        if self._is_leader():
+            self._tick_all()
+        if not self._is_leader():
+            # After a step back, a leader that has died would seem to hold its role until the clock caught up.
+            self._errors.guard("tick: clock", lambda: _log_steps(self._clock.poll()))
+            return 0
+        for i, (every, duty) in enumerate(self._duties):
+            if time.monotonic() >= self._due[i]:
+                has_more = self._errors.guard(_name_of(duty), duty) is True
+                self._due[i] = 0 if has_more else time.monotonic() + every
+                self._pause = 0 if has_more else self._pause
+        return self._pause
+
+    def _is_leader(self) -> bool:
+        return self._role == "scheduler" or self._offered.is_set()
+
+    def _tick_all(self) -> None:
         now, grace = time.monotonic(), min(self._app.lease / 2, _LONGEST_GRACE)
         # After an outage, or any gap that may have been one, live workers get time to renew their leases.
         if now - self._last_tick > max(grace, 1):
             self._in_touch_since = now
         reclaim = now - self._in_touch_since >= grace
+        try:
+            self._tick(reclaim)
+        except Unavailable:
+            raise
+        except Exception:  # One part that fails must not stop the others, so each is now tried alone.
+            parts = chores.TICK_PARTS
+        else:
+            parts = ()
+            self._errors.clear(f"tick: {part}" for part in chores.TICK_PARTS)
+        for part in parts:
+            self._errors.guard(f"tick: {part}", partial(self._tick, reclaim, part))
+        self._last_tick = now
+
+    def _tick(self, reclaim: bool, only: str = "") -> None:
+        sent, checked_time = time.monotonic(), self._clock.checked_time
         tick = chores.tick(
             self._app.link,
             self._name,
             self._role,
             _ROLE_SECONDS,
             reclaim=reclaim,
-            expired_by=self._redis_time,
+            expired_by=checked_time or chores.END_OF_TIME,
+            watches_clock=True,
+            only=only,
         )
-        self._last_tick = now
         if tick is None:
             self._offered.clear()
-            return 0
-        self._redis_time = tick.now
+            return
         for holder in tick.reclaimed:
             log.warning("The lease of process %s ran out. Its jobs are queued again.", holder)
         for worker in tick.vanished:
             log.warning("Worker %s vanished without signing off.", worker)
-
-        pause = _TICK_SECONDS if tick.next_in is None else min(tick.next_in, _TICK_SECONDS)
-        for i, (every, duty) in enumerate(self._duties):
-            if time.monotonic() >= self._due[i]:
-                has_more = self._do(duty)
-                self._due[i] = 0 if has_more else time.monotonic() + every
-                pause = 0 if has_more else pause
-        return pause
-
-    @staticmethod
-    def _do(duty: Callable[[], object]) -> bool:
-        try:
-            return duty() is True
-        except (Unavailable, ConfigError):
-            raise
-        except Exception:  # One duty that meets damaged data must not stop the others, or the worker.
-            log.exception("A chore failed, and will be tried again.")
-            return False
-
-    def _ring(self) -> bool:
-        return chores.ring(self._app.link)
+        if tick.next_in is not None:
+            self._pause = min(self._pause, tick.next_in)
+        if only in ("", "clock"):
+            _log_steps(self._clock.check(tick.clock, sent))
 
     def _sweep(self) -> None:
-        locks.sweep(self._app.link)
         repairs = chores.sweep(self._app.link)
         for repair in repairs[:_MOST_REPAIRS_LOGGED]:
             log.warning("Repaired: %s.", repair)
         if len(repairs) > _MOST_REPAIRS_LOGGED:
             log.warning("Repaired %d more.", len(repairs) - _MOST_REPAIRS_LOGGED)
+
+
+def _log_steps(steps: Sequence[float]) -> None:
+    for seconds in steps:
+        if seconds > 0:
+            effect = "Timers and schedules follow it. Leases are extended, and expiry waits for up to a day."
+        else:
+            effect = "Leases, delays and schedules that it has left too far ahead are moved back."
+        direction = "forward" if seconds > 0 else "back"
+        log.warning("Redis's clock stepped %s by %s s. %s", direction, f"{abs(seconds):,.1f}", effect)
+
+
+def _name_of(duty: Callable[[], object]) -> str:
+    """Such as `cron.Timetable.look`."""
+    function = duty.func if isinstance(duty, partial) else duty
+    name = getattr(function, "__qualname__", type(function).__name__)
+    return f"{function.__module__.rpartition('.')[2]}.{name}"

@@ -82,7 +82,7 @@ class Timetable:
         elif fired.result == "refused" and fired.is_news:
             why = _REFUSALS.get(fired.detail, "refuses it")
             self._alert(entry, f"cannot enqueue its tick, as queue {entry.queue!r} {why}. It keeps trying")
-        return fired.result in ("fired", "skipped")
+        return fired.result in ("fired", "moved", "skipped")
 
     def _alert(self, entry: Entry, what: str) -> None:
         task, queue = self._app.tasks.get(text(entry.fields.get("task"))), self._app.queues.get(entry.queue)

@@ -5,7 +5,6 @@ import signal
 
 from lanework.app import App
 from lanework.queues import crew
-from lanework.tasks.errors import ConfigError, Unavailable
 from lanework.workers import alerts, cron
 from lanework.workers.chores import Chores
 from lanework.workers.logs import log
@@ -31,7 +30,9 @@ def run_scheduler(app: App, settings: WorkerSettings) -> None:
     try:
         chores.run()
     finally:
-        with contextlib.suppress(Unavailable, ConfigError):
+        with contextlib.suppress(
+            Exception
+        ):  # Its role ends by itself, and the rescue worker must still stop.
             crew.sign_off(app.link, name)
         rescuer.stop()
     log.info("Scheduler %s stopped.", name)

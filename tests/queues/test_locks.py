@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import ctypes
 import gc
 import os
@@ -16,6 +17,7 @@ from lanework.local_redis import LocalRedis
 from lanework.queues import locks
 from lanework.queues.keys import Key
 from lanework.tasks.run import RunEnded
+from tests.support.clock import HOUR, Maintainer, redis_time, step
 from tests.support.holder import advance
 from tests.support.project import until
 from tests.support.proxy import Proxy
@@ -39,12 +41,17 @@ def waiting(app, name="a"):
 
 
 def leftovers(app):
-    return app.link.call("KEYS", "*lock*")
+    return app.link.call("KEYS", "*:lock*")
 
 
 def take(app, name="a", wait=60):
     with app.lock(name, wait=wait) as lock:
         return lock.fence
+
+
+def try_once(app):
+    with contextlib.suppress(LockTimeout):
+        take(app, wait=0)
 
 
 def test_waiters_get_the_lock_in_the_order_in_which_they_asked(app, pool):
@@ -143,6 +150,57 @@ def test_the_sweep_removes_a_lock_whose_users_all_died(app, dead_users):
     advance(app, 30)
     assert locks.sweep(app.link) is False
     assert leftovers(app) == []
+
+
+@pytest.mark.parametrize("is_watched", [False, True])
+def test_steps_of_the_clock_do_not_give_a_held_lock_away(app, pool, is_watched):
+    other, watch = App(app.link.url), Maintainer(app) if is_watched else lambda: None
+    with app.lock("a") as lock:
+        waiter = pool.submit(take, other)
+        until(lambda: waiting(app))
+        for _ in range(3 if is_watched else 1):
+            step(app, HOUR)
+            for _ in range(2):
+                with pytest.raises(LockTimeout):
+                    take(other, wait=0)
+                locks.sweep(app.link)
+                watch()
+        lock.check()
+    assert waiter.result(30)
+
+
+def test_a_waiter_goes_by_its_own_clock_however_often_redis_steps(app, redis, pool):
+    def has_asked_again():
+        places = [redis.hget("rq:lw:lock:state:a", each) for each in redis.zrange("rq:lw:lock:line:a", 0, -1)]
+        return places and int(places[0]) / 1000 > redis_time(app)
+
+    with app.lock("a") as lock:
+        waiter = pool.submit(take, App(app.link.url, lease=1))
+        for _ in range(3):
+            step(app, HOUR)
+            until(has_asked_again)
+        lock.check()
+    assert waiter.result(30)
+
+
+def test_with_nobody_watching_the_clock_a_dead_holder_gives_way_at_a_later_try(app, dead_users):
+    step(app, HOUR)
+    with pytest.raises(LockTimeout):
+        take(app, wait=0)
+    step(app, 15)
+    assert take(app, wait=0)
+
+
+@pytest.mark.parametrize("by", ["try", "sweep"])
+def test_a_step_back_does_not_keep_a_dead_holders_lock(app, request, by):
+    advance(app, HOUR)
+    request.getfixturevalue("dead_users")
+    advance(app, 0)
+    advance(app, -HOUR)
+    for is_free in (False, True):
+        locks.sweep(app.link) if by == "sweep" else try_once(app)
+        assert (leftovers(app) == []) == is_free
+        advance(app, 31)
 
 
 def test_a_waiter_wakes_by_itself_when_the_holders_lease_ends(app, proxy):

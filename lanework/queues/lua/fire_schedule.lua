@@ -1,13 +1,14 @@
 #!lua
 -- One tick of a schedule: enqueues a fresh job and sets the next tick, if nobody else has done so.
 -- ARGV: the schedule's id, the score and created_at that were read, the new job's id, the tick and the
--- next one in seconds, what makes the tick's idempotency key its own, and rq-scheduler's meta for after
--- the tick: '' if it stays as it is, or 'last' if no tick is to follow.
--- Returns {'fired'}, {'gone'}, {'skipped', the earlier job's id}, or {'refused', why, 1 if that is news}.
+-- next one in seconds, what makes the tick's idempotency key its own, rq-scheduler's meta for after the tick
+-- ('' if it stays as it is, or 'last' if no tick is to follow), and the new record of the ticks that are spent.
+-- With '' for the tick, it only sets the next one.
+-- Returns {'fired'}, {'moved'}, {'gone'}, {'skipped', the earlier job's id}, or {'refused', why, 1 if that is news}.
 -- include intake
 -- include foreign
 
-local id, score, created_at, job_id, tick, next_tick, key_suffix, meta = unpack(ARGV)
+local id, score, created_at, job_id, tick, next_tick, key_suffix, meta, fired = unpack(ARGV)
 local schedule = load(id)
 if not schedule or call('ZSCORE', K.schedules, id) ~= score then return {'gone'} end
 local f = call('HMGET', schedule.key, 'created_at', 'last_job', 'tick_options', 'tick_lane', 'refused_tick')
@@ -20,8 +21,17 @@ end
 local function move_on()
   call('ZADD', K.schedules, next_tick, id)
   call('HSET', schedule.key, 'due', next_tick)
+  call('HDEL', schedule.key, 'rewound')
+  if fired ~= '' then call('HSET', schedule.key, 'fired', fired) end
   call('PERSIST', schedule.key)
 end
+
+if tick == '' then
+  move_on()
+  return {'moved'}
+end
+-- The clock has stepped back since the caller read it.
+if tonumber(tick) > now / 1000 then return {'gone'} end
 
 local earlier = f[2] and load(f[2])
 local status = earlier and (STATUS[earlier.phase] or earlier.status)
@@ -45,7 +55,7 @@ local function enqueue_copy()
   if door.max_waiting and is_full(door, schedule, door.max_waiting) then return nil, 'full' end
   call('COPY', schedule.key, key)
   call('PERSIST', key)
-  call('HDEL', key, 'phase', 'last_job', 'refused_tick')
+  call('HDEL', key, 'phase', 'last_job', 'refused_tick', 'fired')
   call('HSET', key, 'tick_of', id, 'due', tick, 'created_at', timestamp())
   offer(key, job_id, schedule.queue)
   return job_id

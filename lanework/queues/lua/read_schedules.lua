@@ -5,7 +5,9 @@
 -- include foreign
 
 local PAGE, MOST_BYTES = 1000, 4 * 1024 * 1024
-local NAMES = {'origin', 'created_at', 'meta', 'schedule', 'task', 'cron', 'tz', 'source', 'version', 'last_job'}
+local NAMES = {
+  'origin', 'created_at', 'meta', 'schedule', 'task', 'cron', 'tz', 'source', 'version', 'last_job', 'fired', 'rewound',
+}
 
 local only_due, own = ARGV[1] == 'due', {}
 for _, queue in ipairs(cjson.decode(ARGV[3])) do own[queue] = true end

@@ -8,7 +8,9 @@ local declared, queues, lasts = unpack(cmsgpack.unpack(ARGV[1]))
 local to_save, removed, own = {}, {}, {}
 for _, queue in ipairs(queues) do own[queue] = true end
 
-local function has_lapsed(declared_at) return now - whole(declared_at) > lasts end
+-- After a step of the clock, the other schedulers need time to declare theirs again.
+local stepped_at = whole(redis.pcall('HMGET', K.clock, 'steady_since')[1])
+local function has_lapsed(declared_at) return now - math.max(whole(declared_at), stepped_at) > lasts end
 
 for id, version in pairs(declared) do
   local f = call('HMGET', K.job .. id, 'version', 'declared_at')

@@ -9,7 +9,11 @@ local old = call('HMGET', key, 'cron', 'tz', 'source', 'status')
 local score = call('ZSCORE', K.schedules, id)
 if score and old[3] == 'code' and fields.source ~= 'code' then return 0 end
 
-due = score and old[1] == fields.cron and old[2] == fields.tz and old[4] == 'scheduled' and score or due
+if score and old[1] == fields.cron and old[2] == fields.tz and old[4] == 'scheduled' then
+  due = score
+else
+  call('HDEL', key, 'rewound', 'fired')
+end
 stamp_format()
 for name, value in pairs(fields) do batch('HSET', key, name, value) end
 call('HDEL', key, 'phase', 'adopted', 'ended_at', 'reason')

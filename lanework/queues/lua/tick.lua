@@ -1,14 +1,18 @@
 #!lua flags=allow-oom
 -- One bounded round of the frequent chores: due jobs, expired leases, vanished workers, old records.
--- ARGV: the caller's name, 'scheduler' or 'worker', how long its role lasts, and the time by which a lease
---   must have ended to be reclaimed. That is the caller's last tick, as this call may have sat out an outage.
+-- ARGV: the caller's name, 'scheduler' or 'worker', and how long its role lasts; 1 to reclaim leases; the time
+--   by which leases and records must have ended; 1 if the caller watches for steps of the clock; and the one
+--   part to do, or '' for all.
+--   That time is the caller's last reading, as this call may have sat out an outage, or come after a step.
 -- Returns nil if a worker is not needed for this, else
--- {now, milliseconds until there is more to do or -1, {holders reclaimed}, {workers that vanished}}.
+-- {a `clock_report`, milliseconds until there is more to do or -1, {holders reclaimed}, {workers that vanished}}.
 -- include settle
 -- include due
 -- include crew
+-- include clock
 
 local name, role, role_until = ARGV[1], ARGV[2], format('%d', now + ARGV[3])
+local reclaims, expired_by, watches, only = ARGV[4] == '1', math.min(ARGV[5], now), ARGV[6] == '1', ARGV[7]
 if role == 'scheduler' then
   call('ZADD', K.schedulers, role_until, name)
   call('ZREMRANGEBYSCORE', K.schedulers, '-inf', now_text)
@@ -18,42 +22,81 @@ else
   return nil
 end
 
-local more, reclaimed, vanished = fire_timers(150), {}, {}
+local parts, reclaimed, vanished = {}, {}, {}
+local clock, jumped = {}, false
 
-local expired_by = format('%d', math.min(ARGV[4], now))
-if expired_by ~= '0' then
-  local holder = call('ZRANGE', K.leases, '-inf', expired_by, 'BYSCORE', 'LIMIT', 0, 1)[1]
-  if holder then
-    local worker = call('HGET', K.claims .. holder, '#worker') or ''
-    local failure = {'WorkerLost', 'Worker ' .. worker .. ' stopped renewing its lease.', ''}
-    local closed
-    if call('HEXISTS', K.worker .. worker, 'stopping') == 1 then
-      closed = close_holder(holder, 'handback', {})
-    else
-      closed = close_holder(holder, 'lapse', {failure = failure})
-    end
-    more, reclaimed[1] = true, closed and holder or nil
-  else
-    -- Workers go after their holders, whose jobs need to know whether it was a shutdown.
-    vanished = call('ZRANGE', K.crew, '-inf', expired_by, 'BYSCORE', 'LIMIT', 0, 20)
-    for _, worker in ipairs(vanished) do remove_worker(worker, false) end
-  end
+function parts.clock()
+  jumped = read_clock()
+  -- A caller that does not watch has moved the clock itself, to let time pass.
+  if not watches then call('HSET', K.clock, 'steady_since', '0', 'lag_until', '0') end
+  clock = call('HMGET', K.clock, 'moved_timers', 'repair', 'step')
 end
 
-local lane = call('SPOP', K.unfinished_lanes)
-if lane then
+function parts.timers()
+  -- A step forward may undo one back. The timers that were moved for that must first be moved again.
+  if watches and clock[1] and (jumped or clock[2] and signed(clock[3]) > 0) then return true end
+  return fire_timers(150)
+end
+
+function parts.leases()
+  if not reclaims then return false end
+  local holder = call('ZRANGE', K.leases, '-inf', format('%d', expired_by), 'BYSCORE', 'LIMIT', 0, 1)[1]
+  if not holder then
+    -- Workers go after their holders, whose jobs need to know whether it was a shutdown.
+    vanished = call('ZRANGE', K.crew, '-inf', format('%d', expired_by), 'BYSCORE', 'LIMIT', 0, 20)
+    for _, worker in ipairs(vanished) do remove_worker(worker, false) end
+    return false
+  end
+  local worker = call('HGET', K.claims .. holder, '#worker') or ''
+  local failure = {'WorkerLost', 'Worker ' .. worker .. ' stopped renewing its lease.', ''}
+  local closed
+  if call('HEXISTS', K.worker .. worker, 'stopping') == 1 then
+    closed = close_holder(holder, 'handback', {})
+  else
+    closed = close_holder(holder, 'lapse', {failure = failure})
+  end
+  reclaimed[1] = closed and holder or nil
+  return true
+end
+
+function parts.lanes()
+  local lane = call('SPOP', K.unfinished_lanes)
+  if not lane then return false end
   local head = lane_head(lane)
   local job = head and load(head)
   if head and not (job and job.lane == lane and job.phase ~= 'canceled') then advance_lane(lane) end
-  more = true
+  return true
 end
 
-more = tell_dependents() or more
+parts.dependents = tell_dependents
 
-save_history()
-more = more or trim_history(whole(call('HGET', K.settings, 'history_bytes')), 300) or expire_keys(300)
-  or expire_batches(100)
+function parts.expiry()
+  local f = call('HMGET', K.settings, 'history_bytes', 'forgotten', 'expiry_lag')
+  -- A job that ended before a step back may have left the history since.
+  if whole(f[2]) > now then call('HSET', K.settings, 'forgotten', now_text) end
+  local lag = whole(f[3])
+  if f[3] and whole(call('HGET', K.clock, 'lag_until')) <= now then
+    lag = 0
+    call('HDEL', K.settings, 'expiry_lag')
+  end
+  -- These all go by `now`.
+  local real_now = now
+  now, now_text = expired_by - lag, format('%d', expired_by - lag)
+  local more = trim_history(whole(f[1]), 300) or expire_keys(300) or expire_batches(100)
+  now, now_text = real_now, format('%d', real_now)
+  return more
+end
+
+local more = false
+for _, part in ipairs({'clock', 'timers', 'leases', 'lanes', 'dependents'}) do
+  if only == '' or only == part then more = parts[part]() or more end
+  -- The next part may fail.
+  save_history()
+  flush()
+end
+if only == '' or only == 'expiry' then more = more or parts.expiry() end
 
 flush()
-local next_due = call('ZRANGE', K.due, 0, 0, 'WITHSCORES')[2]
-return done({now, more and 0 or next_due and math.max(next_due - now, 0) or -1, reclaimed, vanished})
+local next_due = (only == '' or only == 'timers') and call('ZRANGE', K.due, 0, 0, 'WITHSCORES')[2]
+local report = (only == '' or only == 'clock') and clock_report() or {now, 0, 0, 0}
+return done({report, more and 0 or next_due and math.max(next_due - now, 0) or -1, reclaimed, vanished})

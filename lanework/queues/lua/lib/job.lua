@@ -1,5 +1,6 @@
 -- The changes to one job that a plain run does not need.
 -- include record
+-- include clock
 
 local function note(job, ...)
   job.more = '1'
@@ -17,8 +18,14 @@ local function defer(job, phase, ...)
   batch('ZADD', K.deferred .. job.queue, now_text, job.id)
 end
 
+-- For a time that was reckoned from now, and so must move if the clock proves to have been fast.
+local function note_delay(job, due)
+  call('HSET', job.key, 'timer_base', format('%d %d', notice_jump(), due))
+end
+
 -- The timer starts with a serial number, so jobs that fall due together keep their order.
 local function schedule(job, phase, at, ...)
+  if phase == 'backoff' or job.phase == 'running' then note_delay(job, at) end
   local timer = format('%014d', add(K.settings, 'serial', 1)) .. job.id
   move(job, phase, 'timer', timer, ...)
   set_timer(timer, at)
@@ -27,7 +34,7 @@ end
 
 local function unschedule(job)
   batch('ZREM', K.due, call('HGET', job.key, 'timer') or '')
-  call('HDEL', job.key, 'timer')
+  call('HDEL', job.key, 'timer', 'timer_base')
   batch('ZREM', K.scheduled .. job.queue, job.id)
 end
 
