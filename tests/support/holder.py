@@ -9,10 +9,10 @@ DAY = 86_400_000
 
 
 class Holder:
-    def __init__(self, app, queues=None):
+    def __init__(self, app, queues=None, *, use_loop=False):
         self.app, self.queues = app, queues
         self.worker, self.name = crew.new_name(), crew.new_holder()
-        self.member = crew.Member(app, self.worker, use_loop=False)
+        self.member = crew.Member(app, self.worker, use_loop=use_loop)
         self.calls = 0
 
     def served(self):
@@ -21,13 +21,13 @@ class Holder:
     def beat(self, **state):
         return self.member.beat(self.served(), [] if self.calls else [self.name], [self.name], **state)
 
-    def exchange(self, outcomes=(), threads=0, *, again=False):
+    def exchange(self, outcomes=(), threads=0, *, again=False, **room):
         if not self.calls:
             self.beat()
         self.calls += not again
         options = map(self.app.queue_options, self.served())
         turns = [Turn(queue.name, 0, queue.weight, queue.concurrency or 0) for queue in options]
-        room = {"threads": threads, "loop": 0, "ahead": 0, "quick": {}}
+        room = {"threads": threads, "loop": 0, "ahead": 0, "quick": {}} | room
         return claims.exchange(self.app.link, self.worker, self.name, self.calls, list(outcomes), turns, room)
 
     def claim(self, threads=100):

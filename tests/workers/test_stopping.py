@@ -109,7 +109,8 @@ def test_a_job_that_ignores_its_timeout_is_killed_with_what_it_started_before_it
     tasks = project.define("""
         import subprocess
 
-        @app.task(timeout=0.3, stop_grace=0, max_attempts=2, backoff=Backoff(base=0), lane="a", on_dead="continue")
+        @app.task(timeout=0.3, stop_grace=0, max_attempts=2, backoff=Backoff(base=0), lane="a",
+                  on_dead="continue")
         def deaf():
             record("deaf", subprocess.Popen(["sleep", "600"]).pid, os.getppid())
             time.sleep(600)

@@ -1,0 +1,145 @@
+"""Which jobs a claim takes when it has room for only some, or shares them with idle processes."""
+
+import pytest
+
+from lanework.queues import claims
+from lanework.queues.claims import Stop
+from lanework.tasks.options import Queue
+from lanework.workers.pacing import Rotation
+from tests.support.holder import Holder, state
+from tests.support.project import until
+
+
+@pytest.fixture
+def blocking(app):
+    return app.task(name="blocking")(lambda: None)
+
+
+@pytest.fixture
+def awaiting(app):
+    async def function(): ...
+
+    return app.task(name="awaiting")(function)
+
+
+def claim_all(holder, **room):
+    ids = []
+    while True:
+        reply = holder.exchange(look_past=True, **room)
+        ids += [claim.job_id for claim in reply.claims]
+        if Stop.MORE not in reply.stops:
+            return ids
+
+
+def commands(redis):
+    return redis.info("stats")["total_commands_processed"]
+
+
+def test_async_jobs_pass_any_number_of_def_jobs_which_keep_their_order_and_are_read_once(
+    app, redis, blocking, awaiting
+):
+    holder, waiting, passing = Holder(app, use_loop=True), [], []
+    for _ in range(3):
+        waiting += app.enqueue_many([blocking.prepare()] * 2500)
+        passing.append(awaiting.enqueue())
+    assert claim_all(holder, loop=10) == [job.id for job in passing]
+    assert holder.claim_ids(200) == [job.id for job in waiting[:200]]
+    late, before = awaiting.enqueue(), commands(redis)
+    assert claim_all(holder, loop=10) == [late.id]
+    assert commands(redis) - before < 100
+    assert holder.drain() == [job.id for job in waiting[200:]]
+
+
+def test_def_jobs_pass_async_ones_only_while_the_loop_is_full(app, blocking, awaiting):
+    holder = Holder(app, use_loop=True)
+    awaiting.enqueue()
+    job = blocking.enqueue()
+    assert claim_all(holder, threads=1) == []
+    assert claim_all(holder, threads=1, loop_is_full=True) == [job.id]
+
+
+def test_passing_keeps_to_lanes_limits_and_serial_queues(app, blocking):
+    async def function(): ...
+
+    limited = app.task(name="limited", limits=[app.limit("one", concurrency=1)])(function)
+    app.queue("serial", concurrency=1)
+    holder = Holder(app, use_loop=True)
+    for options in ({"lane": "a"}, {"queue": "serial"}):
+        blocking.using(**options).enqueue()
+        limited.using(**options).enqueue()
+    first, second = limited.enqueue(), limited.enqueue()
+    (claim,) = holder.exchange(look_past=True, loop=10).claims
+    assert (claim.job_id, claim_all(holder, loop=10), second.info().phase) == (first.id, [], "parked")
+    holder.finish(claim)
+    assert claim_all(holder, loop=10) == [second.id]
+
+
+def test_a_holder_takes_none_of_the_tasks_that_it_avoids(app, holder, blocking):
+    other = app.task(name="other")(lambda: None)
+    app.enqueue_many([blocking.prepare()] * 3)
+    job = other.enqueue()
+    assert claim_all(holder, threads=8, avoid=["blocking"]) == [job.id]
+    assert state(app).ready == 3
+
+
+def test_a_claim_takes_its_share_of_slow_jobs_and_rings_for_the_rest(app, redis, holder, blocking):
+    app.enqueue_many([blocking.prepare()] * 6)
+    redis.delete("rq:lw:bell:default")
+    reply = holder.exchange(threads=8, share=2)
+    assert (len(reply.claims), reply.stops, redis.llen("rq:lw:bell:default")) == (2, [Stop.SHARED], 1)
+    assert len(holder.exchange(threads=8, share=2, quick={"blocking": 50}).claims) == 4
+
+
+def test_idle_processes_take_turns_at_slow_jobs_and_a_def_backlog_blocks_no_async_job(project, redis):
+    tasks = project.define("""
+        @app.task
+        def slow():
+            record("began")
+            wait_for("the end")
+
+        @app.task
+        async def ping(): ...
+    """)
+    project.worker(processes=2)
+    until(lambda: redis.info("clients")["blocked_clients"] == 2)
+    tasks.app.enqueue_many([tasks.slow.prepare()] * 6)
+    project.saw("began", times=6)
+    assert len({entry.pid for entry in project.history()}) == 2
+    tasks.app.enqueue_many([tasks.slow.prepare()] * 30)
+    project.saw("began", times=16)
+    tasks.ping.enqueue().result(45)
+
+
+def test_empty_queues_are_left_out_of_claims_until_they_have_work(app, holder, blocking):
+    holder.exchange()
+    rotation = Rotation([Queue(f"q{n}") for n in range(1000)])
+
+    def exchange():
+        holder.calls += 1
+        room = {"threads": 8, "loop": 0, "ahead": 0, "quick": {}, "many_queues": True, "list_active": True}
+        reply = claims.exchange(app.link, holder.worker, holder.name, holder.calls, [], rotation.turns, room)
+        rotation.advance(reply.turns, reply.stops)
+        rotation.wake(reply.active)
+        return [claim.job_id for claim in reply.claims]
+
+    while rotation.turns:
+        assert len(rotation.turns) <= 16
+        exchange()
+    job = blocking.using(queue="q777").enqueue()
+    assert (exchange(), [turn.queue for turn in rotation.turns]) == ([], ["q777"])
+    assert (exchange(), rotation.turns) == ([job.id], [])
+
+
+def test_many_busy_queues_all_get_their_turns(project):
+    tasks = project.define("""
+        @app.task
+        def job(n):
+            record(n)
+            time.sleep(0.003)
+    """)
+    tasks.app.enqueue_many(tasks.job.using(queue=f"q{n}").prepare(n) for n in range(40) for _ in range(10))
+    project.worker("--log-level", "warning")
+    until(lambda: len(project.events()) == 400)
+    assert len(set(project.events()[:120])) == 40
+    assert tasks.job.using(queue="q39").enqueue(39).result(45) is None
+    assert tasks.job.using(queue="new").enqueue(40).result(45) is None

@@ -1,0 +1,193 @@
+"""A job that is stopped, or will not stop, harms no other."""
+
+from tests.support.project import is_gone, reaches, until
+
+HUNG_AND_HEALTHY = """
+    @app.task(stop_grace=0)
+    def hung(name):
+        record(name)
+        time.sleep(600)
+
+    @app.task(max_attempts=1)
+    def healthy():
+        record("healthy")
+        wait_for("the end")
+        return os.getpid()
+
+    @app.task
+    def pid():
+        return os.getpid()
+"""
+
+
+def endings(job):
+    return [each.ending for each in job.attempts()]
+
+
+def test_neighbours_end_in_their_own_time_and_one_that_checkpoints_moves(project):
+    tasks = project.define(
+        HUNG_AND_HEALTHY
+        + """
+    @app.task(run_budget=600)
+    def pages():
+        record("pages")
+        while not allowed("the end"):
+            time.sleep(0.02)
+            current().checkpoint(time.time())
+    """
+    )
+    healthy, pages, hung = tasks.healthy.enqueue(), tasks.pages.enqueue(), tasks.hung.enqueue("hung")
+    project.worker()
+    old = project.saw("hung").pid
+    assert hung.cancel()
+    assert project.saw("pages", times=2).pid == tasks.pid.enqueue().result(45) != old
+    assert (hung.status(), hung.info().stopping, is_gone(old)) == ("started", True, False)
+    project.allow("the end")
+    reaches(hung, "canceled")
+    assert (healthy.result(0), endings(healthy), endings(hung)) == (old, ["finished"], ["canceled"])
+    assert is_gone(old)
+    pages.result(45)
+    assert endings(pages) == ["checkpoint", "finished"]
+
+
+def test_past_the_stop_limit_a_neighbour_is_requeued_uncharged_and_runs_apart(project):
+    tasks = project.define(HUNG_AND_HEALTHY)
+    healthy, hung = tasks.healthy.enqueue(), tasks.hung.enqueue("hung")
+    worker = project.worker("--stop-limit", 0.5)
+    project.saw("hung")
+    hung.cancel()
+    apart = project.saw("healthy", times=2).pid
+    assert apart != tasks.pid.enqueue().result(45)
+    project.allow("the end")
+    assert (healthy.result(45), endings(healthy)) == (apart, ["requeued", "finished"])
+    assert "would not stop" in healthy.attempts()[0].message
+    assert sum(healthy.id in line for line in worker.says("finished").output.splitlines()) >= 1
+
+
+def test_no_more_processes_retire_at_once_than_the_worker_has(project):
+    tasks = project.define(HUNG_AND_HEALTHY)
+    worker, pids = project.worker(), []
+    for number, name in enumerate(("first", "second"), 1):
+        tasks.healthy.enqueue()
+        project.saw("healthy", times=number)
+        hung = tasks.hung.enqueue(name)
+        pids.append(project.saw(name).pid)
+        hung.cancel()
+        worker.says(f"Job {hung.id} does not stop")
+    assert tasks.pid.enqueue().result(45) == pids[1] != pids[0]
+    project.allow("the end")
+    until(lambda: all(map(is_gone, pids)))
+
+
+def test_an_interrupted_thread_is_gone_with_its_locals_before_the_lane_moves(project):
+    tasks = project.define("""
+        import threading
+
+        local = threading.local()
+
+        class Transaction:
+            def __init__(self):
+                self.cycle = self
+
+            def __del__(self):
+                record("rolled back")
+
+        @app.task(lane="a", timeout=0.2, max_attempts=1, on_dead="continue")
+        def interrupted():
+            local.transaction = Transaction()
+            try:
+                wait_for("never")
+            finally:
+                record("cleaning up")
+                time.sleep(1.5)
+                record("cleaned up")
+
+        @app.task(lane="a")
+        def behind():
+            record("behind")
+
+        everyone = threading.Barrier(2)
+
+        @app.task
+        def on_each_thread():
+            everyone.wait(30)
+            return hasattr(local, "transaction"), os.getpid()
+    """)
+    tasks.interrupted.enqueue()
+    behind = tasks.behind.enqueue()
+    project.worker("--threads", 2)
+    behind.result(45)
+    assert project.events() == [("cleaning up",), ("cleaned up",), ("rolled back",), ("behind",)]
+    later = tasks.app.enqueue_many([tasks.on_each_thread.prepare()] * 2)
+    assert {job.result(45) for job in later} == {(False, project.saw("cleaning up").pid)}
+
+
+def test_at_a_shutdown_finally_blocks_run_within_the_grace_and_a_step_is_not_cut_off(project):
+    tasks = project.define("""
+        @app.task
+        def tidy():
+            record("began")
+            try:
+                wait_for("never")
+            finally:
+                record("tidied")
+
+        @app.task
+        def pay():
+            record("began")
+            current().step("charge", lambda key: wait_for("the bank"), repeatable=False)
+            current().step("mail", lambda key: record("mailed"), repeatable=False)
+    """)
+    tidy, pay = tasks.tidy.enqueue(), tasks.pay.enqueue()
+    worker = project.worker("--shutdown-grace", 6)
+    project.saw("began", times=2)
+    worker.process.terminate()
+    project.saw("tidied")
+    project.allow("the bank")
+    assert worker.wait() == 0
+    assert (endings(tidy), endings(pay), ("mailed",) in project.events()) == (
+        ["requeued"],
+        ["requeued"],
+        False,
+    )
+    assert [(step.name, step.done) for step in pay.steps()] == [("charge", True)]
+
+
+def test_a_failure_in_the_workers_own_handling_costs_that_job_an_attempt_and_nothing_else(project):
+    tasks = project.define("""
+        import logging, tempfile
+
+        class Broken(Backoff):
+            def delay(self, *_):
+                raise OverflowError
+
+        @app.on_process_start
+        def spoil():
+            tempfile.tempdir = "/no/such/folder"
+            logging.getLogger("lanework").addFilter(lambda record: 1 / 0)
+
+        @app.task(backoff=Broken())
+        def on_thread():
+            raise OSError
+
+        @app.task(backoff=Broken())
+        async def on_loop():
+            raise OSError
+
+        @app.task(isolated=True, backoff=Backoff(base=600))
+        def cannot_start(): ...
+
+        @app.task(max_attempts=1)
+        def healthy():
+            wait_for("the end")
+    """)
+    healthy, jobs = (
+        tasks.healthy.enqueue(),
+        [t.enqueue() for t in (tasks.on_thread, tasks.on_loop, tasks.cannot_start)],
+    )
+    project.worker()
+    until(lambda: all(job.info().failures for job in jobs))
+    project.allow("the end")
+    healthy.result(45)
+    assert {job.attempts()[0].error for job in jobs} == {"WorkerError"}
+    assert endings(healthy) == ["finished"]
