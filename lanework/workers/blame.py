@@ -20,6 +20,7 @@ class Blame(Enum):
     """It was killed beside a job that would not stop."""
     SHUTDOWN = auto()
     LEASE = auto()
+    UNSETTLED = auto()
     PARENT = auto()
     """It was isolated, and died with the process that watched it."""
 
@@ -28,6 +29,7 @@ _REASONS = {
     Blame.NEIGHBOUR: "Its process was killed, because a job there would not stop.",
     Blame.SHUTDOWN: Interruption.SHUTDOWN.value,
     Blame.LEASE: "Its process was killed, because it could not renew its lease.",
+    Blame.UNSETTLED: "It had ended, but its process died before Redis heard how.",
     Blame.PARENT: "The worker process that had isolated it died.",
 }
 
@@ -49,6 +51,10 @@ def crash_charges(board: Board) -> list[Charge]:
     return [Charge(cell, Blame.CRASH, len(inside)) for cell in inside] + [
         Charge(cell, Blame.PARENT) for cell in board.cells_in(ISOLATED)
     ]
+
+
+def unsettled_charges(board: Board) -> list[Charge]:
+    return [Charge(cell, Blame.UNSETTLED) for cell in board.unsettled_runs()]
 
 
 def outcomes_of(app: App, charges: Sequence[Charge], death: str) -> list[tuple[Claim, Outcome]]:

@@ -160,6 +160,13 @@ class Board:
         self.start_by[position] = start_by
         self.state[position] = WAITING
 
+    def mark_never_began(self, position: int) -> None:
+        self.state[position] = DONE
+        self.deadline[position] = 0
+
+    def unsettled_runs(self) -> list[Cell]:
+        return [cell for cell in self.cells_in(DONE) if cell.deadline]
+
     def cells_in(self, *states: int) -> list[Cell]:
         cells = []
         for state in states:

@@ -45,8 +45,7 @@ class Watch:
         self._rounds = dispatcher.rounds
         if self._looks_since_round > _MOST_LOOKS_WITHOUT_A_ROUND:  # It is stuck, and settles nothing.
             give_up_lease(board)
-        if dispatcher.watch.look():
-            dispatcher.wake()
+        dispatcher.watch.look()
         dispatcher.isolator.look()
         self._weigh()
         if self._seen != (seen := self._instructions()):

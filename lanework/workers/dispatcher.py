@@ -56,6 +56,7 @@ _LOOK_PAST_SECONDS = 0.05  # Looking past a job for which there is no room costs
 _OWN_TIMERS = 0.5  # The scheduler learns of any later one in time.
 _BELL_SECONDS = 5.0
 _MOST_RESULT_BYTES = 4 * 1024 * 1024
+_MOST_FAILED_CALLS = 3
 _NEVER = float("inf")
 
 
@@ -74,7 +75,7 @@ class Dispatcher:
         self._alarm: SimpleQueue[None] = SimpleQueue()
         self._talking = threading.Lock()
         self._listen = threading.Event()
-        self.watch = RunWatch(site, orders, tracker, loop, self.held, self._ended.append)
+        self.watch = RunWatch(site, orders, tracker, loop, self.held, self._ended.append, self.wake)
         self.isolator = Isolator(site, orders, self._end_isolated)
         self.threads: Threads | MainThread
         self._loop: LoopJobs | None = None
@@ -256,7 +257,7 @@ class Dispatcher:
 
     def _call(self, ended: Sequence[Execution], room: Room) -> Exchanged | None:
         """Repeats the same call through an outage. The supervisor reports it, and ends it with the lease."""
-        self._calls += 1
+        self._calls, failures = self._calls + 1, 0
         orders, outcomes = self._orders, [execution.outcome for execution in ended]
         while not self._is_done():
             try:
@@ -273,6 +274,14 @@ class Dispatcher:
                 give_up_lease(self._site.board)
             except (Unavailable, ConfigError):
                 self.rounds += 1
+                time.sleep(RETRY_SECONDS)
+            except Exception:
+                # The script may have claimed jobs before it failed. They go back when this process ends.
+                log.exception("Redis could not settle and claim jobs, so this process will be replaced.")
+                self._site.board.draining = True
+                room, failures = self._room(ended), failures + 1
+                if failures == _MOST_FAILED_CALLS:
+                    give_up_lease(self._site.board)
                 time.sleep(RETRY_SECONDS)
         return None
 

@@ -21,7 +21,7 @@ from lanework.tasks.options import Policy
 from lanework.tasks.run import Run, RunEnded, running
 from lanework.tasks.task import Task
 from lanework.workers import adoption, hooks, logs, verdicts
-from lanework.workers.board import DONE, ON_LOOP, ON_THREAD
+from lanework.workers.board import ON_LOOP, ON_THREAD
 from lanework.workers.failures import describe
 from lanework.workers.run_host import Interruption, RunHost, Site
 
@@ -145,11 +145,14 @@ class Execution(RunHost):
         # In this order: the supervisor hands back a cell that it finds still waiting after `start_by`.
         board.state[cell] = state
         if monotonic() > board.start_by[cell] or board.is_winding_down() or board.is_canceled(cell):
-            board.state[cell] = DONE
-            return verdicts.outcome(self.claim, Ending.HANDBACK)
+            return self.never_began()
         if self.claim.notes.stock is not None:
             return adoption.before_start(self.claim, self.policy)
         return verdicts.before_start(self.claim, self.policy)
+
+    def never_began(self) -> Outcome:
+        self.site.board.mark_never_began(self.cell)
+        return verdicts.outcome(self.claim, Ending.HANDBACK)
 
     def stopped(self, where: str = "") -> Outcome:
         """The outcome of a run that was interrupted."""

@@ -25,7 +25,7 @@ from lanework.workers.execution import Execution
 from lanework.workers.orders import Orders
 from lanework.workers.outages import RETRY_SECONDS
 from lanework.workers.overseer import Overseer
-from lanework.workers.processes import Subordinate, describe_exit
+from lanework.workers.processes import START_LIMIT, Subordinate, describe_exit
 from lanework.workers.run_host import Site
 from lanework.workers.run_watch import WATCH_SECONDS
 
@@ -93,9 +93,8 @@ class IsolatedProcess:
 
     def _watch(self, process: Subordinate, board: Board, file: IO[bytes]) -> tuple[int, list[Charge] | None]:
         """Returns the exit code, and the charges if the process was killed from here."""
-        own, limit = self._site.board, self._orders.settings.stop_limit
-        overseer, charges = Overseer(board, limit), None
-        start_by, exit_by = time.monotonic() + limit, float("inf")
+        own, overseer, charges = self._site.board, Overseer(board, self._orders.settings.stop_limit), None
+        start_by, exit_by = time.monotonic() + START_LIMIT, float("inf")
         while (code := process.exit_code(WATCH_SECONDS)) is None:
             self._collect(file)
             now, executions = time.monotonic(), self._unfinished.values()
@@ -148,7 +147,7 @@ class IsolatedProcess:
                 message = f"Its process {death} before the job began. See the worker's log."
                 outcome = verdicts.after_failure(claim, execution.policy, Failure("StartFailed", message), 0)
             else:
-                outcome = verdicts.outcome(claim, Ending.HANDBACK)
+                outcome = execution.never_began()
             self._end(execution, outcome)
 
 

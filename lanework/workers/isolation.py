@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from lanework.queues.claims import Ending, Outcome
+from lanework.queues.claims import Outcome
 from lanework.workers import verdicts
 from lanework.workers.board import DONE, ISOLATED, TO_ISOLATE
 from lanework.workers.execution import Execution
@@ -91,7 +91,7 @@ class Isolator:
             each for each in group.executions if board.draining or board.is_canceled(each.cell)
         ]:
             group.executions.remove(execution)
-            self._end(execution, verdicts.outcome(execution.claim, Ending.HANDBACK))
+            self._end(execution, execution.never_began())
 
     def _start(self, group: _Group) -> None:
         if not group.executions:

@@ -16,6 +16,9 @@ from lanework.workers.loading import START_DIRECTORY
 from lanework.workers.logs import log
 from lanework.workers.spawned import descendants, send_to_all
 
+START_LIMIT = 600.0
+"""How long a process may take to import the app and run its start hooks."""
+
 
 class Subordinate:
     """`python -m module`, in a process group of its own with everything that it starts."""
@@ -56,12 +59,17 @@ class Subordinate:
         self._process.send_signal(number)
 
     def kill(self) -> None:
-        if not self._buried:
-            # Some may have left the group. They can be found only while their parent lives.
-            others = descendants(self.pid) if self._process.returncode is None else []
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.pid, signal.SIGKILL)
-            send_to_all(others, signal.SIGKILL)
+        if self._buried:
+            return
+        # Some may have left the group. They can be found only while their parents live.
+        self._signal_group(signal.SIGSTOP)
+        others = descendants(self.pid) if self._process.returncode is None else []
+        self._signal_group(signal.SIGKILL)
+        send_to_all(others, signal.SIGKILL)
+
+    def _signal_group(self, number: signal.Signals) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, number)
 
     def exit_code(self, wait: float = 0) -> int | None:
         """Once this gives a code, whatever the process left running has been killed too."""

@@ -26,6 +26,7 @@ WATCH_SECONDS = 0.05
 _SIGNAL_SPREAD = 0.25  # A deploy signals the processes one by one, and may reach a job's subprocess first.
 _LAST_MOMENT = 1.0
 _BIRTH_PRECISION = 0.05
+_FORGET_SECONDS = 1.0
 
 
 def track_spawned_work() -> Tracker:
@@ -49,31 +50,36 @@ class RunWatch:
         loop: ThreadLoop | MainLoop,
         held: dict[int, Execution],
         ended: Callable[[Execution], None],
+        wake: Callable[[], None] = lambda: None,
     ) -> None:
         self._site, self._orders, self._tracker, self._loop = site, orders, tracker, loop
-        self._held, self._ended = held, ended
+        self._held, self._ended, self._wake = held, ended, wake
         self._lingering: dict[Execution, float] = {}
         """The runs that are not over though their functions have ended, and when those did."""
         self._asked_at: WeakKeyDictionary[Execution, float] = WeakKeyDictionary()
-        self._looked_at = time.monotonic()
-        self._is_pinging = False
+        self._looked_at = self._forgot_at = time.monotonic()
+        self._pinged_at = 0.0
+        """When the loop was asked for a sign of life, until it gives one."""
 
     def returned(self, execution: Execution) -> None:
         work = execution.work
         if not (work or execution.interrupted or execution.has_raised):
             self._end(execution)
-        elif execution.interrupted or (work and work.unfinished_calls()) or self._may_blame_signal(execution):
-            self._lingering[execution] = time.monotonic()
-        else:
+            return
+        calls = work.unfinished_calls() if work else []
+        if not (calls or execution.interrupted or self._may_blame_signal(execution)):
             self._end(execution)
+            return
+        self._lingering[execution] = time.monotonic()
+        for call in calls:  # A short call should not keep its lane until the next look.
+            call.add_done_callback(lambda _: self._end_if_over(execution, self._tracker.newest_stray))
 
-    def look(self) -> bool:
-        """Returns True if a run has ended."""
+    def look(self) -> None:
         board, now = self._site.board, time.monotonic()
         last_look, self._looked_at, board.alive_at = self._looked_at, now, now
         held = self._held.copy()
         runs = [each for cell, each in held.items() if board.state[cell] in (ON_THREAD, ON_LOOP)]
-        blocker = self._loop_blocker(runs)
+        blocker = self._watch_loop(held, runs, now)
         for execution in runs:
             work = execution.work
             is_blocked = blocker not in (None, execution) and execution.on_loop
@@ -87,30 +93,38 @@ class RunWatch:
                     work.call_due()
         self._free_executors(runs, now)
         self._report_stalls([each for each in held.values() if each.stalled_until > now], blocker)
-        return self._end_lingering(now)
+        if self._lingering:
+            newest_stray = cache(self._tracker.newest_stray)
+            for execution in self._lingering.copy():
+                self._end_if_over(execution, newest_stray)
+        if now > self._forgot_at + _FORGET_SECONDS and not board.signaled:
+            self._forgot_at = now
+            self._tracker.forget_the_dead()
 
     def _end(self, execution: Execution) -> None:
         execution.is_over = True
         if work := execution.work:
-            self._tracker.has_shared_processes |= work.has_processes()
+            self._tracker.share(work)
             work.call_due()
         self._site.board.state[execution.cell] = DONE
         self._ended(execution)
 
-    def _loop_blocker(self, runs: list[Execution]) -> Execution | None:
-        """The job that has kept the loop to itself since the last look, where that can be told."""
+    def _watch_loop(self, held: dict[int, Execution], runs: list[Execution], now: float) -> Execution | None:
+        """Returns the job that has kept the loop to itself since the last look, where that can be told."""
         loop = self._loop.loop
-        if not loop or not any(each.on_loop for each in runs):
+        if not loop or not any(each.on_loop for each in held.values()):
             return None
-        if not self._is_pinging:
-            self._is_pinging = True
+        if not self._pinged_at:
+            self._pinged_at = now
             loop.call_soon_threadsafe(self._pong)
             return None
+        if now - self._pinged_at > self._site.app.lease and not any(each.on_loop for each in runs):
+            self._site.board.wants_replacing = True  # What blocks it is no job, so no timeout will end that.
         task = asyncio.current_task(loop)
         return next((each for each in runs if task and each.is_task(task)), None)
 
     def _pong(self) -> None:
-        self._is_pinging = False
+        self._pinged_at = 0
         self._site.board.loop_alive_at = time.monotonic()
 
     def _interrupt_if_due(self, execution: Execution, now: float) -> None:
@@ -167,31 +181,30 @@ class RunWatch:
 
     def _may_blame_signal(self, execution: Execution) -> bool:
         """Whether the job may have failed because a deploy's signal ended a subprocess that it used."""
-        work, outcome = execution.work, execution.outcome
-        used_processes = self._tracker.has_shared_processes or bool(work and work.used_processes)
-        return execution.has_raised and used_processes and outcome.ending in (Ending.RETRY, Ending.DEAD)
-
-    def _end_lingering(self, now: float) -> bool:
-        if not self._lingering:
+        if not (execution.has_raised and execution.outcome.ending in (Ending.RETRY, Ending.DEAD)):
             return False
-        newest_stray, ended = cache(self._tracker.newest_stray), 0
-        for execution, since in self._lingering.copy().items():
-            work = execution.work
-            if work and work.unfinished_calls():
-                continue
-            if execution.interrupted:
-                began = execution.began - self._orders.started_at - _BIRTH_PRECISION
-                if (work and work.has_processes()) or newest_stray() > began:
-                    continue
-                if work and work.was_cut_short and execution.outcome.ending is Ending.FINISH:
-                    execution.outcome = execution.stopped()
-            elif self._may_blame_signal(execution):
-                if self._site.board.signaled:
-                    why = "A shutdown's signal reached its subprocesses, and it failed."
-                    execution.outcome = verdicts.requeued(execution.claim, why, since - execution.began)
-                elif now < since + _SIGNAL_SPREAD:
-                    continue
-            del self._lingering[execution]
+        return (
+            bool(execution.work and execution.work.used_processes) or self._tracker.has_lost_shared_process()
+        )
+
+    def _end_if_over(self, execution: Execution, newest_stray: Callable[[], float]) -> None:
+        """The thread of an executor may call this too. Whoever takes the run off the list ends it."""
+        work, since, outcome = execution.work, self._lingering.get(execution), execution.outcome
+        if since is None or (work and work.unfinished_calls()):
+            return
+        if execution.interrupted:
+            began = execution.began - self._orders.started_at - _BIRTH_PRECISION
+            if (work and work.live_processes()) or newest_stray() > began:
+                return
+            if work and work.was_cut_short and outcome.ending is Ending.FINISH:
+                outcome = execution.stopped()
+        elif self._may_blame_signal(execution):
+            if self._site.board.signaled:
+                why = "A shutdown's signal reached its subprocesses, and it failed."
+                outcome = verdicts.requeued(execution.claim, why, since - execution.began)
+            elif time.monotonic() < since + _SIGNAL_SPREAD:
+                return
+        if self._lingering.pop(execution, None):
+            execution.outcome = outcome
             self._end(execution)
-            ended += 1
-        return ended > 0
+            self._wake()

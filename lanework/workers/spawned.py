@@ -54,18 +54,20 @@ class SpawnedWork:
         calls = self.calls.copy()
         return set() if any(call.running() or call.done() for call in calls) else set(calls.values())
 
-    def has_processes(self) -> bool:
-        return any(map(_is_alive, self._processes.copy()))
+    def live_processes(self) -> list[psutil.Process]:
+        return list(filter(_is_alive, self._processes.copy()))
 
     def find_descendants(self) -> None:
         """Once a process has died, nothing says which others it had started."""
-        for process in filter(_is_alive, self._processes.copy()):
+        for process in self.live_processes():
             self._processes.update(descendants(process.pid))
 
     def stop(self, *, kill: bool = False) -> None:
         """Drop the calls that have not begun. Each process gets one SIGTERM, or with `kill` a SIGKILL."""
         for call in self.calls.copy():
-            self.was_cut_short |= call.cancel()
+            if not (call.running() or call.done()):
+                self.was_cut_short = True  # First, since a canceled call's callbacks run at once.
+                call.cancel()
         if kill or self._processes - self._terminated:
             self.find_descendants()
             targets = self._processes.copy() if kill else self._processes - self._terminated
@@ -74,13 +76,14 @@ class SpawnedWork:
             send_to_all(targets, signal.SIGKILL if kill else signal.SIGTERM)
 
     def call_later(self, callback: Callable[[], object]) -> None:
-        """Once the calls that are now unfinished have ended."""
+        """Once the calls that are now unfinished have ended. It must be safe to call twice."""
         self._waiting.append((self.unfinished_calls(), callback))
 
     def call_due(self) -> None:
         for entry in self._waiting.copy():
             if all(call.done() for call in entry[0]):
-                self._waiting.remove(entry)
+                with suppress(ValueError):
+                    self._waiting.remove(entry)
                 entry[1]()
 
 
@@ -91,8 +94,9 @@ class Tracker:
         self._work_of = work_of
         self._pid = os.getpid()
         self._known: set[psutil.Process] = set()
-        self.has_shared_processes = False
-        """Whether any subprocess was there for later jobs to use."""
+        self._shared: set[psutil.Process] = set()
+        """Those that belong to no run, and are there for any job to use."""
+        self._dead: set[psutil.Process] = set()
 
     def install(self) -> None:
         for owner, name, wrapper in (
@@ -102,6 +106,18 @@ class Tracker:
             (BaseProcess, "start", self._start_process),
         ):
             _wrap(owner, name, wrapper)
+
+    def share(self, work: SpawnedWork) -> None:
+        """For a run that is over."""
+        self._shared.update(work.live_processes())
+
+    def has_lost_shared_process(self) -> bool:
+        return not all(map(_is_alive, self._shared.copy()))
+
+    def forget_the_dead(self) -> None:
+        """Forgets the shared processes that were dead at the last call too."""
+        self._shared -= self._dead
+        self._dead = {each for each in self._shared.copy() if not _is_alive(each)}
 
     def newest_stray(self) -> float:
         """How many seconds after this process the last one of its group began whose origin is unknown.
@@ -138,7 +154,6 @@ class Tracker:
         # The processes that this starts are the pool's, and may go on to serve other jobs.
         future: Future[Any] = _as_part_of(None, submit, executor, *args, **kwargs)
         if work := self._current_work():
-            work.used_processes = True
             work.add_call(future, executor)
         return future
 
@@ -147,12 +162,13 @@ class Tracker:
         if kwargs.get("process_group") == 0 and running.get() is None:
             return  # such as the process of an isolated job
         work = self._current_work()
-        self.has_shared_processes |= work is None
         with suppress(_psutil().Error):
             process = _psutil().Process(handle.pid)
             _add(self._known, process)
             if work:
                 work.add_process(process)
+            else:
+                self._shared.add(process)
 
 
 def descendants(pid: int) -> list[psutil.Process]:

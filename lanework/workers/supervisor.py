@@ -8,7 +8,7 @@ from lanework.queues import crew
 from lanework.tasks.errors import ConfigError
 from lanework.tasks.names import plain_name
 from lanework.workers import alerts, cron
-from lanework.workers.blame import Blame, crash_charges
+from lanework.workers.blame import Blame, crash_charges, unsettled_charges
 from lanework.workers.chores import Chores
 from lanework.workers.coordination import HealthCheck, Spares, share_out_worker
 from lanework.workers.logs import log
@@ -152,7 +152,7 @@ class Supervisor:
                 log.warning("Process %d %s, with %d jobs running.", ward.process.pid, death, len(charges))
         elif ward.has_lapsed():
             log.warning("Process %d could not keep its lease, so its jobs were stopped.", ward.process.pid)
-        pulse.release(Release(ward.holder, charges=charges, death=death))
+        pulse.release(Release(ward.holder, charges=charges + unsettled_charges(ward.board), death=death))
 
         if ward.board.answered_calls:
             self._restart_pause = 0.0

@@ -10,12 +10,11 @@ from lanework.workers.board import RUNNING, WAITING, Board, Cell
 from lanework.workers.logs import log
 from lanework.workers.orders import Orders
 from lanework.workers.overseer import Overseer
-from lanework.workers.processes import Subordinate
+from lanework.workers.processes import START_LIMIT, Subordinate
 from lanework.workers.settings import WorkerSettings
 
 _EXIT_SECONDS = 3.0
 _HANDBACK_MARGIN = 0.01
-_SHORTEST_START_LIMIT = 60.0
 
 
 class Ward:
@@ -36,7 +35,7 @@ class Ward:
         finally:
             board.close()
         self._lease = lease
-        self._ready_by = now + max(settings.stop_limit, _SHORTEST_START_LIMIT)
+        self._ready_by = now + START_LIMIT
         self._overseer = Overseer(board, settings.stop_limit)
         self._handed_back: set[Cell] = set()
         self._stuck: set[tuple[str, str]] = set()
@@ -71,6 +70,7 @@ class Ward:
         # A child that has drained may be kept from exiting by a thread of the app's.
         patience = _EXIT_SECONDS if board.draining and not board.is_busy() else self._lease
         is_silent = now - board.alive_at > patience if board.ready else now > self._ready_by
+        is_silent = is_silent or any(now - cell.start_by > self._lease for cell in self._handed_back)
         if self.has_lapsed():
             self.kill(Blame.LEASE)
         elif is_silent and not board.has_any(*RUNNING):
@@ -87,7 +87,12 @@ class Ward:
     def charges(self) -> list[Charge] | None:
         """For a child that has died. None if that was neither ordered nor due to its lease."""
         blame = self._blame or (Blame.LEASE if self.has_lapsed() else None)
-        return self._charges or (charge_all(self.board, blame) if blame else None)
+        if blame is None:
+            return None
+        # A job may have ended between the decision and the kill.
+        running = {charge.cell.run: charge for charge in charge_all(self.board, blame)}
+        decided = {charge.cell.run: charge for charge in self._charges or ()}
+        return [decided.get(run, charge) for run, charge in running.items()]
 
     def has_lapsed(self) -> bool:
         return self.lease_lost or 0 < self.board.lease_until < time.monotonic()

@@ -69,6 +69,30 @@ def test_a_job_that_always_crashes_its_process_alone_becomes_a_dead_letter(proje
     assert len(project.events()) <= 5
 
 
+def test_a_run_that_ended_but_was_not_settled_when_its_process_died_is_recorded(project, redis):
+    tasks = project.define("""
+        @app.task(lane="{lane}")
+        def job(lane):
+            record("began")
+            wait_for("the end")
+    """)
+    job = tasks.job.enqueue("a")
+    worker = project.worker()
+    child = project.saw("began").pid
+    redis.execute_command("CLIENT", "PAUSE", 30_000, "WRITE")
+    try:
+        project.allow("the end")
+        until(
+            lambda: sum(c["cmd"].startswith("eval") and "b" in c["flags"] for c in redis.client_list()) >= 3
+        )
+        os.kill(child, signal.SIGKILL)
+        worker.says("was killed by SIGKILL")
+    finally:
+        redis.execute_command("CLIENT", "UNPAUSE")
+    job.result(45)
+    assert [each.ending for each in job.attempts()] == ["requeued", "finished"]
+
+
 def test_no_job_is_lost_or_out_of_order_while_processes_are_killed_at_random(project):
     tasks = project.define(
         """

@@ -31,3 +31,23 @@ def test_a_worker_whose_children_cannot_start_leaves_its_queue_dead_until_they_c
         child.kill()
     job.result(45)
     until(lambda: state(tasks.app).workers == 1)
+
+
+def test_a_child_whose_loop_is_blocked_by_no_job_is_replaced(project):
+    tasks = project.define(
+        """
+        @app.on_process_start
+        async def connect():
+            if first_time("process"):
+                asyncio.get_running_loop().call_later(0.01, time.sleep, 600)
+                record("blocked")
+
+        @app.task
+        async def job():
+            return os.getpid()
+        """,
+        lease=3,
+    )
+    project.worker()
+    blocked = project.saw("blocked").pid
+    assert tasks.job.using(delay=0.1).enqueue().result(45) != blocked

@@ -1,9 +1,10 @@
 """Gives each job working database connections, as Django does for each request."""
 
 import contextlib
+import contextvars
 import inspect
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from asgiref.sync import SyncToAsync
 from django.db import connections, reset_queries
@@ -72,9 +73,14 @@ class _SharedThread:
             self._jobs += change
             # Another job may be in the middle of an iterator, so a working connection stays open for it.
             if not others:
-                SyncToAsync.single_thread_executor.submit(_tidy, set())
+                _submit(_tidy, set())
             elif change > 0:
-                SyncToAsync.single_thread_executor.submit(_check_at_next_use)
+                _submit(_check_at_next_use)
+
+
+def _submit(function: Callable[..., None], *args: object) -> None:
+    """From outside the job, whose run would otherwise last until the thread had come to this."""
+    contextvars.Context().run(SyncToAsync.single_thread_executor.submit, function, *args)
 
 
 _shared_thread = _SharedThread()

@@ -28,7 +28,7 @@ end
 
 -- Starts or parks a ready job. Returns true if it has left the ready list.
 local function take_gated(queue, job, data, policy, start)
-  local tenant = policy.per_tenant and string.sub(redis.sha1hex(noted(job, 'tenant') or ''), 1, 20) or ''
+  local tenant = policy.per_tenant and tenant_digest(job) or ''
   local group = queue .. '\n' .. job.task .. '\n' .. tenant
   if call('EXISTS', K.parked .. group) == 0 then
     local gate, opens = shut_gate(policy, tenant, group)
