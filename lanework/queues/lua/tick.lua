@@ -26,19 +26,17 @@ local function do_round()
     return nil
   end
 
-  local parts, reclaimed, vanished = {}, {}, {}
-  local clock, jumped = {}, false
+  local parts, clock, reclaimed, vanished = {}, {}, {}, {}
 
   function parts.clock()
-    jumped = read_clock()
+    clock = read_clock()
     -- A caller that does not watch has moved the clock itself, to let time pass.
     if not watches then call('HSET', K.clock, 'steady_since', '0', 'lag_until', '0') end
-    clock = call('HMGET', K.clock, 'moved_timers', 'repair', 'step')
   end
 
   function parts.timers()
     -- A step forward may undo one back. The timers that were moved for that must first be moved again.
-    if watches and clock[1] and (jumped or clock[2] and signed(clock[3]) > 0) then return true end
+    if watches and clock.moved_timers and (clock.jumped or clock.repair and clock.step > 0) then return true end
     return fire_timers(150)
   end
 
@@ -102,8 +100,8 @@ local function do_round()
 
   flush()
   local next_due = (only == '' or only == 'timers') and call('ZRANGE', K.due, 0, 0, 'WITHSCORES')[2]
-  local report = (only == '' or only == 'clock') and clock_report() or {now, 0, 0, 0}
-  return done({report, more and 0 or next_due and math.max(next_due - now, 0) or -1, reclaimed, vanished})
+  local next_in = more and 0 or next_due and math.max(next_due - now, 0) or -1
+  return done({clock_report(clock), next_in, reclaimed, vanished})
 end
 
 return do_round()

@@ -31,5 +31,4 @@ if size and whole(call('HGET', K.clock, 'steps')) == tonumber(ARGV[3]) then
     if f[1] and not f[2] then call('HSET', K.clock, 'repair', 'keys') end
   end
 end
-read_clock()
-return clock_report()
+return clock_report(read_clock())

@@ -38,23 +38,22 @@ local function notice_jump()
   return drift + moved, true
 end
 
--- Takes a reading. Returns whether the clock has jumped.
+-- Takes a reading. Returns the fields that callers act on, and `jumped`.
 local function read_clock()
   local _, jumped = notice_jump()
-  if jumped then return true end
-  local last_lease = tonumber(call('ZRANGE', K.crew, -1, -1, 'WITHSCORES')[2]) or 0
-  -- Leases from before a step back would seem far longer than they are.
-  if call('HEXISTS', K.clock, 'back_by') == 1 then
+  local f = call('HMGET', K.clock, 'steps', 'step', 'news', 'repair', 'moved_timers', 'back_by')
+  -- Leases from before a step would seem far shorter or longer than they are.
+  if jumped or f[6] then
     call('HSET', K.clock, 'seen', now_text)
   else
+    local last_lease = tonumber(call('ZRANGE', K.crew, -1, -1, 'WITHSCORES')[2]) or 0
     call('HSET', K.clock, 'seen', now_text, 'longest_lease', format('%d', whole(last_lease - now)))
   end
-  return false
+  return {jumped = jumped, steps = whole(f[1]), step = signed(f[2]), news = f[3], repair = f[4], moved_timers = f[5]}
 end
 
 -- {now, steps so far, the size of one that the caller is to log or 0, 1 if there is something to repair}
-local function clock_report()
-  local f = call('HMGET', K.clock, 'steps', 'step', 'news', 'repair')
-  if f[3] then call('HDEL', K.clock, 'news') end
-  return {now, whole(f[1]), f[3] and signed(f[2]) or 0, f[4] and 1 or 0}
+local function clock_report(clock)
+  if clock.news then call('HDEL', K.clock, 'news') end
+  return {now, clock.steps or 0, clock.news and clock.step or 0, clock.repair and 1 or 0}
 end
