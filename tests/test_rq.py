@@ -1,22 +1,24 @@
 """Stock RQ's clients, tools and workers beside Lanework."""
 
+import json
 import os
 import subprocess
 import sys
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 import pytest
 import rq
 
 from lanework import App
-from lanework.queues import chores
+from lanework.queues import catalog, chores
 from lanework.rq import Serializer
+from lanework.tasks import codec
 from lanework.tasks.errors import ConfigError, InvalidValue
 from lanework.workers import adoption
-from tests.support.holder import state
+from tests.support.holder import advance, state
 from tests.support.project import reaches, until
-from tests.support.stock import AdoptingHolder, Duties, rq_queue, rq_scheduler_for
+from tests.support.stock import AdoptingHolder, Duties, counted, rq_queue, rq_scheduler_for
 
 
 def test_stock_clients_read_the_results_of_real_workers(app, project):
@@ -175,3 +177,78 @@ print(scheduler.enqueue_in(datetime.timedelta(), "hello").id)
     Duties(shop)
     assert AdoptingHolder(shop).drain() == [job_id.strip()]
     shop.link.close()
+
+
+@pytest.mark.parametrize("producer", ["lanework", "rq", "direct"])
+class TestEnqueueJob:
+    @pytest.fixture
+    def holder(self, app):
+        app.task(name="step")(lambda n: None)
+        catalog.publish(app)
+        return AdoptingHolder(app)
+
+    @pytest.fixture
+    def finished(self, app, redis, holder, producer):
+        """Makes a job with these options, runs it, and returns it as RQ's tools see it."""
+
+        def make(end=lambda _: holder.drain(), **options):
+            if producer == "direct":
+                script = redis.hget("rq:lw:settings", "script:enqueue-v1")
+                call = json.dumps({"task": "step", "args": [1], **options})
+                job_id = redis.eval(script, 1, "rq:", "x", call).decode()
+            elif producer == "rq":
+                job_id = rq_queue(app).enqueue("step", 1, meta=options).id
+            else:
+                job_id = app.tasks["step"].using(**options).enqueue(1).id
+            end(job_id)
+            return rq_queue(app).fetch_job(job_id)
+
+        return make
+
+    @pytest.mark.parametrize("lane", [None, "a"])
+    @pytest.mark.parametrize("ending", ["finished", "canceled", "dead"])
+    def test_a_job_that_has_ended_runs_again_in_its_lane(self, app, holder, finished, ending, lane):
+        endings = {
+            "finished": lambda _: holder.drain(),
+            "canceled": lambda job_id: (adoption.adopt(app, "default"), app.job(job_id).cancel()),
+            "dead": lambda _: holder.bury(*holder.claim()),
+        }
+        job = finished(endings[ending], lane=lane)
+        for _ in range(2):
+            rq_queue(app).enqueue_job(job)
+            chores.sweep(app.link)
+            (claim,) = holder.claim()
+            assert (claim.job_id, claim.lane, codec.decode_call(claim.payload).args) == (job.id, lane, (1,))
+            holder.finish(claim)
+            assert (holder.claim(), job.get_status()) == ([], "finished")
+        assert counted(app, "accepted") == counted(app, "finished") + counted(app, "canceled")
+
+    def test_a_finished_job_can_be_scheduled_again(self, app, holder, finished):
+        job = finished()
+        rq_queue(app).schedule_job(job, datetime.now(UTC) + timedelta(hours=1))
+        chores.sweep(app.link)
+        advance(app, 3700)
+        chores.ring(app.link)
+        assert holder.drain() == [job.id]
+
+    def test_a_key_that_still_stands_is_honoured_and_says_so(self, app, holder, finished, caplog):
+        job = finished(idempotency_key="k")
+        rq_queue(app).enqueue_job(job)
+        assert (holder.claim(), job.get_status()) == ([], "finished")
+        assert "idempotency key still stands" in app.job(job.id).info().reason
+        assert f"Job {job.id} was enqueued again and does not run" in caplog.text
+
+    @pytest.mark.parametrize("saved", [False, True])
+    def test_a_stale_id_does_not_run_a_job_again(self, app, holder, finished, saved):
+        job = finished()
+        if saved:  # as by a producer that still has the object which it enqueued
+            job._status = rq.job.JobStatus.QUEUED
+            job.save()
+        rq_queue(app).push_job_id(job.id)
+        assert (holder.claim(), job.get_status()) == ([], "finished")
+
+    def test_a_job_that_is_taken_off_the_queue_again_stays_finished(self, app, holder, finished):
+        job = finished()
+        rq_queue(app).remove(rq_queue(app).enqueue_job(job))
+        chores.sweep(app.link)
+        assert (holder.claim(), job.get_status()) == ([], "finished")

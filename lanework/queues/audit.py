@@ -42,11 +42,13 @@ class UnlistedJob:
     id: str
     queue: str
     phase: str
+    problem: str
+    """What is wrong, as the sweep would log it. The other fields are empty if it concerns no one job."""
 
 
 @dataclass(frozen=True)
 class Unlisted:
-    """Jobs that have not ended, yet are in no list from which they could run or be retried."""
+    """What the sweep would repair, such as a job that is in no list from which it could run."""
 
     total: int
     first: list[UnlistedJob]
@@ -82,15 +84,13 @@ def accounts(link: Link, advance: Advance = lambda _: None) -> list[Account]:
 
 
 def unlisted_jobs(link: Link, advance: Advance = lambda _: None) -> Unlisted:
-    total, cursor = 0, None
+    total = 0
     first: dict[str, UnlistedJob] = {}
-    while cursor != b"0":
-        cursor, seen, rows = scripts.run(link, "audit_jobs", cursor or 0)
-        for job in (UnlistedJob(*map(text, row)) for row in rows):
-            total += job.id not in first
-            if len(first) < _NAMED:
-                first[job.id] = job
-        advance(seen)
+    for job in _problems(link, advance):
+        subject = job.id or job.problem
+        total += subject not in first
+        if len(first) < _NAMED:
+            first.setdefault(subject, job)
     return Unlisted(total, list(first.values()))
 
 
@@ -100,6 +100,15 @@ def write_off(link: Link, audited: Sequence[Account]) -> list[Account]:
     totals = [each for a in settled if a.written_off for each in (a.queue, a.written_off)]
     scripts.run(link, "write_off", *totals)
     return settled
+
+
+def _problems(link: Link, advance: Advance) -> Iterator[UnlistedJob]:
+    for part in ("jobs", "lanes", "claims"):
+        cursor = None
+        while cursor != b"0":
+            cursor, seen, rows = scripts.run(link, "audit_jobs", part, cursor or 0)
+            yield from (UnlistedJob(*map(text, row)) for row in rows)
+            advance(seen)
 
 
 def _balance(link: Link) -> dict[str, Counter[str]]:

@@ -17,6 +17,16 @@ _INCLUDE = re.compile(r"^-- include (\w+)\n", re.MULTILINE)
 _KEY = re.compile(r"\bK\.(\w+)")
 _COMMENT = re.compile(r"^ *--.*\n", re.MULTILINE)
 _FUNCTION = re.compile(r"^local function (\w+)\(.*\)\n(?:(?: .*)?\n)*?end\n", re.MULTILINE)
+_DONE = re.compile(r"^local function done\(.*\)\n(?: .*\n)*end\n", re.MULTILINE)
+# `pcall` would turn Redis's errors into text, and lose their codes.
+_GUARDED = """local succeeded, outcome = xpcall(function()
+{}
+end, function(failure) return failure end)
+if succeeded then return outcome end
+call = redis.pcall
+pcall(done)
+error(outcome, 0)
+"""
 _WORD = re.compile(r"(?<![\w'])\w+")
 
 
@@ -35,7 +45,13 @@ def script(name: str) -> Script:
         return _INCLUDE.sub(splice, path.read_text(encoding="utf-8"))
 
     source = _KEY.sub(lambda match: f"P .. '{Key[match[1]]}'", expand(_SOURCES / f"{name}.lua"))
-    return Script(name, _without_unused(source.replace("FORMAT_VERSION", str(FORMAT_VERSION))))
+    return Script(name, _guarded(_without_unused(source.replace("FORMAT_VERSION", str(FORMAT_VERSION)))))
+
+
+def _guarded(source: str) -> str:
+    """Redis keeps the writes of a script that fails, so the writes that it has batched must be sent too."""
+    done = _DONE.search(source)
+    return source[: done.end()] + _GUARDED.format(source[done.end() :]) if done else source
 
 
 def _without_unused(source: str) -> str:

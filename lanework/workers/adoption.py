@@ -2,6 +2,7 @@
 
 import base64
 from functools import lru_cache
+from typing import Literal
 
 from lanework.app import App
 from lanework.queues.claims import Claim, Failure, How, Outcome
@@ -10,6 +11,7 @@ from lanework.queues.stock.options import StockOptions
 from lanework.tasks.errors import ConfigError
 from lanework.tasks.options import Policy
 from lanework.workers import verdicts
+from lanework.workers.logs import log
 
 _options = lru_cache(maxsize=64)(StockOptions.decode)
 
@@ -17,9 +19,20 @@ _options = lru_cache(maxsize=64)(StockOptions.decode)
 def adopt(app: App, queue: str) -> bool:
     """Adopt the jobs at the front of a ready list. Returns True if that moved any."""
     try:
-        return strangers.adopt(app, queue, "queued", verdicts.UNKNOWN_TASK_PATIENCE).moved > 0
+        return _round(app, queue, "queued").moved > 0
     except ConfigError:  # The supervisor meets it too, and reports it.
         return False
+
+
+def _round(app: App, queue: str, where: Literal["queued", "deferred"], offset: int = 0) -> strangers.Round:
+    done = strangers.adopt(app, queue, where, verdicts.UNKNOWN_TASK_PATIENCE, offset)
+    for job_id in done.not_repeated:
+        log.warning(
+            "Job %s was enqueued again and does not run: it has finished, and its idempotency key still "
+            "stands. To run it again, give it another key.",
+            job_id,
+        )
+    return done
 
 
 class DeferredAdoption:
@@ -36,12 +49,11 @@ class DeferredAdoption:
 
     def _look_at(self, queue: str) -> bool:
         """The oldest jobs each time, and the rest a page at a time, since they may have an hour to wait."""
-        patience = verdicts.UNKNOWN_TASK_PATIENCE
-        first = strangers.adopt(self._app, queue, "deferred", patience)
+        first = _round(self._app, queue, "deferred")
         if first.moved:
             return True
         offset = max(self._offsets[queue], first.looked_at)
-        later = strangers.adopt(self._app, queue, "deferred", patience, offset)
+        later = _round(self._app, queue, "deferred", offset)
         self._offsets[queue] = offset + later.looked_at - later.moved if later.looked_at else 0
         return later.moved > 0
 

@@ -1,9 +1,12 @@
 #!lua flags=allow-oom
--- Makes Lanework's own of jobs that stock RQ or the direct call wrote, in their order.
+-- Makes Lanework's own of jobs that stock RQ or the direct call wrote, in their order. The unjoined jobs among
+-- them join their lanes in turn: see lib/unjoined.lua.
 -- ARGV[1]: msgpack of {queue, 'queued' or 'deferred', milliseconds to wait for an unknown task, plans}.
--- queues/stock/plans.py describes a plan. Returns how many jobs moved. A plan that is out of date is skipped.
+-- queues/stock/plans.py describes a plan. One that is out of date is skipped.
+-- Returns {how many jobs moved, {ids that were enqueued again and do not run, as their key still stands}}.
 -- include endings
 -- include aside
+-- include late_strangers
 
 local queue, where, patience, plans = unpack(cmsgpack.unpack(ARGV[1]))
 
@@ -12,8 +15,9 @@ local OWN_FIELDS = {
   'lane', 'timer', 'result', 'result_error', 'error', 'message', 'reason', 'exc_info', 'ended_at', 'cancel',
   'failures', 'crashes', 'lapses', 'isolate', 'cursor', 'extra_bytes', 'progress_done', 'progress_total', 'stock',
   'idempotency_key', 'subject', 'correlation_id', 'tenant', 'trace', 'batch', 'scheduled_for', 'refused', 'operation',
-  'batches', 'after', 'not_before', 'duplicate_of',
+  'batches', 'after', 'not_before', 'duplicate_of', 'unjoined', 'keeps_options',
 }
+local moved, not_repeated = 0, {}
 
 -- The earlier job's call has been overwritten, so one that has not ended can only be canceled.
 local function retire_earlier(job)
@@ -49,20 +53,25 @@ local function free_rate_slot(job)
   end
 end
 
+local function note_adoption(job, ...)
+  call('HSETNX', job.key, 'created_at', timestamp())
+  local f = call('HMGET', job.key, 'created_at', 'enqueued_at')
+  note(job, 'adopted', f[1], 'adopted_enqueue', f[2] or '', ...)
+end
+
 local function take_over(job, plan)
   leave_chain(job)
   free_rate_slot(job)
   if where == 'deferred' then undefer(job) end
-  call('HSETNX', job.key, 'created_at', timestamp())
   call('HDEL', job.key, 'unknown_since')
   job.since = format('%d', math.min(plan.since or now, now))
-  note(job, 'adopted', call('HGET', job.key, 'created_at'), 'since', job.since, 'task', job.task,
+  note_adoption(job, 'since', job.since, 'task', job.task,
     'extra_bytes', 400 + call('HSTRLEN', job.key, 'description') + call('HSTRLEN', job.key, 'meta'))
   -- Or a stock worker that ran a parent would enqueue the job a second time.
   for _, parent in ipairs(plan.after or {}) do redis.pcall('SREM', K.job .. parent .. ':dependents', job.id) end
   if plan.after then call('DEL', K.job .. ':' .. job.id .. ':dependencies') end
   if plan.stock then note(job, 'stock', plan.stock) end
-  if call('HDEL', job.key, 'counted') == 0 then count('accepted', job) end
+  if call('HSETNX', job.key, 'counted', '1') == 1 then count('accepted', job) end
 end
 
 local function refuse(job, plan, error_name, message)
@@ -102,11 +111,27 @@ local function refuse_id(job, plan)
 end
 
 local function save_options(job, plan)
-  call('HDEL', job.key, 'due', 'once_at')
-  if plan.data then call('HSET', job.key, 'data', plan.data) end
+  call('HDEL', job.key, 'due', 'once_at', 'fell_due')
+  if plan.keeps_options then call('HSET', job.key, 'keeps_options', '1') end
   if plan.lane then call('HSET', job.key, 'lane', plan.lane) end
   for name, value in pairs(plan.options) do note(job, name, value) end
   for _, name in ipairs(SEARCHED) do index(job, name, plan.options[name]) end
+end
+
+-- Gives the job its phase, and saves the further arguments in the same write. Returns 'stays' as `adopt` does.
+local function place(job, parents, ...)
+  if wait_for(job, parents, ...) then
+    index(job, 'lane', job.lane)
+  elseif where == 'deferred' then
+    admit(job, ...)
+  elseif job.lane and lane_order().waits_its_turn(job, job.heard, ...) then
+    return
+  elseif job.lane and not join_lane(job) then
+    defer(job, 'lane', ...)
+  else
+    move(job, 'ready', 'ready', job.since, ...)
+    return 'stays'
+  end
 end
 
 -- Returns 'stays' for a job that keeps its place in the ready list, 'waits' if it is set aside, else nothing.
@@ -119,7 +144,9 @@ local function adopt(job, plan)
   if owner == job.id and job.phase == 'finished' and not differs then
     if where == 'deferred' then undefer(job) end
     call('PERSIST', job.key)
-    return move(job, 'finished', 'adopted', call('HGET', job.key, 'created_at') or '')
+    not_repeated[#not_repeated + 1] = job.id
+    note_adoption(job, 'reason', 'enqueued again at ' .. timestamp() .. ', and not run: its idempotency key still stands')
+    return move(job, 'finished')
   end
   if job.phase then
     if owner == job.id and job.phase ~= 'finished' then owner = nil end
@@ -134,6 +161,7 @@ local function adopt(job, plan)
   if plan.is_schedule then
     -- rq-scheduler's own process took a schedule for a job.
     call('HSET', job.key, 'status', 'scheduled')
+    call('HDEL', job.key, 'once_at', 'fell_due')
     call('ZADD', K.schedules, whole(call('HGET', job.key, 'due') or now / 1000), job.id)
     if where == 'deferred' then undefer(job) end
     return
@@ -169,27 +197,81 @@ local function adopt(job, plan)
     return refuse(job, plan, 'EndlessWait', 'Its depends_on names job ' .. parent .. ', which may wait for it in turn.')
   end
 
+  job.was_listed = call('HEXISTS', job.key, 'chain') == 1 and not plan.after
   take_over(job, plan)
   job.lane = plan.lane
   save_options(job, plan)
   if digest then take_key(digest, job.id, plan.fingerprint) end
-  if wait_for(job, parents) then
-    index(job, 'lane', job.lane)
-  elseif where == 'deferred' then
-    admit(job)
-  elseif job.lane and not join_lane(job) then
-    defer(job, 'lane')
-  else
-    move(job, 'ready', 'ready', job.since)
-    return 'stays'
-  end
+  if plan.data then return place(job, parents, 'data', plan.data) end
+  return place(job, parents)
 end
 
 local function is_current(job, plan)
   return plan and plan.seen == redis.sha1hex(call('HGET', job.key, 'created_at') or '')
 end
 
-local moved = 0
+-- The time of the earliest job that has fallen due and is still in no ready list, once this round has let some in.
+local horizon
+local function first_overdue()
+  if horizon then return horizon end
+  horizon = math.huge
+  if lane_order().fire_timers_by(now, 200, open_gate) then
+    flush()
+    horizon = tonumber(call('ZRANGE', K.due, 0, 0, 'WITHSCORES')[2]) or horizon
+  end
+  if tell_dependents() then horizon = math.min(horizon, lane_order().releasing_since() or horizon) end
+  local stranger = due_in_order(queue)[1]
+  horizon = math.min(horizon, stranger and stranger.at or horizon)
+  return horizon
+end
+
+-- Returns 'stays' for a job that keeps its place in the ready list, and 'stop' for one that must wait a round.
+local function take_listed(id, plan)
+  local job = load(id)
+  if not job then return 'stays' end
+  if not must_be_adopted(job) then
+    -- Later jobs must not join the lane of a dead letter that an RQ tool has requeued.
+    if not (job.lane and job.phase == 'dead' and job.status == 'queued') or heads_lane(job) then return 'stays' end
+    reconcile(job)
+    return
+  end
+  local is_stranger = is_unadopted(job)
+  if is_stranger and not is_current(job, plan) then return 'stop' end
+  moved, ringing[queue] = moved + 1, true
+  if job.status == 'canceled' then
+    if not is_stranger then reconcile(job) end
+    return
+  end
+  if not is_stranger or plan.lane then
+    local heard, overdue = heard_at(job), first_overdue()
+    if overdue <= heard then return 'stop' end
+    job = load(id) -- It may have had a timer, if a producer has used its id again.
+    job.heard = heard
+  end
+  if is_stranger then return adopt(job, plan) end
+  return lane_order().reach(job) and 'stays'
+end
+
+local function adopt_list()
+  local by_id, list, field = {}, K.queue .. queue, 'last_stranger:' .. queue
+  for _, plan in ipairs(plans) do by_id[plan.id] = plan end
+  local ids, seen = call('LRANGE', list, 0, ADOPTION_WINDOW - 1), {}
+  local last, has_seen_all = call('HGET', K.settings, field), #ids < ADOPTION_WINDOW
+  for _, id in ipairs(ids) do
+    local fate = take_listed(id, by_id[id])
+    if fate == 'stop' then
+      has_seen_all = false
+      break
+    end
+    if fate ~= 'stays' then call('LREM', list, 1, id) end
+    seen[id] = true
+  end
+  -- Any other that is named now was added in this call, behind the ids that were read.
+  local named = call('HGET', K.settings, field)
+  if named and (seen[named] or has_seen_all and named == last) then call('HDEL', K.settings, field) end
+  if call('EXISTS', K.unjoined) == 0 then call('HDEL', K.settings, 'reached:' .. queue) end
+end
+
 if where == 'deferred' then
   for _, plan in ipairs(plans) do
     local job = load(plan.id)
@@ -198,17 +280,8 @@ if where == 'deferred' then
     flush()
   end
 else
-  local by_id, list = {}, K.queue .. queue
-  for _, plan in ipairs(plans) do by_id[plan.id] = plan end
-  for _, id in ipairs(call('LRANGE', list, 0, 199)) do
-    local job = load(id)
-    if job and is_unadopted(job) then
-      if not is_current(job, by_id[id]) then break end
-      if job.status == 'canceled' or adopt(job, by_id[id]) ~= 'stays' then call('LREM', list, 1, id) end
-      moved, ringing[queue] = moved + 1, true
-    end
-  end
+  adopt_list()
 end
 if moved > 0 then stamp_format() end
 save_history()
-return done(moved)
+return done({moved, not_repeated})

@@ -62,13 +62,14 @@ if door[2] and delay == 0 then
   end
 end
 
-call('HSET', key, 'data', json, 'direct', digest, 'origin', queue, 'task', request.task, 'created_at', timestamp())
+-- The hash comes last. A repeated call takes it to mean that the job is in its queue.
+local fields = {'data', json, 'direct', digest, 'origin', queue, 'task', request.task, 'created_at', timestamp()}
 if queue ~= usual then call('SADD', K.routes, queue .. '\n' .. request.task) end
 if delay > 0 then
-  call('HSET', key, 'status', 'scheduled')
   call('SADD', K.queues, K.queue .. queue)
   call('ZADD', K.scheduled .. queue, format('%.3f', now / 1000 + delay), id)
+  call('HSET', key, 'status', 'scheduled', unpack(fields))
 else
-  offer(key, id, queue)
+  offer(key, id, queue, unpack(fields))
 end
 return done(id)

@@ -53,6 +53,8 @@ class Plan(TypedDict, total=False):
     options: dict[str, str]
     fingerprint: str
     keep_first: bool
+    keeps_options: bool
+    """Its options are in its own fields, as it did not first come from RQ's client."""
     after: list[str]
     chains: list[str]
     """Those that it must join if they exist: see lua/lib/aside.lua."""
@@ -180,7 +182,9 @@ def _read_stock(fields: Mapping[str, bytes], plan: Plan) -> tuple[Call, dict[str
         if not all(type(each) is str and _JOB_ID.fullmatch(each) for each in parents):
             raise CorruptData("The job's depends_on holds something that is not a job's id.")
         plan["after"] = parents
-    return call, _named_options(meta) | _named_options(call.instance or {})
+    plan["keeps_options"] = "keeps_options" in fields
+    kept = {name: text(fields[name]) for name in NAMED_OPTIONS if name in fields}
+    return call, _named_options(kept) | _named_options(meta) | _named_options(call.instance or {})
 
 
 def _task_name(value: object) -> str:

@@ -21,13 +21,16 @@ _MOST_PARENTS = 1000
 class Round(NamedTuple):
     looked_at: int
     moved: int
+    not_repeated: tuple[str, ...] = ()
+    """Finished jobs that were enqueued again, and do not run because their idempotency key still stands."""
 
 
 def adopt(
     app: App, queue: str, where: Literal["queued", "deferred"], patience: float, offset: int = 0
 ) -> Round:
     """One bounded round. A job that no known task fits waits `patience` seconds for one."""
-    looked_at, rows = scripts.unpack(scripts.run(app.link, "read_strangers", queue, where, offset))
+    reply = scripts.run(app.link, "read_strangers", queue, where, offset)
+    looked_at, rows, any_unjoined = scripts.unpack(reply)
     planner, plans, parents = Planner(app), [], 0
     stop_at = time.thread_time() + _PLANNING_SECONDS
     for job_id, seen, fields in rows:
@@ -35,8 +38,11 @@ def adopt(
         parents += len(plans[-1].get("after", ()))
         if time.thread_time() > stop_at or parents >= _MOST_PARENTS:
             break
-    request = scripts.pack((queue, where, patience * 1000, plans))
-    return Round(looked_at - len(rows) + len(plans), scripts.run(app.link, "adopt", request) if plans else 0)
+    looked_at -= len(rows) - len(plans)
+    if not (plans or any_unjoined):
+        return Round(looked_at, 0)
+    moved, not_repeated = scripts.run(app.link, "adopt", scripts.pack((queue, where, patience * 1000, plans)))
+    return Round(looked_at, moved, tuple(map(text, not_repeated)))
 
 
 def queues_with_deferred(app: App) -> list[str]:

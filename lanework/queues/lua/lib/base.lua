@@ -1,6 +1,13 @@
 -- What every script starts with: the key prefix, the format check, Redis's clock and batched writes.
 local P = KEYS[1]
-local call, floor, format = redis.call, math.floor, string.format
+local try, type, floor, format = redis.pcall, type, math.floor, string.format
+-- include damage
+
+local function call(...)
+  local reply = try(...)
+  if type(reply) == 'table' and reply.err then return recover(reply, ...) end
+  return reply
+end
 
 local stored = call('HMGET', K.settings, 'format', 'clock', 'history_budget')
 if (tonumber(stored[1]) or 0) > FORMAT_VERSION then
@@ -74,8 +81,10 @@ end
 
 -- Call this before reading a key that `batch` may have written.
 local function flush()
-  for _, pending in pairs(batches) do call(unpack(pending, 1, pending.size)) end
-  batches = {}
+  for key, pending in pairs(batches) do
+    call(unpack(pending, 1, pending.size))
+    batches[key] = nil
+  end
 end
 
 local tallies = {}
@@ -102,7 +111,8 @@ local function set_timer(member, at)
   next_timer = math.min(next_timer or at, at)
 end
 
--- A script that changes jobs returns through this.
+-- A script that changes jobs returns through this. If it fails instead, queues/scripts.py has it call this
+-- all the same, since Redis keeps the writes that were not batched. So nothing here may be written twice.
 local function done(reply)
   flush()
   for queue, tasks in pairs(task_counts) do
@@ -110,12 +120,16 @@ local function done(reply)
       for event, amount in pairs(counts) do tally(event .. '\n' .. queue .. '\n' .. task, amount) end
     end
   end
-  for field, amount in pairs(tallies) do add(K.counts, field, amount) end
+  task_counts = {}
+  for field, amount in pairs(tallies) do
+    add(K.counts, field, amount)
+    tallies[field] = nil
+  end
   for queue, wanted in pairs(ringing) do
     -- One ring wakes one worker, which rings again if it leaves work behind.
     if wanted and call('LLEN', K.bell .. queue) == 0 then
-      call('RPUSH', K.bell .. queue, '1')
       call('SADD', K.active, queue)
+      call('RPUSH', K.bell .. queue, '1')
     end
   end
   return reply

@@ -1,6 +1,7 @@
 -- Reading and moving hashes that another program wrote. Any field may hold anything.
 -- include job
 -- include crew
+-- include strangers
 
 local MOST_FIELD_BYTES = 8 * 1024 * 1024 + 65536
 -- In K.deferred, jobs that are not adopted yet are scored in seconds, and all others in milliseconds.
@@ -31,27 +32,9 @@ local function is_served(queue, own)
   return (own[queue] or call('EXISTS', K.queue_crew .. queue) == 1) and not stock_worker(queue)
 end
 
--- Puts a job where stock RQ would, for a worker to adopt.
-local function offer(key, id, queue)
-  call('HSET', key, 'status', 'queued', 'enqueued_at', timestamp())
+-- Puts a job where stock RQ would, for a worker to adopt. Further arguments are fields to save with it.
+local function offer(key, id, queue, ...)
   call('SADD', K.queues, K.queue .. queue)
-  batch(call('HGET', key, 'enqueue_at_front') == '1' and 'LPUSH' or 'RPUSH', K.queue .. queue, id)
-  ringing[queue] = true
-end
-
--- RQ keeps times in whole seconds. Jobs that are due in the same one go in the order of their creation.
-local function by_time(entries)
-  local sorted = {}
-  for i = 1, #entries, 2 do
-    local created = redis.pcall('HGET', K.job .. entries[i], 'created_at')
-    sorted[#sorted + 1] = {
-      id = entries[i], due = tonumber(entries[i + 1]), created = type(created) == 'string' and created or '', rank = i,
-    }
-  end
-  table.sort(sorted, function(a, b)
-    if a.due ~= b.due then return a.due < b.due end
-    if a.created ~= b.created then return a.created < b.created end
-    return a.rank < b.rank
-  end)
-  return sorted
+  push_stranger(queue, id, call('HGET', key, 'enqueue_at_front') == '1')
+  call('HSET', key, 'status', 'queued', 'enqueued_at', timestamp(), ...)
 end

@@ -42,6 +42,17 @@ local function without_head(lane, record)
   return ids and table.concat(ids, ' ') .. (#ids == INLINE_IDS and ' +' or '')
 end
 
+-- For a job in phase 'lane' whose turn has come.
+local function wake_follower(job, at_front)
+  if job.status == 'canceled' then -- by an RQ tool: the claim that meets it sees to that
+    look_at_end(job.queue, '-1')
+    batch('RPUSH', K.queue .. job.queue, job.id)
+  else
+    make_ready(job, at_front, 'head_since', now_text)
+    undefer(job)
+  end
+end
+
 -- Ids of canceled or deleted jobs are skipped, up to a bound for the whole call. The next tick goes on.
 local skips_left = 500
 
@@ -49,25 +60,16 @@ local function advance_lane(lane)
   local record = lane_record(lane)
   while true do
     record = without_head(lane, record)
-    if not record then return save_lane(lane, false) end
+    save_lane(lane, record or false)
+    if not record then return end
     local id = first_id(record)
     local key = K.job .. id
     local f = redis.pcall('HMGET', key, 'phase', 'status', 'origin', 'lane')
     if f[1] == 'lane' and f[4] == lane then
-      local job = {id = id, key = key, phase = f[1], status = f[2], queue = f[3] or 'default'}
-      if job.status == 'canceled' then
-        batch('RPUSH', K.queue .. job.queue, job.id) -- by an RQ tool: the claim that meets it sees to that
-      else
-        undefer(job)
-        make_ready(job, false, 'head_since', now_text)
-      end
-      return save_lane(lane, record)
+      return wake_follower({id = id, key = key, phase = f[1], status = f[2], queue = f[3] or 'default'})
     end
     skips_left = skips_left - 1
-    if skips_left <= 0 then
-      call('SADD', K.unfinished_lanes, lane)
-      return save_lane(lane, record)
-    end
+    if skips_left <= 0 then return call('SADD', K.unfinished_lanes, lane) end
   end
 end
 
@@ -75,6 +77,13 @@ local function heads_lane(job)
   return job.lane and lane_head(job.lane) == job.id
 end
 
+-- lanes.lua defines it, and any script that can meet an unjoined job includes that.
+local lane_order
+
 local function leave_lane(job)
-  if heads_lane(job) then advance_lane(job.lane) end
+  if heads_lane(job) then
+    advance_lane(job.lane)
+  elseif job.lane and lane_order and noted(job, 'unjoined') then
+    lane_order().leave_line(job)
+  end
 end

@@ -24,7 +24,9 @@ local function load_to_run(id, queue)
   local key = K.job .. id
   local f = redis.pcall('HMGET', key, 'phase', 'status', 'task', 'lane', 'more', 'data')
   if not STATUS[f[1]] then return load(id), false end
-  return {id = id, key = key, phase = f[1], status = f[2], queue = queue, task = f[3] or '', lane = f[4], more = f[5]}, f[6]
+  -- RQ's client adds fields to a job that it enqueues again.
+  local more = f[5] or f[1] ~= 'ready' and f[2] == 'queued'
+  return {id = id, key = key, phase = f[1], status = f[2], queue = queue, task = f[3] or '', lane = f[4], more = more}, f[6]
 end
 
 local function move(job, phase, ...)
@@ -37,16 +39,24 @@ local function noted(job, field)
   return job.more and call('HGET', job.key, field)
 end
 
--- Stock RQ lets a producer use an id again. Adoption notes the `created_at` of the job that it saw.
-local function is_unadopted(job)
-  if not job.phase then return true end
-  local adopted = job.phase ~= 'running' and noted(job, 'adopted')
-  return adopted and adopted ~= call('HGET', job.key, 'created_at')
+-- Stock RQ lets a producer use an id again, or enqueue a job that has ended. So adoption notes the `created_at`
+-- and `enqueued_at` that it saw. A status alone proves nothing, as `job.save()` writes back an old one.
+local function is_unadopted(job, or_unjoined)
+  local phase, status = job.phase, job.status
+  if not phase or phase == 'running' then return not phase end
+  local has_changed = (phase == 'finished' or phase == 'canceled') and status ~= phase
+  if not (job.more or has_changed) then return false end
+  local f = call('HMGET', job.key, 'adopted', 'created_at', 'unjoined', 'enqueued_at', 'adopted_enqueue')
+  if f[1] and f[1] ~= f[2] or or_unjoined and phase == 'ready' and f[3] then return true end
+  if not has_changed then return false end
+  if status == 'queued' then return f[4] and f[4] ~= '' and f[4] ~= f[5] end
+  local registry = status == 'scheduled' and K.scheduled or status == 'deferred' and K.deferred
+  return registry and call('ZSCORE', registry .. job.queue, job.id) and true
 end
 
 -- Whether a claim that meets this job in a ready list must leave it to adopt.lua first.
 local function must_be_adopted(job)
-  return is_unadopted(job)
+  return is_unadopted(job, true)
 end
 
 local function count(event, job, amount)
@@ -54,7 +64,27 @@ local function count(event, job, amount)
   counts[event] = (counts[event] or 0) + (amount or 1)
 end
 
+-- What this call knows of each ready list. '0' and '-1' are the ids that it found at the ends.
+local list_ends = {}
+
+-- RQ's clients push to a list without a word, so each call looks at an end before it covers it.
+-- 'last_stranger:<queue>' in K.settings then names the job that adoption must reach before lanes are joined.
+local function look_at_end(queue, position)
+  local list = list_ends[queue] or {}
+  if list[position] ~= nil then return list[position] end
+  local id = call('LINDEX', K.queue .. queue, position)
+  list_ends[queue], list[position] = list, id
+  if not id then return false end
+  local f = try('HMGET', K.job .. id, 'phase', 'status', 'adopted', 'created_at')
+  -- A stale id of RQ's may hide others that are not.
+  if STATUS[f[1]] ~= (f[2] or '') or f[3] and (f[3] ~= f[4] or f[1] == 'canceled') then
+    call(position == '0' and 'HSETNX' or 'HSET', K.settings, 'last_stranger:' .. queue, id)
+  end
+  return id
+end
+
 local function make_ready(job, at_front, ...)
+  look_at_end(job.queue, at_front and '0' or '-1')
   move(job, 'ready', 'ready', now_text, ...)
   batch(at_front and 'LPUSH' or 'RPUSH', K.queue .. job.queue, job.id)
   ringing[job.queue] = true

@@ -1,5 +1,6 @@
 -- What stock RQ's clients read of the jobs that they enqueued: a stream of results for each.
 -- include job
+-- include strangers
 
 local function stock_result(job, kind, field, value)
   local worker = call('HGET', job.key, 'worker_name') or ''
@@ -12,8 +13,7 @@ local function stock_finished(job, rq_result)
   -- If a producer used the id again during the run, that call has yet to run.
   local f = call('HMGET', job.key, 'adopted', 'created_at')
   if f[1] ~= f[2] then
-    batch('RPUSH', K.queue .. job.queue, job.id)
-    ringing[job.queue] = true
+    push_stranger(job.queue, job.id)
   else
     stock_result(job, 1, 'return_value', rq_result)
   end
@@ -42,8 +42,7 @@ end
 
 -- A job that adoption refused has no lane or key yet, so its retry is another adoption.
 local function stock_retried(job)
-  call('HDEL', job.key, 'phase', 'refused', 'unknown_since', 'ended_at', 'exc_info')
+  push_stranger(job.queue, job.id)
   call('HSET', job.key, 'status', 'queued', 'enqueued_at', timestamp(), 'counted', '1')
-  batch('RPUSH', K.queue .. job.queue, job.id)
-  ringing[job.queue] = true
+  call('HDEL', job.key, 'phase', 'refused', 'unknown_since', 'ended_at', 'exc_info')
 end

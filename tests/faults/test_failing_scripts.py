@@ -1,0 +1,234 @@
+"""A key of the wrong type fails no script, and one that fails anyway breaks no order and strands no job."""
+
+import contextlib
+import json
+import re
+from collections import defaultdict
+
+import pytest
+from redis import ResponseError
+
+from lanework import App
+from lanework.queues import audit, catalog, chores, claims, scripts
+from lanework.queues.claims import Ending, LeaseLost
+from lanework.queues.link import Script
+from lanework.queues.states import queue_states
+from lanework.tasks import codec
+from lanework.workers import adoption
+from tests.support.holder import advance
+from tests.support.stock import AdoptingHolder, rq_queue
+
+# Stands before a copy of a real script. It raises a Lua error in place of that script's nth write.
+FAIL_AT = """
+local real, writes = redis, 0
+local function failing(run)
+  return function(name, ...)
+    if string.find(' WRITES ', ' ' .. name .. ' ', 1, true) then
+      writes = writes + 1
+      if writes == NTH then error('injected at ' .. name) end
+    end
+    return run(name, ...)
+  end
+end
+local redis = setmetatable({call = failing(real.call), pcall = failing(real.pcall)}, {__index = real})
+"""
+WRITES = (
+    "HSET HSETNX HDEL HINCRBY RPUSH LPUSH LPOP RPOP LREM LTRIM LSET LINSERT ZADD ZREM ZPOPMIN SADD SREM SPOP "
+    "SMOVE SET DEL UNLINK RENAME XADD"
+)
+
+
+class Scene:
+    """Jobs in every phase, each numbered by its place in its lane, and a way back to that state."""
+
+    def __init__(self, url):
+        self.app = app = App(url, lease=10**6)
+        self.redis = app.link.client()
+        self.step = step = app.task(name="step", lane="{lane}")(lambda lane, n: None)
+        limits = [app.limit("one", concurrency=1)]
+        limited = app.task(name="limited", lane="{lane}", limits=limits)(lambda lane, n: None)
+        catalog.publish(app)
+        self.holder = holder = AdoptingHolder(app)
+        long = app.enqueue_many(step.prepare("long", n) for n in range(20))
+        while len(self.redis.hget("rq:lw:lanes", "long").split()) > 2:  # until the rest are in the overflow
+            holder.finish(*holder.claim())
+        self.jobs = {"last": long[-1]}
+        for lane in ("dead", "backoff", "running"):
+            self.jobs[lane] = step.using(subject="s").enqueue(lane, 0)
+            step.enqueue(lane, 1)
+        for lane in ("slot", "parked"):
+            app.enqueue_many(limited.prepare(lane, n) for n in range(2))
+        self.held = {claim.lane: claim for claim in holder.claim()}
+        holder.bury(self.held.pop("dead"))
+        holder.fail(self.held.pop("backoff"), delay=50)
+        step.using(after=[self.jobs["running"]]).enqueue("after", 0)
+        with app.batch(on_complete=step.prepare("callback", 0)):
+            self.jobs["ready"] = step.enqueue("ready", 0)
+        step.enqueue("ready", 1)
+        for n in range(2):
+            step.using(delay=50).enqueue("delayed", n)
+        rq_queue(app).enqueue("step", "mixed", 0)
+        self.jobs["unjoined"] = step.enqueue("mixed", 1)
+        rq_queue(app).enqueue("step", "mixed", 2)
+        self.direct("later", "direct", 0, delay=50)
+        self._calls = holder.calls
+        self.dump = [(key, self.redis.dump(key)) for key in sorted(self.redis.keys())]
+
+    def direct(self, job_id, lane, n, delay=0):
+        job = json.dumps({"task": "step", "args": [lane, n], "delay": delay})
+        scripts.run(self.app.link, "enqueue_v1", job_id, job)
+
+    def restore(self):
+        self.app.link.pipeline([("FLUSHALL",), *(("RESTORE", key, 0, dump) for key, dump in self.dump)])
+        self.holder.calls = self._calls
+
+    def let_pass(self, seconds):
+        self.redis.hincrby("rq:lw:settings", "clock", seconds * 1000)
+
+    def unended(self):
+        keys = [key for key in self.redis.keys("rq:job:*") if b":depend" not in key]
+        rows = self.app.link.pipeline([("HMGET", key, "status", "phase") for key in keys])
+        return {key.decode()[7:]: row for key, row in zip(keys, rows, strict=True) if row[0] not in ENDED}
+
+    def run_to_the_end(self):
+        """As after a worker's process has ended. Returns what is wrong."""
+        link, ran, faults = self.app.link, defaultdict(list), set()
+        claims.release(link, self.holder.name, [], close=True)
+        holder = AdoptingHolder(self.app)
+        for _ in range(8):
+            while claimed := holder.claim():
+                if len({claim.lane for claim in claimed}) < len(claimed):
+                    faults.add("two jobs of a lane ran at once")
+                for lane, n in (codec.decode_call(claim.payload).args for claim in claimed):
+                    ran[lane].append(n)
+                holder.finish(*claimed)
+            chores.sweep(link)
+            if not (unended := self.unended()):
+                break
+            for job_id, (_, phase) in unended.items():
+                if phase == b"dead":
+                    self.app.job(job_id).retry()
+            advance(self.app, 100, reclaim=True)
+            chores.ring(link)
+        faults |= {f"lane {lane} ran as {order}" for lane, order in ran.items() if order != sorted(order)}
+        faults |= {f"a job is left {phase or status}" for status, phase in unended.values()}
+        faults |= {job.problem for job in audit.unlisted_jobs(link).first}
+        faults |= {
+            "jobs still count" for s in queue_states(link) if s.waiting or s.running or s.scheduled or s.dead
+        }
+        return faults | {f"{name} is left" for name in TRANSIENT if self.redis.exists(f"rq:lw:{name}")}
+
+
+ENDED = (b"finished", b"canceled")
+TRANSIENT = ("lanes", "slots", "unjoined", "held")
+
+
+@pytest.fixture
+def scene(app):
+    scene = Scene(app.link.url)
+    yield scene
+    scene.app.link.close()
+
+
+def enqueue_behind_timers(scene):
+    scene.let_pass(60)
+    scene.app.enqueue_many(scene.step.prepare(lane, 30) for lane in ("delayed", "long", "new"))
+
+
+def adopt_what_is_due(scene):
+    scene.let_pass(60)
+    scene.direct("last", "direct", 1)
+    adoption.adopt(scene.app, "default")
+
+
+def ring_when_due(scene):
+    scene.let_pass(60)
+    chores.ring(scene.app.link)
+
+
+def enqueue_when_clear(scene):
+    adoption.adopt(scene.app, "default")
+    scene.app.enqueue_many(scene.step.prepare(lane, n) for lane in ("long", "new") for n in (30, 31))
+
+
+def hand_back_and_claim(scene):
+    claim = scene.held["slot"]
+    scene.holder.exchange([claims.Outcome(Ending.HANDBACK, claim.job_id, claim.token)], 3)
+
+
+ACTIONS = {
+    "enqueue": ("enqueue_plain", enqueue_when_clear),
+    "enqueue behind timers": ("enqueue_plain", enqueue_behind_timers),
+    "direct call": ("enqueue_v1", lambda s: s.direct("new", "mixed", 3)),
+    "adopt": ("adopt", adopt_what_is_due),
+    "merge": ("read_strangers", adopt_what_is_due),
+    "ring": ("ring", ring_when_due),
+    "finish": ("exchange", lambda s: s.holder.finish(*s.held.values())),
+    "claim": ("exchange", hand_back_and_claim),
+    "retry later": ("exchange", lambda s: s.holder.fail(s.held["slot"])),
+    "bury": ("exchange", lambda s: s.holder.bury(s.held["running"])),
+    "tick": ("tick", lambda s: advance(s.app, 60)),
+    "hand back": ("release", lambda s: claims.release(s.app.link, s.holder.name, [], close=True)),
+    "retry": ("operate", lambda s: s.jobs["dead"].retry()),
+    "cancel a head": ("operate", lambda s: s.jobs["ready"].cancel()),
+    "cancel a dead letter": ("operate", lambda s: s.jobs["dead"].cancel()),
+    "cancel unjoined": ("operate", lambda s: s.jobs["unjoined"].cancel()),
+}
+
+
+@contextlib.contextmanager
+def failing(link, name, nth):
+    """Runs a copy of the named script that fails at its nth write."""
+    run = link.run
+
+    def run_copy(script, *args, **options):
+        if script.name == name:
+            header, body = script.source.split("\n", 1)
+            script = Script(name, header + FAIL_AT.replace("WRITES", WRITES).replace("NTH", str(nth)) + body)
+        return run(script, *args, **options)
+
+    link.run = run_copy
+    try:
+        yield
+    finally:
+        link.run = run
+
+
+@pytest.mark.parametrize("action", ACTIONS)
+def test_a_script_that_fails_at_any_write_breaks_no_order_and_strands_no_job(scene, action):
+    (name, act), faults = ACTIONS[action], {}
+    for nth in range(1, 200):
+        scene.restore()
+        try:
+            with failing(scene.app.link, name, nth):
+                act(scene)
+        except ResponseError as error:
+            (command,) = re.findall(r"injected at (\w+)", str(error))
+        else:
+            break
+        if found := scene.run_to_the_end():
+            faults[nth, command] = found
+    assert 3 < nth < 199
+    assert not faults, "\n".join(map(str, faults.items()))
+
+
+def test_a_string_at_any_key_fails_no_script_and_strands_no_job(scene):
+    faults, running = {}, scene.jobs["running"].id
+    keys = {key.decode() for key, _ in scene.dump if not key.startswith(b"rq:job:")}
+    keys |= {
+        f"rq:lw:{name}"
+        for name in (f"attempts:{running}", "open:default", "releasing", "canceling", "paused")
+    }
+    for key in sorted(keys):
+        scene.restore()
+        scene.redis.set(key, "garbage")
+        with contextlib.suppress(LeaseLost):
+            scene.holder.fail(scene.held["running"])
+            scene.holder.finish(scene.held["slot"])
+        for _ in range(2):
+            chores.sweep(scene.app.link)
+        if found := scene.run_to_the_end():
+            faults[key] = found
+    assert len(keys) > 25
+    # As under RQ, a job of its client's that is taken out of the list before adoption does not run.
+    assert faults == {"rq:queue:default": {"a job is left b'queued'"}}
