@@ -18,11 +18,14 @@ _KEY = re.compile(r"\bK\.(\w+)")
 _COMMENT = re.compile(r"^ *--.*\n", re.MULTILINE)
 _FUNCTION = re.compile(r"^local function (\w+)\(.*\)\n(?:(?: .*)?\n)*?end\n", re.MULTILINE)
 _DONE = re.compile(r"^local function done\(.*\)\n(?: .*\n)*end\n", re.MULTILINE)
+_SAVE_HISTORY = re.compile(r"^local function save_history\(\)\n(?:(?: .*)?\n)*?end\n", re.MULTILINE)
 # `pcall` would turn Redis's errors into text, and lose their codes.
-_GUARDED = """local succeeded, outcome = xpcall(function()
+_GUARDED = """local save_ended
+local succeeded, outcome = xpcall(function()
 {}
 end, function(failure) return failure end)
 if succeeded then return outcome end
+if save_ended then pcall(save_ended) end
 call = redis.pcall
 pcall(done)
 error(outcome, 0)
@@ -49,9 +52,12 @@ def script(name: str) -> Script:
 
 
 def _guarded(source: str) -> str:
-    """Redis keeps the writes of a script that fails, so the writes that it has batched must be sent too."""
+    """Redis keeps the writes of a script that fails, so those that it has put off must be made too."""
     done = _DONE.search(source)
-    return source[: done.end()] + _GUARDED.format(source[done.end() :]) if done else source
+    if not done:
+        return source
+    body = _SAVE_HISTORY.sub(r"\g<0>save_ended = save_history\n", source[done.end() :])
+    return source[: done.end()] + _GUARDED.format(body)
 
 
 def _without_unused(source: str) -> str:

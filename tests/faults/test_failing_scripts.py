@@ -177,14 +177,14 @@ ACTIONS = {
 
 
 @contextlib.contextmanager
-def failing(link, name, nth):
+def failing(link, name, nth, writes=WRITES):
     """Runs a copy of the named script that fails at its nth write."""
     run = link.run
 
     def run_copy(script, *args, **options):
         if script.name == name:
             header, body = script.source.split("\n", 1)
-            script = Script(name, header + FAIL_AT.replace("WRITES", WRITES).replace("NTH", str(nth)) + body)
+            script = Script(name, header + FAIL_AT.replace("WRITES", writes).replace("NTH", str(nth)) + body)
         return run(script, *args, **options)
 
     link.run = run_copy
@@ -212,6 +212,15 @@ def test_a_script_that_fails_at_any_write_breaks_no_order_and_strands_no_job(sce
     assert not faults, "\n".join(map(str, faults.items()))
 
 
+def test_jobs_that_ended_before_their_script_failed_still_leave_the_history(scene):
+    job = scene.jobs["last"]
+    with failing(scene.app.link, "operate", 1, "ZADD"), pytest.raises(ResponseError, match="injected"):
+        job.cancel()
+    assert job.status() == "canceled"
+    advance(scene.app, 2 * 86400)
+    assert not scene.redis.exists(f"rq:job:{job.id}")
+
+
 def test_a_string_at_any_key_fails_no_script_and_strands_no_job(scene):
     faults, running = {}, scene.jobs["running"].id
     keys = {key.decode() for key, _ in scene.dump if not key.startswith(b"rq:job:")}
@@ -232,3 +241,20 @@ def test_a_string_at_any_key_fails_no_script_and_strands_no_job(scene):
     assert len(keys) > 25
     # As under RQ, a job of its client's that is taken out of the list before adoption does not run.
     assert faults == {"rq:queue:default": {"a job is left b'queued'"}}
+
+
+def test_a_worker_goes_on_past_keys_of_the_wrong_type(project, redis):
+    tasks = project.define("""
+        @app.task(lane="a", backoff=Backoff(base=0))
+        def step(n):
+            record(n)
+            if current().attempt == 1:
+                raise OSError
+    """)
+    jobs = [tasks.step.enqueue(n) for n in range(2)]
+    for key in (f"attempts:{jobs[0].id}", "open:default", "canceling"):
+        redis.set(f"rq:lw:{key}", "garbage")
+    worker = project.worker()
+    jobs[1].result(45)
+    assert [int(n) for (n,) in project.events()] == [0, 0, 1, 1]
+    assert "WRONGTYPE" not in worker.output

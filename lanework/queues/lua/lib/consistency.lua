@@ -73,8 +73,8 @@ local function unjoined_problem(job)
   if not call('ZSCORE', K.unjoined, member) then
     return 'was not in line for its lane', function()
       if not string.find(place, '^%d+$') then return line_up_again(job) end
-      if job.phase == 'lane' then call('HSET', K.settings, 'lost_lanes', 'found') end
       order.put_in_line(job, place)
+      call('HSET', K.settings, 'lost_lanes', 'found') -- Jobs that were ahead of it may be missing too.
     end
   end
   if job.phase ~= 'lane' or call('HEXISTS', K.settings, 'lost_lanes') == 1 then return end

@@ -65,6 +65,9 @@ end
 
 local function put_in_line(job, place)
   line_in_use, job.more = true, '1'
+  if #place == PLACE_BYTES and string.sub(place, 15, 15) == '1' then
+    call('ZADD', K.unjoined, 0, queue_range(job.queue) .. place .. ' ' .. job.id)
+  end
   call('ZADD', K.unjoined, 0, member_of(job, place))
   index(job, 'lane', job.lane)
 end
@@ -82,7 +85,6 @@ local function line_up(job, ...)
   else
     -- The clock may have been set back, and the job must not pass those that came before it.
     place = place_at(math.max(now, time_of(end_of_line(job.lane, true) or ''), time_of(reached_in(job.queue))), 1)
-    call('ZADD', K.unjoined, 0, queue_range(job.queue) .. place .. ' ' .. job.id)
   end
   put_in_line(job, place)
   make_ready(job, false, 'more', '1', 'unjoined', place, ...)
