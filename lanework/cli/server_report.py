@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from lanework.queues.views.memory import NEARLY_FULL, Usage
+from lanework.queues.views.memory import Memory, Usage
 
 _NEARLY = 0.9
 _MIB = 1024 * 1024
@@ -72,7 +72,7 @@ def _memory(info: dict[str, Any], usage: Usage) -> tuple[Level, str]:
     if not most:
         return Level.OK, f"{used / _MIB:,.0f} MiB used, with no maxmemory. {usage.parts}"
     share = f"{used / _MIB:,.0f} of {most / _MIB:,.0f} MiB used"
-    if used >= most * NEARLY_FULL:
+    if Memory(used, most).is_nearly_full():
         level = Level.PROBLEM if used >= most else Level.WARNING
         return level, f"{share}. A Redis that is nearly full refuses new jobs. {usage.explanation}"
     return Level.OK, f"{share}. {usage.parts}"

@@ -15,8 +15,8 @@ MIB = 2**20
 
 @pytest.fixture
 def app():
-    with LocalRedis(args=["--maxmemory", "16mb"]) as server:
-        app = App(server.url, history_budget=16 * MIB)
+    with LocalRedis(args=["--maxmemory", "25mb"]) as server:
+        app = App(server.url, history_budget=25 * MIB)
         yield app
         app.link.close()
 
@@ -27,7 +27,7 @@ def task(app):
 
 
 def share_used(app):
-    return memory(app.link).used / (16 * MIB)
+    return memory(app.link).used / (25 * MIB)
 
 
 def fill_history(app, task, holder, jobs):
@@ -48,7 +48,7 @@ def test_producers_are_refused_early_and_only_once_the_history_is_gone(app, task
     error = fill_with_jobs(task)
     assert 0.85 < share_used(app) < 0.93
     assert state(app).finished == 0
-    assert "Estimated use: waiting jobs 1" in str(error)
+    assert "Estimated use: waiting jobs" in str(error)
     assert "Add workers" in str(error)
     assert (error.waited, error.url, error.job_id) == (False, None, None)
     with pytest.raises(RedisFull), app.batch(on_complete=task.prepare(os.urandom(200_000))):
@@ -57,11 +57,11 @@ def test_producers_are_refused_early_and_only_once_the_history_is_gone(app, task
 
 def test_the_history_yields_before_anyone_is_refused_but_keeps_the_latest(app, task, holder, redis):
     fill_history(app, task, holder, 60)
-    redis.setrange("ballast", int((0.88 - share_used(app)) * 16 * MIB), b"x")
+    redis.setrange("ballast", int((0.88 - share_used(app)) * 25 * MIB), b"x")
     advance(app, 0)
     assert 0.7 < share_used(app) < 0.82
-    assert 30 < state(app).finished < 60
-    redis.setrange("more ballast", 6 * MIB, b"x")
+    assert 10 < state(app).finished < 60
+    redis.setrange("more ballast", 8 * MIB, b"x")
     chores.tick(app.link, "test", "scheduler", 0, reclaim=False)
     assert 0 < state(app).finished < 5
 
@@ -77,7 +77,7 @@ def test_results_that_are_waited_for_and_idempotency_records_never_yield(app, ta
 
 def test_a_redis_that_a_cache_keeps_full_takes_jobs_and_keeps_its_history(app, task, holder, redis):
     redis.config_set("maxmemory-policy", "volatile-lru")
-    for n in range(400):
+    for n in range(600):
         redis.set(f"cache:{n}", b"x" * 50_000, ex=600)
     assert share_used(app) > 0.95
     fill_history(app, task, holder, 20)

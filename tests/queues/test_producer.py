@@ -180,6 +180,7 @@ def test_history_expires_and_leaves_nothing_of_a_job(app, ship, holder, redis):
             "lw:served",
             "lw:bell:default",
             "lw:active",
+            "lw:clock",
         )
     }
     assert redis.hget("rq:lw:settings", "history_bytes") == b"0"

@@ -6,9 +6,6 @@ from dataclasses import dataclass
 from lanework.queues import scripts
 from lanework.queues.link import Link
 
-# Above the share at which the history yields, and below that at which producers are refused (lib/memory.lua).
-NEARLY_FULL = 0.87
-
 
 @dataclass(frozen=True)
 class Memory:
@@ -16,6 +13,11 @@ class Memory:
 
     used: int
     limit: int
+
+    def is_nearly_full(self, *, was_so: bool = False) -> bool:
+        """True a little before producers are refused, and never for a history that would still yield."""
+        reserve = max(self.limit / 10, min(2.5 * 2**20, self.limit / 4))  # as in lua/lib/memory.lua
+        return bool(self.limit) and self.limit - self.used <= reserve * (1.7 if was_so else 1.3)
 
 
 def memory(link: Link) -> Memory:

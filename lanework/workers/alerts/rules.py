@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from lanework.queues.alerts import BlockedLane, Finding
 from lanework.queues.states import QueueState
 from lanework.queues.views.dead_letters import Cause
-from lanework.queues.views.memory import NEARLY_FULL, Memory, Usage
+from lanework.queues.views.memory import Memory, Usage
 from lanework.queues.views.samples import Sample
 from lanework.tasks.options import Queue
 from lanework.workers.rescue import MOST_DEATHS
@@ -17,7 +17,6 @@ LANE_SECONDS = 900
 _DEPLOY_SECONDS = 60  # A restart leaves a gap that is no trouble.
 _RECENT = timedelta(minutes=5)
 _FEWEST_FAILURES, _SMALLEST_SHARE, _JUMP_FACTOR, _JUMP_POINTS = 10, 0.05, 3, 0.25
-_NO_LONGER_FULL = 0.83
 _CAUSES_NAMED = 3
 _HEAD_STATES = {
     "ready": "waiting for a worker",
@@ -70,7 +69,7 @@ def of_queue(facts: QueueFacts) -> Iterator[Finding]:
 
 
 def of_memory(memory: Memory, usage: Callable[[], Usage], *, is_open: bool) -> Iterator[Finding]:
-    if memory.limit and memory.used / memory.limit >= (_NO_LONGER_FULL if is_open else NEARLY_FULL):
+    if memory.is_nearly_full(was_so=is_open):
         yield Finding(
             "redis_memory",
             "redis",

@@ -2,10 +2,11 @@
 -- left is for running jobs, which must be able to enqueue in order to finish and free memory.
 -- include base
 
-local HISTORY_YIELDS_AT = 0.8
-local REFUSED_AT = {outside = 0.9, bulk = 0.95}
--- Memory is taken to grow by less than this in a millisecond. INFO takes longer than an enqueue does.
-local FASTEST_GROWTH, LONGEST_TRUST = 1024 * 1024, 1000
+-- What outside producers must leave free: a tenth. A very small Redis needs more, since a worker that starts
+-- costs it over a megabyte in scripts, buffers and statistics. queues/views/memory.py has the same rule.
+local function reserve_of(most)
+  return math.max(most / 10, math.min(2.5 * 2 ^ 20, most / 4))
+end
 
 -- Returns the bytes in use and maxmemory. Returns nothing where there is no known limit, or where Redis makes
 -- its own room: one that also holds a cache is always full, and evicts that.
@@ -24,14 +25,15 @@ local producer_kind = 'outside'
 -- Fails the script as a full Redis would, so call it before the first write. `roomy_until` is that field of
 -- K.settings, if the caller has read it.
 local function require_memory(roomy_until)
-  local share = REFUSED_AT[producer_kind]
+  -- INFO takes longer than an enqueue, so an answer is trusted for as long as the fastest growth allows.
+  local BYTES_A_MILLISECOND, LONGEST_TRUST = 2 ^ 20, 1000
   if roomy_until == nil then roomy_until = call('HGET', K.settings, 'roomy_until') end
   local trusted = whole(roomy_until) - now
-  if not share or trusted > 0 and trusted <= LONGEST_TRUST then return end
+  if producer_kind == 'follow-up' or trusted > 0 and trusted <= LONGEST_TRUST then return end
   local used, most = memory_use()
-  if used and used >= most * share then
+  if used and most - used <= reserve_of(most) / (producer_kind == 'bulk' and 2 or 1) then
     error(redis.error_reply('OOM Redis is near its maxmemory, and the rest is kept for running jobs.'))
   end
-  trusted = used and math.min(floor((most * REFUSED_AT.outside - used) / FASTEST_GROWTH), LONGEST_TRUST) or LONGEST_TRUST
+  trusted = math.min(used and floor((most - used - reserve_of(most)) / BYTES_A_MILLISECOND) or math.huge, LONGEST_TRUST)
   if trusted > 0 then call('HSET', K.settings, 'roomy_until', format('%d', now + trusted)) end
 end

@@ -70,12 +70,14 @@ local function list_by_age()
   return true
 end
 
--- The budget, or less in a Redis that is nearly full. The last 2% of maxmemory goes only for a refused enqueue.
+-- The budget, or as much less as leaves twice the reserve free. The last 2% of maxmemory goes only for a
+-- refused enqueue.
 local function history_target(history_bytes)
   local budget, used, most = tonumber(stored[3]) or DEFAULT_BUDGET
   if history_bytes > 0 then used, most = memory_use() end
   if not used then return budget end
-  return math.min(budget, math.max(history_bytes - (used - most * HISTORY_YIELDS_AT), most / 50, LEAST_HISTORY))
+  local excess = used - (most - 2 * reserve_of(most))
+  return math.min(budget, math.max(history_bytes - excess, most / 50, LEAST_HISTORY))
 end
 
 -- Forgets about `limit` jobs that are due to go. `used` is the history's size. Returns true if there are more.
