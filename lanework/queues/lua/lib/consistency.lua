@@ -47,7 +47,7 @@ end
 -- whole sweep has found no more: see `advance_line`.
 local function line_up_again(job)
   local f = call('HMGET', job.key, 'since', 'created_at')
-  local place = format('%014d2%014d', math.min(whole(f[1]), now), (stamp_to_microseconds(f[2]) or 0) % 1e14)
+  local place = format('%014d3%014d', math.min(whole(f[1]), now), (stamp_to_microseconds(f[2]) or 0) % 1e14)
   if string.sub(lane_record(job.lane) or '', -1) ~= '+' then call('UNLINK', K.overflow .. job.lane) end
   call('HSET', K.settings, 'lost_lanes', 'found')
   lane_order().put_in_line(job, place)

@@ -3,9 +3,10 @@
 -- A lane's unjoined jobs form a line, in whichever queues they are. One that adoption has reached, but that is
 -- not first in line, waits in phase 'lane'.
 --
--- `unjoined` is the job's place in line: a time, a digit and a serial number. The digit is 0 if the job fell due
--- then, 1 if Redis heard of it then, and 2 if its lane was lost. K.unjoined has '<digest of the lane><place> <id>',
--- all scored 0. A job that Redis heard of as it came to its list is there under its queue's digest too.
+-- `unjoined` is the job's place in line: a time, a digit and a serial number. The digit is 0 if its timer was due
+-- then, 1 if Redis heard of it then, 2 if its last parent ended then, and 3 if its lane was lost.
+-- K.unjoined has '<digest of the lane><place> <id>', all scored 0. A job that Redis heard of as it came to its
+-- list is there under its queue's digest too.
 -- 'reached:<queue>' in K.settings is the last place that adoption has reached.
 -- lanes.lua includes this at its first use.
 
@@ -81,7 +82,7 @@ end
 local function line_up(job, ...)
   local place
   if job.fell_due then
-    place = place_at(job.fell_due, 0)
+    place = place_at(job.fell_due, job.phase == 'after' and 2 or 0)
   else
     -- The clock may have been set back, and the job must not pass those that came before it.
     place = place_at(math.max(now, time_of(end_of_line(job.lane, true) or ''), time_of(reached_in(job.queue))), 1)
@@ -96,7 +97,7 @@ local function advance_line(lane)
     local place, job = first_of(lane_range(lane))
     if not job or job.phase ~= 'lane' or job.lane ~= lane then return end
     -- The sweep may have more of a lost lane's jobs to put in line.
-    if string.sub(place, 15, 15) == '2' and call('HEXISTS', K.settings, 'lost_lanes') == 1 then return end
+    if string.sub(place, 15, 15) == '3' and call('HEXISTS', K.settings, 'lost_lanes') == 1 then return end
     if joins_left <= 0 then return wake_follower(job, true) end -- Adoption meets it there, and goes on.
     joins_left = joins_left - 1
     if heads_lane(job) or join_lane(job) then wake_follower(job) end
