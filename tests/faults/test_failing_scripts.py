@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import time
 from collections import defaultdict
 
 import pytest
@@ -68,7 +69,9 @@ class Scene:
         for n in range(2):
             step.using(delay=50).enqueue("delayed", n)
         rq_queue(app).enqueue("step", "mixed", 0)
+        time.sleep(0.002)  # Once a job has lost its place in the list, only clocks can order it.
         self.jobs["unjoined"] = step.enqueue("mixed", 1)
+        time.sleep(0.002)
         rq_queue(app).enqueue("step", "mixed", 2)
         self.direct("later", "direct", 0, delay=50)
         self._calls = holder.calls

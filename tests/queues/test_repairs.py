@@ -123,6 +123,15 @@ def test_a_lane_that_is_lost_is_rebuilt_in_order(app, redis, holder, step, head)
     assert AdoptingHolder(app).drain() == ids(jobs)
 
 
+def test_dependents_whose_list_is_lost_are_released_in_order(app, redis, holder, step):
+    parent = step.enqueue()
+    jobs = app.enqueue_many(step.using(after=[parent]).prepare() for _ in range(10))
+    redis.delete(f"rq:lw:dependents:{parent.id}")
+    assert holder.drain() == [parent.id]
+    repair(app, "not among the dependents")
+    assert holder.drain() == ids(jobs)
+
+
 def test_jobs_that_lose_their_timers_keep_their_time_and_order(app, redis, holder, step):
     jobs = app.enqueue_many(step.using(delay=60).prepare() for _ in range(10))
     redis.delete("rq:lw:due")

@@ -109,10 +109,10 @@ local function sweep_batches()
   return #repairs > before
 end
 
--- The jobs of lost lanes wait until a whole sweep has found no more of them.
-local function end_search_for_lost_lanes()
-  local state = call('HGET', K.settings, 'lost_lanes')
-  if state == 'found' then call('HSET', K.settings, 'lost_lanes', 'looking') else call('HDEL', K.settings, 'lost_lanes') end
+-- Jobs whose lane or list was lost wait until a whole sweep has found no more of them.
+local function end_search_for_lost_jobs()
+  local state = call('HGET', K.settings, 'rebuilding')
+  if state == 'found' then call('HSET', K.settings, 'rebuilding', 'looking') else call('HDEL', K.settings, 'rebuilding') end
 end
 
 if part == 'counts' then
@@ -122,7 +122,7 @@ if part == 'counts' then
   sweep_damage()
 else
   cursor = check_page(part, cursor, size, repair_now)
-  if part == 'jobs' and cursor == '0' then end_search_for_lost_lanes() end
+  if part == 'jobs' and cursor == '0' then end_search_for_lost_jobs() end
 end
 tell_dependents()
 

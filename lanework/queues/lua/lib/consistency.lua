@@ -49,7 +49,7 @@ local function line_up_again(job)
   local f = call('HMGET', job.key, 'since', 'created_at')
   local place = format('%014d3%014d', math.min(whole(f[1]), now), (stamp_to_microseconds(f[2]) or 0) % 1e14)
   if string.sub(lane_record(job.lane) or '', -1) ~= '+' then call('UNLINK', K.overflow .. job.lane) end
-  call('HSET', K.settings, 'lost_lanes', 'found')
+  call('HSET', K.settings, 'rebuilding', 'found')
   lane_order().put_in_line(job, place)
   defer(job, 'lane', 'more', '1', 'unjoined', place)
 end
@@ -74,10 +74,10 @@ local function unjoined_problem(job)
     return 'was not in line for its lane', function()
       if not string.find(place, '^%d+$') then return line_up_again(job) end
       order.put_in_line(job, place)
-      call('HSET', K.settings, 'lost_lanes', 'found') -- Jobs that were ahead of it may be missing too.
+      call('HSET', K.settings, 'rebuilding', 'found') -- Jobs that were ahead of it may be missing too.
     end
   end
-  if job.phase ~= 'lane' or call('HEXISTS', K.settings, 'lost_lanes') == 1 then return end
+  if job.phase ~= 'lane' or call('HEXISTS', K.settings, 'rebuilding') == 1 then return end
   local _, first = order.end_of_line(job.lane)
   if first == member or not select(2, order.read_member(first)) then
     return 'waited to join its lane with no job ahead of it', function() order.advance_line(job.lane) end
@@ -172,17 +172,18 @@ local function parent_problem(job)
     local parent = parents[i]
     if string.sub(parent, 1, 1) == '/' then return callback_problem(job, string.sub(parent, 2)) end
     local state, is_listed = ending_of(parent), call('ZSCORE', K.dependents .. parent, job.id)
-    local function list_again()
-      if not is_listed then call('ZADD', K.dependents .. parent, add(K.settings, 'serial', 1), job.id) end
-    end
-    if state and (is_listed or call('EXISTS', K.releasing) == 0) then
+    if not is_listed and call('EXISTS', K.releasing) == 0 then
+      return 'was not among the dependents of job ' .. parent, function()
+        -- By age, and ahead of those that have a serial number. Others may be missing too.
+        local created = stamp_to_microseconds(call('HGET', job.key, 'created_at')) or 0
+        call('ZADD', K.dependents .. parent, format('%d', math.min(created - 9e15, 0)), job.id)
+        call('HSET', K.settings, 'rebuilding', 'found')
+      end
+    elseif state and is_listed and call('HEXISTS', K.settings, 'rebuilding') == 0 then
       return 'still waited for job ' .. parent .. ', which had ended', function()
-        list_again()
         local how = state == 'unknown' and 'deleted' or 'canceled'
         queue_dependents(parent, state ~= 'finished' and reason_for_dependents(parent, how))
       end
-    elseif not (state or is_listed) and call('EXISTS', K.releasing) == 0 then
-      return 'was not among the dependents of job ' .. parent, list_again
     end
   end
 end

@@ -97,7 +97,7 @@ local function advance_line(lane)
     local place, job = first_of(lane_range(lane))
     if not job or job.phase ~= 'lane' or job.lane ~= lane then return end
     -- The sweep may have more of a lost lane's jobs to put in line.
-    if string.sub(place, 15, 15) == '3' and call('HEXISTS', K.settings, 'lost_lanes') == 1 then return end
+    if string.sub(place, 15, 15) == '3' and call('HEXISTS', K.settings, 'rebuilding') == 1 then return end
     if joins_left <= 0 then return wake_follower(job, true) end -- Adoption meets it there, and goes on.
     joins_left = joins_left - 1
     if heads_lane(job) or join_lane(job) then wake_follower(job) end
