@@ -15,7 +15,7 @@ from lanework.queues.controls import Action
 from lanework.queues.gathering import Gathering, gathering
 from lanework.queues.job import Job
 from lanework.queues.link import Link
-from lanework.queues.memory import with_room
+from lanework.queues.memory import acomplete, complete, making_room, waiting_for_room
 from lanework.queues.records import moment
 from lanework.queues.refusals import refusal_error
 from lanework.queues.scripts import number, text
@@ -142,10 +142,10 @@ class Batch:
         return f"<Batch {self.id}>"
 
     def __enter__(self) -> Self:
-        return self._gather(self._open())
+        return self._gather(complete(waiting_for_room(self._app, self._open)))
 
     async def __aenter__(self) -> Self:
-        return self._gather(await self._app.to_thread(self._open))
+        return self._gather(await acomplete(self._app, waiting_for_room(self._app, self._open)))
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if block := self._leave(error):
@@ -230,7 +230,7 @@ class Batch:
         return Gathering(app, text(reply[2]) or None, outer, filler=filler, digest=digest)
 
     def _send_open(self, *args: str | bytes) -> Any:
-        return with_room(self._app, lambda: self._send("open_batch", *args))
+        return making_room(self._app.link, lambda: self._send("open_batch", *args))
 
     def _sender(self) -> str:
         host = current_host()

@@ -37,11 +37,6 @@ def history_budget(app: App) -> int:
     return min(_HISTORY_BUDGET, maxmemory // 4 or _HISTORY_BUDGET)
 
 
-def with_room(app: App, call: Callable[[], T]) -> T:
-    """Makes a call that a full Redis may refuse with RedisFull. It must be safe to make again."""
-    return complete(waiting_for_room(app, lambda: making_room(app.link, call)))
-
-
 def making_room(link: Link, call: Callable[[], T]) -> T:
     """Gives up history, a slice at a time, for as long as Redis refuses the call. It never waits."""
     has_more = True

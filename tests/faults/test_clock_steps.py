@@ -119,6 +119,7 @@ def test_a_step_forward_holds_expiry_back_so_keys_and_results_survive_it(app, re
     job = task.enqueue()
     holder.drain()
     jump(YEAR)
+    assert task.enqueue().id == job.id
     jump(-YEAR)
     assert (task.enqueue().id, job.info().task) == (job.id, "ship")
     advance(app, 30 * 86_400)
@@ -155,6 +156,17 @@ def test_a_backoff_set_meanwhile_moves_back_and_other_timers_stay(app, task, hol
     ]
     advance(app, 630)
     assert holder.claim_ids() == [meanwhile.id]
+
+
+def test_a_delay_set_meanwhile_moves_back_even_while_its_job_waits_for_another(app, task, holder, jump):
+    jump(YEAR)
+    parent = task.enqueue(0)
+    jobs = [task.using(delay=600).enqueue(1), task.using(delay=600, after=[parent]).enqueue(2)]
+    jump(-YEAR)
+    assert holder.drain() == [parent.id]
+    assert [due_in(app, job) for job in jobs] == [about(600)] * 2
+    advance(app, 630)
+    assert [claim.notes.scheduled_for / 1000 for claim in holder.claim()] == [about(redis_time(app) - 30)] * 2
 
 
 def test_a_step_that_nobody_watched_is_repaired_too(app, task, holder):

@@ -53,6 +53,7 @@ local function enqueue_copy()
   local door, key = door_of(schedule.queue), K.job .. job_id
   if door.closed then return nil, 'closed' end
   if door.max_waiting and is_full(door, schedule, door.max_waiting) then return nil, 'full' end
+  require_memory(door.roomy_until)
   call('COPY', schedule.key, key)
   call('PERSIST', key)
   call('HDEL', key, 'phase', 'last_job', 'refused_tick', 'fired')

@@ -20,5 +20,6 @@ call('HDEL', key, 'phase', 'adopted', 'ended_at', 'reason')
 call('HSET', key, 'status', 'scheduled', 'created_at', timestamp(), 'due', due, 'declared_at', now_text)
 call('ZADD', K.schedules, due, id)
 call('SADD', K.cron, id)
+call('HDEL', K.unused, fields.origin)
 if cjson.decode(fields.tick_options).rerouted then call('SADD', K.routes, fields.origin .. '\n' .. fields.task) end
 return done(1)

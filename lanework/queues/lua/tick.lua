@@ -12,6 +12,7 @@
 local function do_round()
 -- include settle
 -- include due
+-- include retention
 -- include crew
 -- include clock
 

@@ -95,13 +95,14 @@ class Data:
             if ids and (info := infos.get(ids[0])):
                 others = f" and {len(ids) - 1} more" if len(ids) > 1 else ""
                 current = _job(info) | {"job_id": info.id, "call_string": wording.task_of(info) + others}
+            remark = "(stuck)" if worker.health == "stuck" else ""
             workers.append(
                 {
                     "name": worker.name,
                     "pid": worker.pid,
                     "queues": worker.queues,
                     "state": "busy" if ids else "idle",
-                    "remark": "" if worker.alive else "(not responding)",
+                    "remark": remark if worker.alive else "(not responding)",
                     "current_job": current,
                 }
             )

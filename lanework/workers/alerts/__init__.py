@@ -4,7 +4,6 @@ from lanework.app import App
 from lanework.queues import terms
 from lanework.queues.chores import Role
 from lanework.queues.unused import Forgetting
-from lanework.workers.alerts import stuck_workers
 from lanework.workers.alerts.courier import Courier
 from lanework.workers.alerts.watcher import Watcher
 from lanework.workers.alerts.webhook import Webhook
@@ -15,7 +14,6 @@ _UNUSED_SECONDS = 300.0
 
 
 def duties(app: App, role: Role) -> list[Duty]:
-    app.health_checks.append(lambda: stuck_workers.findings(app))
     return [
         (HEALTH_SECONDS, Watcher(app, role, Courier(app, Webhook.from_environment())).check),
         (_TERMS_SECONDS, lambda: terms.enforce(app.link)),

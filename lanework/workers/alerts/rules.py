@@ -154,7 +154,8 @@ def _missing_workers(facts: QueueFacts) -> Iterator[Finding]:
         "dead_queue" in facts.opened and any(sample.finished for sample in facts.recent_samples())
     )
     if state.last_worker == "vanished" and (state.has_work or in_rescue):
-        yield facts.finding("dead_queue", f"Queue {queue} has work, and its workers have vanished. {fix}")
+        what = "are stuck. Their log says why." if state.stuck_workers else f"have vanished. {fix}"
+        yield facts.finding("dead_queue", f"Queue {queue} has work, and its workers {what}")
         if state.rescue_deaths >= MOST_DEATHS:
             yield facts.finding(
                 "rescue_failed",

@@ -14,10 +14,8 @@ from lanework.queues.views.dead_letters import causes
 from lanework.queues.views.figures import Figures, queue_figures
 from lanework.queues.views.memory import memory, usage
 from lanework.queues.views.samples import Sample, add_sample, last_hour
-from lanework.tasks.errors import ConfigError, Unavailable
-from lanework.workers.alerts import rules
+from lanework.workers.alerts import rules, stuck_workers
 from lanework.workers.alerts.courier import Courier
-from lanework.workers.logs import log
 
 
 class Watcher:
@@ -25,19 +23,10 @@ class Watcher:
         self._app, self._role, self._courier = app, role, courier
         self._minute: datetime | None = None
         self._samples: dict[str, list[Sample]] = {}
-        self._broken = False
 
     def check(self) -> None:
-        try:
-            for notice in alerts.review(self._app.link, self._findings(), self._courier.in_hand()):
-                self._courier.deliver(notice)
-            self._broken = False
-        except (Unavailable, ConfigError):
-            raise
-        except Exception:  # such as a key that another tool has spoiled; the other chores must go on
-            if not self._broken:
-                log.exception("The health check failed, so no alerts are raised until it works again.")
-            self._broken = True
+        for notice in alerts.review(self._app.link, self._findings(), self._courier.in_hand()):
+            self._courier.deliver(notice)
 
     def _findings(self) -> list[Finding]:
         app, link = self._app, self._app.link
@@ -73,6 +62,7 @@ class Watcher:
                 opened={kind: since for (kind, subject), since in opened.items() if subject == state.name},
             )
             findings += rules.of_queue(facts)
+        findings += stuck_workers.findings(app)
         return findings + [finding for check in app.health_checks for finding in check()]
 
     def _owner_of_tasks(self, queue: str) -> str | None:

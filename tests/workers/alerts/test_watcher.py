@@ -6,8 +6,9 @@ import pytest
 
 from lanework import App
 from lanework.local_redis import LocalRedis
-from lanework.queues import alerts, chores, controls, crew
+from lanework.queues import alerts, controls, crew
 from lanework.queues.keys import Key
+from lanework.queues.rescues import RescueTurn
 from lanework.queues.views.alerts import open_alerts
 from lanework.queues.views.replies import redis_now
 from lanework.queues.views.samples import last_hour
@@ -223,7 +224,7 @@ def test_a_dead_queue_and_a_rescue_that_gave_up_are_reported(app, holder, ship, 
     holder.beat()
     advance(app, 31, reclaim=True)
     assert watch.check().kinds() == ["dead_queue"]
-    chores.rescue_turn(app.link, "default", "scheduler", 15, "died", 3)
+    RescueTurn(app.link, "scheduler", 15).record_deaths({"default": 3})
     assert watch.check().kinds() == ["dead_queue", "rescue_failed"]
     assert watch.during(40, holder.beat).states("rescue_failed") == ["firing", "resolved"]
 

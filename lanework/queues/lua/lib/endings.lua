@@ -6,7 +6,6 @@
 -- include stock
 -- include batches
 -- include attempts
--- include retention
 
 local DAY = 86400000
 -- RQ's tools drop registry entries whose score has passed, so those that must stay lie far ahead.

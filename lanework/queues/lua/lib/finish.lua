@@ -34,5 +34,5 @@ local function finish(job, result, bytes, keep)
     move(job, 'finished', 'ended_at', timestamp(), 'result', result)
   end
   if job.lane then leave_lane(job) end
-  remember(job, keep, bytes + #result)
+  remember(job, keep, bytes + #result, result ~= '')
 end

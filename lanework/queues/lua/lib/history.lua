@@ -26,7 +26,6 @@ end
 local chunks, chunk, remembered = {}, {}, 0
 
 local function remember(job, milliseconds, bytes, has_result)
-  if has_result == nil then has_result = call('HEXISTS', job.key, 'result') == 1 end
   local kind = has_result and 'results' or 'bare'
   if chunk.keep ~= milliseconds or chunk.queue ~= job.queue or chunk.phase ~= job.phase or chunk.kind ~= kind then
     local name = job.phase .. '\n' .. job.queue

@@ -34,7 +34,7 @@ local function key_owner(digest)
   local id, fingerprint = recorded_owner(digest)
   if id then
     local expiry = call('ZSCORE', K.idempotency_expiry, id)
-    if expiry and tonumber(expiry) > now or not expiry and call('EXISTS', K.job .. id) == 1 then
+    if expiry and is_unexpired(tonumber(expiry)) or not expiry and call('EXISTS', K.job .. id) == 1 then
       return id, fingerprint
     end
   end
@@ -45,7 +45,7 @@ end
 
 -- Whether a job with a key has finished. This outlasts its place in the history.
 local function has_finished(id)
-  return get_record('j' .. compact(id)) or (tonumber(call('ZSCORE', K.idempotency_expiry, id)) or 0) > now
+  return get_record('j' .. compact(id)) or is_unexpired(tonumber(call('ZSCORE', K.idempotency_expiry, id)) or 0)
 end
 
 local function take_key(digest, id, fingerprint)

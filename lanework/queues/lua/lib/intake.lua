@@ -92,6 +92,7 @@ local function take_in(id, queue, task, data, lane, options)
   else
     store_due(job, data)
   end
+  if options.delay and due > now then note_delay(job, due) end
   if options ~= NO_OPTIONS then save_options(job, options) end
   if joining and joining[1] then join_batches(job, joining) end
   if options.receipt then keep_receipt(id, id) end

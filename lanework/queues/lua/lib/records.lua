@@ -28,9 +28,14 @@ local function expiry_of(value)
   return #value >= 6 and struct.unpack('>I6', value) or 0
 end
 
+-- After a step forward of Redis's clock, expiry is held back: see lib/clock.lua.
+local function is_unexpired(expiry)
+  return expiry > now or expiry > 0 and expiry > now - whole(call('HGET', K.settings, 'expiry_lag'))
+end
+
 local function get_record(field)
   local value = bucket_count() > 0 and call('HGET', K.record_bucket .. bucket_of(field, bucket_count()), field)
-  return value and expiry_of(value) > now and string.sub(value, 7)
+  return value and is_unexpired(expiry_of(value)) and string.sub(value, 7)
 end
 
 -- Moves to bucket `to` those records of bucket `from` that belong there once there are so many buckets.
