@@ -7,10 +7,11 @@ from pathlib import Path
 
 import click
 
+from tests.chaos.mutants import judge_all
 from tests.chaos.run import report, run
 from tests.chaos.soak import soak
 
-_JOBS_A_SECOND, _SECONDS_A_FAULT = 2200, 0.9
+_JOBS_A_SECOND, _SECONDS_A_FAULT = 1000, 0.9
 
 
 @click.command(context_settings={"show_default": True})
@@ -19,10 +20,27 @@ _JOBS_A_SECOND, _SECONDS_A_FAULT = 2200, 0.9
 @click.option("--seed", default=1, help="Fixes the jobs and the plan of faults, but not their timing.")
 @click.option("--duration", type=click.FloatRange(0), help="Seconds over which jobs and faults are spread.")
 @click.option("--soak", "minutes", type=click.FloatRange(1), help="Watch memory for so many minutes instead.")
-def main(jobs, faults, seed, duration, minutes):
+@click.option("--mutants", is_flag=True, help="Show instead that the checker fails each broken Lanework.")
+def main(jobs, faults, seed, duration, minutes, mutants):
     """Run real producers, workers and schedulers under faults, and check what they wrote down."""
-    folder, began = Path(tempfile.mkdtemp(prefix="lanework-chaos-")), time.monotonic()
+    folder = Path(tempfile.mkdtemp(prefix="lanework-chaos-"))
     click.echo(f"Seed {seed}. The history and the logs are in {folder}, and stay there if the run fails.")
+    if not (_try_mutants(folder) if mutants else _run(folder, jobs, faults, seed, duration, minutes)):
+        raise SystemExit("FAILED")
+    shutil.rmtree(folder)
+    click.echo("PASSED")
+
+
+def _try_mutants(folder):
+    wrong = 0
+    for is_right, story in judge_all(folder):
+        click.echo(f"{'ok' if is_right else 'WRONG':6}{story}")
+        wrong += not is_right
+    return not wrong
+
+
+def _run(folder, jobs, faults, seed, duration, minutes):
+    began = time.monotonic()
     if minutes:
         verdict = soak(folder, seconds=minutes * 60, seed=seed)
     else:
@@ -30,10 +48,7 @@ def main(jobs, faults, seed, duration, minutes):
         verdict = run(folder, jobs=jobs, faults=faults, seed=seed, seconds=seconds)
     verdict.figures["seconds in all"] = round(time.monotonic() - began)
     click.echo(report(verdict))
-    if verdict.violations:
-        raise SystemExit("FAILED")
-    shutil.rmtree(folder)
-    click.echo("PASSED")
+    return not verdict.violations
 
 
 main()

@@ -1,7 +1,6 @@
 """The faults. Each runs on a thread of its own, so they overlap unless they need the same target."""
 
 import contextlib
-import itertools
 import random
 import signal
 import threading
@@ -11,11 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
+from lanework.queues.keys import Key
 from tests.chaos.fleet import send
 from tests.chaos.history import Event, Harm, identity
 from tests.support.topologies import ask
 
-MAXMEMORY = "512mb"
 _SHARES = {
     "sigkill": 5,
     "sigterm": 3,
@@ -26,18 +25,28 @@ _SHARES = {
     "drop_reply": 5,
     "script_flush": 2,
     "redis_full": 1,
+    "redis_squeezed": 1,
+    "clock_step": 1,
     "redis_killed": 1,
     "redis_frozen": 1,
 }
+KINDS = len(_SHARES)
 _ROLES = {"worker": 3, "producer": 1, "scheduler": 1}
 
 
+def set_clock(fleet, milliseconds):
+    """Puts Redis's clock, as the scripts see it, so far ahead."""
+    link = fleet.app.link
+    with fleet.history.harm(Harm.CLOCK_STEP):
+        link.call("HSET", Key.settings.under(link.prefix), "clock", milliseconds)
+
+
 class Faults:
-    def __init__(self, fleet, server, seed):
+    def __init__(self, fleet, server, seed, maxmemory):
         self.done = Counter()
-        self._fleet, self._server, self._seed = fleet, server, seed
+        self._fleet, self._server, self._seed, self._maxmemory = fleet, server, seed, maxmemory
         self._redis = threading.Lock()
-        self._numbers = itertools.count(1)
+        self._harm = fleet.history.harm
 
     def inject(self, count, seconds):
         dice, began = random.Random(self._seed), time.monotonic()
@@ -102,9 +111,19 @@ class Faults:
 
     def redis_full(self, dice):
         with self._redis:
-            ask(self._server, "CONFIG", "SET", "maxmemory", 1)
+            self._limit_memory(dice, 1)
+
+    def redis_squeezed(self, dice):
+        """Full, but only until the history has made room."""
+        with self._redis:
+            self._limit_memory(dice, ask(self._server, "INFO", "memory")["used_memory"])
+
+    def clock_step(self, dice):
+        step = dice.randrange(2, 30) * 60_000
+        with self._redis:
+            set_clock(self._fleet, step)
             time.sleep(self._length(dice))
-            ask(self._server, "CONFIG", "SET", "maxmemory", MAXMEMORY)
+            set_clock(self._fleet, 0)
 
     def redis_killed(self, dice):
         with self._redis, self._harm(Harm.OUTAGE):
@@ -118,6 +137,11 @@ class Faults:
             process.suspend()
             time.sleep(self._length(dice))
             process.resume()
+
+    def _limit_memory(self, dice, limit):
+        ask(self._server, "CONFIG", "SET", "maxmemory", limit)
+        time.sleep(self._length(dice))
+        ask(self._server, "CONFIG", "SET", "maxmemory", self._maxmemory)
 
     def _length(self, dice):
         """Some are short, and some outlast the lease."""
@@ -154,10 +178,3 @@ class Faults:
                 yield member
             finally:
                 member.proxy.heal()
-
-    @contextlib.contextmanager
-    def _harm(self, harm, member=0):
-        number = next(self._numbers)
-        self._fleet.history.write(Event.HARM_BEGAN, harm, number, member=member)
-        yield
-        self._fleet.history.write(Event.HARM_ENDED, harm, number, member=member)

@@ -16,7 +16,10 @@ from lanework.queues.keys import Key
 from lanework.queues.states import queue_states
 from lanework.tasks.codec import decode_call
 from tests.chaos import remote
+from tests.chaos.callers import Callers
+from tests.chaos.handles import read_attempts
 from tests.chaos.history import PRODUCERS, Death, Event, Harm, History, Step
+from tests.support.project import until
 from tests.support.proxy import Proxy
 
 QUEUES = ("default", "other")
@@ -71,8 +74,10 @@ class Fleet:
     def __init__(self, folder, url, *, lease, port=None, package=None, key_ttl=86400):
         self.folder, self.lease, self.members, self.complaints = folder, lease, [], []
         self.history = History(folder)
-        self.remote = remote.Remote(self.history)
         self.app, self._port = App(url), port
+        self._callers = callers = Callers(self.app, self.history, self.complaints)
+        requests = {"cancel": callers.cancel, "wait_for": callers.wait_for, "kill_member": self._kill_member}
+        self.remote = remote.Remote(self.history, requests)
         self.env = {
             **{name: value for name, value in os.environ.items() if not name.startswith("LANEWORK_")},
             "PYTHONPATH": os.pathsep.join(map(str, filter(None, (package, _ROOT)))),
@@ -99,6 +104,7 @@ class Fleet:
 
     def __exit__(self, *_):
         self._close()
+        self._callers.close()
         for member in self.members:
             send(member.family(), signal.SIGKILL)
             member.process.wait()
@@ -116,20 +122,55 @@ class Fleet:
         return self.members[-1]
 
     def add_worker(self, threads=8):
-        return self.add("worker", "--processes", 1, "--threads", threads, "--shutdown-grace", 1)
+        return self.add("worker", "--processes", 1, "--threads", threads, "--shutdown-grace", 2)
 
-    def add_producers(self, seed, jobs, seconds):
+    def add_producers(self, mix, seed, jobs, seconds):
         for index in range(PRODUCERS):
-            self.add("producer", index, seed, -(-jobs // PRODUCERS), time.monotonic(), seconds)
+            self.add("producer", mix, index, seed, -(-jobs // PRODUCERS), time.monotonic(), seconds)
+
+    @contextlib.contextmanager
+    def stopped(self, member):
+        """The gap of a deploy."""
+        self.members.remove(member)
+        try:
+            member.process.terminate()
+            member.process.wait(60)
+            yield
+        finally:
+            member.start()
+            self.members.insert(member.number - 1, member)
 
     def stop_producing(self):
         (self.folder / "enough").touch()
 
+    def fill_history(self):
+        """Has the workers finish jobs until the first of them has had to make room."""
+        self._await(lambda: self.app.link.call("HEXISTS", Key.tasks.under(self.app.link.prefix), "filler"))
+        filler = self.app.task_named("filler")
+        first = filler.enqueue()
+        while not self.complaints:
+            try:
+                first.status()
+            except JobNotFound:
+                return
+            self.app.enqueue_many(filler.prepare() for _ in range(200))
+            self._await(self._is_idle)
+
+    def _await(self, condition):
+        until(lambda: self.complaints or condition(), what="the history to fill")
+
     def finished(self):
+        """By Redis's own count, without the jobs that filled the history."""
         counts = self.app.link.call("HGETALL", Key.counts.under(self.app.link.prefix))
         return sum(
-            int(n) for f, n in zip(counts[::2], counts[1::2], strict=True) if f.startswith(b"finished")
+            int(count)
+            for name, count in zip(counts[::2], counts[1::2], strict=True)
+            if name.startswith(b"finished") and not name.endswith(b"\nfiller")
         )
+
+    def _is_idle(self):
+        states = queue_states(self.app.link, QUEUES)
+        return not any(s.ready + s.deferred + s.scheduled + s.running + s.dead for s in states)
 
     def drain(self):
         """Wait until all is produced and done, or nothing has finished for a long time."""
@@ -137,10 +178,7 @@ class Fleet:
         while time.monotonic() < moved_at + _STANDSTILL_SECONDS and not self.complaints:
             produced = all(member.is_done for member in self.members if member.role == "producer")
             with contextlib.suppress(Unavailable):
-                states = queue_states(self.app.link, QUEUES)
-                if produced and not any(
-                    s.ready + s.deferred + s.scheduled + s.running + s.dead for s in states
-                ):
+                if produced and self._is_idle() and self._callers.are_done():
                     return
                 if finished != (finished := self.finished()):
                     moved_at = time.monotonic()
@@ -177,6 +215,13 @@ class Fleet:
                     self.complaints.append(f"{member.role} {member.number} exited unasked: see {member.log}")
                 member.start()
 
+    def _kill_member(self, job, number):
+        """What the kernel does to a container in which one job has taken all the memory."""
+        member = self.members[int(number) - 1]
+        with self.history.harm(Harm.KILLED_BY_JOB, member.number):
+            member.signaled = True
+            send(member.family(), signal.SIGKILL)
+
     def _notice_stalls(self):
         """A machine or a disk that stands still is an outage too, though nobody ordered it."""
         self.app.link.call("PING")
@@ -193,6 +238,7 @@ class Fleet:
                 job = self.app.job(job_id.decode())
                 number = decode_call(link.call("HGET", Key.job.under(link.prefix, job.id), "data"))[2][1]
                 death = _DEATHS.get(job.info().error, Death.OTHER)
+                read_attempts(self.history, job, number)
                 self.remote.approved.add(number)
                 for step in job.steps():
                     if not step.done and remote.call(self.remote.port, "audit", number, Step[step.name]):

@@ -4,10 +4,12 @@ Every process appends to one file. An append is one write of whole records, so i
 the file's order is the order in which things happened.
 """
 
+import itertools
 import os
 import struct
 import time
 import zlib
+from contextlib import contextmanager
 from enum import IntEnum
 from pathlib import Path
 
@@ -18,29 +20,49 @@ RECORD = struct.Struct("<BBHIIIqd")
 
 
 class Event(IntEnum):
-    # By producers. `kind` is the job's Flavour.
+    # By whoever enqueues. `kind` is the job's Flavour.
     OFFERED = 1  # detail: the number of its batch's callback, or 0
     ACCEPTED = 2  # detail: a digest of the job's id
     REFUSED = 3  # The error said that the job was not stored. After any other error, nobody knows.
-    # By jobs. `kind` is the job's Flavour, but for STEP_RETURNED.
-    STARTED = 4  # detail: the attempt, and a digest of the job's id
-    SUCCEEDED = 5
-    FAILED = 6  # as planned
-    INTERRUPTED = 7
-    STEP_RETURNED = 8
+    # By jobs, so each shows that its process lived. `kind` is the job's Flavour, but for STEP_RETURNED.
+    STARTED = 10  # detail: see `pack_start`
+    SUCCEEDED = 11
+    FAILED = 12  # as planned
+    SNOOZED = 13
+    CUT_OFF = 14  # It could not reach Redis.
+    INTERRUPTED = 15  # detail: its thread, if the worker stopped it and it had one
+    CRASHED = 16  # It is about to kill its process.
+    STEP_RETURNED = 17
+    CLEANUP_BEGAN = 18
+    CLEANUP_ENDED = 19
+    THREAD_WORKED = 20  # Another thread did some of the run's work. detail: the attempt
+    # By a job's subprocess. `pid` is that of the job's process, and `detail` is the attempt.
+    SUBPROCESS_WORKED = 30
+    # By each process that loads the app. detail: its parent, without which it cannot live
+    LOADED = 31
     # By the remote service. `kind` is the Step, and `pid` is the caller's.
-    EFFECT = 9
-    ABSORBED = 10
-    # By the operator. `kind` is a Death.
-    REVIVED = 11
+    EFFECT = 40
+    ABSORBED = 41
+    # By the operator, and by callers that hold a job's handle.
+    REVIVED = 50  # kind: a Death
+    CANCEL_CALLED = 51
+    CANCEL_RETURNED = 52  # kind: what it returned
+    RESULT_CALLED = 53
+    RESULT_RETURNED = 54  # kind: an Answer
+    ATTEMPTS_READ = 55  # detail: how many runs they show
     # By the run itself. `kind` is a Harm, `member` is its target or 0 for all, and `job` numbers the fault.
-    HARM_BEGAN = 12
-    HARM_ENDED = 13
-    FROZEN = 14  # pid: the process
-    THAWED = 15
+    HARM_BEGAN = 60
+    HARM_ENDED = 61
+    FROZEN = 62  # pid: the process
+    THAWED = 63
+
+
+BY_JOBS = range(Event.STARTED, Event.SUBPROCESS_WORKED)
 
 
 class Flavour(IntEnum):
+    """tasks.py says what each does."""
+
     PLAIN = 0
     ASYNC = 1
     SLOW = 2
@@ -54,6 +76,28 @@ class Flavour(IntEnum):
     RATED = 10
     CALLBACK = 11
     GATED = 12
+    SNOOZES = 13
+    BY_RQ = 14
+    BY_DIRECT_CALL = 15
+    ENQUEUES = 16
+    FOLLOW_UP = 17
+    AWAITED = 18
+    PARENT = 19
+    DEPENDENT = 20
+    WITHDRAWN = 21
+    CANCELED = 22
+    CANCELED_STUCK = 23
+    OFFLOADS = 24
+    OVERRUNS = 25
+    ASYNC_OVERRUNS = 26
+    SPAWNS = 27
+    HANGS = 28
+    CRASHES_ONCE = 29
+    KILLS_PROCESS = 30
+    KILLS_WORKER = 31
+
+
+TIMING_OUT = frozenset({Flavour.OVERRUNS, Flavour.ASYNC_OVERRUNS, Flavour.SPAWNS, Flavour.HANGS})
 
 
 class Step(IntEnum):
@@ -69,16 +113,53 @@ class Death(IntEnum):
     OTHER = 3
 
 
+class Answer(IntEnum):
+    """What `result()` gave."""
+
+    RIGHT = 0
+    WRONG = 1
+    GONE = 2
+    FAILED = 3
+
+
 class Harm(IntEnum):
-    """The faults that can make a job run again. Lost replies, SCRIPT FLUSH and a full Redis cannot."""
+    """The faults that the checker allows for. Lost replies, SCRIPT FLUSH and a full Redis excuse nothing."""
 
     SIGNAL = 0
     OUTAGE = 1
     FAILOVER = 2
+    KILLED_BY_JOB = 3
+    CLOCK_STEP = 4  # It moves due times and rates' windows, and explains no repeat.
 
 
 PRODUCERS = 2
 CONCURRENCY, RATE, RATED_CONCURRENCY, DELAY = 3, 40, 2, 0.5
+TIMEOUT = 1.0
+HEAD_START = 0.3  # An awaited job ends only when its caller has been in result() for this long.
+
+_OFFSPRING = 1 << 28
+
+
+def dependent_of(job):
+    return job + _OFFSPRING
+
+
+def follow_ups_of(job):
+    return [job + n * _OFFSPRING for n in (2, 3, 4)]
+
+
+def origin_of(job):
+    """The job that this one depends on or was enqueued by, or else itself."""
+    return job % _OFFSPRING
+
+
+def pack_start(attempt, job_id_digest, thread=0):
+    """A process numbers its threads from 1. An async job has none."""
+    return thread << 40 | attempt << 32 | job_id_digest
+
+
+def unpack_start(detail):
+    return detail >> 32 & 0xFF, detail & 0xFFFFFFFF, detail >> 40
 
 
 def identity(process):
@@ -94,7 +175,7 @@ def digest(job_id):
 
 
 def failures_planned(flavour, job):
-    return 1 + job % 2 if flavour == Flavour.FLAKY else 0
+    return 1 + job % 2 if flavour == Flavour.FLAKY else int(flavour in TIMING_OUT)
 
 
 class History:
@@ -102,11 +183,21 @@ class History:
         self.path = Path(folder, "history")
         self._file = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         self._member, self._pid = member, OWN_IDENTITY
+        self._harms = itertools.count(1)
 
-    def write(self, event, kind=0, job=0, lane=0, detail=0, *, member=None, pid=None, at=None):
+    def pack(self, event, kind=0, job=0, lane=0, detail=0, *, member=None, pid=None, at=None):
         member = self._member if member is None else member
-        record = RECORD.pack(event, kind, member, pid or self._pid, job, lane, detail, at or time.monotonic())
-        os.write(self._file, record)
+        return RECORD.pack(event, kind, member, pid or self._pid, job, lane, detail, at or time.monotonic())
+
+    def write(self, *fields, **named):
+        os.write(self._file, self.pack(*fields, **named))
+
+    @contextmanager
+    def harm(self, kind, member=0):
+        number = next(self._harms)
+        self.write(Event.HARM_BEGAN, kind, number, member=member)
+        yield
+        self.write(Event.HARM_ENDED, kind, number, member=member)
 
     def write_many(self, event, rows):
         """Each row is (kind, job, lane, detail)."""
@@ -118,4 +209,5 @@ class History:
         return RECORD.iter_unpack(self.path.read_bytes())
 
     def close(self):
-        os.close(self._file)
+        file, self._file = self._file, -1  # A late write must not reach whatever gets the number next.
+        os.close(file)

@@ -1,109 +1,155 @@
-"""A producer process: python -m tests.chaos.producer INDEX SEED JOBS BEGINS SECONDS.
+"""A producer process: python -m tests.chaos.producer MIX INDEX SEED JOBS BEGINS SECONDS.
 
 It owns its job numbers and its lanes, and makes one call at a time, so a lane's right order is that of the
 numbers. A job whose call failed is never offered again, unless it has an idempotency key.
 """
 
+import functools
+import itertools
+import json
 import os
-import random
 import struct
 import sys
 import time
+import uuid
 
-from lanework import RedisFull, Unavailable
-from tests.chaos.history import PRODUCERS, Event, Flavour, digest
-from tests.chaos.tasks import FOLDER, app, history, prepare
+import redis
+
+from lanework import InvalidState, JobNotFound, RedisFull, Unavailable
+from tests.chaos.history import PRODUCERS, Event, Flavour, dependent_of, digest
+from tests.chaos.mixes import jobs_of_round
+from tests.chaos.recording import FOLDER, history
+from tests.chaos.tasks import app, call, dependent, lane_name, prepare
 
 _PROGRESS = struct.Struct("<QQ")
-_ROUND, _BATCH_EVERY = 100, 20
-_HOT_LANES, _LANES = 3, 300
-_COSTLY = {
-    Flavour.ASYNC: 50,
-    Flavour.SLOW: 1,
-    Flavour.FLAKY: 8,
-    Flavour.DOOMED: 1,
-    Flavour.DELAYED: 20,
-    Flavour.KEYED: 30,
-    Flavour.STEPS: 6,
-    Flavour.ASYNC_STEPS: 4,
-    Flavour.LIMITED: 15,
-    Flavour.RATED: 5,
-}
-_PER_THOUSAND = {Flavour.PLAIN: 1000 - sum(_COSTLY.values()), **_COSTLY}
-_QUICK = (Flavour.PLAIN, Flavour.ASYNC, Flavour.FLAKY)
+_BATCH_EVERY = 20
+_BACK_OFF = 0.1
+_DEPENDENT_DELAY = 1.5  # Its parent's result would have expired by then.
 
 
-def jobs_of_round(seed, number, index):
-    """Each is (flavour, job, lane). All producers draw the same flavours, so they know each other's keys."""
-    dice = random.Random(f"{seed} {number}")
-    jobs = []
-    for i, flavour in enumerate(dice.choices(list(_PER_THOUSAND), list(_PER_THOUSAND.values()), k=_ROUND)):
-        roll = dice.random()
-        if flavour == Flavour.KEYED or roll < 0.5:
-            lane = 0
-        elif roll < 0.53 and flavour in _QUICK:  # long enough to overflow
-            lane = dice.randrange(1, _HOT_LANES + 1) * PRODUCERS + index
-        else:
-            lane = dice.randrange(_HOT_LANES + 1, _LANES) * PRODUCERS + index
-        jobs.append((flavour, (number * _ROUND + i + 1) * PRODUCERS + index, lane))
-    return jobs
+def offer(jobs):
+    """Sends each (flavour, job, lane) in its own way, in order. Returns how many were accepted."""
+    accepted = 0
+    for way, group in itertools.groupby(jobs, lambda job: _WAYS.get(job[0])):
+        alike = list(group)
+        accepted += sum(map(way, alike)) if way else len(_enqueue(alike))
+    return accepted
 
 
-def offer(jobs, batch=0):
-    """Returns how many were accepted."""
-    prepared = [prepare(*job) for job in jobs]
+def _enqueue(jobs, batch=0, prepared=None):
+    """One call from Python. Returns an item for each accepted job: its handle, if the call gave one."""
+    prepared = prepared or [prepare(*job) for job in jobs]
     history.write_many(Event.OFFERED, [(*job, batch) for job in jobs])
     try:
         handles = app.enqueue_many(prepared) if len(jobs) != 1 else [app.submit(prepared[0])]
     except Unavailable as error:
+        handles = [None] * (error.accepted or 0)
         if isinstance(error, RedisFull) and not error.job_id:
-            history.write_many(Event.REFUSED, [(*job, 0) for job in jobs])
-        time.sleep(0.1)
+            history.write_many(Event.REFUSED, [(*job, 0) for job in jobs[len(handles) :]])
+        time.sleep(_BACK_OFF)
+    ids = [digest(handle.id) if handle else 0 for handle in handles]
+    history.write_many(Event.ACCEPTED, [(*job, job_id) for job, job_id in zip(jobs, ids, strict=False)])
+    return handles
+
+
+def _with_dependent(job):
+    flavour, number, _ = job
+    if not (handles := _enqueue([job])):
         return 0
-    history.write_many(Event.ACCEPTED, [(*job, digest(h.id)) for job, h in zip(jobs, handles, strict=True)])
-    return len(jobs)
+    parent, child = handles[0], (int(Flavour.DEPENDENT), dependent_of(number), 0)
+    prepared = dependent.using(after=parent, delay=_DEPENDENT_DELAY).prepare(*child, parent.id)
+    try:
+        _enqueue([child], prepared=[prepared])
+    except (JobNotFound, InvalidState):  # The parent has already gone, or been canceled.
+        history.write(Event.REFUSED, *child)
+    if flavour == Flavour.WITHDRAWN:
+        call("cancel", number, key=parent.id)
+    return 1
+
+
+@functools.cache
+def _client():
+    """It never sends a command twice."""
+    return redis.Redis.from_url(app.configured_url, socket_timeout=1, socket_connect_timeout=1)
+
+
+def _by_rq(flavour, job, lane):
+    import rq  # It is slow to import, and a producer is often started again.
+
+    queue = rq.Queue("default", connection=_client(), serializer="lanework.rq.Serializer")
+    return queue.enqueue("work", int(flavour), job, lane, meta={"lane": lane_name(lane)}).id
+
+
+def _by_direct_call(flavour, job, lane):
+    script = _client().hget("rq:lw:settings", "script:enqueue-v1")
+    request = {"task": "work", "args": [flavour, job, lane], "lane": lane_name(lane)}
+    return _client().eval(script, 1, "rq:", uuid.uuid4().hex, json.dumps(request)).decode()
+
+
+def _from_outside(send, job):
+    history.write(Event.OFFERED, *job)
+    try:
+        history.write(Event.ACCEPTED, *job, digest(send(*job)))
+    except (redis.OutOfMemoryError, redis.exceptions.ExecAbortError):
+        history.write(Event.REFUSED, *job)
+    except (redis.ConnectionError, redis.TimeoutError):
+        pass
+    else:
+        return 1
+    time.sleep(_BACK_OFF)
+    return 0
+
+
+_WAYS = {
+    Flavour.BY_RQ: functools.partial(_from_outside, _by_rq),
+    Flavour.BY_DIRECT_CALL: functools.partial(_from_outside, _by_direct_call),
+    **dict.fromkeys(
+        (Flavour.PARENT, Flavour.WITHDRAWN, Flavour.CANCELED, Flavour.CANCELED_STUCK), _with_dependent
+    ),
+}
 
 
 def offer_batch(callback, jobs):
     """Opens the batch again until it is sealed. Its members are offered once."""
-    call, accepted = (Flavour.CALLBACK, callback, 0), 0
-    jobs = [job for job in jobs if job[0] != Flavour.KEYED]  # Another producer may have sent those.
-    history.write(Event.OFFERED, *call)
+    on_complete, accepted = (Flavour.CALLBACK, callback, 0), 0
+    # Another producer may have sent the keyed ones.
+    jobs = [job for job in jobs if job[0] != Flavour.KEYED and job[0] not in _WAYS]
+    history.write(Event.OFFERED, *on_complete)
     while True:
         try:
-            with app.batch(id=f"batch-{callback}", on_complete=prepare(*call)):
+            with app.batch(id=f"batch-{callback}", on_complete=prepare(*on_complete)):
                 if jobs:
-                    accepted, jobs = offer(jobs, callback), []
+                    accepted, jobs = len(_enqueue(jobs, callback)), []
         except Unavailable:
-            time.sleep(0.1)
+            time.sleep(_BACK_OFF)
         else:
-            history.write(Event.ACCEPTED, *call)
+            history.write(Event.ACCEPTED, *on_complete)
             return accepted + 1
 
 
-def offer_round(seed, number, index):
-    jobs = jobs_of_round(seed, number, index)
+def offer_round(jobs, number, index):
     accepted = offer(jobs[:1])
     accepted += offer_batch(jobs[1][1], jobs[2:]) if number % _BATCH_EVERY == 1 else offer(jobs[1:])
     # Each keyed job is offered again, by this producer and by the others, until Redis has answered.
     first = [job - index for flavour, job, _ in jobs[2:] if flavour == Flavour.KEYED]
-    while first and not offer([(Flavour.KEYED, job + i, 0) for job in first for i in range(PRODUCERS)]):
+    keyed = [(Flavour.KEYED, job + i, 0) for job in first for i in range(PRODUCERS)]
+    while offer(keyed) < len(keyed):
         pass
     return accepted
 
 
-def main(index, seed, total, begins, seconds):
+def main(mix, index, seed, total, begins, seconds):
     progress = os.open(FOLDER / f"progress-{index}", os.O_RDWR | os.O_CREAT)
     number, accepted = _PROGRESS.unpack(os.pread(progress, _PROGRESS.size, 0) or bytes(_PROGRESS.size))
     if (number - 1) % _BATCH_EVERY == 1:  # The last process may have died with this batch open.
-        offer_batch(jobs_of_round(seed, number - 1, index)[1][1], [])
+        offer_batch(jobs_of_round(mix, seed, number - 1, index)[1][1], [])
     while accepted < total and not (FOLDER / "enough").exists():
         time.sleep(max(begins + seconds * accepted / total - time.monotonic(), 0))
         os.pwrite(progress, _PROGRESS.pack(number + 1, accepted), 0)
-        accepted += offer_round(seed, number, index)
+        accepted += offer_round(jobs_of_round(mix, seed, number, index), number, index)
         number += 1
     os.pwrite(progress, _PROGRESS.pack(number, accepted), 0)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:4]), *map(float, sys.argv[4:]))
+    main(sys.argv[1], *map(int, sys.argv[2:5]), *map(float, sys.argv[5:]))

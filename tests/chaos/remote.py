@@ -15,12 +15,15 @@ def call(port, action, job, step=0, key="-"):
 
 
 class Remote:
-    """Honours a step's key, except for the unrepeatable step: that stands for a service with no keys."""
+    """Honours a step's key, except for the unrepeatable step: that stands for a service with no keys.
 
-    def __init__(self, history):
+    It also passes on `requests`, each to a function of the job and the key that must not block.
+    """
+
+    def __init__(self, history, requests):
         self.effects = set()
         self.approved = set()
-        self._history, self._keys = history, set()
+        self._history, self._requests, self._keys, self._seen = history, requests, set(), set()
         self._socket = socket.socket(type=socket.SOCK_DGRAM)
         self._socket.bind((HOST, 0))
         self.port = self._socket.getsockname()[1]
@@ -42,6 +45,12 @@ class Remote:
             self._socket.sendto(b"yes" if found else b"", caller)
 
     def _answer(self, action, job, step, key, pid):
+        if action in self._requests:
+            return self._requests[action](job, key)
+        if action == "first":
+            is_first = job not in self._seen
+            self._seen.add(job)
+            return is_first
         if action == "find":
             return key in self._keys
         if action == "audit":

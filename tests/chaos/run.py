@@ -1,4 +1,4 @@
-"""One chaos run, from an empty Redis to the verdict."""
+"""One chaos run, from a full history to the verdict."""
 
 import time
 
@@ -6,18 +6,24 @@ from lanework.local_redis import LocalRedis
 from lanework.queues import chores
 from lanework.queues.keys import Key
 from tests.chaos.checker import VIOLATIONS, check
-from tests.chaos.faults import MAXMEMORY, Faults
+from tests.chaos.faults import Faults
 from tests.chaos.fleet import Fleet
 from tests.support.holder import advance
 from tests.support.project import until
 
 # These grow with the app's tasks and queues, never with its jobs.
 _LASTING = (Key.settings, Key.counts, Key.tasks, Key.routes, Key.queues, Key.served, Key.bell, Key.active)
-_CAPPED = (Key.samples, Key.alerts, Key.notices)
+_CAPPED = (Key.clock, Key.samples, Key.alerts, Key.notices)
+
+
+def maxmemory_for(jobs):
+    """Small enough for a backlog to fill it. Idempotency records never yield, so each job adds a little."""
+    return 10 * 2**20 + 6 * jobs
 
 
 def run(folder, *, jobs, faults, seed, seconds, lease=3, workers=3, schedulers=2, package=None):
-    settings = ("--appendfsync", "always", "--maxmemory", MAXMEMORY)
+    maxmemory = maxmemory_for(jobs)
+    settings = ("--appendfsync", "always", "--maxmemory", str(maxmemory))
     with (
         LocalRedis(directory=folder / "redis", durable=True, args=settings) as server,
         Fleet(folder, server.url, lease=lease, port=server.port, package=package) as fleet,
@@ -26,9 +32,10 @@ def run(folder, *, jobs, faults, seed, seconds, lease=3, workers=3, schedulers=2
             fleet.add_worker()
         for _ in range(schedulers):
             fleet.add("scheduler")
-        fleet.add_producers(seed, jobs, seconds)
+        fleet.fill_history()
+        fleet.add_producers("all", seed, jobs, seconds)
         until(lambda: fleet.finished() or fleet.complaints, what="the first job")
-        injector = Faults(fleet, server, seed)
+        injector = Faults(fleet, server, seed, maxmemory)
         injector.inject(faults, seconds)
         verdict = conclude(fleet)
     verdict.figures["faults"] = injector.done.total()
@@ -42,7 +49,8 @@ def conclude(fleet):
     began = time.monotonic()
     verdict = check(fleet.history.records)
     verdict.figures["seconds to check"] = round(time.monotonic() - began)
-    if (counted := fleet.finished()) != verdict.figures["jobs done"]:
+    done, counted = verdict.figures["jobs done"], fleet.finished()
+    if not done - verdict.figures["jobs done whose cancel had no answer"] <= counted <= done:
         fleet.complaints.append(f"Redis counted {counted} finished jobs.")
     if fleet.complaints:
         verdict.violations["other failures"] = fleet.complaints

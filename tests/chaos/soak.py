@@ -23,7 +23,8 @@ def soak(folder, *, seconds, seed, rate=400):
         Fleet(folder, server.url, lease=30, key_ttl=_KEY_TTL) as fleet,
     ):
         watched = [fleet.add_worker(), fleet.add_worker(), fleet.add("scheduler")]
-        fleet.add_producers(seed, round(rate * seconds), seconds)
+        fleet.fill_history()
+        fleet.add_producers("awkward", seed, round(rate * seconds), seconds)
         samples = {}
         for _ in range(_SAMPLES):
             time.sleep(seconds / _SAMPLES)

@@ -1,69 +1,124 @@
-"""The app under test. Each job writes down when it starts and how it ends."""
+"""The app under test: what a job of each flavour does."""
 
 import asyncio
 import os
+import signal
+import subprocess
+import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 
-from lanework import App, Backoff, Permanent, current
+from lanework import App, Backoff, Permanent, Snooze, current
 from tests.chaos import history as plan
 from tests.chaos import remote
-from tests.chaos.history import Event, Flavour, History, Step, digest, failures_planned
+from tests.chaos.handles import read_attempts, read_result
+from tests.chaos.history import Event, Flavour, Step, digest, failures_planned, follow_ups_of
+from tests.chaos.recording import FOLDER, PlannedFailure, history, recorded
 
-FOLDER = Path(os.environ["CHAOS_FOLDER"])
-history = History(FOLDER, int(os.environ["CHAOS_MEMBER"]))
 call = partial(remote.call, int(os.environ["CHAOS_REMOTE"]))
 
 app = App(lease=float(os.environ["CHAOS_LEASE"]))
 app.queue("default", weight=3)
-task = partial(
-    app.task, backoff=Backoff(base=0.05, cap=0.2), idempotency_ttl=int(os.environ["CHAOS_KEY_TTL"])
-)
+_POOL = ThreadPoolExecutor(32)
+_BRIEF = 0.05  # A result that is kept this long is gone by the time anyone looks.
+_FOR_EVER = 600
+_TICK = 0.02
+# A subprocess that appends one record again and again. It ends by itself, since a fault can orphan it.
+_TICKER = f"""
+import os, sys, time
+file, until = os.open(sys.argv[1], os.O_WRONLY | os.O_APPEND), time.monotonic() + 4
+while time.monotonic() < until:
+    os.write(file, bytes.fromhex(sys.argv[2]))
+    time.sleep({_TICK})
+"""
+_TASKS = {}
 
 
-class PlannedFailure(Exception):
+def task(*flavours, **options):
+    def register(function):
+        made = app.task(
+            name=function.__name__,
+            backoff=Backoff(base=0.05, cap=0.2),
+            idempotency_ttl=int(os.environ["CHAOS_KEY_TTL"]),
+            **options,
+        )(recorded(function))
+        _TASKS.update(dict.fromkeys(flavours, made))
+        return made
+
+    return register
+
+
+def prepare(flavour, job, lane):
+    options = {"lane": lane_name(lane)} if lane else {}
+    if flavour == Flavour.DELAYED:
+        options["delay"] = plan.DELAY
+    chosen = _TASKS.get(flavour, work)
+    return (chosen.using(**options) if options else chosen).prepare(int(flavour), job, lane)
+
+
+def lane_name(lane):
+    return f"lane:{lane}"
+
+
+def _read_own_attempts(job):
+    """A job that runs cannot leave the history, so this sample misses nothing however full that is."""
+    read_attempts(history, app.job(current().job_id), job)
+
+
+def _ask_until_yes(action, job):
+    while not call(action, job, key=current().job_id):
+        time.sleep(0.005)
+
+
+@app.task(name="filler")
+def filler():
+    """Fills the history before the run, with results that would be kept for a day."""
+    return "x" * 1000
+
+
+# Ordinary jobs
+
+
+@task()
+def work(flavour, job, lane):
+    if flavour in (Flavour.FLAKY, Flavour.DOOMED, Flavour.SLOW, Flavour.SNOOZES):
+        _read_own_attempts(job)
+    if current().attempt <= failures_planned(flavour, job):
+        raise PlannedFailure
+    if flavour == Flavour.DOOMED and not call("approved", job):
+        raise Permanent("It needs approval.")
+    if flavour == Flavour.SNOOZES and call("first", job):
+        raise Snooze(0.05)
+    if flavour == Flavour.SLOW:
+        time.sleep(0.3)
+    while flavour == Flavour.GATED and not (FOLDER / f"gate-{job}").exists():
+        time.sleep(0.01)
+    return job if job % 3 == 0 else None  # The history treats jobs with a result apart.
+
+
+@task(Flavour.ASYNC, queue="other")
+async def async_work(flavour, job, lane):
+    await asyncio.sleep(0.002)
+
+
+@task(Flavour.KEYED, Flavour.FOLLOW_UP, idempotency_key="job:{job}")
+def keyed(flavour, job, lane):
     pass
 
 
-class Recorded:
-    def __init__(self, flavour, job, lane):
-        self._job = (flavour, job, lane)
-
-    def __enter__(self):
-        run = current()
-        history.write(Event.STARTED, *self._job, run.attempt << 32 | digest(run.job_id))
-        return run
-
-    def __exit__(self, kind, *_):
-        is_planned = kind in (PlannedFailure, Permanent)
-        ending = Event.FAILED if is_planned else Event.INTERRUPTED if kind else Event.SUCCEEDED
-        history.write(ending, *self._job)
+@task(Flavour.LIMITED, limits=[app.limit("slots", concurrency=plan.CONCURRENCY)])
+def limited(flavour, job, lane):
+    time.sleep(0.01)
 
 
-@task(name="work")
-def work(flavour, job, lane):
-    with Recorded(flavour, job, lane) as run:
-        if run.attempt <= failures_planned(flavour, job):
-            raise PlannedFailure
-        if flavour == Flavour.DOOMED and not call("approved", job):
-            raise Permanent("It needs approval.")
-        if flavour == Flavour.SLOW:
-            time.sleep(0.3)
-        while flavour == Flavour.GATED and not (FOLDER / f"gate-{job}").exists():
-            time.sleep(0.01)
+@task(Flavour.RATED, limits=[app.limit("rate", rate=f"{plan.RATE}/s", concurrency=plan.RATED_CONCURRENCY)])
+def rated(flavour, job, lane):
+    pass
 
 
-@task(name="async_work", queue="other")
-async def async_work(flavour, job, lane):
-    with Recorded(flavour, job, lane):
-        await asyncio.sleep(0.002)
-
-
-@task(name="keyed", idempotency_key="job:{job}")
-def keyed(flavour, job, lane):
-    with Recorded(flavour, job, lane):
-        pass
+# Steps and follow-ups
 
 
 def _effect(job, step, key):
@@ -76,46 +131,173 @@ def _rule(step, lookup):
     return {"lookup": lookup} if step == Step.LOOKED_UP else {"repeatable": step == Step.REPEATABLE}
 
 
-@task(name="steps", queue="other")
+def _take_step(job, step):
+    current().step(step.name, partial(_effect, job, step), **_rule(step, partial(call, "find", job, step)))
+    history.write(Event.STEP_RETURNED, step, job)
+
+
+@task(Flavour.STEPS, queue="other")
 def steps(flavour, job, lane):
-    with Recorded(flavour, job, lane) as run:
-        for step in Step:
-            run.step(step.name, partial(_effect, job, step), **_rule(step, partial(call, "find", job, step)))
-            history.write(Event.STEP_RETURNED, step, job)
+    _read_own_attempts(job)
+    for step in Step:
+        _take_step(job, step)
 
 
-@task(name="async_steps")
+@task(Flavour.ASYNC_STEPS)
 async def async_steps(flavour, job, lane):
-    with Recorded(flavour, job, lane) as run:
-        for step in Step:
-            lookup = partial(asyncio.to_thread, call, "find", job, step)
-            await run.astep(step.name, partial(asyncio.to_thread, _effect, job, step), **_rule(step, lookup))
-            history.write(Event.STEP_RETURNED, step, job)
+    for step in Step:
+        lookup = partial(asyncio.to_thread, call, "find", job, step)
+        do = partial(asyncio.to_thread, _effect, job, step)
+        await current().astep(step.name, do, **_rule(step, lookup))
+        history.write(Event.STEP_RETURNED, step, job)
 
 
-@task(name="limited", limits=[app.limit("slots", concurrency=plan.CONCURRENCY)])
-def limited(flavour, job, lane):
-    with Recorded(flavour, job, lane):
-        time.sleep(0.01)
+def _enqueue_follow_ups(job):
+    """They have keys, since the job may run again, and a lane of their own."""
+    numbers = follow_ups_of(job)
+    for number in numbers:
+        follow_up = (Flavour.FOLLOW_UP, number, numbers[0])
+        history.write(Event.OFFERED, *follow_up)
+        history.write(Event.ACCEPTED, *follow_up, digest(app.submit(prepare(*follow_up)).id))
 
 
-@task(name="rated", limits=[app.limit("rate", rate=f"{plan.RATE}/s", concurrency=plan.RATED_CONCURRENCY)])
-def rated(flavour, job, lane):
-    with Recorded(flavour, job, lane):
-        pass
+@task(Flavour.ENQUEUES)
+def enqueues(flavour, job, lane):
+    _enqueue_follow_ups(job)
+    _read_own_attempts(job)
 
 
-_TASKS = {
-    Flavour.ASYNC: async_work,
-    Flavour.DELAYED: work.using(delay=plan.DELAY),
-    Flavour.KEYED: keyed,
-    Flavour.STEPS: steps,
-    Flavour.ASYNC_STEPS: async_steps,
-    Flavour.LIMITED: limited,
-    Flavour.RATED: rated,
-}
+# Jobs that someone waits for
 
 
-def prepare(flavour, job, lane):
-    chosen = _TASKS.get(flavour, work)
-    return (chosen.using(lane=f"lane:{lane}") if lane else chosen).prepare(int(flavour), job, lane)
+@task(Flavour.AWAITED, Flavour.PARENT, result_ttl=_BRIEF)
+def answers(flavour, job, lane):
+    if flavour == Flavour.AWAITED:
+        _ask_until_yes("wait_for", job)
+    else:
+        time.sleep(0.05)  # Its dependent is enqueued meanwhile, as a rule.
+    return job
+
+
+@task()
+def dependent(flavour, job, lane, parent_id):
+    read_result(history, partial(app.job(parent_id).result, timeout=0), job)
+
+
+# Jobs that get canceled
+
+
+@task(Flavour.WITHDRAWN)
+def withdrawn(flavour, job, lane):
+    """Its producer has it canceled at once, which finds it waiting, running or finished."""
+    time.sleep(0.002)
+    return job
+
+
+@task(Flavour.CANCELED)
+def canceled(flavour, job, lane):
+    """Goes on after `cancel()` has returned, and as a rule before its worker has heard of that."""
+    time.sleep(0.05)
+    _ask_until_yes("cancel", job)
+    choice = job // plan.PRODUCERS % (len(Step) + 2)
+    if choice < len(Step):
+        _take_step(job, Step(choice))
+    elif choice == len(Step):
+        _enqueue_follow_ups(job)
+    return job
+
+
+@task(Flavour.CANCELED_STUCK, stop_grace=0.2)
+def canceled_stuck(flavour, job, lane):
+    call("cancel", job, key=current().job_id)
+    _hang(flavour, job, lane)
+
+
+# Jobs whose work goes on elsewhere, and jobs whose first attempt times out
+
+
+def _ticking(flavour, job, lane, seconds, stop=None):
+    """Work for another thread, which writes down that it goes on."""
+    attempt, stop = current().attempt, stop or threading.Event()
+
+    def tick():
+        until = time.monotonic() + seconds
+        while not stop.wait(_TICK) and time.monotonic() < until:
+            history.write(Event.THREAD_WORKED, flavour, job, lane, attempt)
+
+    return tick
+
+
+def _sleep_lightly(seconds):
+    """A thread hears an interrupt between two calls."""
+    until = time.monotonic() + seconds
+    while time.monotonic() < until:
+        time.sleep(_TICK)
+
+
+def _hang(flavour, job, lane):
+    """Off the main thread, only the end of its process ends this. The ticks show when that came."""
+    stop = threading.Event()
+    ticker = threading.Thread(target=_ticking(flavour, job, lane, _FOR_EVER, stop), daemon=True)
+    try:
+        ticker.start()
+        time.sleep(_FOR_EVER)
+    finally:
+        stop.set()
+        if ticker.is_alive():
+            ticker.join()
+
+
+@task(Flavour.OFFLOADS)
+def offloads(flavour, job, lane):
+    """Returns while its call goes on."""
+    _POOL.submit(_ticking(flavour, job, lane, 0.2))
+
+
+@task(Flavour.ASYNC_OVERRUNS, timeout=plan.TIMEOUT, stop_grace=5)
+async def async_overruns(flavour, job, lane):
+    if current().attempt == 1:
+        tick = _ticking(flavour, job, lane, plan.TIMEOUT + 0.6)
+        await asyncio.get_running_loop().run_in_executor(_POOL if job % 2 else None, tick)
+
+
+@task(Flavour.OVERRUNS, timeout=plan.TIMEOUT, stop_grace=5)
+def overruns(flavour, job, lane):
+    if current().attempt > 1:
+        return _read_own_attempts(job)
+    try:
+        _sleep_lightly(_FOR_EVER)
+    finally:
+        history.write(Event.CLEANUP_BEGAN, flavour, job, lane, 1)
+        _sleep_lightly(1.5)
+        history.write(Event.CLEANUP_ENDED, flavour, job, lane, 1)
+
+
+@task(Flavour.SPAWNS, timeout=plan.TIMEOUT, stop_grace=2)
+def spawns(flavour, job, lane):
+    """Does nothing to stop its subprocess."""
+    if current().attempt == 1:
+        record = history.pack(Event.SUBPROCESS_WORKED, flavour, job, lane, 1)
+        process = subprocess.Popen([sys.executable, "-I", "-S", "-c", _TICKER, history.path, record.hex()])
+        while process.poll() is None:
+            time.sleep(_TICK)
+
+
+@task(Flavour.HANGS, timeout=plan.TIMEOUT, stop_grace=0.2)
+def hangs(flavour, job, lane):
+    if current().attempt == 1:
+        _hang(flavour, job, lane)
+    _read_own_attempts(job)
+
+
+# Jobs that crash: once, or until the operator has seen their dead letter
+
+
+@task(Flavour.CRASHES_ONCE, Flavour.KILLS_PROCESS, Flavour.KILLS_WORKER)
+def crashes(flavour, job, lane):
+    _read_own_attempts(job)
+    if call("first", job) if flavour == Flavour.CRASHES_ONCE else not call("approved", job):
+        history.write(Event.CRASHED, flavour, job, lane)
+        if flavour == Flavour.KILLS_WORKER:
+            call("kill_member", job, key=os.environ["CHAOS_MEMBER"])
+        os.kill(os.getpid(), signal.SIGKILL)

@@ -1,9 +1,13 @@
+from tests.chaos.faults import KINDS
 from tests.chaos.run import report, run
 
 
 def test_the_promises_hold_under_one_fault_of_each_kind(tmp_path):
-    verdict = run(tmp_path, jobs=3000, faults=11, seed=1, seconds=4, lease=2, workers=2, schedulers=1)
+    verdict = run(tmp_path, jobs=3000, faults=KINDS, seed=1, seconds=4, lease=2, workers=2, schedulers=1)
     assert not verdict.violations, report(verdict)
     assert verdict.figures["jobs accepted"] >= 3000
-    assert verdict.figures["faults"] == 11
-    assert all(verdict.figures[name] for name in ("batches", "step effects", "planned retries"))
+    assert verdict.figures["faults"] == KINDS
+    assert all(
+        verdict.figures[name]
+        for name in ("batches", "step effects", "planned retries", "crashes", "cancels", "attempts() read")
+    )

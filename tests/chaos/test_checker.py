@@ -3,7 +3,19 @@
 import pytest
 
 from tests.chaos.checker import VIOLATIONS, check
-from tests.chaos.history import CONCURRENCY, RATE, Death, Event, Flavour, Harm, Step
+from tests.chaos.history import (
+    CONCURRENCY,
+    RATE,
+    Answer,
+    Death,
+    Event,
+    Flavour,
+    Harm,
+    Step,
+    dependent_of,
+    follow_ups_of,
+    pack_start,
+)
 from tests.chaos.soak import growth
 
 
@@ -18,22 +30,32 @@ def accepted(job, *, batch=0, job_id=1, **fields):
     ]
 
 
-def start(job, attempt=1, **fields):
-    return [record(Event.STARTED, job, detail=attempt << 32 | 1, **fields)]
+def wrote(event, job=1, **fields):
+    return [record(event, job, **fields)]
+
+
+def start(job, attempt=1, thread=0, **fields):
+    return [record(Event.STARTED, job, detail=pack_start(attempt, 1, thread), **fields)]
 
 
 def end(job, **fields):
     return [record(Event.SUCCEEDED, job, **fields)]
 
 
-def ran(job, attempt=1, **fields):
-    return start(job, attempt, **fields) + end(job, **fields)
+def ran(job, attempt=1, thread=0, **fields):
+    return start(job, attempt, thread, **fields) + end(job, **fields)
 
 
-def harm(member=1, at=0):
-    return [
-        record(e, 1, kind=Harm.SIGNAL, member=member, at=at) for e in (Event.HARM_BEGAN, Event.HARM_ENDED)
-    ]
+def harm(member=1, at=0, kind=Harm.SIGNAL):
+    return [record(e, 1, kind=kind, member=member, at=at) for e in (Event.HARM_BEGAN, Event.HARM_ENDED)]
+
+
+def cancel(returned=True):
+    return wrote(Event.CANCEL_CALLED) + wrote(Event.CANCEL_RETURNED, kind=returned, at=1)
+
+
+def crashes(times):
+    return [each for n in range(times) for each in start(1, pid=20 + n) + wrote(Event.CRASHED, pid=20 + n)]
 
 
 def effect(step, event=Event.EFFECT, **fields):
@@ -47,6 +69,18 @@ def verdict(*parts):
 ONE, TWO = accepted(1), accepted(1) + accepted(2)
 FREEZE = [record(Event.FROZEN), record(Event.THAWED, at=5), *harm()]
 CROWD = range(1, CONCURRENCY + 2)
+DEPENDENT, FOLLOW_UP = dependent_of(1), follow_ups_of(1)[0]
+DELAYED = {"kind": Flavour.DELAYED, "lane": 1}
+HANGS = {"kind": Flavour.HANGS, "lane": 1}
+CLOCK_STEP = harm(0, at=0.1, kind=Harm.CLOCK_STEP)
+REDIS_AWAY = harm(0, at=0.1, kind=Harm.OUTAGE)
+DIED_OF_CRASHES = wrote(Event.REVIVED, kind=Death.CRASHES) + ran(1, pid=30)
+TIMED_OUT = start(1, **HANGS) + wrote(Event.INTERRUPTED)
+RETRIED = ran(1, attempt=2, pid=11, at=2, **HANGS)
+THREAD_WORKED = wrote(Event.THREAD_WORKED, lane=1, detail=1)
+SUBPROCESS_WORKED = wrote(Event.SUBPROCESS_WORKED, lane=1, detail=1)
+CLEANING = start(1, **HANGS) + wrote(Event.CLEANUP_BEGAN, detail=1)
+RESULT_GONE = wrote(Event.RESULT_CALLED) + wrote(Event.RESULT_RETURNED, kind=Answer.GONE)
 BAD = [
     ("lost", [ONE]),
     ("lost", [[record(Event.OFFERED, 1)], start(1)]),
@@ -73,12 +107,104 @@ BAD = [
     ("run though refused", [[record(Event.OFFERED, 1), record(Event.REFUSED, 1)], ran(1)]),
     ("run early", [accepted(1, kind=Flavour.DELAYED), ran(1)]),
     ("run early", [accepted(1, batch=2), accepted(2), ran(2, kind=Flavour.CALLBACK), ran(1)]),
+    ("run early", [ONE, accepted(DEPENDENT), ran(DEPENDENT, kind=Flavour.DEPENDENT), ran(1)]),
+    # A delayed job has its place by its due time.
+    (
+        "out of order",
+        [accepted(1, **DELAYED), accepted(2, lane=1, at=1), ran(2, lane=1, at=2), ran(1, at=2, **DELAYED)],
+    ),
+    (
+        "out of order",
+        [accepted(1, **DELAYED), accepted(2, lane=1), ran(1, at=2, **DELAYED), ran(2, lane=1, at=2)],
+    ),
+    ("out of order", [*(accepted(n, **DELAYED) for n in (1, 2)), *(ran(n, at=2, **DELAYED) for n in (2, 1))]),
+    # A stuck job keeps its lane, and costs its neighbour nothing.
+    ("overlapping", [TWO, start(1, lane=1), cancel(), ran(2, lane=1, pid=11), ran(3) + accepted(3)]),
+    ("unexplained repeats", [TWO, start(2), start(1, **HANGS), RETRIED, ran(2, pid=11, at=2)]),
+    ("unexplained repeats", [TWO, start(2), start(1), cancel(), ran(2, pid=11, at=2)]),
+    ("attempts lost", [ONE, TIMED_OUT, ran(1, attempt=3, pid=11, at=2, **HANGS)]),
+    # A crash explains repeats in its own process, and the death of the culprit after the third.
+    ("unexplained repeats", [TWO, start(2), crashes(1), ran(1, pid=11), ran(2, pid=11)]),
+    ("unexplained dead letters", [ONE, crashes(2), DIED_OF_CRASHES]),
+    ("unexplained dead letters", [ONE, start(1), harm(), DIED_OF_CRASHES]),
+    # Neither a full Redis nor a step in its clock is a reason to start over.
+    ("unexplained repeats", [ONE, start(1), wrote(Event.INTERRUPTED), REDIS_AWAY, ran(1, at=1)]),
+    ("unexplained repeats", [ONE, start(1), wrote(Event.CUT_OFF), ran(1, at=1)]),
+    ("unexplained repeats", [ONE, start(1), CLOCK_STEP, ran(1, pid=11, at=1)]),
+    (
+        "interrupted threads used again",
+        [TWO, start(1, thread=3), cancel(), wrote(Event.INTERRUPTED, detail=3), ran(2, thread=3)],
+    ),
+    ("cleanups cut short", [ONE, CLEANING, RETRIED]),
+    ("work that outlived its run", [ONE, TIMED_OUT, RETRIED, THREAD_WORKED]),
+    ("work that outlived its run", [ONE, TIMED_OUT, RETRIED, SUBPROCESS_WORKED]),
+    ("work that outlived its run", [TWO, ran(1, lane=1), ran(2, lane=1), THREAD_WORKED]),
+    ("cancels that were not true", [ONE, start(1), cancel(), effect(Step.REPEATABLE)]),
+    (
+        "cancels that were not true",
+        [ONE, start(1), cancel(), accepted(FOLLOW_UP, kind=Flavour.FOLLOW_UP), ran(FOLLOW_UP)],
+    ),
+    ("cancels that were not true", [ONE, accepted(DEPENDENT), cancel(), ran(1), ran(DEPENDENT)]),
+    ("cancels that were not true", [ONE, cancel(), ran(1), wrote(Event.RESULT_RETURNED, kind=Answer.RIGHT)]),
+    ("lost", [ONE, cancel(returned=False)]),
+    ("results lost", [ONE, ran(1), RESULT_GONE]),
+    ("results lost", [ONE, ran(1), wrote(Event.RESULT_RETURNED, kind=Answer.WRONG)]),
+    ("results lost", [ONE, ran(1), REDIS_AWAY, wrote(Event.RESULT_RETURNED, DEPENDENT, kind=Answer.GONE)]),
+    (
+        "runs not recorded",
+        [ONE, start(1), wrote(Event.SNOOZED), ran(1), wrote(Event.ATTEMPTS_READ, detail=1)],
+    ),
 ]
+GOOD = {
+    "a timeout spends an attempt": [ONE, TIMED_OUT, THREAD_WORKED, SUBPROCESS_WORKED, RETRIED],
+    "a crash repeats its bystander": [TWO, start(2, pid=20), crashes(1), ran(1), ran(2)],
+    "a crash ends the processes that it had isolated": [
+        TWO,
+        wrote(Event.LOADED, detail=20),
+        start(2),
+        crashes(1),
+        ran(1, pid=11),
+        ran(2, pid=11),
+    ],
+    "the third crash makes a dead letter": [ONE, crashes(3), DIED_OF_CRASHES],
+    "an outage ends a run and leaves its process": [
+        ONE,
+        start(1),
+        REDIS_AWAY,
+        wrote(Event.CUT_OFF),
+        ran(1, at=1),
+    ],
+    "a signal cuts a cleanup short": [ONE, CLEANING, harm(), RETRIED],
+    "a signal orphans a subprocess": [ONE, TIMED_OUT, harm(), RETRIED, SUBPROCESS_WORKED],
+    "a cancel frees the lane and drops the dependent": [
+        TWO,
+        accepted(DEPENDENT),
+        start(1, lane=1),
+        cancel(),
+        wrote(Event.INTERRUPTED),
+        ran(2, lane=1),
+    ],
+    "a step acts before the cancel": [ONE, start(1), effect(Step.REPEATABLE), cancel()],
+    "an outage hides a cancel's answer": [ONE, REDIS_AWAY, cancel(returned=False)],
+    "an outage keeps a caller from Redis": [ONE, REDIS_AWAY, ran(1), RESULT_GONE],
+    "a clock step ends a delay": [accepted(1, **DELAYED), CLOCK_STEP, ran(1, at=0.2, **DELAYED)],
+    "a job passes one that is not yet due": [
+        accepted(1, **DELAYED),
+        accepted(2, lane=1),
+        ran(2, lane=1),
+        ran(1, at=1, **DELAYED),
+    ],
+}
 
 
 @pytest.mark.parametrize(("violation", "history"), BAD)
 def test_a_broken_promise_is_named_and_nothing_else_is(violation, history):
     assert set(verdict(*history).violations) == {violation}
+
+
+@pytest.mark.parametrize("story", GOOD)
+def test_what_the_promises_allow_is_no_violation(story):
+    assert not verdict(*GOOD[story]).violations
 
 
 def test_every_violation_has_a_history_that_shows_it():

@@ -10,7 +10,7 @@ import pytest
 from lanework import App, LockLost, Unavailable
 from lanework.local_redis import LocalRedis, find_server
 from tests.chaos.fleet import Fleet
-from tests.chaos.history import Event, Harm
+from tests.chaos.history import Harm
 from tests.chaos.run import conclude, report
 from tests.support.project import until
 from tests.support.topologies import (
@@ -79,15 +79,14 @@ def test_a_failover_under_load_loses_nothing_and_keeps_lanes_in_order_and_fences
     with topology(tmp_path) as servers, Fleet(tmp_path, servers.url, lease=10) as fleet:
         fleet.add_worker()
         fleet.add_worker()
-        fleet.add_producers(seed=1, jobs=40_000, seconds=100)
+        fleet.add_producers("ordinary", seed=1, jobs=40_000, seconds=100)
         with ThreadPoolExecutor(1) as pool:
             locker = pool.submit(collect_fences, App(servers.url, lease=4), fences, stop)
             try:
                 until(lambda: fleet.finished() > 300 and fences)
-                fleet.history.write(Event.HARM_BEGAN, Harm.FAILOVER, 1)
-                servers.primary.kill()
-                eventually(lambda: ask(servers.replica, "INFO", "replication")["role"] == "master")
-                fleet.history.write(Event.HARM_ENDED, Harm.FAILOVER, 1)
+                with fleet.history.harm(Harm.FAILOVER):
+                    servers.primary.kill()
+                    eventually(lambda: ask(servers.replica, "INFO", "replication")["role"] == "master")
                 before, granted = fleet.finished(), len(fences)
                 until(lambda: locker.done() or len(fences) > granted + 1)
                 until(lambda: fleet.finished() > before + 600)

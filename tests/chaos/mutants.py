@@ -1,0 +1,176 @@
+"""Copies of Lanework that have each lost one safeguard. The checker must fail every one."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import lanework
+from tests.chaos import scenes
+
+_PACKAGE = Path(lanework.__file__).parent
+_LIB = "queues/lua/lib/"
+
+
+class Mutant(NamedTuple):
+    file: str
+    original: str
+    replacement: str
+    scene: Callable
+    violation: str
+
+    def source(self):
+        source = (_PACKAGE / self.file).read_text()
+        assert source.count(self.original) == 1, f"{self.file} has changed, and this mutant must follow"
+        return source.replace(self.original, self.replacement)
+
+    def violations(self, folder):
+        copy = shutil.copytree(_PACKAGE, folder / "mutant" / "lanework")
+        (copy / self.file).write_text(self.source())
+        return scenes.play(self.scene, folder, package=copy.parent)
+
+
+MUTANTS = {
+    "no token check": Mutant(
+        _LIB + "outcomes.lua",
+        "claims[i] = claim and claim.token == token and claim",
+        "claims[i] = parse_claim(holder, token .. '\\ndefault')",
+        scenes.a_late_word_on_a_job_that_another_worker_has,
+        "overlapping",
+    ),
+    "a retry leaves its lane": Mutant(
+        _LIB + "settle.lua",
+        "elseif ending == 'retry' then",
+        "elseif ending == 'retry' then leave_lane(job)",
+        scenes.a_retry_and_a_repeated_key,
+        "out of order",
+    ),
+    "no idempotency check": Mutant(
+        _LIB + "intake.lua",
+        "= key_owner(digest)",
+        "= nil",
+        scenes.a_retry_and_a_repeated_key,
+        "second jobs for one key",
+    ),
+    "a stuck job's neighbours are killed": Mutant(
+        "workers/overseer.py",
+        "if waited > self._stop_limit or not has_neighbours else None",
+        "",
+        scenes.a_job_hangs_beside_a_long_one,
+        "unexplained repeats",
+    ),
+    "an interrupted thread is kept": Mutant(
+        "workers/runners.py",
+        "if execution.has_spoiled_thread:\n",
+        "if False:\n",
+        scenes.a_job_times_out_and_cleans_up,
+        "interrupted threads used again",
+    ),
+    "no stop_grace": Mutant(
+        "workers/execution.py",
+        "board.grace[cell] = self.policy.stop_grace",
+        "board.grace[cell] = 0",
+        scenes.a_job_times_out_and_cleans_up,
+        "cleanups cut short",
+    ),
+    "a crash is blamed on bystanders": Mutant(
+        "workers/verdicts.py",
+        "if among == 1 and claim.notes.crashes",
+        "if among > 1 or claim.notes.crashes",
+        scenes.a_job_crashes_beside_a_long_one,
+        "unexplained dead letters",
+    ),
+    "no wait for executors": Mutant(
+        "workers/spawned.py",
+        "[call for call in self.calls.copy() if not call.done()]",
+        "[]",
+        scenes.jobs_leave_calls_with_executors,
+        "work that outlived its run",
+    ),
+    "subprocesses are left running": Mutant(
+        "workers/spawned.py",
+        "work.add_process(process)",
+        "pass",
+        scenes.a_job_times_out_with_a_subprocess,
+        "work that outlived its run",
+    ),
+    "a canceled job may take a step": Mutant(
+        "queues/lua/journal.lua",
+        "and is_canceled(job) then",
+        "and false then",
+        scenes.jobs_go_on_after_their_cancel,
+        "cancels that were not true",
+    ),
+    "a canceled job may enqueue": Mutant(
+        _LIB + "sender.lua",
+        "return not job or is_canceled(job)",
+        "return not job",
+        scenes.jobs_go_on_after_their_cancel,
+        "cancels that were not true",
+    ),
+    "a canceled job may finish": Mutant(
+        _LIB + "settle.lua",
+        "if f[1] or job.status == 'canceled' and ending ~= 'finish' then",
+        "if f[1] and ending ~= 'finish' then",
+        scenes.jobs_go_on_after_their_cancel,
+        "cancels that were not true",
+    ),
+    "no result is kept for a caller": Mutant(
+        _LIB + "readers.lua",
+        "tonumber(readers[i + 1]) > now",
+        "false",
+        scenes.results_expire_at_once,
+        "results lost",
+    ),
+    "no result is kept for a dependent": Mutant(
+        _LIB + "dependents.lua",
+        "then add_reading_job(id, job.id) end",
+        "then end",
+        scenes.results_expire_at_once,
+        "results lost",
+    ),
+    "a snooze is not recorded": Mutant(
+        _LIB + "settle.lua",
+        "if how.failure then record_attempt(job, how.label or ending, how.failure) end",
+        "",
+        scenes.a_job_snoozes,
+        "runs not recorded",
+    ),
+    "a job does not wait for room": Mutant(
+        "queues/memory.py",
+        "if not current_host():\n                raise",
+        "raise",
+        scenes.a_job_enqueues_into_a_full_redis,
+        "unexplained repeats",
+    ),
+    "a job joins its lane ahead of earlier ones": Mutant(
+        _LIB + "lanes.lua",
+        "if job.lane and not is_way_clear(job.queue) and",
+        "if false and",
+        scenes.lanes_fill_in_every_way_during_a_deploy,
+        "out of order",
+    ),
+    "leases end by a clock that has stepped": Mutant(
+        "workers/chores.py",
+        "expired_by=checked_time or chores.END_OF_TIME",
+        "expired_by=chores.END_OF_TIME",
+        scenes.the_clock_steps_under_a_long_job,
+        "unexplained repeats",
+    ),
+}
+
+
+def judge_all(folder):
+    """Yields (whether it went as it should, what happened) for each scene unchanged, and for each mutant."""
+    for scene in dict.fromkeys(mutant.scene for mutant in MUTANTS.values()):
+        (place := folder / scene.__name__).mkdir()
+        found = scenes.play(scene, place)
+        yield not found, f"unchanged, {scene.__name__.replace('_', ' ')}: {_list(found)}"
+    for name, mutant in MUTANTS.items():
+        (place := folder / name).mkdir()
+        found = mutant.violations(place)
+        yield mutant.violation in found, f"{name}: {_list(found)}"
+
+
+def _list(violations):
+    return ", ".join(violations) or "no violation"
