@@ -223,6 +223,11 @@ class TestEnqueueJob:
             assert (holder.claim(), job.get_status()) == ([], "finished")
         assert counted(app, "accepted") == counted(app, "finished") + counted(app, "canceled")
 
+    def test_a_job_runs_again_though_its_history_expires_meanwhile(self, app, holder, finished):
+        job = rq_queue(app).enqueue_job(finished())
+        advance(app, 2 * 86400)
+        assert holder.drain() == [job.id]
+
     def test_a_finished_job_can_be_scheduled_again(self, app, holder, finished):
         job = finished()
         rq_queue(app).schedule_job(job, datetime.now(UTC) + timedelta(hours=1))

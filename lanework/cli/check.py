@@ -81,8 +81,8 @@ def _show(url: str, findings: Sequence[Finding], accounts: Sequence[Account], un
     missing = sum(account.missing for account in accounts)
     if unlisted.total:
         verdict = (
-            f"Found {output.count(unlisted.total, 'job')} in no list. The scheduler's sweep puts back those "
-            "that are ready or dead. Cancel any other, and enqueue it again."
+            f"Found {output.count(unlisted.total, 'problem')}. The sweep repairs these while a scheduler or "
+            "a worker runs. Check again once one has."
         )
     elif missing:
         verdict = (
@@ -99,9 +99,9 @@ def _show(url: str, findings: Sequence[Finding], accounts: Sequence[Account], un
         ),
         output.table("Jobs", (*headers, "Written off", "Missing", "Dropped ids"), rows),
         output.table(
-            "In no list",
-            ("Job", "Queue", "Phase"),
-            ((job.id, job.queue, job.phase) for job in unlisted.first),
+            "To be repaired",
+            ("Job", "Queue", "Phase", "Problem"),
+            ((job.id, job.queue, job.phase, job.problem) for job in unlisted.first),
             more=unlisted.total - len(unlisted.first),
         ),
         output.plain(verdict, "red" if missing or unlisted.total else "green"),

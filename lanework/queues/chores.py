@@ -9,7 +9,7 @@ from lanework.queues.scripts import text
 from lanework.tasks.errors import ConfigError, Unavailable
 
 Role = Literal["scheduler", "worker"]
-RescueAction = Literal["hold", "died", "done"]
+
 
 TICK_PARTS: tuple[str, ...] = ("clock", "timers", "leases", "lanes", "dependents", "expiry")
 END_OF_TIME = 10**14
@@ -85,9 +85,3 @@ def sweep(link: Link) -> list[str]:
             if at_end:
                 break
     return [text(repair) for repair in repairs]
-
-
-def rescue_turn(
-    link: Link, queue: str, scheduler: str, lasts: float, action: RescueAction, deaths: int = 0
-) -> bool:
-    return bool(scripts.run(link, "rescue", queue, scheduler, round(lasts * 1000), action, deaths))

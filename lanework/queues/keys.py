@@ -5,7 +5,7 @@ A name that ends in a colon takes a suffix. Lua scripts write `K.job .. id`, and
 
 from enum import StrEnum
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Key(StrEnum):

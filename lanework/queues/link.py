@@ -31,6 +31,7 @@ _LONGEST_PAUSE = 0.25
 _CONFIRM_SECONDS = 1
 _REPLICAS_KNOWN_SECONDS = 2.0
 _SHORTEST_WAIT = 0.01  # Redis rounds a wait down to milliseconds, and takes 0 to mean for ever.
+_LENGTHS = {"H": "HLEN", "L": "LLEN", "S": "SCARD", "Z": "ZCARD"}  # by a command's first letter
 
 # WAIT covers only what its own connection wrote, and a script that finds its work already done writes
 # nothing. Replication is ordered, so a replica that has this later write has the earlier one too.
@@ -106,7 +107,10 @@ class Link:
     def call(self, *command: Any, retry: bool = True) -> Any:
         """Run one command. Pass `retry=False` unless it is safe to run twice."""
         request = pack(command)
-        return self._accept(self._perform(lambda connection: connection.exchange(request), retry)[0])
+        (reply,) = self._perform(lambda connection: connection.exchange(request), retry)
+        if self._moved_aside(reply, _LENGTHS.get(command[0][0]), command[1:2]):
+            (reply,) = self._perform(lambda connection: connection.exchange(request), retry)
+        return self._accept(reply)
 
     def pipeline(self, commands: Sequence[Sequence[Any]]) -> list[Any]:
         """Run commands that are safe to run twice in one round trip. WRONGTYPE is returned, not raised."""
@@ -131,6 +135,8 @@ class Link:
         (reply,) = self._perform(
             lambda connection: connection.exchange(request, blocks_for=seconds), False, blocking=True
         )
+        if self._moved_aside(reply, "LLEN", keys):
+            return None
         return None if self._accept(reply) is None else (reply[0], reply[1])
 
     def client(self) -> "redis.Redis":
@@ -224,6 +230,17 @@ class Link:
         if not connection.has_replicas:
             self._topology.check_not_replaced(connection.endpoint)
         connection.replicas_known_until = time.monotonic() + _REPLICAS_KNOWN_SECONDS
+
+    def _moved_aside(self, reply: Any, length: str | None, keys: Sequence[Any]) -> bool:
+        """Does for a bare command what scripts do with a key of the wrong type: see lua/lib/damage.lua."""
+        if not (type(reply) is ReplyError and str(reply).startswith("WRONGTYPE") and length):
+            return False
+        if not all(isinstance(key, str) and key.startswith(self.prefix) for key in keys):
+            return False
+        from lanework.queues.scripts import script  # That module imports this one.
+
+        self.run(script("move_aside"), length, *keys)
+        return True
 
     def _accept(self, reply: Any) -> Any:
         if type(reply) is ReplyError:

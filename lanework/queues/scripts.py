@@ -10,7 +10,7 @@ import msgpack
 
 from lanework.queues.keys import FORMAT_VERSION, Key
 from lanework.queues.link import Link, Script
-from lanework.tasks.errors import ConfigError
+from lanework.tasks.errors import ConfigError, Unavailable
 
 _SOURCES = Path(__file__).with_name("lua")
 _INCLUDE = re.compile(r"^-- include (\w+)\n", re.MULTILINE)
@@ -30,6 +30,8 @@ call = redis.pcall
 pcall(done)
 error(outcome, 0)
 """
+# A producer's script that says this may run beside workers of the format before.
+_KEEPS_FORMAT = "-- Keeps to the stored format."
 _WORD = re.compile(r"(?<![\w'])\w+")
 
 
@@ -48,6 +50,8 @@ def script(name: str) -> Script:
         return _INCLUDE.sub(splice, path.read_text(encoding="utf-8"))
 
     source = _KEY.sub(lambda match: f"P .. '{Key[match[1]]}'", expand(_SOURCES / f"{name}.lua"))
+    if "flags=no-writes" not in source and _KEEPS_FORMAT not in source:
+        source = source.replace("-- raise the format", "if is_older_format then raise_format() end")
     return Script(name, _guarded(_without_unused(source.replace("FORMAT_VERSION", str(FORMAT_VERSION)))))
 
 
@@ -83,6 +87,11 @@ def run(
     try:
         return link.run(script(name), *args, confirm=confirm, retry=retry, mark_repeat=mark_repeat)
     except Exception as error:  # redis.ResponseError, which takes long to import
+        if str(error).startswith("OLDERFORMAT"):
+            raise Unavailable(
+                f"Workers of an earlier release of Lanework still use Redis at {link.safe_url}, and this "
+                f"call needs format {FORMAT_VERSION}, which they cannot read. Stop them."
+            ) from None
         if not str(error).startswith("NEWERFORMAT"):
             raise
         raise ConfigError(

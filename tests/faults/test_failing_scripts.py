@@ -62,7 +62,8 @@ class Scene:
         self.held = {claim.lane: claim for claim in holder.claim()}
         holder.bury(self.held.pop("dead"))
         holder.fail(self.held.pop("backoff"), delay=50)
-        step.using(after=[self.jobs["running"]]).enqueue("after", 0)
+        for n in range(2):
+            step.using(after=[self.jobs["running"]]).enqueue("after", n)
         with app.batch(on_complete=step.prepare("callback", 0)):
             self.jobs["ready"] = step.enqueue("ready", 0)
         step.enqueue("ready", 1)
@@ -255,7 +256,7 @@ def test_a_worker_goes_on_past_keys_of_the_wrong_type(project, redis):
                 raise OSError
     """)
     jobs = [tasks.step.enqueue(n) for n in range(2)]
-    for key in (f"attempts:{jobs[0].id}", "open:default", "canceling"):
+    for key in (f"attempts:{jobs[0].id}", "open:default", "canceling", "bell:default", "routes"):
         redis.set(f"rq:lw:{key}", "garbage")
     worker = project.worker()
     jobs[1].result(45)

@@ -14,12 +14,14 @@ from lanework.queues import batches, catalog, chores, claims, controls
 from lanework.queues.claims import LeaseLost
 from lanework.queues.keys import Key
 from lanework.queues.records import Status
+from lanework.queues.rescues import RescueTurn
 from lanework.queues.states import queue_states
 from lanework.web import create_app
 from lanework.workers import adoption, alerts, cron
 from lanework.workers.board import Board
-from lanework.workers.execution import Execution, Site
+from lanework.workers.execution import Execution
 from lanework.workers.logs import log_outcome
+from lanework.workers.run_host import Site
 from tests.support.holder import Holder, advance
 from tests.support.project import until
 from tests.support.stock import rq_queue
@@ -84,7 +86,7 @@ class World:
             duty()
         self.web = create_app(app, login=lambda environ: True).test_client()
         chores.tick(app.link, "stand-in", "worker", 0, reclaim=False)
-        chores.rescue_turn(app.link, "default", "scheduler", 0, "hold")
+        RescueTurn(app.link, "scheduler", 0).hold(["default"])
         self.redis.hset(Key.settings.under("rq:"), mapping={"sweep:jobs": 0, "max_waiting:default": 100})
         self._calls = holder.calls
         self._dump = [(key, self.redis.dump(key)) for key in sorted(self.redis.keys())]

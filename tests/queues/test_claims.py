@@ -162,10 +162,10 @@ def test_times_are_written_as_rq_reads_them(app, task, redis, day):
 
 def test_data_in_a_newer_format_is_refused(task, holder, redis):
     task.enqueue()
-    assert redis.hget("rq:lw:settings", "format") == b"1"
-    redis.hset("rq:lw:settings", "format", 2)
+    assert redis.hget("rq:lw:settings", "format") == b"2"
+    redis.hset("rq:lw:settings", "format", 3)
     for call in (task.enqueue, holder.claim):
-        with pytest.raises(ConfigError, match=r"format 2.*Upgrade Lanework"):
+        with pytest.raises(ConfigError, match=r"format 3.*Upgrade Lanework"):
             call()
     assert redis.llen("rq:queue:default") == 1
 

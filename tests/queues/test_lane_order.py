@@ -211,6 +211,16 @@ def test_a_dependent_and_a_retried_dead_letter_join_behind_what_came_before(app,
     assert ways.run_all() == {"a": [0, 1, 2, 3]}
 
 
+@pytest.mark.parametrize("prompt", PROMPT)
+def test_a_job_waits_behind_more_dependents_than_one_call_releases(app, ways, prompt):
+    after = ways.step.using(after=[ways.plain.enqueue()])
+    app.enqueue_many([*(after.prepare(f"l{n}", 0) for n in range(600)), after.prepare("a", 0)])
+    ways.holder.finish(*ways.holder.claim())
+    ways.let_pass(1)
+    ways.send(prompt, 1)
+    assert ways.run_all()["a"] == [0, 1]
+
+
 def test_dead_letters_that_rq_requeues_join_in_that_order(app, ways):
     ids = [ways.send("python", n) for n in range(8)]
     for _ in ids:

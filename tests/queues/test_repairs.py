@@ -101,6 +101,13 @@ def test_a_follower_that_is_ready_goes_back_behind_its_head(app, redis, holder, 
     assert (state(app).ready, holder.drain()) == (1, ids(jobs))
 
 
+def test_a_claim_never_starts_a_job_that_is_not_its_lanes_head(redis, holder, step):
+    head, follower = step.enqueue(), step.enqueue()
+    redis.hset(f"rq:job:{follower.id}", mapping={"phase": "ready", "status": "queued"})
+    redis.lpush("rq:queue:default", follower.id)
+    assert holder.claim_ids() == [head.id]
+
+
 def test_a_head_that_still_waits_in_its_lane_runs(app, redis, holder, step):
     jobs = [step.enqueue() for _ in range(2)]
     redis.hset(f"rq:job:{jobs[0].id}", mapping={"phase": "lane", "status": "deferred"})

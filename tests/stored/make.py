@@ -77,6 +77,9 @@ def waiting_jobs():
         jobs["dead member"] = broken.enqueue("dead member")
         jobs["late member"] = note.using(delay=3600).enqueue("late member")
     jobs["report"] = batch.callback()
+    jobs["kept"] = tasks.brief.using(delay=1).enqueue()
+    jobs["reader"] = echo.using(after=[jobs["kept"]], delay=3600).enqueue("reader")
+    until(lambda: app.link.call("EXISTS", Key.kept.under("rq:")), what="the parent to be kept")
     app.schedules.add("digest", note.prepare("digest"), "0 10 * * *", tz="Asia/Tokyo")
     rq_scheduler_for(app).enqueue_at(START + timedelta(hours=1), "note", "rq-scheduler")
     stock_delayed = rq_queue(app).enqueue_at(START + timedelta(hours=1), "note", "stock delayed")
@@ -112,6 +115,8 @@ def untouched_jobs():
         "typed": tasks.typed.enqueue(tasks.ORDER, customer=tasks.CUSTOMER),
         "stock": app.job(rq_queue(app).enqueue("note", "stock").id),
         "direct": app.job(scripts.run(app.link, "enqueue_v1", "direct-1", request).decode()),
+        "stock in lane": app.job(rq_queue(app).enqueue("echo", 1, meta={"lane": "mixed"}).id),
+        "unjoined": echo.using(lane="mixed").enqueue(2),
     }
 
 

@@ -155,3 +155,8 @@ def effect(name, hangs=False):
 
 def find(key):
     return "label found" if allowed(key) else None
+
+
+@app.task(name="brief", result_ttl=0.01)
+def brief():
+    return "kept for its reader"

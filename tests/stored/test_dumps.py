@@ -50,6 +50,7 @@ def test_history_can_be_read(app, jobs):
     assert same(jobs["finished value"].result(0), tasks.EVERY_TYPE)
     assert rq_queue(app).fetch_job(jobs["finished stock"].id).return_value() == "FINISHED STOCK"
     assert jobs["canceled"].status() == "canceled"
+    assert "kept" not in jobs or jobs["kept"].result(0) == "kept for its reader"
     (attempt,) = jobs["dead"].attempts()
     assert (attempt.error, attempt.message) == ("Permanent", "the address is wrong")
     assert app.batch(id="complete").info().state == "complete"
@@ -98,6 +99,9 @@ def test_workers_finish_everything_in_order_and_repeat_no_step(app, redis, proje
     assert jobs["report"].result(45) == 3
     assert same(jobs["value"].result(45), tasks.EVERY_TYPE)
     assert jobs["compressed"].result(45) == tasks.COMPRESSIBLE
+    if "unjoined" in jobs:  # from format 2 on
+        assert (jobs["unjoined"].result(45), jobs["reader"].result(45)) == (2, "reader")
+        assert jobs["stock in lane"].info().ended_at <= jobs["unjoined"].info().started_at
     reaches(jobs["typed"], "finished")
     reaches(jobs["canceling"], "canceled")
     for event in (("ran", "digest"), ("ran", "rq-scheduler"), ("tick", "2200-01-01T01:00:00+00:00")):
@@ -136,7 +140,15 @@ def test_the_current_dump_has_every_phase():
 
 def test_the_current_dump_has_every_key_that_lasts():
     fleeting = {Key.pace, Key.open_groups, Key.unfinished_lanes, Key.releasing, Key.notices, Key.lock_bell}
-    of_other_scenes = {Key.confirm, Key.rate_limit, Key.rescues, Key.served}
+    fleeting |= {Key.passed, Key.damaged}
+    of_other_scenes = {
+        Key.confirm,
+        Key.rate_limit,
+        Key.rescues,
+        Key.served,
+        Key.unused,
+        Key.idempotency_expiry,
+    }
     names = [name.removeprefix("rq:") for name in load(FORMAT_VERSION)["keys"]]
     found = {key for key in Key for name in names if name == key or (key[-1] == ":" and name.startswith(key))}
     assert set(Key) - found <= fleeting | of_other_scenes

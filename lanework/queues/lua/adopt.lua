@@ -15,7 +15,8 @@ local OWN_FIELDS = {
   'lane', 'timer', 'result', 'result_error', 'error', 'message', 'reason', 'exc_info', 'ended_at', 'cancel',
   'failures', 'crashes', 'lapses', 'isolate', 'cursor', 'extra_bytes', 'progress_done', 'progress_total', 'stock',
   'idempotency_key', 'subject', 'correlation_id', 'tenant', 'trace', 'batch', 'scheduled_for', 'refused', 'operation',
-  'batches', 'after', 'not_before', 'duplicate_of', 'unjoined', 'keeps_options',
+  'batches', 'after', 'not_before', 'duplicate_of', 'unjoined', 'keeps_options', 'opened', 'snoozes', 'outages',
+  'suspects', 'lost_with', 'tried', 'stopping',
 }
 local moved, not_repeated = 0, {}
 

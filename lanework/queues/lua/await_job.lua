@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
 -- As read_job.lua, for a caller that waits for the result: it counts as a reader until it has seen the end.
 -- ARGV: the caller's token, the job's id, then the fields, of which the first is `phase`.
+-- Keeps to the stored format.
 -- include reading
 
 local LASTS = 10000

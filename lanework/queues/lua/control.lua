@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
 -- Switches: 'pause' or 'resume' a 'queue' or 'task', 'close' or 'open' a 'queue', 'hold' a 'limit'.
 -- ARGV: the action, the kind, the name, and for 'hold' the milliseconds.
+-- Keeps to the stored format.
 -- include limits
 
 local action, kind, name = ARGV[1], ARGV[2], ARGV[3]

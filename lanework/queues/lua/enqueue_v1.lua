@@ -3,6 +3,7 @@
 -- KEYS[1]: the key prefix. ARGV: a new id, and a JSON object. Returns the id, or an error with a code.
 -- The JSON is stored as it came, since Lua would round its numbers. A worker adopts the job.
 -- include foreign
+-- include memory
 
 local MOST_BYTES, MOST_NAME, LONGEST_DELAY = 1024 * 1024, 512, 1e10
 local KINDS = {
@@ -61,6 +62,8 @@ if door[2] and delay == 0 then
     return refuse('FULL', 'Queue ' .. queue .. ' is at its max_waiting of ' .. door[2] .. '.')
   end
 end
+
+require_memory()
 
 -- The hash comes last. A repeated call takes it to mean that the job is in its queue.
 local fields = {'data', json, 'direct', digest, 'origin', queue, 'task', request.task, 'created_at', timestamp()}

@@ -51,7 +51,7 @@ local function forget_queue(queue, routes, fields)
     if call('SREM', K.routes, route) == 1 then add(K.settings, 'forgotten_routes', 1) end
   end
   for _, field in ipairs(fields) do batch('HDEL', K.counts, field) end
-  for _, name in ipairs({'declared:', 'watched:', 'lane-watch:', 'capacity:'}) do
+  for _, name in ipairs({'declared:', 'watched:', 'lane-watch:', 'last_stranger:', 'reached:', 'capacity:'}) do
     batch('HDEL', K.settings, name .. queue)
   end
   for _, key in ipairs({K.served, K.rescues, K.blocked, K.unused}) do batch('HDEL', key, queue) end

@@ -5,6 +5,7 @@
 -- The actions are 'try', 'wait', 'renew' and 'leave'. Leases are milliseconds.
 -- Returns for each {the fence if the ticket holds (or held, for 'leave') else 0, its place in line,
 -- milliseconds until the one in front may be dropped, the end of that one's lease}.
+-- Keeps to the stored format.
 -- include locks
 
 -- Grows by the clock as well as by the count, so it still grows where Redis has lost the count.

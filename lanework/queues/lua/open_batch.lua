@@ -4,6 +4,7 @@
 -- it with, on_dead, '1' to keep results or '', the calling job or '', then the callback as in enqueue.lua.
 -- Returns {'open', the batch's id, that of the batch to put jobs in or '' for none}, 'stop',
 -- {a refusal, its detail}, or {'member'} to a job of the batch, which leaves it as it is.
+-- Keeps to the stored format.
 -- include intake
 -- include batch_reuse
 

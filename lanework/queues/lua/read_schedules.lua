@@ -2,6 +2,7 @@
 -- Reads a page of rq-scheduler's store. K.cron is the set of the schedules that Lanework itself wrote.
 -- ARGV: 'due', 'first' or 'own'; how many entries to skip, or a cursor for 'own'; the app's queues as JSON.
 -- Returns msgpack of {now, entries looked at, whether there are more, the next cursor, {{id, score, fields}}}.
+-- Keeps to the stored format.
 -- include foreign
 
 local PAGE, MOST_BYTES = 1000, 4 * 1024 * 1024

@@ -1,5 +1,6 @@
 #!lua flags=allow-oom
 -- Removes the first of the given ids that is in rq-scheduler's store. Returns 1 if there was one.
+-- Keeps to the stored format.
 -- include base
 
 for _, id in ipairs(ARGV) do

@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
 -- Adds or replaces a schedule. It keeps its next tick unless its expression or zone changes.
 -- ARGV[1]: msgpack of {id, the next tick in seconds, fields}. Returns 0 if the code has taken the name.
+-- Keeps to the stored format.
 -- include base
 
 local id, due, fields = unpack(cmsgpack.unpack(ARGV[1]))

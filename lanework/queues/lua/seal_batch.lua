@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
 -- Says that a batch has all its jobs. If someone has opened it since, that one will seal it.
 -- ARGV: the sender, the digest, the batch's id and the token, as in open_batch.lua. Returns 'stop' or nil.
+-- Keeps to the stored format.
 -- include endings
 -- include batch_reuse
 

@@ -29,6 +29,17 @@ local time = call('TIME')
 local now = time[1] * 1000 + floor(time[2] / 1000) + (stored[2] and whole(stored[2]) or 0)
 local now_text = format('%d', now)
 
+-- Format 2 reads all of format 1 where it lies. But a worker of format 1 that met the higher number would drop
+-- its running jobs, so the number is raised only once none is left.
+local is_older_format = (tonumber(stored[1]) or FORMAT_VERSION) < FORMAT_VERSION
+
+local function raise_format()
+  if call('ZCOUNT', K.crew, now_text, '+inf') > 0 then error(redis.error_reply('OLDERFORMAT ' .. stored[1])) end
+  call('HSET', K.settings, 'format', FORMAT_VERSION)
+  is_older_format = false
+end
+-- raise the format
+
 -- The same moment as RQ writes it. Lua here has no calendar; years start in March so leap days come last.
 local stamp
 local function timestamp()

@@ -111,6 +111,8 @@ local function claim_jobs(holder, token, worker, queues, room)
     end
     if job and (job.more or not job.phase) and must_be_adopted(job) then
       queue.stopped = 'strangers'
+    elseif job and job.phase == 'ready' and job.lane and not heads_lane(job) then
+      queue.taken = queue.taken + 1 -- The sweep puts it back in its lane.
     elseif job and job.phase == 'ready' and job.status == 'queued' then
       local policy, taken = policies[job.task] or policy_of(job.task), nil
       if policy.gated then

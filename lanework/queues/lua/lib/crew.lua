@@ -7,7 +7,7 @@ local function stock_worker(queue)
   local registered = call('SCARD', K.queue_workers .. queue)
   if registered == 0 or registered == call('SCARD', K.queue_crew .. queue) then return nil end
   for _, key in ipairs(call('SDIFF', K.queue_workers .. queue, K.queue_crew .. queue)) do
-    if call('EXISTS', key) == 1 and call('HEXISTS', key, 'death') == 0 then
+    if call('EXISTS', key) == 1 and call('HEXISTS', key, 'death') + call('HEXISTS', key, 'lanework') == 0 then
       return string.sub(key, #(K.worker) + 1)
     end
   end

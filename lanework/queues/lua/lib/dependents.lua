@@ -111,10 +111,9 @@ local function go_on(job, other_parents)
   if other_parents ~= '' then return call('HSET', job.key, 'after', other_parents) end
   if job.status == 'canceled' then return cancel(job, 'canceled with an RQ tool') end
   local due = whole(call('HGET', job.key, 'not_before'))
-  call('HDEL', job.key, 'after', 'not_before')
   undefer(job)
-  if due > now then return schedule(job, 'delayed', due, 'since', format('%d', due)) end
-  admit(job, 'since', now_text)
+  if due > now then schedule(job, 'delayed', due, 'since', format('%d', due)) else admit(job, 'since', now_text) end
+  call('HDEL', job.key, 'after', 'not_before')
 end
 
 -- Puts an ended parent's dependents in line to be told, under a name of their own: by their turn the
@@ -123,9 +122,9 @@ local function queue_dependents(parent, reason)
   if call('EXISTS', K.dependents .. parent) == 0 then return end
   -- A parent that was deleted, or that a stock worker ran, never passes through the history.
   if redis.pcall('HEXISTS', K.job .. parent, 'phase') ~= 1 then call('UNLINK', K.readers .. parent) end
-  local name = '#' .. format('%d', call('HINCRBY', K.settings, 'serial', 1))
-  call('RENAME', K.dependents .. parent, K.dependents .. name)
+  local name = '#' .. format('%d', call('HINCRBY', K.settings, 'serial', 1)) .. '@' .. now_text
   call('RPUSH', K.releasing, name .. '\n' .. parent .. '\n' .. (reason or ''))
+  call('RENAME', K.dependents .. parent, K.dependents .. name)
 end
 
 local tells_left, telling = 250, false
@@ -139,11 +138,14 @@ local function tell_dependents()
     local entry = call('LINDEX', K.releasing, 0)
     if not entry then break end
     local name, parent, reason = unpack(split(entry))
-    local id = call('ZPOPMIN', K.dependents .. name)[1]
-    if call('EXISTS', K.dependents .. name) == 0 then call('LPOP', K.releasing) end
-    local job, other_parents = dependent_of(parent, id or '')
+    local id, ended = call('ZRANGE', K.dependents .. name, 0, 0)[1] or '', whole(string.match(name, '@(%d+)$') or now)
+    local job, other_parents = dependent_of(parent, id)
+    if job and ended < now then job.fell_due = math.min(math.max(ended, whole(noted(job, 'not_before'))), now) end
     if job and reason == '' then go_on(job, other_parents) end
     if job and reason ~= '' then cancel(job, reason, true) end
+    -- It leaves last, so that it is told again if the script fails.
+    call('ZREM', K.dependents .. name, id)
+    if call('EXISTS', K.dependents .. name) == 0 then call('LPOP', K.releasing) end
     -- A job with many parents is more work, and above all when it must leave them.
     tells_left = tells_left - 1 - (job and floor(#other_parents / (reason == '' and 5000 or 250)) or 0)
   end

@@ -90,7 +90,9 @@ local function drop_entry(entry)
       call('ZADD', K.kept, now_text, table.concat({share, phase, queue, id, ended or '', now_text}, '\n'))
       add(K.settings, 'kept_bytes', share)
     else
-      if scores[i] == score then call('DEL', K.job .. id) else forget(id, phase) end
+      -- RQ's client may have enqueued it again, which gives it a field that a plain job lacks.
+      local is_plain = scores[i] == score and redis.pcall('HEXISTS', K.job .. id, 'enqueued_at') == 0
+      if is_plain then call('DEL', K.job .. id) else forget(id, phase) end
       batch('ZREM', listed_in, id)
     end
   end

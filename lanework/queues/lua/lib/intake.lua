@@ -47,6 +47,7 @@ local function take_in(id, queue, task, data, lane, options)
   if call('EXISTS', job.key) == 1 then return id end -- the reply to an earlier try was lost
   local received = options.receipt and receipt_for(id)
   if received then return received end
+  if options.receipt and is_older_format then raise_format() end
 
   local joining, closed_batch
   if options.batches or options.added_by then joining, closed_batch = batches_to_join(options) end
@@ -86,8 +87,7 @@ local function take_in(id, queue, task, data, lane, options)
     hold_back(job, data, due, options, parents)
   elseif due > now then
     schedule(job, 'delayed', due, 'origin', queue, 'task', task, 'data', data, 'created_at', timestamp(),
-      'since', format('%d', due))
-    if lane then call('HSET', job.key, 'lane', lane) end
+      'since', format('%d', due), unpack(lane and {'lane', lane} or {}))
     index(job, 'lane', lane)
   else
     store_due(job, data)

@@ -85,6 +85,7 @@ local line_in_use = false
 
 -- True if nothing can be ahead of a job that comes to this queue now, whatever its lane. Nearly always it is.
 local function is_way_clear(queue)
+  if is_older_format then return true end -- Its workers would start an unjoined job out of turn.
   if line_in_use or last_stranger(queue) then return false end
   local list = list_ends[queue]
   if list.clear == nil then

@@ -5,7 +5,7 @@
 -- include parking
 
 local PAGE, NEAR_AN_END, DRIFT, MOST_GROUPS, MOST_TAKEN = 300, 5000, 100, 20, 64
-local TAKEN = '#taken'
+local TAKEN, ADOPTION_READS = '#taken', 400
 
 -- A name for the jobs that the holder has room for, and a test of a task's policy. Nothing if there are none.
 local function wanted_by(room)
@@ -41,7 +41,7 @@ end
 -- Returns true if the job has left the list.
 local function take_from_list(queue, id, policy, start)
   local job, data = load_to_run(id, queue.name)
-  if job.status ~= 'queued' then return false end
+  if job.status ~= 'queued' or job.lane and not heads_lane(job) then return false end
   if policy.gated then return take_gated(queue.name, job, data, policy, start) end
   return start(job, data)
 end
@@ -61,7 +61,7 @@ local function look_past(queue, room, policy_of, start)
     local job = load(id)
     if job and must_be_adopted(job) then
       -- Adoption reads only the front of the list.
-      queue.stopped = first + i <= DRIFT and 'strangers' or 'no room'
+      queue.stopped = first + i <= ADOPTION_READS and 'strangers' or 'no room'
     elseif job and job.phase == 'ready' and not fits(policy_of(job.task)) then
       last = {first + i - 1 - taken, id}
     elseif job and job.phase == 'ready' and take_from_list(queue, id, policy_of(job.task), start) then
