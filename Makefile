@@ -5,7 +5,8 @@ VENV ?= .venv
 INSTALLED := $(VENV)/.installed
 BIN := $(VENV)/bin
 RUN := scripts/with-tools $(VENV)
-PYTEST := $(RUN) python -m pytest -n 4
+# Tests start hundreds of processes. Where bytecode is not written, each would compile the package again.
+PYTEST := $(BIN)/python -m compileall -q lanework && $(RUN) python -m pytest -n 4
 
 .PHONY: test demo test-external test-all lint bench chaos matrix
 

@@ -62,7 +62,7 @@ def check(write_off: int | None, as_json: bool) -> None:
 def _check_write_off(amount: int, accounts: Sequence[Account], unlisted: Unlisted) -> None:
     if unlisted.total:
         raise InvalidState(
-            "Some jobs are in no list but still exist. Let the scheduler put them back, or cancel them, "
+            "Some jobs are out of place, and may not be lost. Let a scheduler or a worker repair them "
             "before you write anything off."
         )
     if (missing := sum(account.missing for account in accounts)) != amount:

@@ -1,7 +1,6 @@
 """Choosing many jobs for an operator's action, and applying it to them in order. All bulk actions use it."""
 
 import contextlib
-import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -83,6 +82,8 @@ class Selection:
 
     def __init__(self, link: Link, action: Action) -> None:
         self._link, self._action = link, action
+        import sqlite3  # Every process imports this module, and few need it.
+
         self._store = sqlite3.connect("")
         self._store.execute(f"CREATE TABLE jobs ({', '.join(_Job._fields)}, PRIMARY KEY (id)) WITHOUT ROWID")
 
