@@ -19,8 +19,8 @@ _ORDINARY = {
 }
 _AWKWARD = {
     Flavour.SNOOZES: 1000,
-    Flavour.BY_RQ: 1000,
-    Flavour.BY_DIRECT_CALL: 1000,
+    Flavour.BY_RQ: 4000,
+    Flavour.BY_DIRECT_CALL: 4000,
     Flavour.ENQUEUES: 3000,
     Flavour.AWAITED: 1000,
     Flavour.PARENT: 1500,
@@ -52,12 +52,16 @@ _HOT_LANES, _ONE_QUEUE_LANES, _LANES = range(1, 4), range(4, 10), range(10, 300)
 _QUICK = (Flavour.PLAIN, Flavour.ASYNC, Flavour.FLAKY)
 _IN_ONE_QUEUE = (Flavour.PLAIN, Flavour.FLAKY, Flavour.DELAYED)
 _FROM_OUTSIDE = (Flavour.BY_RQ, Flavour.BY_DIRECT_CALL)
+# While one of those waits, all jobs join their lanes by a slower way. The usual way must be tried too.
+_OUTSIDE_ROUNDS, _OUTSIDE_EVERY = 50, 500
 _RARE = frozenset(_AWKWARD | _DESTRUCTIVE)
 
 
 def jobs_of_round(mix, seed, number, index):
     """Each is (flavour, job, lane). All producers draw the same keyed jobs, so each knows the others'."""
     dice, shares = random.Random(f"{seed} {number}"), MIXES[mix]
+    if number % _OUTSIDE_EVERY >= _OUTSIDE_ROUNDS:
+        shares = {flavour: 0 if flavour in _FROM_OUTSIDE else share for flavour, share in shares.items()}
     # Only one producer sends each rare job that is drawn. Else two would always run side by side.
     weights = [share * (PRODUCERS if flavour in _RARE else 1) for flavour, share in shares.items()]
     flavours = dice.choices([Flavour.PLAIN, *shares], [1_000_000 - sum(weights), *weights], k=_ROUND)
