@@ -4,6 +4,7 @@
 -- A field that has its default may be left out. An empty queue costs about one command.
 -- include crew
 -- include many_queues
+-- include stamps
 
 local names = ARGV
 if #names == 0 then
@@ -11,21 +12,12 @@ if #names == 0 then
   table.sort(names)
 end
 
--- The milliseconds of a UTC time as RQ writes it, to the second, or 0.
-local function moment(text)
-  local year, month, day, hour, minute, second = string.match(text or '', '^(%d%d%d%d)-(%d%d)-(%d%d)T(%d%d):(%d%d):(%d%d)')
-  if not year then return 0 end
-  year, month = year - (tonumber(month) < 3 and 1 or 0), (month + 9) % 12 -- so that a leap day ends its year
-  local days = floor(year * 365.25) - floor(year / 100) + floor(year / 400) + floor((153 * month + 2) / 5) + day - 719469
-  return (((days * 24 + hour) * 60 + minute) * 60 + second) * 1000
-end
-
 local function oldest_wait(queue)
   local since = now
   local head = call('LINDEX', K.queue .. queue, 0)
   local f = head and redis.pcall('HMGET', K.job .. head, 'phase', 'ready', 'enqueued_at') or {}
   -- A job from stock RQ or the direct call has no phase until a worker has time to adopt it.
-  local ready = f[1] and whole(f[2]) or moment(f[3])
+  local ready = f[1] and whole(f[2]) or floor((stamp_to_microseconds(f[3]) or 0) / 1000)
   if ready > 0 then since = ready end
   -- Stock RQ scores its own deferred jobs in seconds, or not at all.
   local deferred = call('ZRANGE', K.deferred .. queue, 1e12, now_text, 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2]

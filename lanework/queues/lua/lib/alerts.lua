@@ -13,7 +13,7 @@ end
 
 local function announce(state, alert)
   alert.told = now
-  local serial = format('%014d', call('HINCRBY', K.settings, 'notice', 1))
+  local serial = format('%014d', add(K.settings, 'notice', 1))
   call('ZADD', K.notices, 0, serial .. '\n' .. state .. '\n' .. cmsgpack.pack(alert))
   call('ZREMRANGEBYRANK', K.notices, 0, -1 - MOST_NOTICES)
 end

@@ -4,15 +4,7 @@
 -- The text is msgpack of {error class, message, the traceback's own parts, the digest of its frames or false}.
 -- Only the last entry has `digests`, which names all the frames in K.tracebacks that the job uses.
 -- include job
-
-local function stamp_to_microseconds(text)
-  local year, month, day, hour, minute, second =
-    string.match(text or '', '^(%d%d%d%d)-(%d%d)-(%d%d)T(%d%d):(%d%d):(%d%d)')
-  if not year then return false end
-  year, month = year - (tonumber(month) < 3 and 1 or 0), (month + 9) % 12 -- so that a leap day ends its year
-  local days = floor(year * 365.25) - floor(year / 100) + floor(year / 400) + floor((153 * month + 2) / 5) + day - 719469
-  return (((days * 24 + hour) * 60 + minute) * 60 + second) * 1e6 + (string.match(text, '%.(%d%d%d%d%d%d)') or 0)
-end
+-- include stamps
 
 -- A worker sends messages and frames in turn, with byte 31 between. A traceback without it is all message.
 local function split_traceback(traceback)

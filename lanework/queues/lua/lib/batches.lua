@@ -35,7 +35,7 @@ end
 local function leave_batch(id, job_id, outcome)
   local key = K.batch .. id
   if call('SREM', key .. '/pending', job_id) == 1 or call('SREM', key .. '/dead', job_id) == 1 then
-    call('HINCRBY', key, outcome, 1)
+    add(key, outcome, 1)
     complete_if_done(id)
   end
 end

@@ -73,7 +73,7 @@ local function add_dependent(job, ids)
     local id, state = parent_state(given)
     if state ~= 'finished' or redis.pcall('HEXISTS', K.job .. id, 'phase') == 1 then add_reading_job(id, job.id) end
     if state ~= 'finished' and not seen[id] then
-      serial = serial or call('HINCRBY', K.settings, 'serial', 1)
+      serial = serial or add(K.settings, 'serial', 1)
       seen[id], parents[#parents + 1] = true, id
       call('ZADD', K.dependents .. id, format('%d', serial), job.id)
       call('HSET', K.job .. id, 'more', '1', 'awaited', '1')
@@ -122,7 +122,7 @@ local function queue_dependents(parent, reason)
   if call('EXISTS', K.dependents .. parent) == 0 then return end
   -- A parent that was deleted, or that a stock worker ran, never passes through the history.
   if redis.pcall('HEXISTS', K.job .. parent, 'phase') ~= 1 then call('UNLINK', K.readers .. parent) end
-  local name = '#' .. format('%d', call('HINCRBY', K.settings, 'serial', 1)) .. '@' .. now_text
+  local name = '#' .. format('%d', add(K.settings, 'serial', 1)) .. '@' .. now_text
   call('RPUSH', K.releasing, name .. '\n' .. parent .. '\n' .. (reason or ''))
   call('RENAME', K.dependents .. parent, K.dependents .. name)
 end

@@ -37,7 +37,7 @@ local function join_batches(job, ids)
   local joined = words(noted(job, 'batches'))
   for _, id in ipairs(ids) do
     if call('SADD', K.batch .. id .. (job.phase == 'dead' and '/dead' or '/pending'), job.id) == 1 then
-      call('HINCRBY', K.batch .. id, 'total', 1)
+      add(K.batch .. id, 'total', 1)
       joined[#joined + 1] = id
     end
   end

@@ -1,0 +1,27 @@
+"""A counter that holds garbage starts again, and fails no script."""
+
+from lanework.queues import scripts
+from tests.support.holder import Holder
+
+
+def test_a_spoiled_serial_number_stops_no_dependent(app, redis):
+    task = app.task(name="task")(lambda: None)
+    parent = task.enqueue()
+    redis.hset("rq:lw:settings", "serial", "garbage")
+    child = task.using(after=[parent]).enqueue()
+    redis.hset("rq:lw:settings", "serial", "garbage")
+    assert Holder(app).drain() == [parent.id, child.id]
+
+
+def test_spoiled_counts_stop_no_batch(app, redis):
+    task = app.task(name="task")(lambda: None)
+    with app.batch(id="b", on_complete=task.prepare()):
+        redis.hset("rq:lw:batch:b", mapping={"total": "garbage", "finished": "garbage"})
+        task.enqueue()
+    assert len(Holder(app).drain()) == 2
+
+
+def test_a_spoiled_notice_number_stops_no_alert(app, redis):
+    redis.hset("rq:lw:settings", "notice", "garbage")
+    scripts.run(app.link, "report", "kind", "subject", "message", "", 1000)
+    assert redis.zcard("rq:lw:notices") == 1
