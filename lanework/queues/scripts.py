@@ -1,7 +1,6 @@
 """Builds the Lua scripts from their sources and runs them."""
 
 import re
-from collections import Counter
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,29 +9,24 @@ import msgpack
 
 from lanework.queues.keys import FORMAT_VERSION, Key
 from lanework.queues.link import Link, Script
+from lanework.queues.linker import Libraries
 from lanework.tasks.errors import ConfigError, Unavailable
 
 _SOURCES = Path(__file__).with_name("lua")
 _INCLUDE = re.compile(r"^-- include (\w+)\n", re.MULTILINE)
 _KEY = re.compile(r"\bK\.(\w+)")
-_COMMENT = re.compile(r"^ *--.*\n", re.MULTILINE)
-_FUNCTION = re.compile(r"^local function (\w+)\(.*\)\n(?:(?: .*)?\n)*?end\n", re.MULTILINE)
-_DONE = re.compile(r"^local function done\(.*\)\n(?: .*\n)*end\n", re.MULTILINE)
-_SAVE_HISTORY = re.compile(r"^local function save_history\(\)\n(?:(?: .*)?\n)*?end\n", re.MULTILINE)
 # `pcall` would turn Redis's errors into text, and lose their codes.
-_GUARDED = """local save_ended
-local succeeded, outcome = xpcall(function()
-{}
+_GUARDED = """local succeeded, outcome = xpcall(function()
+{body}
 end, function(failure) return failure end)
 if succeeded then return outcome end
-if save_ended then pcall(save_ended) end
+{save_history}
 call = redis.pcall
 pcall(done)
 error(outcome, 0)
 """
 # A producer's script that says this may run beside workers of the format before.
 _KEEPS_FORMAT = "-- Keeps to the stored format."
-_WORD = re.compile(r"(?<![\w'])\w+")
 
 
 @cache
@@ -44,36 +38,27 @@ def script(name: str) -> Script:
         if match[1] in included:
             return ""
         included.add(match[1])
-        return expand(_SOURCES / "lib" / f"{match[1]}.lua")
+        return _INCLUDE.sub(splice, _read(f"lib/{match[1]}"))
 
-    def expand(path: Path) -> str:
-        return _INCLUDE.sub(splice, path.read_text(encoding="utf-8"))
-
-    source = _KEY.sub(lambda match: f"P .. '{Key[match[1]]}'", expand(_SOURCES / f"{name}.lua"))
+    source = _read(name)
+    body_starts = max(match.end() for match in _INCLUDE.finditer(source))
+    libraries, body = _INCLUDE.sub(splice, source[:body_starts]), source[body_starts:]
     if "flags=no-writes" not in source and _KEEPS_FORMAT not in source:
-        source = source.replace("-- raise the format", "if is_older_format then raise_format() end")
-    return Script(name, _guarded(_without_unused(source.replace("FORMAT_VERSION", str(FORMAT_VERSION)))))
+        libraries = libraries.replace("-- raise the format", "if is_older_format then raise_format() end")
+    parsed = Libraries(libraries)
+    # Redis keeps the writes of a script that fails, so those that it has put off must be made too.
+    if "done" in (used := parsed.used_by(body)):
+        body = _GUARDED.format(
+            body=body, save_history="pcall(save_history)" if "save_history" in used else ""
+        )
+    return Script(name, parsed.link(body))
 
 
-def _guarded(source: str) -> str:
-    """Redis keeps the writes of a script that fails, so those that it has put off must be made too."""
-    done = _DONE.search(source)
-    if not done:
-        return source
-    body = _SAVE_HISTORY.sub(r"\g<0>save_ended = save_history\n", source[done.end() :])
-    return source[: done.end()] + _GUARDED.format(body)
-
-
-def _without_unused(source: str) -> str:
-    """Redis defines every function of a script on every call, so those that nothing names are left out."""
-    source = _COMMENT.sub("", source)
-    uses = Counter(_WORD.findall(source))
-    # A function comes before its callers, so one pass from the end also finds those that only they named.
-    for function in reversed(list(_FUNCTION.finditer(source))):
-        if uses[function[1]] == 1:
-            uses.subtract(_WORD.findall(function[0]))
-            source = source[: function.start()] + source[function.end() :]
-    return source
+@cache
+def _read(name: str) -> str:
+    source = (_SOURCES / f"{name}.lua").read_text(encoding="utf-8")
+    source = _KEY.sub(lambda match: f"P .. '{Key[match[1]]}'", source)
+    return source.replace("FORMAT_VERSION", str(FORMAT_VERSION))
 
 
 def run(

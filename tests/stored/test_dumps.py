@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -130,7 +131,8 @@ def test_workers_finish_everything_in_order_and_repeat_no_step(app, redis, proje
 
 
 def test_the_current_dump_has_every_phase():
-    table = re.search(r"local STATUS = \{(.*?)\}", scripts.script("enqueue").source, re.DOTALL)[1]
+    source = (Path(scripts.__file__).with_name("lua") / "lib/record.lua").read_text()
+    table = re.search(r"local STATUS = \{(.*?)\}", source, re.DOTALL)[1]
     phases = set(re.findall(r"(\w+) =", table))
     keys = load(FORMAT_VERSION)["keys"]
     hashes = [entry["value"] for name, entry in keys.items() if name.startswith(Key.job.under("rq:"))]

@@ -125,7 +125,7 @@ local function place(job, parents, ...)
     index(job, 'lane', job.lane)
   elseif where == 'deferred' then
     admit(job, ...)
-  elseif job.lane and lane_order().waits_its_turn(job, job.heard, ...) then
+  elseif job.lane and waits_its_turn(job, job.heard, ...) then
     return
   elseif job.lane and not join_lane(job) then
     defer(job, 'lane', ...)
@@ -216,11 +216,11 @@ local horizon
 local function first_overdue()
   if horizon then return horizon end
   horizon = math.huge
-  if lane_order().fire_timers_by(now, 200, open_gate) then
+  if fire_timers_by(now, 200, open_gate) then
     flush()
     horizon = tonumber(call('ZRANGE', K.due, 0, 0, 'WITHSCORES')[2]) or horizon
   end
-  if tell_dependents() then horizon = math.min(horizon, lane_order().releasing_since() or horizon) end
+  if tell_dependents() then horizon = math.min(horizon, releasing_since() or horizon) end
   local stranger = due_in_order(queue)[1]
   horizon = math.min(horizon, stranger and stranger.at or horizon)
   return horizon
@@ -250,7 +250,7 @@ local function take_listed(id, plan)
     job.heard = heard
   end
   if is_stranger then return adopt(job, plan) end
-  return lane_order().reach(job) and 'stays'
+  return reach(job) and 'stays'
 end
 
 local function adopt_list()

@@ -1,6 +1,5 @@
 #!lua
--- As enqueue.lua, for a call in which no job has an option other than its lane. It defines far fewer
--- functions, and Redis takes longer to define those than to store one job.
+-- As enqueue.lua, for a call in which no job has an option other than its lane. It has less to set up and to check.
 -- Keeps to the stored format.
 -- include door
 -- include enqueue_all

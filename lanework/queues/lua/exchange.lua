@@ -6,6 +6,7 @@
 -- canceled ids, active queues}, or nil if the holder has lost its lease. A repeated call gets the same claims again.
 -- include outcomes
 -- include claim
+-- include due
 
 local holder, number, worker, finished, others, queues, room = unpack(cmsgpack.unpack(ARGV[1]))
 local call_text = format('%d', number)
@@ -30,9 +31,9 @@ if number <= last_call then
 end
 
 -- Jobs that fell due earlier join their lanes before any dependent that a settle lets go.
-if call('ZCOUNT', K.due, '-inf', now_text) > 0 then rare().fire_timers(50) end
+if call('ZCOUNT', K.due, '-inf', now_text) > 0 then fire_timers(50) end
 local refused = settle_all(holder, finished, others)
-if next_timer and next_timer <= now then rare().fire_timers(50) end
+if next_timer and next_timer <= now then fire_timers(50) end
 local states = claim_jobs(holder, token, worker, queues, room)
 batch('HSET', K.claims .. holder, '#call', call_text)
 save_history()

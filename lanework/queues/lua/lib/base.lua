@@ -1,4 +1,5 @@
 -- What every script starts with: the key prefix, the format check, Redis's clock and batched writes.
+-- hot: stamp_format timestamp add unpacked split batch flush tally counts_of done
 local P = KEYS[1]
 local try, type, floor, format = redis.pcall, type, math.floor, string.format
 -- include damage
@@ -145,3 +146,4 @@ local function done(reply)
   end
   return reply
 end
+-- new frame

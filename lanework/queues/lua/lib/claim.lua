@@ -1,18 +1,24 @@
 -- Claims jobs for one holder, from its queues in proportion to their weights.
--- include rare
+-- include settle
+-- include parking
+-- include looking_past
+-- hot: add_claim trim peek claim_jobs
 
 -- Bounds on one call: jobs looked at, and bytes of payload sent back.
 local MOST_JOBS, MOST_BYTES = 300, 4 * 1024 * 1024
 -- A call that claims this many is draining the queue too fast for looking past a job to be worth its cost.
 local FAST_DRAIN = 16
 
+local NOTES = {
+  'since', 'failures', 'crashes', 'lapses', 'outages', 'isolate', 'suspects', 'lost_with', 'unknown_since',
+  'cursor', 'scheduled_for', 'idempotency_key', 'subject', 'correlation_id', 'tenant', 'trace', 'batch', 'stock',
+}
+
 local function notes_of(job)
-  local names = {
-    'since', 'failures', 'crashes', 'lapses', 'outages', 'isolate', 'suspects', 'lost_with', 'unknown_since',
-    'cursor', 'scheduled_for', 'idempotency_key', 'subject', 'correlation_id', 'tenant', 'trace', 'batch', 'stock',
-  }
-  local notes = {}
-  for i, value in ipairs(call('HMGET', job.key, unpack(names))) do notes[names[i]] = value or nil end
+  local notes, values = {}, call('HMGET', job.key, unpack(NOTES))
+  for i = 1, #values do
+    if values[i] then notes[NOTES[i]] = values[i] end
+  end
   return notes
 end
 
@@ -116,7 +122,7 @@ local function claim_jobs(holder, token, worker, queues, room)
     elseif job and job.phase == 'ready' and job.status == 'queued' then
       local policy, taken = policies[job.task] or policy_of(job.task), nil
       if policy.gated then
-        taken = rare().take_gated(queue.name, job, data, policy, start)
+        taken = take_gated(queue.name, job, data, policy, start)
       else
         taken = start(job, data)
       end
@@ -127,7 +133,7 @@ local function claim_jobs(holder, token, worker, queues, room)
       trim(queue)
       job = job and load(id)
       if job and job.phase == 'ready' and job.status ~= 'canceled' then make_ready(job, true) end
-      if job then rare().reconcile(job) else tally('dropped\n' .. queue.name .. '\n', 1) end
+      if job then reconcile(job) else tally('dropped\n' .. queue.name .. '\n', 1) end
       flush()
     end
   end
@@ -163,7 +169,7 @@ local function claim_jobs(holder, token, worker, queues, room)
     elseif id then
       take_listed(id)
     else
-      rare().take_parked(queue.name, queue.group, policy_of, start)
+      take_parked(queue.name, queue.group, policy_of, start)
     end
     if not queue.stopped then jobs_left = jobs_left - 1 end
   end
@@ -173,7 +179,7 @@ local function claim_jobs(holder, token, worker, queues, room)
     queue = each
     trim(queue)
     if room.look_past and queue.stopped == 'no room' and MOST_JOBS - jobs_left < FAST_DRAIN then
-      rare().look_past(queue, room, policy_of, start)
+      look_past(queue, room, policy_of, start)
     end
     local stopped = queue.stopped or 'more'
     ringing[queue.name] = ringing[queue.name] or stopped == 'more' or stopped == 'no room' or stopped == 'shared'

@@ -50,7 +50,7 @@ local function line_up_again(job)
   local place = format('%014d3%014d', math.min(whole(f[1]), now), (stamp_to_microseconds(f[2]) or 0) % 1e14)
   if string.sub(lane_record(job.lane) or '', -1) ~= '+' then call('UNLINK', K.overflow .. job.lane) end
   call('HSET', K.settings, 'rebuilding', 'found')
-  lane_order().put_in_line(job, place)
+  put_in_line(job, place)
   defer(job, 'lane', 'more', '1', 'unjoined', place)
 end
 
@@ -68,19 +68,18 @@ end
 local function unjoined_problem(job)
   local place = (job.phase == 'ready' or job.phase == 'lane') and job.lane and noted(job, 'unjoined')
   if not place then return end
-  local order = lane_order()
-  local member = order.member_of(job, place)
+  local member = member_of(job, place)
   if not call('ZSCORE', K.unjoined, member) then
     return 'was not in line for its lane', function()
       if not string.find(place, '^%d+$') then return line_up_again(job) end
-      order.put_in_line(job, place)
+      put_in_line(job, place)
       call('HSET', K.settings, 'rebuilding', 'found') -- Jobs that were ahead of it may be missing too.
     end
   end
   if job.phase ~= 'lane' or call('HEXISTS', K.settings, 'rebuilding') == 1 then return end
-  local _, first = order.end_of_line(job.lane)
-  if first == member or not select(2, order.read_member(first)) then
-    return 'waited to join its lane with no job ahead of it', function() order.advance_line(job.lane) end
+  local _, first = end_of_line(job.lane)
+  if first == member or not select(2, read_member(first)) then
+    return 'waited to join its lane with no job ahead of it', function() advance_line(job.lane) end
   end
 end
 

@@ -1,6 +1,7 @@
 -- Workers' records. K.served has the queues that no regular worker serves, and how the last one left them:
 -- 'stopped' or 'vanished'. A worker that is stuck counts as one that vanished.
 -- include base
+-- hot: stock_worker
 
 -- A worker of stock RQ that is registered on the queue, if there is one.
 local function stock_worker(queue)

@@ -15,16 +15,16 @@ local function recover(failure, ...)
     local suffix = held == 'set' and string.match(key, '[:/](%l+)$')
     local sound = {pending = true, dead = true, dependents = true, dependencies = true, executions = true}
     if held ~= wanted and held ~= 'none' and not sound[suffix] then
-      local short, index, news = string.sub(key, #P + 1), K.damaged .. '#keys', K.damaged .. '#new'
+      local short, moved, news = string.sub(key, #P + 1), K.damaged .. '#keys', K.damaged .. '#new'
       found = true
       if try('RENAME', key, K.damaged .. short).err then
         command[i] = K.damaged .. '#none' -- A script that may not write reads it as empty.
       else
-        if try('TYPE', index).ok ~= 'zset' then try('DEL', index) end
+        if try('TYPE', moved).ok ~= 'zset' then try('DEL', moved) end
         if try('TYPE', news).ok ~= 'list' then try('DEL', news) end
-        redis.call('ZADD', index, try('TIME')[1], short)
+        redis.call('ZADD', moved, try('TIME')[1], short)
         if redis.call('RPUSH', news, short) > MOST_KEPT then try('LPOP', news) end
-        if try('ZCARD', index) > MOST_KEPT then try('UNLINK', K.damaged .. try('ZPOPMIN', index)[1]) end
+        if try('ZCARD', moved) > MOST_KEPT then try('UNLINK', K.damaged .. try('ZPOPMIN', moved)[1]) end
       end
     end
   end

@@ -29,14 +29,14 @@ end
 -- All that wait for a job or for its batches, however indirectly, as a set. Nil if there are over 1,000.
 local function waiters_on(id, batch_ids)
   local found, pending = {}, {id}
-  local function add(waiter)
+  local function include(waiter)
     if waiter and not found[waiter] then found[waiter], pending[#pending + 1] = true, waiter end
   end
   local i = 1
   while pending[i] do
-    for _, waiter in ipairs(call('ZRANGE', K.dependents .. pending[i], 0, 1000)) do add(waiter) end
+    for _, waiter in ipairs(call('ZRANGE', K.dependents .. pending[i], 0, 1000)) do include(waiter) end
     local its_batches = i == 1 and batch_ids or words(call('HGET', K.job .. pending[i], 'batches'))
-    for _, batch_id in ipairs(its_batches) do add(call('HGET', K.batch .. batch_id, 'callback')) end
+    for _, batch_id in ipairs(its_batches) do include(call('HGET', K.batch .. batch_id, 'callback')) end
     if #pending > 1001 then return nil end
     i = i + 1
   end

@@ -2,6 +2,7 @@
 -- include lanes
 -- include crew
 -- include memory
+-- hot: door_of pass_door store_due
 
 local function waiting_in(queue)
   flush()

@@ -10,5 +10,5 @@ end
 
 -- Returns true if more are due.
 local function fire_timers(limit)
-  return lane_order().fire_timers_by(now, limit, open_gate)
+  return fire_timers_by(now, limit, open_gate)
 end

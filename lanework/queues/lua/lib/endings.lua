@@ -15,7 +15,8 @@ local NEVER = 1e10
 local function finish_fully(job, result, bytes, keep, keep_key_for)
   local f = job.more and call('HMGET', job.key, 'idempotency_key', 'extra_bytes', 'awaited', 'batches') or {}
   if f[1] then keep_key(key_digest(job.task, f[1]), job.id, keep_key_for) end
-  keep_for_callbacks(job.id, words(f[4]))
+  local batch_ids = f[4] and words(f[4])
+  if batch_ids then keep_for_callbacks(job.id, batch_ids) end
   local readers = (f[3] or f[4]) and call('ZCARD', K.readers .. job.id) or 0
   finish(job, result, bytes + whole(f[2]) + readers * 130, keep)
   count('finished', job)
@@ -23,7 +24,9 @@ local function finish_fully(job, result, bytes, keep, keep_key_for)
     queue_dependents(job.id)
     tell_dependents()
   end
-  for _, id in ipairs(words(f[4])) do leave_batch(id, job.id, 'finished') end
+  if batch_ids then
+    for _, id in ipairs(batch_ids) do leave_batch(id, job.id, 'finished') end
+  end
 end
 
 local function cause_of(job)

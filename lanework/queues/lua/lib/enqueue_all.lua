@@ -5,8 +5,9 @@
 -- Returns {a time before any of them ended, jobs accepted, {position, first job's id, ...} for the duplicates, refusal, its detail}.
 -- include sender
 -- include memory
+-- hot: enqueue_all
 
-local function enqueue_all(take_in)
+local function enqueue_all(accept)
   local accepted, duplicates = 0, {}
   if must_stop(ARGV[1]) then return {now, accepted, duplicates, 'stop', ''} end
   producer_kind = ARGV[2]
@@ -22,7 +23,7 @@ local function enqueue_all(take_in)
     if unsure and not traceable and call('EXISTS', K.job .. ARGV[i]) == 0 then
       return done({began, accepted, duplicates, 'unsure', ARGV[i]})
     end
-    local id, refusal, detail = take_in(ARGV[i], ARGV[i + 1], ARGV[i + 2], ARGV[i + 3], lane ~= '' and lane, options)
+    local id, refusal, detail = accept(ARGV[i], ARGV[i + 1], ARGV[i + 2], ARGV[i + 3], lane ~= '' and lane, options)
     if not id then return done({began, accepted, duplicates, refusal, detail}) end
     if id ~= ARGV[i] then
       duplicates[#duplicates + 1] = accepted

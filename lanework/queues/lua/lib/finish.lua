@@ -1,6 +1,7 @@
 -- All that most jobs need when their run ends.
 -- include lane_heads
 -- include history
+-- hot: parse_claim release count_runs finish
 
 -- A holder is one worker process. K.claims maps each job it holds to '<token>\n<queue>' and the gates whose
 -- slots it has, so a claim can be freed even if its job is deleted. Jobs claimed together share that text.

@@ -2,16 +2,17 @@
 -- that adds to the batches it is in.
 -- include batches
 
-local function remembering(work)
-  local known = {}
-  return function(key)
-    known[key] = known[key] or {work(key)}
-    return known[key][1]
-  end
+local batch_states, batch_waiters = {}, {}
+
+local function batch_state(id)
+  if batch_states[id] == nil then batch_states[id] = call('HGET', K.batch .. id, 'state') end
+  return batch_states[id]
 end
 
-local batch_state = remembering(function(id) return call('HGET', K.batch .. id, 'state') end)
-local waiters_on_batches = remembering(function(ids) return waiters_on('', words(ids)) end)
+local function waiters_on_batches(ids)
+  if batch_waiters[ids] == nil then batch_waiters[ids] = waiters_on('', words(ids)) or false end
+  return batch_waiters[ids]
+end
 
 -- Returns the batches under way that a job is to join, and the first that would refuse a new job.
 -- A dead letter that is retried after its batch completed must still be able to enqueue.

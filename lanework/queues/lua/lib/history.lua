@@ -6,6 +6,7 @@
 -- include record
 -- include tracebacks
 -- include readers
+-- hot: registry job_bytes remember forget note_forgotten drop_entry evict save_history
 
 local DEFAULT_BUDGET = 128 * 1024 * 1024
 -- Jobs with no result go first, but they keep this much of the history, or they would vanish as they finish.
@@ -91,8 +92,8 @@ local function drop_entry(entry)
       add(K.settings, 'kept_bytes', share)
     else
       -- RQ's client may have enqueued it again, which gives it a field that a plain job lacks.
-      local is_plain = scores[i] == score and redis.pcall('HEXISTS', K.job .. id, 'enqueued_at') == 0
-      if is_plain then call('DEL', K.job .. id) else forget(id, phase) end
+      local key = K.job .. id
+      if scores[i] == score and try('HEXISTS', key, 'enqueued_at') == 0 then call('DEL', key) else forget(id, phase) end
       batch('ZREM', listed_in, id)
     end
   end
@@ -108,8 +109,8 @@ local function evict(used, target, limit, fresh)
   while used > target do
     if limit <= 0 then return true end
     local bare_first = whole(call('HGET', K.settings, 'bare_bytes')) - fresh.bare > target * BARE_SHARE
-    local entry = call('ZRANGE', K.history_by_age .. (bare_first and 'bare' or 'results'), 0, 0)[1]
-      or call('ZRANGE', K.history_by_age .. (bare_first and 'results' or 'bare'), 0, 0)[1]
+    local entry = call('ZRANGE', K.history_by_age .. (bare_first and 'bare' or 'results'), '0', '0')[1]
+      or call('ZRANGE', K.history_by_age .. (bare_first and 'results' or 'bare'), '0', '0')[1]
     if not entry or fresh[entry] then return false end
     local work, bytes = drop_entry(entry)
     limit, used = limit - work, used - bytes

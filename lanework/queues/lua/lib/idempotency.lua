@@ -4,18 +4,24 @@
 -- back to the digest, and K.idempotency_expiry says when both go.
 -- include job
 -- include records
+-- hot: key_digest compact recorded_owner key_owner take_key
 
 local function key_digest(task, key)
   return string.sub(redis.sha1hex(task .. '\n' .. key), 1, 32)
 end
 
+local WIDTHS = {'>I1', '>I2', '>I3', '>I4', '>I5', '>I6'}
+
 -- Hex digits and UUIDs take half the room as bytes. The first byte says what the text was.
 local function compact(text)
   local hex = #text == 36 and string.find(text, '^........%-....%-....%-....%-') and string.gsub(text, '%-', '', 4) or text
-  if #hex % 2 == 1 or string.find(hex, '[^0-9a-f]') then return 't' .. text end
-  return (hex == text and 'x' or 'u') .. string.gsub(hex, '...?.?.?.?.?.?', function(digits)
-    return struct.pack(#digits == 8 and '>I4' or '>I' .. #digits / 2, tonumber(digits, 16))
-  end)
+  if #hex % 2 == 1 or not string.find(hex, '^[0-9a-f]*$') then return 't' .. text end
+  local bytes = hex == text and 'x' or 'u'
+  for i = 1, #hex, 12 do
+    local digits = string.sub(hex, i, i + 11)
+    bytes = bytes .. struct.pack(WIDTHS[#digits / 2], tonumber(digits, 16))
+  end
+  return bytes
 end
 
 local function expanded(bytes)

@@ -2,6 +2,7 @@
 -- include door
 -- include idempotency
 -- include gathering
+-- hot: save_options take_in
 
 local SAVED_OPTIONS = {'idempotency_key', 'subject', 'correlation_id', 'tenant', 'trace', 'scheduled_for'}
 

@@ -1,6 +1,7 @@
 -- The changes to one job that a plain run does not need.
 -- include record
 -- include clock
+-- hot: note increase defer
 
 local function note(job, ...)
   job.more = '1'

@@ -1,6 +1,7 @@
 -- A lane is a field of K.lanes: its ids in order, head first, parted by spaces. Past about 16 ids the
 -- field ends in ' +', and the rest wait in the list K.overflow. Only the head is ever ready or running.
 -- include record
+-- hot: first_id lane_record read_lanes save_lane lane_head without_head wake_follower advance_lane heads_lane leave_lane
 
 local INLINE_IDS, INLINE_BYTES = 16, 430
 
@@ -77,13 +78,13 @@ local function heads_lane(job)
   return job.lane and lane_head(job.lane) == job.id
 end
 
--- lanes.lua defines it, and any script that can meet an unjoined job includes that.
-local lane_order
+-- unjoined.lua defines it, and any script that can meet an unjoined job includes that.
+local leave_line
 
 local function leave_lane(job)
   if heads_lane(job) then
     advance_lane(job.lane)
-  elseif job.lane and lane_order and noted(job, 'unjoined') then
-    lane_order().leave_line(job)
+  elseif job.lane and leave_line and noted(job, 'unjoined') then
+    leave_line(job)
   end
 end

@@ -1,6 +1,7 @@
 -- Joining a lane, leaving it early, and holding it behind a dead letter.
 -- include job
 -- include lane_heads
+-- hot: join_lane last_stranger is_way_clear admit
 
 -- Behind a dead letter, K.held has the lane's blocked jobs by queue, and K.blocked their totals.
 local function blocked_in(lane)
@@ -89,58 +90,51 @@ local function is_way_clear(queue)
   if line_in_use or last_stranger(queue) then return false end
   local list = list_ends[queue]
   if list.clear == nil then
-    local scheduled, seconds = K.scheduled .. queue, format('%.3f', now / 1000)
-    list.clear = call('EXISTS', K.due, scheduled, K.schedules, K.releasing, K.unjoined) == 0
-      or call('EXISTS', K.releasing, K.unjoined) == 0 and call('ZCOUNT', K.due, '-inf', now_text) == 0
-        and call('ZCOUNT', scheduled, '-inf', seconds) == 0 and call('ZCOUNT', K.schedules, '-inf', seconds) == 0
+    list.clear = call('EXISTS', K.due, K.scheduled .. queue, K.schedules, K.releasing, K.unjoined) == 0
+    if not list.clear then
+      local seconds = format('%.3f', now / 1000)
+      list.clear = call('EXISTS', K.releasing, K.unjoined) == 0 and call('ZCOUNT', K.due, '-inf', now_text) == 0
+        and call('ZCOUNT', K.scheduled .. queue, '-inf', seconds) == 0 and call('ZCOUNT', K.schedules, '-inf', seconds) == 0
+    end
   end
   return list.clear
 end
 
+local holds_back
+
 -- The way into a queue for a job that is due. Further arguments are fields to save with it.
 -- `job.fell_due` is when, if that was earlier. `job.was_listed` says that it has had its turn in a ready list.
 local function admit(job, ...)
-  if job.lane and not is_way_clear(job.queue) and lane_order().holds_back(job, ...) then return end
+  if job.lane and not is_way_clear(job.queue) and holds_back(job, ...) then return end
   if not job.lane or join_lane(job) then make_ready(job, false, ...) else defer(job, 'lane', ...) end
 end
 
--- What keeps a lane in order when the way is not clear. It is defined at its first use: see rare.lua.
-local order_parts
-function lane_order()
-  if order_parts then return order_parts end
+-- These two call `admit` and `join_lane` in turn.
 -- include unjoined
 -- include overdue
-  local has_lines, checked = nil, {}
 
-  -- The job that adoption was to reach may have been canceled or deleted since.
-  local function is_awaited(queue)
-    local job = not checked[queue] and load(last_stranger(queue))
-    checked[queue] = checked[queue] or job and job.status == 'queued' and job.queue == queue and must_be_adopted(job)
-    return checked[queue]
+local has_lines, awaited = nil, {}
+
+-- The job that adoption was to reach may have been canceled or deleted since.
+local function is_awaited(queue)
+  local job = not awaited[queue] and load(last_stranger(queue))
+  awaited[queue] = awaited[queue] or job and job.status == 'queued' and job.queue == queue and must_be_adopted(job)
+  return awaited[queue]
+end
+
+-- Returns true if the job may not join its lane yet, and has been put in line.
+function holds_back(job, ...)
+  if job.was_listed or job.phase == 'dead' and job.status == 'queued' then return waits_its_turn(job, 0, ...) end
+  local queue, overdue = job.queue, is_behind_overdue(job)
+  if overdue or last_stranger(queue) and not is_awaited(queue) then
+    look_at_end(queue, '-1')
+    call('HSET', K.settings, 'last_stranger:' .. queue, job.id)
+    list_ends[queue].stranger, awaited[queue] = job.id, true
   end
-
-  -- Returns true if the job may not join its lane yet, and has been put in line.
-  local function holds_back(job, ...)
-    if job.was_listed or job.phase == 'dead' and job.status == 'queued' then return waits_its_turn(job, 0, ...) end
-    local queue, overdue = job.queue, is_behind_overdue(job)
-    if overdue or last_stranger(queue) and not is_awaited(queue) then
-      look_at_end(queue, '-1')
-      call('HSET', K.settings, 'last_stranger:' .. queue, job.id)
-      list_ends[queue].stranger, checked[queue] = job.id, true
-    end
-    if has_lines == nil then has_lines = call('EXISTS', K.unjoined) == 1 end
-    if not (last_stranger(queue) or (has_lines or line_in_use) and end_of_line(job.lane)) then return false end
-    line_up(job, ...)
-    return true
-  end
-
-  order_parts = {
-    holds_back = holds_back, waits_its_turn = waits_its_turn, reach = reach, leave_line = leave_line,
-    advance_line = advance_line, put_in_line = put_in_line, end_of_line = end_of_line, member_of = member_of,
-    read_member = read_member, fire_timers_by = fire_timers_by, due_strangers = due_strangers,
-    releasing_since = releasing_since,
-  }
-  return order_parts
+  if has_lines == nil then has_lines = call('EXISTS', K.unjoined) == 1 end
+  if not (last_stranger(queue) or (has_lines or line_in_use) and end_of_line(job.lane)) then return false end
+  line_up(job, ...)
+  return true
 end
 
 local function remove_follower(job)

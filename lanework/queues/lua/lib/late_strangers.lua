@@ -21,7 +21,7 @@ end
 -- Those that are due, in order. RQ keeps times in whole seconds, so ties go by the time of creation, and no
 -- job counts as due before that.
 local function due_in_order(queue)
-  local jobs = lane_order().due_strangers(queue, now, MOST_DUE)
+  local jobs = due_strangers(queue, now, MOST_DUE)
   for i, job in ipairs(jobs) do
     job.rank, job.created = i, stamp_to_microseconds(call('HGET', job.key, 'created_at')) or 0
     job.at = math.min(math.max(floor(job.due * 1000 + 0.5), floor(job.created / 1000), 0), now)

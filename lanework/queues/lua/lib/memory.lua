@@ -1,6 +1,7 @@
 -- How full Redis is. As it fills, the history yields first, and then outside producers are refused. What is
 -- left is for running jobs, which must be able to enqueue in order to finish and free memory.
 -- include base
+-- hot: require_memory
 
 -- What outside producers must leave free: a tenth. A very small Redis needs more, since a worker that starts
 -- costs it over a megabyte in scripts, buffers and statistics. queues/views/memory.py has the same rule.

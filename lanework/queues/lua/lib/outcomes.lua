@@ -1,5 +1,6 @@
 -- Settles what a holder reports.
--- include rare
+-- include settle
+-- hot: held_claims settle_finished settle_all
 
 -- The ids of the jobs that ended canceled in this call.
 local canceled = {}
@@ -17,7 +18,7 @@ end
 
 -- Jobs of one task that were claimed together and simply finished. Nearly all outcomes are these, so they
 -- come as one table and need not be read. `lanes` and `results` are false if none has any.
-local function settle_finished(holder, refused, token, task, keep, keep_key, microseconds, bytes, ids, lanes, results)
+local function settle_finished(holder, refused, token, task, keep, keep_key_for, microseconds, bytes, ids, lanes, results)
   local claims, job, plain = held_claims(holder, ids, token, refused), {task = task}, {}
   if lanes then read_lanes(lanes) end
   for i = 1, #ids do
@@ -28,7 +29,7 @@ local function settle_finished(holder, refused, token, task, keep, keep_key, mic
       job.queue, plain[claim.queue] = claim.queue, (plain[claim.queue] or 0) + 1
       release(claim, id)
       finish(job, result, bytes, keep)
-    elseif claim and rare().settle(claim, id, 'finish', {}, microseconds, result, bytes, keep, keep_key) then
+    elseif claim and settle(claim, id, 'finish', {}, microseconds, result, bytes, keep, keep_key_for) then
       canceled[#canceled + 1] = id
     end
   end
@@ -47,7 +48,7 @@ local function settle_all(holder, finished, others)
   for _, outcome in ipairs(others) do
     local ending, id, token, microseconds, how = unpack(outcome, 1, 5)
     local claim = held_claims(holder, {id}, token, refused)[1]
-    if claim and rare().settle(claim, id, ending, how or {}, microseconds, unpack(outcome, 6, 9)) then
+    if claim and settle(claim, id, ending, how or {}, microseconds, unpack(outcome, 6, 9)) then
       canceled[#canceled + 1] = id
     end
   end

@@ -1,11 +1,11 @@
 -- Jobs that have fallen due and are not in a queue yet. A later job must not join a lane before them.
--- lanes.lua includes this at its first use.
+-- lanes.lua includes this.
 
 local firing = false
 
 -- Fires up to `limit` of the timers that are due by `at`. Returns true if more may be.
--- A timer of K.due is a serial number and a job's id, or '@<gate>'. Those stay unless `open_gate` is given.
-local function fire_timers_by(at, limit, open_gate)
+-- A timer of K.due is a serial number and a job's id, or '@<gate>'. Those stay unless `on_gate` is given.
+local function fire_timers_by(at, limit, on_gate)
   flush()
   local due = call('ZRANGE', K.due, '-inf', format('%d', at), 'BYSCORE', 'LIMIT', '0', limit, 'WITHSCORES')
   local jobs = {}
@@ -19,9 +19,9 @@ local function fire_timers_by(at, limit, open_gate)
       else
         batch('ZREM', K.due, due[i])
       end
-    elseif open_gate then
+    elseif on_gate then
       call('ZREM', K.due, due[i])
-      open_gate(string.sub(due[i], 2), 16)
+      on_gate(string.sub(due[i], 2), 16)
     end
   end
   local fired = {}

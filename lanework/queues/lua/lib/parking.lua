@@ -8,10 +8,10 @@ end
 
 -- Gives the first open group of a queue its turn.
 local function take_parked(queue, group, policy_of, start)
-  local _, task, tenant = unpack(split(group))
+  local task, tenant = string.match(group, '^[^\n]*\n?([^\n]*)\n?([^\n]*)')
   local policy, open = policy_of(task), K.open_groups .. queue
   local gate, opens = shut_gate(policy, tenant, group)
-  local id = not gate and call('LINDEX', K.parked .. group, 0)
+  local id = not gate and call('LINDEX', K.parked .. group, '0')
   if id then
     local job, data = load_to_run(id, queue)
     if job and job.phase == 'parked' and job.status == 'canceled' then return reconcile(job) end

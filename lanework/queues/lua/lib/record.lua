@@ -1,5 +1,6 @@
 -- Reading and moving one job. `phase` is where a job really is; RQ's tools can overwrite `status`.
 -- include base
+-- hot: load load_to_run move noted count look_at_end make_ready undefer search_entry index
 
 local STATUS = {
   ready = 'queued', running = 'started',
@@ -46,12 +47,15 @@ local function is_unadopted(job, or_unjoined)
   if not phase or phase == 'running' then return not phase end
   local has_changed = (phase == 'finished' or phase == 'canceled') and status ~= phase
   if not (job.more or has_changed) then return false end
-  local f = call('HMGET', job.key, 'adopted', 'created_at', 'unjoined', 'enqueued_at', 'adopted_enqueue')
-  if f[1] and f[1] ~= f[2] or or_unjoined and phase == 'ready' and f[3] then return true end
+  local f = call('HMGET', job.key, 'adopted', 'unjoined')
+  if f[1] and f[1] ~= call('HGET', job.key, 'created_at') or or_unjoined and phase == 'ready' and f[2] then return true end
   if not has_changed then return false end
-  if status == 'queued' then return f[4] and f[4] ~= '' and f[4] ~= f[5] end
-  local registry = status == 'scheduled' and K.scheduled or status == 'deferred' and K.deferred
-  return registry and call('ZSCORE', registry .. job.queue, job.id) and true
+  if status == 'queued' then
+    f = call('HMGET', job.key, 'enqueued_at', 'adopted_enqueue')
+    return f[1] and f[1] ~= '' and f[1] ~= f[2]
+  end
+  local listed_in = status == 'scheduled' and K.scheduled or status == 'deferred' and K.deferred
+  return listed_in and call('ZSCORE', listed_in .. job.queue, job.id) and true
 end
 
 -- Whether a claim that meets this job in a ready list must leave it to adopt.lua first.
@@ -75,9 +79,9 @@ local function look_at_end(queue, position)
   local id = call('LINDEX', K.queue .. queue, position)
   list_ends[queue], list[position] = list, id
   if not id then return false end
-  local f = try('HMGET', K.job .. id, 'phase', 'status', 'adopted', 'created_at')
+  local f = try('HMGET', K.job .. id, 'phase', 'status', 'adopted')
   -- A stale id of RQ's may hide others that are not.
-  if STATUS[f[1]] ~= (f[2] or '') or f[3] and (f[3] ~= f[4] or f[1] == 'canceled') then
+  if STATUS[f[1]] ~= (f[2] or '') or f[3] and (f[1] == 'canceled' or f[3] ~= call('HGET', K.job .. id, 'created_at')) then
     call(position == '0' and 'HSETNX' or 'HSET', K.settings, 'last_stranger:' .. queue, id)
   end
   return id
@@ -101,3 +105,4 @@ end
 local function index(job, field, value)
   if value then batch('ZADD', K.search, '0', search_entry(field, value, job.id)) end
 end
+-- new frame

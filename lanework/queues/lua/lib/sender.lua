@@ -1,5 +1,6 @@
 -- What a running job asks of Redis is refused once it is canceled or has lost its claim.
 -- include record
+-- hot: claimed_job is_canceled must_stop
 
 -- Returns the job, if the token is that of its claim.
 local function claimed_job(id, token)

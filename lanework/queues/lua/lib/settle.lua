@@ -57,7 +57,7 @@ end
 local function settle(claim, id, ending, how, microseconds, result, bytes, keep, keep_key_for)
   release(claim, id)
   local has_begun = microseconds > 0 or how.failure and ending ~= 'unknown' or ending == 'finish'
-  leave_gates(claim.gates, ending == 'handback' and not has_begun)
+  if claim.gates ~= '' then leave_gates(claim.gates, ending == 'handback' and not has_begun) end
   local job = load(id)
   local f = job and job.more and call('HMGET', job.key, 'cancel', 'stopping') or {}
   if f[1] or not job then call('SREM', K.canceling, id) end

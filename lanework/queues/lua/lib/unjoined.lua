@@ -8,7 +8,7 @@
 -- K.unjoined has '<digest of the lane><place> <id>', all scored 0. A job that Redis heard of as it came to its
 -- list is there under its queue's digest too.
 -- 'reached:<queue>' in K.settings is the last place that adoption has reached.
--- lanes.lua includes this at its first use.
+-- lanes.lua includes this.
 
 local PLACE_BYTES = 29
 local drops_left, joins_left = 500, 200
@@ -157,7 +157,7 @@ local function waits_its_turn(job, heard, ...)
   return true
 end
 
-local function leave_line(job)
+function leave_line(job)
   take_from_line(job, noted(job, 'unjoined') or '')
   advance_line(job.lane)
 end
