@@ -211,15 +211,17 @@ class App:
 
     def submit(self, prepared: Prepared[R]) -> Job[R]:
         """Enqueue one prepared call."""
-        return complete(self._submitting(prepared))
+        return self._hold(prepared) or producer.enqueue_one(self, prepared)
 
     async def asubmit(self, prepared: Prepared[R]) -> Job[R]:
         return await acomplete(self, self._submitting(prepared))
 
     def _submitting(self, prepared: Prepared[R]) -> Pausing[Job[R]]:
-        if self.transactions and (transaction := self.open_transaction()):
-            return transaction.hold([prepared])[0]
-        return (yield from producer.enqueueing_one(self, prepared))
+        return self._hold(prepared) or (yield from producer.enqueueing_one(self, prepared))
+
+    def _hold(self, prepared: Prepared[R]) -> Job[R] | None:
+        transaction = self.open_transaction() if self.transactions else None
+        return transaction.hold([prepared])[0] if transaction else None
 
     def open_transaction(self) -> Transactions | None:
         return next((each for each in self.transactions if each.is_open()), None)

@@ -45,7 +45,8 @@ def new_id() -> str:
 
 
 def enqueue_one(app: App, prepared: Prepared[R]) -> Job[R]:
-    return complete(enqueueing_one(app, prepared))
+    # Only a job waits for room, so other callers are spared the cost of a generator.
+    return complete(enqueueing_one(app, prepared)) if current_host() else _send_one(app, prepared)
 
 
 def enqueue_many(app: App, stream: Iterable[Prepared[R]], wait: float | None) -> list[Job[R]]:
@@ -53,7 +54,11 @@ def enqueue_many(app: App, stream: Iterable[Prepared[R]], wait: float | None) ->
 
 
 def enqueueing_one(app: App, prepared: Prepared[R]) -> Pausing[Job[R]]:
-    jobs, refusal = yield from waiting_for_room(app, lambda: send(app, (prepared,), (new_id(),)))
+    return waiting_for_room(app, lambda: _send_one(app, prepared))
+
+
+def _send_one(app: App, prepared: Prepared[R]) -> Job[R]:
+    jobs, refusal = send(app, (prepared,), (new_id(),))
     if refusal:
         raise refusal
     return jobs[0]
@@ -144,7 +149,9 @@ def deliver(
     jobs: list[Job[R]] = [Job(app, job_id, False, True, began) for job_id in ids[:accepted]]
     for i in range(0, len(duplicates), 2):
         jobs[duplicates[i]] = Job(app, scripts.text(duplicates[i + 1]), True, True)
-    refused = refusal_error(chunk[accepted], *refusal) if refusal else None
+    if not refusal:
+        return jobs, None
+    refused = refusal_error(chunk[accepted], *refusal)
     if type(refused) is Unavailable:
         refused.url = link.safe_url
     return jobs, refused

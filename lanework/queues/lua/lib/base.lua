@@ -1,5 +1,5 @@
 -- What every script starts with: the key prefix, the format check, Redis's clock and batched writes.
--- hot: stamp_format timestamp add unpacked split batch flush tally counts_of done
+-- hot: stamp_format timestamp add unpacked split batch reverse_batch flush counts_of done
 local P = KEYS[1]
 local try, type, floor, format = redis.pcall, type, math.floor, string.format
 -- include damage
@@ -11,9 +11,8 @@ local function call(...)
 end
 
 local stored = call('HMGET', K.settings, 'format', 'clock', 'history_budget')
-if (tonumber(stored[1]) or 0) > FORMAT_VERSION then
-  return redis.error_reply('NEWERFORMAT ' .. stored[1])
-end
+local stored_format = tonumber(stored[1]) or FORMAT_VERSION
+if stored_format > FORMAT_VERSION then return redis.error_reply('NEWERFORMAT ' .. stored[1]) end
 
 local function stamp_format()
   if not stored[1] then call('HSET', K.settings, 'format', FORMAT_VERSION) end
@@ -32,7 +31,7 @@ local now_text = format('%d', now)
 
 -- Format 2 reads all of format 1 where it lies. But a worker of format 1 that met the higher number would drop
 -- its running jobs, so the number is raised only once none is left.
-local is_older_format = (tonumber(stored[1]) or FORMAT_VERSION) < FORMAT_VERSION
+local is_older_format = stored_format < FORMAT_VERSION
 
 local function raise_format()
   if call('ZCOUNT', K.crew, now_text, '+inf') > 0 then error(redis.error_reply('OLDERFORMAT ' .. stored[1])) end
@@ -82,19 +81,29 @@ end
 local batches = {}
 local function batch(command, key, first, second)
   local pending = batches[key]
-  local size = pending and pending[1] == command and pending.size
+  local size = pending and pending[1] == command and #pending
   if size and size < 1000 then
-    pending[size + 1], pending[size + 2], pending.size = first, second, size + (second and 2 or 1)
+    pending[size + 1] = first
+    if second then pending[size + 2] = second end
   else
-    if pending then call(unpack(pending, 1, pending.size)) end
-    batches[key] = {command, key, first, second, size = second and 4 or 3}
+    if pending then call(unpack(pending)) end
+    batches[key] = {command, key, first, second}
   end
+end
+
+-- Redis scans a small sorted set from its lowest member to find a place for each new one. So ids, which
+-- mostly rise, go in far faster from the last to the first. This is for a ZADD whose scores are all the same.
+local function reverse_batch(key)
+  local pending = batches[key]
+  if not (pending and pending[1] == 'ZADD') then return end
+  local last = #pending
+  for i = 4, last / 2 + 1, 2 do pending[i], pending[last + 4 - i] = pending[last + 4 - i], pending[i] end
 end
 
 -- Call this before reading a key that `batch` may have written.
 local function flush()
   for key, pending in pairs(batches) do
-    call(unpack(pending, 1, pending.size))
+    call(unpack(pending))
     batches[key] = nil
   end
 end
@@ -129,10 +138,12 @@ local function done(reply)
   flush()
   for queue, tasks in pairs(task_counts) do
     for task, counts in pairs(tasks) do
-      for event, amount in pairs(counts) do tally(event .. '\n' .. queue .. '\n' .. task, amount) end
+      for event, amount in pairs(counts) do
+        add(K.counts, event .. '\n' .. queue .. '\n' .. task, amount)
+        counts[event] = nil
+      end
     end
   end
-  task_counts = {}
   for field, amount in pairs(tallies) do
     add(K.counts, field, amount)
     tallies[field] = nil

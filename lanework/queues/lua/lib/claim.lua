@@ -178,6 +178,7 @@ local function claim_jobs(holder, token, worker, queues, room)
   for i, each in ipairs(queues) do
     queue = each
     trim(queue)
+    reverse_batch(queue.wip)
     if room.look_past and queue.stopped == 'no room' and MOST_JOBS - jobs_left < FAST_DRAIN then
       look_past(queue, room, policy_of, start)
     end

@@ -14,7 +14,9 @@ local doors = {}
 local function door_of(queue)
   if not doors[queue] then
     local f = call('HMGET', K.settings, 'closed:' .. queue, 'max_waiting:' .. queue, 'roomy_until')
-    doors[queue] = {closed = f[1], max_waiting = tonumber(f[2]), roomy_until = f[3], stock_worker = stock_worker(queue)}
+    doors[queue] = {
+      closed = f[1], max_waiting = tonumber(f[2]), roomy_until = f[3], stock_worker = stock_worker(queue), used = false,
+    }
   end
   return doors[queue]
 end

@@ -10,7 +10,7 @@ end
 
 local function increase(job, field, amount)
   local value = whole(noted(job, field)) + amount
-  note(job, field, value)
+  note(job, field, format('%d', value))
   return value
 end
 

@@ -19,7 +19,9 @@ end
 -- Jobs of one task that were claimed together and simply finished. Nearly all outcomes are these, so they
 -- come as one table and need not be read. `lanes` and `results` are false if none has any.
 local function settle_finished(holder, refused, token, task, keep, keep_key_for, microseconds, bytes, ids, lanes, results)
-  local claims, job, plain = held_claims(holder, ids, token, refused), {task = task}, {}
+  local claims, plain = held_claims(holder, ids, token, refused), {}
+  -- One table serves for each job in turn. It has its fields from the start, as growing a table is slow.
+  local job = {task = task, id = false, key = false, lane = false, queue = false, phase = false, status = false}
   if lanes then read_lanes(lanes) end
   for i = 1, #ids do
     local claim, id, result = claims[i], ids[i], results and results[i] or ''
