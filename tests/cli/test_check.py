@@ -67,7 +67,7 @@ def test_a_job_in_no_list_is_named_and_cannot_be_written_off(run, app, redis, jo
     redis.delete(key.under(app.link.prefix, suffix))
     ran = run("check")
     assert ran.code == 1 and ran.row(jobs[phase].id)[2] == phase
-    run("check", "--write-off", 1).fails(1, "still exist")
+    run("check", "--write-off", 1).fails(1, "may not be lost")
 
 
 def test_check_is_green_again_once_the_sweep_has_put_a_job_back(run, app, redis, jobs):
