@@ -117,7 +117,7 @@ MUTANTS = {
     ),
     "no result is kept for a caller": Mutant(
         _LIB + "readers.lua",
-        "tonumber(readers[i + 1]) > now",
+        "tonumber(readers[i + 1]) > lapsed_by()",
         "false",
         scenes.results_expire_at_once,
         "results lost",

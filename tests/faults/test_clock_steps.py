@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from lanework import App
-from lanework.queues import alerts
+from lanework.queues import alerts, scripts
 from lanework.queues.views.alerts import open_alerts
 from lanework.queues.views.samples import add_sample, last_hour
 from lanework.workers import cron
@@ -124,6 +124,19 @@ def test_a_step_forward_holds_expiry_back_so_keys_and_results_survive_it(app, re
     assert (task.enqueue().id, job.info().task) == (job.id, "ship")
     advance(app, 30 * 86_400)
     assert not redis.exists(f"rq:job:{job.id}")
+
+
+def test_a_step_forward_does_not_take_a_result_from_a_caller_that_waits(app, redis, task, holder, jump):
+    job = task.enqueue()
+    scripts.run(app.link, "await_job", "caller", job.id, "phase")
+    holder.finish(*holder.claim(), keep=0.001)
+    advance(app, 1)
+    for size in (HOUR, 2, 2):
+        jump(size)
+    assert redis.exists(f"rq:job:{job.id}")
+    assert redis.pttl(f"rq:lw:readers:{job.id}") == -1
+    advance(app, 61)
+    assert not redis.exists(f"rq:job:{job.id}", f"rq:lw:readers:{job.id}")
 
 
 def test_expiry_goes_on_a_day_after_a_step_that_stays(app, redis, task, holder, jump):
