@@ -182,6 +182,15 @@ def test_a_delay_set_meanwhile_moves_back_even_while_its_job_waits_for_another(a
     assert [claim.notes.scheduled_for / 1000 for claim in holder.claim()] == [about(redis_time(app) - 30)] * 2
 
 
+def test_a_job_that_waits_only_for_others_does_not_wait_for_the_clock_too(app, task, holder, jump):
+    jump(YEAR)
+    with app.batch(on_complete=task.prepare(0)):
+        parent = task.enqueue(1)
+    task.using(after=[parent]).enqueue(2)
+    jump(-YEAR)
+    assert len(holder.drain()) == 3
+
+
 def test_a_step_that_nobody_watched_is_repaired_too(app, task, holder):
     step(app, YEAR)
     job = task.enqueue()

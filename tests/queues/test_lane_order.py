@@ -242,6 +242,53 @@ def test_a_clock_that_is_set_back_does_not_reorder_unjoined_jobs(ways):
     assert ways.run_all() == {"a": [0, 1, 2, 3]}
 
 
+@pytest.mark.parametrize("step", [0.5, 1000])
+@pytest.mark.parametrize("scheduled", ["delayed", "direct_delay"])
+def test_after_a_step_back_a_delayed_job_takes_its_place_when_it_falls_due(ways, scheduled, step):
+    ways.let_pass(step)
+    ways.send("rq", 0)
+    ways.send("python", 1)
+    ways.let_pass(-step)
+    ways.send(scheduled, 3, delay=0.3)
+    ways.send("python", 2)
+    ways.let_pass(0.31)
+    ways.send("python", 4)
+    assert ways.run_all() == {"a": [0, 1, 2, 3, 4]}
+
+
+def test_a_delayed_job_does_not_pass_the_line_though_the_clock_has_caught_up_again(ways):
+    ways.let_pass(100)
+    ways.send("rq", 0)
+    ways.send("python", 1)
+    ways.let_pass(-100)
+    ways.send("delayed", 2)
+    ways.let_pass(200)
+    assert ways.run_all() == {"a": [0, 1, 2]}
+
+
+def test_a_direct_call_from_before_a_step_back_stays_ahead_of_a_job_that_is_delayed_after_it(ways):
+    ways.let_pass(1000)
+    ways.send("rq", 0)
+    ways.send("direct", 1)
+    ways.app.job(ways.send("delayed", 0, lane="b")).cancel()
+    ways.let_pass(-1000)
+    ways.send("delayed", 2)
+    ways.let_pass(70)
+    assert ways.run_all()["a"] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("passed, ran", [(50, {}), (70, {"a": [0]})])
+def test_a_delay_from_the_direct_call_moves_back_with_the_clock(ways, passed, ran):
+    ways.let_pass(1000)
+    ways.chores()
+    ways.send("direct_delay", 0)
+    ways.let_pass(-1000)
+    ways.chores()
+    ways.let_pass(passed)
+    ways.chores()
+    assert ways.run_all() == ran
+
+
 def test_unjoined_jobs_count_towards_max_waiting(app, ways):
     app.queue("small", max_waiting=2)
     ways.send("rq", 0, queue="small")

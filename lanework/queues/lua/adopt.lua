@@ -16,7 +16,7 @@ local OWN_FIELDS = {
   'failures', 'crashes', 'lapses', 'isolate', 'cursor', 'extra_bytes', 'progress_done', 'progress_total', 'stock',
   'idempotency_key', 'subject', 'correlation_id', 'tenant', 'trace', 'batch', 'scheduled_for', 'refused', 'operation',
   'batches', 'after', 'not_before', 'duplicate_of', 'unjoined', 'keeps_options', 'opened', 'snoozes', 'outages',
-  'suspects', 'lost_with', 'tried', 'stopping',
+  'suspects', 'lost_with', 'tried', 'stopping', 'timer_base',
 }
 local moved, not_repeated = 0, {}
 

@@ -4,13 +4,14 @@
 -- include record
 -- include clock
 -- include alerts
+-- include stamps
 
 local SLICE, MOST_STARTS = 300, 2000
 local SHORTEST_LEASE, ROLE, NOTICE_TURN, READER, LONGEST_PACE = 5000, 3000, 30000, 60000, 2000
 local DEAD_LETTER_OFFSET = 1e10
 local JOB_FIELDS = {
   'ready', 'head_since', 'unknown_since', 'declared_at', 'since', 'timer', 'timer_base', 'not_before',
-  'scheduled_for', 'error', 'cron', 'last_job', 'fired',
+  'scheduled_for', 'error', 'cron', 'last_job', 'fired', 'direct', 'created_at',
 }
 
 local drift = notice_jump()
@@ -131,12 +132,31 @@ local function repair_indexes()
 end
 
 -- A delay ends as long after it was set as it was meant to. Time that the clock gained counts as passed.
+local function due_by(timer_base)
+  local set_drift, set_due = string.match(timer_base or '', '^(%S+) (%d+)$')
+  return set_due and format('%d', math.max(whole(set_due) + math.min(drift - signed(set_drift), 0), 0))
+end
+
+-- The direct call notes no drift. A job that was created in the future got its delay before the step.
+local function repair_direct_delay(job, f)
+  local was = call('ZSCORE', K.scheduled .. job.queue, job.id)
+  if not was then return end
+  if not f.timer_base and (stamp_to_microseconds(f.created_at) or 0) / 1000 > now + 1 then
+    f.timer_base = format('%d %d', drift + step_back, whole(was * 1000 + 0.5))
+    call('HSET', job.key, 'timer_base', f.timer_base)
+  end
+  local due = due_by(f.timer_base)
+  if due then
+    call('ZADD', K.scheduled .. job.queue, format('%.3f', due / 1000), job.id)
+    call('HSET', K.clock, 'moved_timers', '1')
+  end
+end
+
 local function repair_timer(job, f)
-  local set_drift, set_due = string.match(f.timer_base or '', '^(%S+) (%d+)$')
+  if f.direct and not job.phase then return repair_direct_delay(job, f) end
   local was = f.timer and call('ZSCORE', K.due, f.timer) or job.phase == 'after' and f.not_before
-  if not (set_due and was) then return end
-  local due = format('%d', math.max(whole(set_due) + math.min(drift - signed(set_drift), 0), 0))
-  if due == was then return end
+  local due = was and due_by(f.timer_base)
+  if not due or due == was then return end
   if job.phase == 'after' then
     f.not_before = due
     call('HSET', job.key, 'not_before', due)

@@ -25,7 +25,9 @@ end
 local function hold_back(job, data, due, options, parents)
   if options.callback_of then parents[#parents + 1] = '/' .. options.callback_of end
   start_waiting(job, parents, 'origin', job.queue, 'task', job.task, 'data', data, 'created_at', timestamp(),
-    'since', now_text, 'not_before', format('%d', due))
+    'since', now_text)
+  -- Without a delay there is no time to wait for, and the clock may yet step back.
+  if options.at or due > now then call('HSET', job.key, 'not_before', format('%d', due)) end
   if job.lane then call('HSET', job.key, 'lane', job.lane) end
   if options.callback_of then call('HSET', job.key, 'batch', options.callback_of) end
   index(job, 'lane', job.lane)
@@ -94,6 +96,7 @@ local function take_in(id, queue, task, data, lane, options)
     store_due(job, data)
   end
   if options.delay and due > now then note_delay(job, due) end
+  if lane and due > now then line_offset() end -- By the time that it is due, a step back may no longer show.
   if options ~= NO_OPTIONS then save_options(job, options) end
   if joining and joining[1] then join_batches(job, joining) end
   if options.receipt then keep_receipt(id, id) end

@@ -14,8 +14,8 @@ end
 -- When Redis heard of a listed job that is not in its lane yet, or it fell due, as well as that is known.
 local function heard_at(job)
   local f = call('HMGET', job.key, 'fell_due', 'enqueued_at', 'unjoined')
-  local at = not is_unadopted(job) and whole(string.sub(f[3] or '', 1, 14)) or f[1] and whole(f[1]) or milliseconds(f[2])
-  return math.min(at, now)
+  if not is_unadopted(job) then return math.min(time_of(f[3] or '') - line_offset(), now) end
+  return restated(f[1] and whole(f[1]) or milliseconds(f[2]))
 end
 
 -- Those that are due, in order. RQ keeps times in whole seconds, so ties go by the time of creation, and no
@@ -53,7 +53,7 @@ end
 -- adoption gets there. Returns how many moved.
 local function offer_due(queue)
   local jobs = due_in_order(queue)
-  if not jobs[1] or jobs[1].at <= (last_heard_in(queue) or -1) then return 0 end
+  if not jobs[1] or jobs[1].at <= (last_heard_in(queue) or -math.huge) then return 0 end
   call('SADD', K.queues, K.queue .. queue)
   for _, job in ipairs(jobs) do
     push_stranger(queue, job.id, call('HGET', job.key, 'enqueue_at_front') == '1')

@@ -9,6 +9,7 @@
 -- list is there under its queue's digest too.
 -- 'reached:<queue>' in K.settings is the last place that adoption has reached.
 -- lanes.lua includes this.
+-- include line_time
 
 local PLACE_BYTES = 29
 local drops_left, joins_left = 500, 200
@@ -82,10 +83,11 @@ end
 local function line_up(job, ...)
   local place
   if job.fell_due then
-    place = place_at(job.fell_due, job.phase == 'after' and 2 or 0)
+    place = place_at(line_time_due(job.fell_due), job.phase == 'after' and 2 or 0)
   else
-    -- The clock may have been set back, and the job must not pass those that came before it.
-    place = place_at(math.max(now, time_of(end_of_line(job.lane, true) or ''), time_of(reached_in(job.queue))), 1)
+    -- The job must not pass those that came before it, even if K.clock has been lost.
+    local last = math.max(time_of(end_of_line(job.lane, true) or ''), time_of(reached_in(job.queue)))
+    place = place_at(math.max(now + line_offset(), last), 1)
   end
   put_in_line(job, place)
   make_ready(job, false, 'more', '1', 'unjoined', place, ...)
@@ -143,7 +145,7 @@ local function waits_its_turn(job, heard, ...)
   local first = first_of(lane_range(job.lane))
   if not first then return false end
   -- `heard` is on the producer's clock, so the jobs before and after this one in the list bound it.
-  local earliest, place = reached_in(job.queue), place_at(heard, 1)
+  local earliest, place = reached_in(job.queue), place_at(math.max(heard + line_offset(), 0), 1)
   local latest = next_listed(job.queue, earliest)
   if latest and latest < place then
     place = string.sub(latest, 1, 15) .. format('%014d', whole(string.sub(latest, 16, PLACE_BYTES)) - 1)
