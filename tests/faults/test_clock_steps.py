@@ -229,7 +229,7 @@ def test_a_limit_opens_on_time_after_a_step_back(app, jump, hindrance):
 def test_a_long_log_of_starts_is_repaired_in_slices(app, redis, jump):
     now = round(redis_time(app) * 1000)
     for name in "ab":
-        redis.rpush(f"rq:lw:starts:limit:{name}", *range(now - 3000, now))
+        redis.rpush(f"rq:lw:starts:limit:{name}", *range(now - 8000, now - 5000))
     jump(-HOUR)
     for name in "ab":
         starts = [int(start) for start in redis.lrange(f"rq:lw:starts:limit:{name}", 0, -1)]
@@ -260,6 +260,15 @@ def test_a_repeated_enqueue_is_not_in_doubt_for_a_year(app, redis, task, holder,
     assert redis.hget("rq:lw:settings", "forgotten")
     jump(-YEAR)
     assert int(redis.hget("rq:lw:settings", "forgotten")) / 1000 <= redis_time(app)
+
+
+def test_a_repeated_enqueue_does_not_run_its_job_again_after_a_step_forward(app, task, holder, jump):
+    call = ("", "", "id", "default", "ship", b"", "", "")
+    scripts.run(app.link, "enqueue", *call)
+    holder.finish(*holder.claim(), keep=1)
+    advance(app, 1)
+    jump(HOUR)
+    assert scripts.run(app.link, "enqueue", *call, 2000)[3] == b"unsure"
 
 
 def test_alerts_resolve_and_samples_go_on_after_a_step_back(app, jump):

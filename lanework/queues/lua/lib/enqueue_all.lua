@@ -14,6 +14,10 @@ local function enqueue_all(accept)
 
   -- The first try may have stored jobs that have since run and left the history. They must not run again.
   local first_try = #ARGV % 6 == 3 and now - ARGV[#ARGV] - 1000
+  if first_try and whole(try('HGET', K.clock, 'steady_since')) >= first_try then
+    -- The clock may have stepped forward since.
+    first_try = math.max(first_try - whole(call('HGET', K.settings, 'expiry_lag')), 1)
+  end
   local unsure = first_try and whole(call('HGET', K.settings, 'forgotten')) >= first_try
   local began = first_try or now
 
