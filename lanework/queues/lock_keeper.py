@@ -67,7 +67,7 @@ class Keeper:
     def __init__(self, link: Link) -> None:
         self.pid = os.getpid()
         self._link = link
-        self._bell = os.urandom(8).hex()
+        self._bell = _owners.get(self.pid, "") + os.urandom(8).hex()
         self._numbers = itertools.count()
         self._tickets: dict[str, Ticket] = {}
         self._inbox: SimpleQueue[Ticket] = SimpleQueue()
@@ -175,6 +175,12 @@ class Keeper:
 
 
 _keepers: weakref.WeakValueDictionary[tuple[int, int], Keeper] = weakref.WeakValueDictionary()
+_owners: dict[int, str] = {}
+
+
+def name_owner(owner: str) -> None:
+    """Begins each ticket of this process, and not of its forks, so that its parent can free them."""
+    _owners[os.getpid()] = owner
 
 
 def _action(ticket: Ticket) -> str:

@@ -176,7 +176,7 @@ class Lock:
 
     def _release(self, turn: _Turn, error: BaseException | None) -> Plan:
         ticket, began = turn.ticket, monotonic()
-        if error is not None and _hold_for_spawned_work([turn]):
+        if error is not None and _hold_for_spawned_work(turn):
             self._held.remove(turn)
             return
         yield from self._leave(turn, _NEVER)
@@ -211,19 +211,30 @@ def sweep(link: Link) -> bool:
     return bool(scripts.run(link, "sweep_locks"))
 
 
+def free_all_of(link: Link, owner: str) -> None:
+    """For processes that are known to be dead: those whose `lock_keeper.name_owner` began with this."""
+    cursor = b"0"
+    while (cursor := scripts.run(link, "free_locks", owner, cursor)) != b"0":
+        pass
+
+
+def held_here() -> tuple[object, ...]:
+    """A token for each lock block that the caller is inside, as `Host.hold_lock` is given them."""
+    return tuple(turn for turn in _turns.get() if not turn.ticket.leaving)
+
+
 def give_up_own() -> None:
     """Free the locks that this thread took in this context. For a run that was interrupted and has ended."""
     own = [turn for turn in _turns.get() if turn.thread == threading.get_ident() and not turn.task]
-    if not _hold_for_spawned_work(own):
-        _abandon(own)
+    _abandon([turn for turn in own if not _hold_for_spawned_work(turn)])
 
 
-def _hold_for_spawned_work(turns: list[_Turn]) -> bool:
+def _hold_for_spawned_work(turn: _Turn) -> bool:
     """A block that an error cut short may have left calls or subprocesses that still need its lock."""
     host = current_host()
-    if not (host and host.after_spawned_work(partial(_abandon, turns))):
+    if not (host and host.hold_lock(turn, partial(_abandon, [turn]))):
         return False
-    _turns.set(tuple(turn for turn in _turns.get() if turn not in turns))
+    _turns.set(tuple(each for each in _turns.get() if each is not turn))
     return True
 
 

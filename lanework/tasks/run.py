@@ -44,8 +44,8 @@ class Host(StepJournal, Protocol):
     def has_queued(self, since: float) -> None:
         """The run has just waited its turn at something that jobs share, which its timeout leaves out."""
 
-    def after_spawned_work(self, callback: Callable[[], object]) -> bool:
-        """Call back once the run's executor calls have ended. Returns False, and does not, if it has none."""
+    def hold_lock(self, lock: object, release: Callable[[], object]) -> bool:
+        """Release it once the work begun in its block has ended. Returns False, and does not, if it has."""
 
     def in_transaction(self) -> bool: ...
 

@@ -25,7 +25,7 @@ class StepRecord:
 
 
 class StepJournal(Protocol):
-    def step_under_way(self) -> AbstractContextManager[None]:
+    def step_under_way(self, *, once: bool) -> AbstractContextManager[None]:
         """Holds back a cancel or a shutdown for a while, so that the step can end and be recorded."""
 
     def read_step(self, name: str) -> StepRecord | None: ...
@@ -60,11 +60,11 @@ class Step:
     once: bool
 
     def take(self, do: Callable[[str], Any]) -> Any:
-        with self.journal.step_under_way():
+        with self.journal.step_under_way(once=self.once):
             return self._follow(do)
 
     async def atake(self, do: Callable[[str], Any]) -> Any:
-        with self.journal.step_under_way():
+        with self.journal.step_under_way(once=self.once):
             return await self._afollow(do)
 
     def _follow(self, do: Callable[[str], Any]) -> Any:

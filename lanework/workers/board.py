@@ -103,7 +103,7 @@ class Board:
     """Since when this process has held such suspects."""
     has_worker = _Field(9)
     wants_replacing = _Field(10)
-    """Jobs queue for an executor that a stopped job still occupies."""
+    """Its loop is blocked, or stopped jobs fill an executor that others need."""
     clogged = _Field(11)
     """All its threads, or all places on its loop, are taken by jobs that wait for room to enqueue."""
     signaled = _Field(12)
@@ -114,7 +114,7 @@ class Board:
         self._memory = mmap.mmap(descriptor, self._size(cells))
         view = memoryview(self._memory)
         lists = [_HEADER_BYTES + _NAMES_BYTES * i for i in range(_NAME_LISTS + 1)]
-        start_by, deadline, grace, cancel, state = (lists[-1] + 8 * cells * i for i in range(5))
+        start_by, deadline, grace, steps, cancel, state = (lists[-1] + 8 * cells * i for i in range(6))
         self.header = view[:_HEADER_BYTES].cast("d")
         self.queues = SharedNames(view[lists[0] : lists[1]])
         self.stalled_tasks = SharedNames(view[lists[1] : lists[2]])
@@ -122,7 +122,9 @@ class Board:
         self.avoided_tasks = SharedNames(view[lists[2] : lists[3]])
         self.start_by = view[start_by:deadline].cast("d")
         self.deadline = view[deadline:grace].cast("d")
-        self.grace = view[grace:cancel].cast("d")
+        self.grace = view[grace:steps].cast("d")
+        self.unrepeatable_steps = view[steps:cancel].cast("q")
+        """How many the run is inside. Cut off, each would have an unknown outcome."""
         self._cancel = view[cancel:state].cast("q")
         self.state = view[state : state + cells]
         self._states_at = state
@@ -130,7 +132,7 @@ class Board:
 
     @staticmethod
     def _size(cells: int) -> int:
-        return _HEADER_BYTES + _NAME_LISTS * _NAMES_BYTES + (33 + _LABEL_BYTES) * cells
+        return _HEADER_BYTES + _NAME_LISTS * _NAMES_BYTES + (41 + _LABEL_BYTES) * cells
 
     @classmethod
     def create(cls, cells: int) -> Board:

@@ -5,6 +5,7 @@ import os
 import signal
 import time
 
+from lanework.queues import lock_keeper
 from lanework.workers import hooks
 from lanework.workers.board import RUNNING, Board
 from lanework.workers.dispatcher import Dispatcher
@@ -79,6 +80,7 @@ def main() -> None:
     # Heroku signals every process, maybe more than once. None of those means "stop now".
     handle_signals(drain, signal.SIGTERM, signal.SIGINT)
 
+    lock_keeper.name_owner(orders.lock_owner(os.getpid()))
     tracker = track_spawned_work()
     loop = ThreadLoop() if orders.settings.use_loop else MainLoop()
     site = Site(orders.load_app(), board, loop.run)

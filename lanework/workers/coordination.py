@@ -18,16 +18,20 @@ def patience(lease: float) -> float:
 
 
 class HealthCheck:
-    def __init__(self, lease: float) -> None:
-        self._patience = patience(lease)
+    def __init__(self, lease: float, most_children: int) -> None:
+        self._patience, self._most_children = patience(lease), most_children
         self._worked_at = time.monotonic()
 
     def of(self, wards: Sequence[Ward], *, has_excuse: bool) -> Health:
         """No child can get to work while Redis is away or the worker is stopping, which is an excuse."""
-        now, is_working = time.monotonic(), any(ward.is_working() for ward in wards)
-        if is_working or has_excuse:
+        now, takes_jobs = time.monotonic(), any(ward.takes_jobs() for ward in wards)
+        finishing = sum(ward.is_finishing_jobs() for ward in wards)
+        # With no room for a replacement the worker is only busy, as when all its threads are.
+        if takes_jobs or has_excuse or finishing >= self._most_children:
             self._worked_at = now
-        return "working" if is_working else "stuck" if now - self._worked_at > self._patience else "starting"
+        if now - self._worked_at > self._patience:
+            return "stuck"
+        return "working" if takes_jobs or finishing else "starting"
 
 
 def share_out_worker(wards: Sequence[Ward], stop_limit: float) -> None:

@@ -15,7 +15,7 @@ from typing import IO, TypeVar
 
 import msgpack
 
-from lanework.queues import journal
+from lanework.queues import journal, locks
 from lanework.queues.claims import Claim, Ending, Failure, LeaseLost, Notes, Outcome
 from lanework.tasks.errors import Unavailable
 from lanework.workers import blame, verdicts
@@ -89,6 +89,8 @@ class IsolatedProcess:
                 process.kill()
                 process.exit_code(_EXIT_SECONDS)
             self._collect(file)
+        if charges is not None or code:
+            _patiently(partial(locks.free_all_of, self._site.app.link, orders.lock_owner(process.pid)))
         self._conclude(board, code, charges)
 
     def _watch(self, process: Subordinate, board: Board, file: IO[bytes]) -> tuple[int, list[Charge] | None]:

@@ -76,7 +76,7 @@ class Isolator:
             for group in list(self._waiting):
                 self._drop_unwanted(group)
                 if group.needs_worker:
-                    may_start = bool(board.has_worker) and not self._running
+                    may_start = bool(board.has_worker) and not any(g.needs_worker for g in self._running)
                 else:
                     may_start = not board.paused and len(self._running) < self._most
                 if not group.executions or (may_start and group.is_complete(now)):

@@ -36,6 +36,10 @@ class Orders:
         fields = json.loads(os.environ.pop(_VARIABLE))
         return cls(**fields | {"settings": WorkerSettings(**fields["settings"])})
 
+    def lock_owner(self, pid: int) -> str:
+        """It begins with the holder, since a child's isolated processes die with it."""
+        return f"{self.holder}-{pid}-"
+
     def open_board(self) -> Board:
         return Board(self.board_descriptor, self.board_cells)
 

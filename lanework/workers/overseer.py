@@ -28,14 +28,16 @@ class Overseer:
         self._find_stuck(canceling, now)
         if not self.stuck:
             self._stuck_since = 0.0
-            board.draining = board.draining or (board.wants_replacing and may_retire)
+            if board.wants_replacing and may_retire:
+                board.draining = True
             return None
         self._stuck_since = self._stuck_since or now
         waited, running = now - self._stuck_since, board.cells_in(*RUNNING)
         has_neighbours = self._has_neighbours(running, now)
         if not board.draining:
             # It is killed at a later look, when it can no longer have started another job.
-            board.draining = may_retire or not has_neighbours or waited > self._stop_limit / 2
+            if may_retire or not has_neighbours or waited > self._stop_limit / 2:
+                board.draining = True  # Never False: the process may have just set it itself.
             return None
         return self._judge(running, now) if waited > self._stop_limit or not has_neighbours else None
 
@@ -57,8 +59,10 @@ class Overseer:
         ]
 
     def _has_neighbours(self, running: list[Cell], now: float) -> bool:
-        """Whether another job can still go on, or has ended and has yet to be settled."""
+        """Whether another job can go on, has yet to be settled, or would be a dead letter if cut off."""
         board, stuck = self._board, {cell.run for cell in self.stuck}
+        if any(cell.run not in stuck and board.unrepeatable_steps[cell.position] for cell in running):
+            return True
         standstill = max(_SHORTEST_STANDSTILL, *(cell.grace for cell in self.stuck))
         if now - board.alive_at > standstill:
             return False

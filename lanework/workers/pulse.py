@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lanework.app import App
-from lanework.queues import catalog, claims, crew, journal
+from lanework.queues import catalog, claims, crew, journal, locks
 from lanework.queues.claims import Ending, Outcome
 from lanework.queues.states import queue_states
 from lanework.tasks.errors import ConfigError, Unavailable
@@ -178,6 +178,8 @@ class Pulse:
         canceling = self.canceling
         charged = outcomes_of(self._app, release.charges, release.death or "died")
         outcomes += [outcome for _, outcome in charged]
+        if release.death is not None:
+            locks.free_all_of(self._app.link, release.holder)
         claims.release(self._app.link, release.holder, outcomes, close=release.death is not None)
         for claim, outcome in charged:
             log_outcome(claim, outcome, canceled=claim.job_id in canceling)

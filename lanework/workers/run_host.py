@@ -64,9 +64,10 @@ class RunHost:
     is_over = False
     enqueued = 0
     stalled_until = 0.0
+    queued_for = 0.0
     steps_under_way = 0
     has_yielded = False
-    _budget_ends = _paused_until = _queued_for = 0.0
+    _budget_ends = _paused_until = 0.0
 
     def interrupt(self, why: Interruption) -> None:
         raise NotImplementedError
@@ -96,8 +97,8 @@ class RunHost:
         time.sleep(seconds)
 
     def has_queued(self, since: float) -> None:
-        if self._queued_for < _LONGEST_QUEUEING:
-            self._queued_for += self._pause_timeout(since, time.monotonic())
+        if self.queued_for < _LONGEST_QUEUEING:
+            self.queued_for += self._pause_timeout(since, time.monotonic())
 
     def _pause_timeout(self, start: float, end: float) -> float:
         """Several tasks of one job may wait side by side, and each moment counts once."""
@@ -108,25 +109,25 @@ class RunHost:
         self.site.board.deadline[self.cell] += seconds
         return seconds
 
-    def after_spawned_work(self, callback: Callable[[], object]) -> bool:
-        work = self.work
-        if self.is_over or not work or not (work.unfinished_calls() or self.interrupted):
-            return False
-        work.call_later(callback)
-        return True
+    def hold_lock(self, lock: object, release: Callable[[], object]) -> bool:
+        work = None if self.is_over else self.work
+        return bool(work and work.hold_lock(lock, release, is_stopped=bool(self.interrupted)))
 
     @contextmanager
-    def step_under_way(self) -> Iterator[None]:
-        if self.pending and not (self.interrupted or self.steps_under_way):
-            self.interrupt(self.pending)
-            raise RunEnded
+    def step_under_way(self, *, once: bool) -> Iterator[None]:
+        unrepeatable_steps = self.site.board.unrepeatable_steps
         with self.site.interrupting:
+            if self.pending and not (self.interrupted or self.steps_under_way):
+                self.interrupt(self.pending)
+                raise RunEnded
             self.steps_under_way += 1
+            unrepeatable_steps[self.cell] += once and not self.is_over
         try:
             yield
         finally:
             with self.site.interrupting:
                 self.steps_under_way -= 1
+                unrepeatable_steps[self.cell] -= once and not self.is_over
 
     def read_step(self, name: str) -> StepRecord | None:
         return self._write("read", name)

@@ -6,6 +6,7 @@ its subprocesses are gone. The thread that ran the function calls `returned`. On
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Executor
 from functools import cache
@@ -13,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 from lanework.queues.claims import Ending
 from lanework.tasks.run import Run, host_of
-from lanework.workers import verdicts
+from lanework.workers import executors, verdicts
 from lanework.workers.board import DONE, ON_LOOP, ON_THREAD
 from lanework.workers.execution import Execution
 from lanework.workers.loops import MainLoop, ThreadLoop
@@ -27,6 +28,7 @@ _SIGNAL_SPREAD = 0.25  # A deploy signals the processes one by one, and may reac
 _LAST_MOMENT = 1.0
 _BIRTH_PRECISION = 0.05
 _FORGET_SECONDS = 1.0
+_SHORT_CALL = 0.25
 
 
 def track_spawned_work() -> Tracker:
@@ -89,8 +91,8 @@ class RunWatch:
                 self._stop_work(execution, now)
             else:
                 self._interrupt_if_due(execution, now)
-                if work:
-                    work.call_due()
+            if work:
+                work.release_locks(is_stopped=bool(execution.interrupted))
         self._free_executors(runs, now)
         self._report_stalls([each for each in held.values() if each.stalled_until > now], blocker)
         if self._lingering:
@@ -105,7 +107,8 @@ class RunWatch:
         execution.is_over = True
         if work := execution.work:
             self._tracker.share(work)
-            work.call_due()
+            work.release_locks(is_stopped=False)
+        self._site.board.unrepeatable_steps[execution.cell] = 0  # A task that it left may be inside one.
         self._site.board.state[execution.cell] = DONE
         self._ended(execution)
 
@@ -118,8 +121,8 @@ class RunWatch:
             self._pinged_at = now
             loop.call_soon_threadsafe(self._pong)
             return None
-        if now - self._pinged_at > self._site.app.lease and not any(each.on_loop for each in runs):
-            self._site.board.wants_replacing = True  # What blocks it is no job, so no timeout will end that.
+        if now - self._pinged_at > self._site.app.lease:
+            self._site.board.wants_replacing = True  # What blocks it may have no timeout.
         task = asyncio.current_task(loop)
         return next((each for each in runs if task and each.is_task(task)), None)
 
@@ -141,13 +144,13 @@ class RunWatch:
             if left <= lead:
                 self._interrupt_between_steps(execution, Interruption.SHUTDOWN, left - _LAST_MOMENT)
 
-    @staticmethod
-    def _interrupt_between_steps(execution: Execution, why: Interruption, patience: float) -> None:
+    def _interrupt_between_steps(self, execution: Execution, why: Interruption, patience: float) -> None:
         """A step that is cut off has an unknown outcome, so it is given time to end and be recorded."""
-        if execution.steps_under_way and patience > 0:
-            execution.pending = why
-        else:
-            execution.interrupt(why)
+        with self._site.interrupting:
+            execution.pending = why  # From here on, no step begins.
+            if execution.steps_under_way and patience > 0:
+                return
+        execution.interrupt(why)
 
     def _stop_work(self, execution: Execution, now: float) -> None:
         """While its `finally` runs, a job may start what it likes."""
@@ -156,19 +159,22 @@ class RunWatch:
             execution.work.stop(kill=is_late)
 
     def _free_executors(self, runs: list[Execution], now: float) -> None:
-        """Moves jobs to another process if they queue for an executor that a stopped job occupies."""
-        board = self._site.board
-        occupied: dict[Executor, bool] = {}
+        """Where stopped jobs fill an executor, it gets new threads, and later jobs go to a new process."""
+        stopped = (each for each in runs if each.interrupted and now > each.interrupted_at + _SHORT_CALL)
+        stuck = Counter(pool for each in stopped if each.work for pool in each.work.shared_executors_in_use())
+        blocked: set[Executor] = set()
+        for executor, calls in stuck.items():
+            if calls >= executors.size_of(executor):
+                self._site.board.wants_replacing = True
+                if not executors.add_threads(executor, calls):
+                    blocked.add(executor)
+        if not (blocked and self._site.board.draining):
+            return
+        # Moving a job repeats it. So it waits for as long as its timeout would have let it run.
         for each in runs:
-            if each.interrupted and each.work:
-                is_late = now > each.interrupted_at + each.policy.stop_grace
-                occupied |= {e: is_late or occupied.get(e, False) for e in each.work.busy_executors()}
-        for each in runs if occupied else ():
-            executors = each.work.queued_at() if each.work and not each.interrupted else set()
-            if executors and executors <= occupied.keys():
-                board.wants_replacing = True
-                if board.draining and not each.steps_under_way and all(map(occupied.get, executors)):
-                    each.interrupt(Interruption.BLOCKED)
+            has_waited = each.queued_for > verdicts.timeout_of(each.policy) and not each.steps_under_way
+            if has_waited and each.work and (queued := each.work.queued_at()) and queued <= blocked:
+                self._interrupt_between_steps(each, Interruption.BLOCKED, float("inf"))
 
     def _report_stalls(self, stalled: list[Execution], blocker: Execution | None) -> None:
         board, settings = self._site.board, self._orders.settings
@@ -194,6 +200,8 @@ class RunWatch:
             return
         if execution.interrupted:
             began = execution.began - self._orders.started_at - _BIRTH_PRECISION
+            if work and not work.live_processes():
+                work.find_descendants()  # A shell may have started another as it died.
             if (work and work.live_processes()) or newest_stray() > began:
                 return
             if work and work.was_cut_short and outcome.ending is Ending.FINISH:

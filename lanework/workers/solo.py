@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 
+from lanework.queues import lock_keeper
 from lanework.workers import hooks
 from lanework.workers.execution import Execution
 from lanework.workers.isolated_process import read_claims, write_outcome
@@ -25,6 +26,7 @@ def main() -> None:
         board.signaled = True
 
     handle_signals(note_signal, signal.SIGTERM, signal.SIGINT)  # The worker decides when these jobs stop.
+    lock_keeper.name_owner(orders.lock_owner(os.getpid()))
     tracker, all_ended, writing = track_spawned_work(), threading.Event(), threading.Lock()
 
     def die_with_parent() -> None:

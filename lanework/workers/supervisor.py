@@ -37,7 +37,9 @@ class Supervisor:
             app, self._name, "worker", [*cron.duties(app, "worker"), *alerts.duties(app, "worker")]
         )
         self._pulse = Pulse(app, settings, self._name, self._chores)
-        self._health, self._spares = HealthCheck(app.lease), Spares()
+        # A draining child is replaced at once, up to this many in all.
+        self._most_children = 2 * settings.processes
+        self._health, self._spares = HealthCheck(app.lease, self._most_children), Spares()
         self._signaled = self._ever_ready = False
         self._stop_at: float | None = None
         self._failure: ConfigError | None = None
@@ -102,9 +104,9 @@ class Supervisor:
             log.info("Stopping. Running jobs have %g s to end.", self._settings.shutdown_grace)
 
     def _fill(self) -> None:
-        # A draining child is replaced at once, up to twice the number of processes in all.
         wanted, regular = self._settings.processes, [ward for ward in self._pulse.wards if not ward.is_spare]
-        missing = min(wanted - sum(not ward.board.draining for ward in regular), 2 * wanted - len(regular))
+        claiming = sum(not ward.board.draining for ward in regular)
+        missing = min(wanted - claiming, self._most_children - len(regular))
         needs_spare = self._spares.tend(self._pulse.wards)
         for is_spare in [False] * missing + [True] * needs_spare:
             if time.monotonic() >= self._start_at:

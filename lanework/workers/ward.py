@@ -15,6 +15,7 @@ from lanework.workers.settings import WorkerSettings
 
 _EXIT_SECONDS = 3.0
 _HANDBACK_MARGIN = 0.01
+_CATCH_UP_SECONDS = 1.0  # A process that was held up by a job needs a moment to answer again.
 
 
 class Ward:
@@ -36,6 +37,7 @@ class Ward:
             board.close()
         self._lease = lease
         self._ready_by = now + START_LIMIT
+        self._excused_at = now
         self._overseer = Overseer(board, settings.stop_limit)
         self._handed_back: set[Cell] = set()
         self._stuck: set[tuple[str, str]] = set()
@@ -46,9 +48,11 @@ class Ward:
     def is_killed(self) -> bool:
         return self._blame is not None
 
-    def is_working(self) -> bool:
-        board = self.board
-        return bool(board.answered_calls) and not self.is_killed and (not board.draining or board.is_busy())
+    def takes_jobs(self) -> bool:
+        return bool(self.board.answered_calls) and not (self.is_killed or self.board.draining)
+
+    def is_finishing_jobs(self) -> bool:
+        return bool(self.board.draining) and not self.is_killed and self.board.is_busy()
 
     def late_to_start(self) -> list[Cell]:
         """Claims that the child will no longer start, each reported once."""
@@ -71,9 +75,11 @@ class Ward:
         patience = _EXIT_SECONDS if board.draining and not board.is_busy() else self._lease
         is_silent = now - board.alive_at > patience if board.ready else now > self._ready_by
         is_silent = is_silent or any(now - cell.start_by > self._lease for cell in self._handed_back)
+        if not is_silent or board.has_any(*RUNNING):
+            self._excused_at = now
         if self.has_lapsed():
             self.kill(Blame.LEASE)
-        elif is_silent and not board.has_any(*RUNNING):
+        elif now - self._excused_at > _CATCH_UP_SECONDS:
             log.warning("Process %d does not answer, and is killed.", self.process.pid)
             self.kill(Blame.LEASE)
         elif (charges := self._overseer.look(canceling, may_retire=may_retire)) is not None:

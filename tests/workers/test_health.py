@@ -51,3 +51,25 @@ def test_a_child_whose_loop_is_blocked_by_no_job_is_replaced(project):
     project.worker()
     blocked = project.saw("blocked").pid
     assert tasks.job.using(delay=0.1).enqueue().result(45) != blocked
+
+
+def test_a_child_that_only_finishes_its_jobs_does_not_hide_a_replacement_that_cannot_start(project):
+    tasks = project.define(
+        """
+        @app.on_process_start
+        def connect():
+            if not first_time("process"):
+                wait_for("never")
+
+        @app.task(timeout=None)
+        def long():
+            os.kill(os.getpid(), signal.SIGTERM)
+            wait_for("never")
+        """,
+        lease=3,
+    )
+    tasks.long.enqueue()
+    project.worker()
+    until(lambda: state(tasks.app).running)
+    until(lambda: state(tasks.app).workers == 0)
+    assert state(tasks.app).running == 1

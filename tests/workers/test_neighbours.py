@@ -1,5 +1,7 @@
 """A job that is stopped, or will not stop, harms no other."""
 
+import pytest
+
 from tests.support.project import is_gone, reaches, until
 
 HUNG_AND_HEALTHY = """
@@ -62,6 +64,51 @@ def test_past_the_stop_limit_a_neighbour_is_requeued_uncharged_and_runs_apart(pr
     assert (healthy.result(45), endings(healthy)) == (apart, ["requeued", "finished"])
     assert "would not stop" in healthy.attempts()[0].message
     assert sum(healthy.id in line for line in worker.says("finished").output.splitlines()) >= 1
+
+
+@pytest.mark.parametrize("isolated", [False, True])
+def test_the_locks_of_a_process_that_died_are_free_before_its_jobs_lane_moves(project, isolated):
+    tasks = project.define(
+        f"""
+        @app.task(lane="a", isolated={isolated})
+        def job():
+            with app.lock("shared", wait=0):
+                if first_time("job"):
+                    os.kill(os.getpid(), signal.SIGKILL)
+        """,
+        lease=600,
+    )
+    job = tasks.job.enqueue()
+    with tasks.app.lock("another") as another:
+        project.worker()
+        job.result(45)
+        another.check()
+    assert endings(job) == ["crash", "finished"]
+
+
+def test_a_blocked_loop_is_waited_out_for_a_neighbour_inside_a_step_that_cannot_be_repeated(project):
+    tasks = project.define("""
+        @app.task
+        async def pay():
+            async def charge(key):
+                record("charging")
+                while not allowed("the end"):
+                    await asyncio.sleep(0.01)
+
+            await current().astep("charge", charge, repeatable=False)
+
+        @app.task(timeout=0.1, stop_grace=0, max_attempts=1)
+        async def blocking():
+            time.sleep(4)  # longer than a blocked loop is otherwise given
+    """)
+    pay = tasks.pay.enqueue()
+    project.worker()
+    project.saw("charging")
+    blocking = tasks.blocking.enqueue()
+    until(lambda: blocking.status() in ("finished", "failed"))
+    project.allow("the end")
+    pay.result(45)
+    assert endings(pay) == ["finished"]
 
 
 def test_no_more_processes_retire_at_once_than_the_worker_has(project):

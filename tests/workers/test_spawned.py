@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from tests.support.project import is_gone, reaches, until
 
 
@@ -104,6 +106,103 @@ def test_a_stopped_jobs_subprocesses_are_gone_before_its_lane_moves_and_its_neig
     assert neighbour.result(45) is None
 
 
+def test_what_a_shell_or_a_jobs_own_pool_started_is_stopped_without_waiting_for_neighbours(project):
+    tasks = project.define("""
+        import subprocess, sys
+        from concurrent.futures import ProcessPoolExecutor
+
+        def hang():
+            record("pool", os.getpid())
+            time.sleep(600)
+
+        def report(kind, pid):
+            return f"{sys.executable} -c 'import probes; probes.record(\\"{kind}\\", '{pid}')'"
+
+        @app.task(stop_grace=600)
+        def job(kind):
+            if kind == "system":
+                os.system(report(kind, "$$") + "; while :; do sleep 1; done")
+            elif kind == "background":
+                command = "sleep 600 & " + report(kind, "$!")
+                assert subprocess.run(command, shell=True).args == command
+            else:
+                with ProcessPoolExecutor(1) as pool:
+                    pool.submit(hang).result()
+            wait_for("never")
+
+        @app.task
+        def neighbour():
+            os.system("sleep 600 & " + report("neighbour", "$!"))
+            wait_for("never")
+    """)
+    jobs = [tasks.job.enqueue(kind) for kind in ("system", "background", "pool")]
+    tasks.neighbour.enqueue()
+    project.worker()
+    until(lambda: len(project.events()) == 4)
+    for job in jobs:
+        job.cancel()
+    for job in jobs:
+        reaches(job, "canceled")
+    assert [kind for kind, pid in project.events() if not is_gone(pid)] == ["neighbour"]
+
+
+def test_a_lock_is_held_only_for_the_work_that_began_inside_its_block(project):
+    tasks = project.define("""
+        from concurrent.futures import ThreadPoolExecutor
+
+        def item(number):
+            with app.lock("items", wait=20):
+                if first_time("item"):
+                    raise ValueError
+            return number
+
+        @app.task(max_attempts=1)
+        def siblings():
+            with ThreadPoolExecutor(3) as pool:
+                calls = [pool.submit(item, number) for number in range(3)]
+            return sorted(type(call.exception()).__name__ for call in calls)
+
+        @app.task(timeout=0.2, stop_grace=600, max_attempts=1)
+        async def cleans_up():
+            try:
+                async with app.lock("cleanup"):
+                    await asyncio.to_thread(wait_for, "the call")
+            finally:
+                record("stopped")
+                async with app.lock("cleanup"):
+                    record("cleaned", allowed("the call"))
+    """)
+    siblings, _ = tasks.siblings.enqueue(), tasks.cleans_up.enqueue()
+    project.worker()
+    assert siblings.result(45) == ["NoneType", "NoneType", "ValueError"]
+    project.saw("stopped")
+    project.allow("the call")
+    project.saw("cleaned", True)
+
+
+@pytest.mark.parametrize("pool", ["SyncToAsync.single_thread_executor", "ThreadPoolExecutor(2)"])
+def test_jobs_behind_stuck_calls_get_new_threads_and_are_not_repeated(project, pool):
+    tasks = project.define(f"""
+        from concurrent.futures import ThreadPoolExecutor
+        from asgiref.sync import SyncToAsync
+
+        shared = {pool}
+        list(shared.map(int, range(50)))
+
+        @app.task(timeout=0.2, stop_grace=600, max_attempts=1)
+        async def stuck():
+            await asyncio.get_running_loop().run_in_executor(shared, time.sleep, 600)
+
+        @app.task
+        async def later():
+            await asyncio.get_running_loop().run_in_executor(shared, int)
+    """)
+    *_, later = tasks.app.enqueue_many([tasks.stuck.prepare()] * 2 + [tasks.later.prepare()])
+    project.worker()
+    later.result(45)
+    assert [each.ending for each in later.attempts()] == ["finished"]
+
+
 def test_a_subprocess_of_unknown_origin_goes_with_the_stopped_jobs_process(project):
     tasks = project.define("""
         @app.task(lane="a", stop_grace=0)
@@ -119,7 +218,7 @@ def test_a_subprocess_of_unknown_origin_goes_with_the_stopped_jobs_process(proje
     assert is_gone(pid)
 
 
-def test_a_stuck_call_does_not_hold_up_the_jobs_that_queue_behind_it(project):
+def test_a_job_behind_a_stuck_call_in_a_pool_of_one_moves_after_its_own_timeout(project):
     tasks = project.define("""
         from concurrent.futures import ThreadPoolExecutor
 

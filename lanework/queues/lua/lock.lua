@@ -25,10 +25,6 @@ local function fence_of(lock, ticket)
   return state[1] == ticket and tonumber(state[2])
 end
 
-local function ring(ticket)
-  if not call('LPOS', bell_of(ticket), ticket) then call('RPUSH', bell_of(ticket), ticket) end
-end
-
 local function grant(lock, ticket, lease)
   local fence = after(call('HGET', K.settings, 'fence'))
   call('HSET', K.settings, 'fence', format('%d', fence))
@@ -64,7 +60,7 @@ local function serve(action, name, ticket, lease, place_lease, place, seen_end, 
 
   local first, ends, left, holds = front(lock, action == 'wait' and {ends = seen_end, time = seen_for})
   if first == ticket or (action == 'try' and not first) then return {grant(lock, ticket, lease), 0, 0, 0} end
-  if first and not holds then ring(first) end
+  if first and not holds then wake_waiter(first) end
   return {fence or 0, place, left or 0, ends or 0}
 end
 

@@ -18,6 +18,10 @@ local function bell_of(ticket)
   return K.lock_bell .. string.match(ticket, '^[^.]*')
 end
 
+local function wake_waiter(ticket)
+  if not call('LPOS', bell_of(ticket), ticket) then call('RPUSH', bell_of(ticket), ticket) end
+end
+
 local function leave_line(lock, ticket)
   call('ZREM', lock.line, ticket)
   call('LREM', bell_of(ticket), 0, ticket)
