@@ -2,23 +2,32 @@
 
 import time
 
+from lanework.tasks.errors import Unavailable
 from lanework.workers.logs import log
 
 RETRY_SECONDS = 0.25
 
 
 class OutageLog:
-    """One line when Redis goes, and one when it is back."""
+    """One line when a wait for Redis begins, and one when it ends.
+
+    Not every wait is an outage: a Redis that answers may still be in use by workers of an earlier release.
+    """
 
     def __init__(self) -> None:
         self._since: float | None = None
+        self._is_outage = False
 
     def down(self, error: Exception) -> None:
-        if self._since is None:
-            self._since = time.monotonic()
-            log.warning("%s Waiting for it.", error)
+        is_outage = isinstance(error, Unavailable) and error.url is not None
+        if self._is_outage and not is_outage:
+            self.up()
+        if self._since is None or is_outage != self._is_outage:
+            self._since, self._is_outage = time.monotonic(), is_outage
+            log.warning("%s Waiting for it." if is_outage else "%s Waiting.", error)
 
     def up(self) -> None:
         if self._since is not None:
-            log.warning("Redis is back after %.1f s.", time.monotonic() - self._since)
+            news = "Redis is back after %.1f s." if self._is_outage else "Going on after a wait of %.1f s."
+            log.warning(news, time.monotonic() - self._since)
             self._since = None

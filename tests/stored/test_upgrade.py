@@ -4,8 +4,10 @@ import json
 
 import pytest
 
-from lanework import Unavailable
+from lanework import RedisFull, Unavailable
 from lanework.queues import scripts
+from lanework.queues.keys import Key
+from lanework.workers.outages import OutageLog
 from tests.stored import dump, tasks
 from tests.stored.make import send_as_outbox
 from tests.support.holder import Holder
@@ -33,11 +35,45 @@ def test_producers_work_beside_an_old_worker_and_write_nothing_that_it_would_mis
     assert not redis.exists("rq:lw:unjoined", "rq:lw:records")
 
 
+def test_an_outbox_sends_beside_an_old_worker_and_leaves_receipts_that_both_formats_read(app, redis, stored):
+    first = tasks.keyed.enqueue("new key")
+    send_as_outbox(tasks.note.using(lane="new").prepare("row"), "row-1")
+    send_as_outbox(tasks.keyed.prepare("new key"), "row-2")
+    assert redis.hmget("rq:lw:idempotency", "#@row-1", "#@row-2") == [b"row-1", first.id.encode()]
+    assert None not in redis.zmscore(Key.idempotency_expiry.under(app.link.prefix), ["@row-1", "@row-2"])
+    assert (stored_format(redis), redis.keys("rq:lw:records*")) == (1, [])
+    dump.set_clock(redis, scripts.run(app.link, "read_clock") + 31_000)
+    Holder(tasks.app).beat()
+    redis.delete("rq:job:row-1")
+    send_as_outbox(tasks.note.using(lane="new").prepare("row"), "row-1")
+    assert (stored_format(redis), redis.exists("rq:job:row-1")) == (2, 0)
+
+
+def test_a_full_redis_is_called_full_beside_an_old_worker(redis, stored):
+    redis.config_set("maxmemory", 1)
+    try:
+        with pytest.raises(RedisFull):
+            tasks.note.enqueue("too many")
+    finally:
+        redis.config_set("maxmemory", 0)
+    assert stored_format(redis) == 1
+
+
+def test_a_wait_for_old_workers_is_not_logged_as_an_outage(stored, caplog):
+    with pytest.raises(Unavailable) as refusal:
+        Holder(tasks.app).beat()
+    outage = OutageLog()
+    outage.down(refusal.value)
+    outage.down(refusal.value)
+    outage.up()
+    began, ended = caplog.messages
+    assert "earlier release" in began and ended.startswith("Going on after a wait")
+
+
 @pytest.mark.parametrize(
     "call",
     [
         lambda: Holder(tasks.app).beat(),
-        lambda: send_as_outbox(tasks.note.prepare("row"), "row-1"),
         lambda: tasks.note.enqueue("canceled").cancel(),
     ],
 )

@@ -150,8 +150,9 @@ class _OlderRowsFirst:
                     raise
                 # That id is the older job's, and the caller must not take it for its own.
                 raise Unavailable(
-                    f"Redis at {self._app.link.safe_url} is unavailable, and older jobs of this lane wait "
-                    "in the outbox. Nothing was enqueued. Try again, or enqueue inside a transaction.",
+                    "Older jobs of this lane wait in the outbox, and could not be sent to Redis at "
+                    f"{self._app.link.safe_url}. Nothing was enqueued. Try again, or enqueue inside a "
+                    "transaction.",
                     url=error.url,
                 ) from error
             for refusal in sender.stuck_lanes.values():

@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
 -- Gives up a slice of the history, since Redis has refused an enqueue. It does not ask how full Redis is,
 -- which some hosts do not tell. Returns {1 if a new try may succeed, 1 if there is more to give up}.
+-- Keeps to the stored format.
 -- include retention
 -- include idempotency
 
@@ -11,6 +12,9 @@ local function held()
   local sizes = call('HMGET', K.settings, 'history_bytes', 'kept_bytes')
   return whole(sizes[1]) + whole(sizes[2]), whole(sizes[1])
 end
+
+-- While workers of an earlier format run, the history is theirs.
+if is_older_format and not pcall(raise_format) then return {0, 0} end
 
 local before, used = held()
 -- After a step forward of the clock, what looks expired may not be, and idempotency records must not yield.

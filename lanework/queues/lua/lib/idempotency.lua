@@ -90,7 +90,8 @@ local function receipt_for(id)
 end
 
 local function keep_receipt(id, owner)
-  if not put_record('r' .. compact(id), owner == id and '' or compact(owner), RECEIPT_LIFETIME) then
+  -- A worker of format 1 may send the same row, and looks only in K.idempotency.
+  if is_older_format or not put_record('r' .. compact(id), owner == id and '' or compact(owner), RECEIPT_LIFETIME) then
     keep_in_full('@' .. id, owner, RECEIPT_LIFETIME)
   end
   return owner

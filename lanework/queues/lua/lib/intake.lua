@@ -50,7 +50,6 @@ local function take_in(id, queue, task, data, lane, options)
   if call('EXISTS', job.key) == 1 then return id end -- the reply to an earlier try was lost
   local received = options.receipt and receipt_for(id)
   if received then return received end
-  if options.receipt and is_older_format then raise_format() end
 
   local joining, closed_batch
   if options.batches or options.added_by then joining, closed_batch = batches_to_join(options) end
