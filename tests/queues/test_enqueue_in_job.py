@@ -127,7 +127,10 @@ def test_a_canceled_job_enqueues_nothing_and_stops_waiting(app, tasks, project, 
     assert state(app, "later").ready == 0
 
 
-def test_a_canceled_job_that_enqueues_in_a_transaction_rolls_it_back(app, project):
+@pytest.mark.parametrize(("enqueues_again", "parts"), [(True, 0), (False, 1)])
+def test_a_cancel_rolls_back_a_transaction_at_its_next_enqueue_and_takes_no_job_from_one_that_commits(
+    app, project, enqueues_again, parts
+):
     tasks = project.define(f"""
         import sqlalchemy as sa, sqlalchemy.orm
         from lanework.contrib.sqlalchemy import Outbox
@@ -143,12 +146,16 @@ def test_a_canceled_job_that_enqueues_in_a_transaction_rolls_it_back(app, projec
         def order():
             with sa.orm.Session(engine) as session, session.begin():
                 outbox.enqueue(session, part.prepare())
-                app.job(current().job_id).cancel()
-                outbox.enqueue(session, part.prepare())
+                try:
+                    app.job(current().job_id).cancel()
+                    outbox.enqueue(session, part.prepare()) if {enqueues_again} else wait_for("its interrupt")
+                finally:
+                    if not {enqueues_again}:
+                        session.commit()
     """)
     job = tasks.order.enqueue()
     project.burst("default")
-    assert (job.status(), list(tasks.outbox.rows()), state(app, "later").ready) == ("canceled", [], 0)
+    assert (job.status(), list(tasks.outbox.rows()), state(app, "later").ready) == ("canceled", [], parts)
 
 
 def test_a_job_that_finds_no_room_for_long_is_told_that_it_waited(app, tasks, project, redis):
