@@ -118,12 +118,11 @@ class Outcome(NamedTuple):
 
 
 class Turn(NamedTuple):
-    """A queue's place in the weighted rotation. A concurrency of 0 is none."""
+    """A queue's place in the weighted rotation."""
 
     queue: str
     turn: float
     weight: int
-    concurrency: int
 
 
 class Room(TypedDict):

@@ -127,6 +127,7 @@ class Member:
             "history_budget": history_budget(self._app),
             "policies": self._policies(),
             "terms": terms.declared_by(self._app),
+            "concurrency": terms.queue_concurrency(self._app),
         }
 
     def _policies(self) -> dict[str, Any]:

@@ -51,6 +51,7 @@ class Key(StrEnum):
 
     # Limits
     limits = "lw:limits"
+    concurrency = "lw:concurrency:"  # + queue
     slots = "lw:slots"
     starts = "lw:starts:"  # + gate
     pace = "lw:pace:"  # + gate

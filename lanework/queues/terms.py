@@ -1,4 +1,4 @@
-"""The terms of limits, which all workers take from the one that began to serve last."""
+"""The terms of limits and queues, which all workers take from the one that began to serve last."""
 
 from __future__ import annotations
 
@@ -18,6 +18,10 @@ def declared_by(app: App) -> bytes:
     return scripts.pack(
         {name: list(map(_terms, app.tasks[name].policy.limits)) for name in sorted(app.tasks)}
     )
+
+
+def queue_concurrency(app: App) -> dict[str, int]:
+    return {name: queue.concurrency for name, queue in app.queues.items() if queue.concurrency}
 
 
 def enforce(link: Link) -> bool:

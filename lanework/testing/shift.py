@@ -81,7 +81,7 @@ class Shift:
             queues, [self._holder], [self._holder]
         )
         options = map(self._everything.queue_options, queues)
-        turns = [Turn(queue.name, 0, queue.weight, queue.concurrency or 0) for queue in options]
+        turns = [Turn(queue.name, 0, queue.weight) for queue in options]
         call, has_more = 0, True
         while has_more:
             call += 1

@@ -42,6 +42,7 @@ from lanework.workers.pacing import (
     RunTimes,
     fair_share,
     gathering_time,
+    kinds_of_room,
 )
 from lanework.workers.processes import give_up_lease, start_thread
 from lanework.workers.run_host import Site
@@ -172,13 +173,13 @@ class Dispatcher:
             heapq.heappop(self._timers)
         board, ended = self._site.board, self._take_ended()
         self._choose_queues(ended)
-        asked, room = self._rotation.turns, self._room(ended)
-        reply = self._call(ended, room)
+        rotation, room = self._rotation, self._room(ended)
+        if rotation.has_many:
+            rotation.offer(kinds_of_room(room["threads"], room["loop"]))
+        asked, reply = rotation.turns, self._call(ended, room)
         if reply is None:
             return None
         board.answered_calls = self._calls
-        self._rotation.advance(reply.turns, reply.stops)
-        self._rotation.wake(reply.active)
         log_all = log.isEnabledFor(logging.INFO)
         for execution in ended:
             board.state[execution.cell] = FREE
@@ -186,7 +187,13 @@ class Dispatcher:
             self._free_cells.append(execution.cell)
         withheld = self._free_on_loop - room["loop"]
         own = self._start(reply.claims, take_one)
-        self._plan(reply, bunch_was_full=0 < withheld == self._free_on_loop)
+        left_on_loop = self._free_on_loop - withheld
+        if rotation.has_many:
+            left = kinds_of_room(min(room["threads"], self._free_threads), left_on_loop)
+            rotation.note_room_left(reply, left, looked_past="look_past" in room)
+        rotation.advance(reply.turns, reply.stops)
+        rotation.wake(reply.active)
+        self._plan(reply, bunch_was_full=withheld > 0 and not left_on_loop)
         if Stop.STRANGERS in reply.stops and not board.is_winding_down():
             self._adopt(asked, reply.stops)
         for execution in ended:
@@ -319,7 +326,7 @@ class Dispatcher:
             self._free_threads > 0 or self._free_on_loop > 0
         ) and not self._site.board.is_winding_down()
         is_blocked = Stop.NO_ROOM in stops
-        has_more = Stop.MORE in stops or (rotation.has_unasked() and not (is_blocked or Stop.SHARED in stops))
+        has_more = Stop.MORE in stops or (Stop.SHARED not in stops and rotation.has_unasked())
         self._left_work = is_blocked or has_more
         # A process that cannot take the next job must not listen: it would answer its own ring for ever.
         may_not_hear = self._left_work or self._listens_to is not rotation

@@ -97,7 +97,7 @@ def claim_ahead(holder, threads, quick):
     holder.exchange()
     holder.calls += 1
     room = {"threads": threads, "loop": 0, "ahead": 10_000, "quick": dict.fromkeys(quick, 1000)}
-    turns = [Turn("default", 0, 1, 0)]
+    turns = [Turn("default", 0, 1)]
     return claims.exchange(holder.app.link, holder.worker, holder.name, holder.calls, [], turns, room).claims
 
 

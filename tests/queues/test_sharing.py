@@ -1,11 +1,14 @@
 """Which jobs a claim takes when it has room for only some, or shares them with idle processes."""
 
+import time
+from collections import Counter
+
 import pytest
 
 from lanework.queues import claims
 from lanework.queues.claims import Stop
 from lanework.tasks.options import Queue
-from lanework.workers.pacing import Rotation
+from lanework.workers.pacing import Rotation, kinds_of_room
 from tests.support.holder import Holder, state
 from tests.support.project import until
 
@@ -143,3 +146,60 @@ def test_many_busy_queues_all_get_their_turns(project):
     assert len(set(project.events()[:120])) == 40
     assert tasks.job.using(queue="q39").enqueue(39).result(45) is None
     assert tasks.job.using(queue="new").enqueue(40).result(45) is None
+
+
+@pytest.mark.parametrize("weight", [1, 3])
+@pytest.mark.parametrize("loop", [0, 5], ids=["a queue is stuck", "a queue races ahead"])
+def test_queues_keep_their_shares_beside_one_that_needs_other_room(app, blocking, awaiting, weight, loop):
+    queues = [app.queue("a"), app.queue("b", weight=weight), app.queue("c")]
+    for name, task in [("a", blocking), ("b", blocking), ("c", awaiting)]:
+        app.enqueue_many([task.using(queue=name).prepare()] * 250)
+    holder, rotation, taken = Holder(app, use_loop=True), Rotation(queues), Counter()
+    holder.exchange()
+    for call in range(2, 42):
+        room = {"threads": 1, "loop": loop, "ahead": 0, "quick": {}}
+        reply = claims.exchange(app.link, holder.worker, holder.name, call, [], rotation.turns, room)
+        rotation.advance(reply.turns, reply.stops)
+        taken.update(claim.queue for claim in reply.claims)
+        assert max(turn.turn for turn in rotation.turns) <= 2.001
+    assert taken["a"] == pytest.approx(40 / (1 + weight), abs=1)
+
+
+@pytest.mark.parametrize(("hog", "other"), [("def", "async def"), ("async def", "def")])
+def test_many_queues_that_wait_for_one_kind_of_room_leave_the_other_kind_in_use(project, redis, hog, other):
+    tasks = project.define(f"""
+        @app.task
+        {hog} hog():
+            record("began")
+            {"time" if hog == "def" else "await asyncio"}.sleep(600)
+
+        @app.task(queue="last")
+        {other} ping(): ...
+    """)
+    tasks.app.enqueue_many(tasks.hog.using(queue=f"q{n}").prepare() for n in range(40) for _ in range(2))
+    project.worker("--threads", 2, "--async-jobs", 2)
+    project.saw("began", times=2)
+    for queue in ["last", "last", "last", "q39"]:
+        tasks.ping.using(queue=queue).enqueue().result(45)
+
+    def calls():
+        return redis.info("commandstats")["cmdstat_evalsha"]["calls"]
+
+    before, began = calls(), time.monotonic()
+    until(lambda: calls() > before + 8)
+    assert (calls() - before) / (time.monotonic() - began) < 150
+
+
+def test_many_queues_of_an_avoided_task_are_asked_once_and_hide_no_other_job(app, holder, blocking):
+    app.enqueue_many(blocking.using(queue=f"q{n}").prepare() for n in range(40))
+    job = app.task(name="other", queue="q40")(lambda: None).enqueue()
+    holder.exchange(avoid=["blocking"])
+    rotation, taken = Rotation([Queue(f"q{n}") for n in range(41)]), []
+    room = {"threads": 8, "loop": 0, "ahead": 0, "quick": {}, "avoid": ["blocking"], "look_past": True}
+    for call in range(2, 5):
+        assert rotation.has_unasked()
+        reply = claims.exchange(app.link, holder.worker, holder.name, call, [], rotation.turns, room)
+        rotation.note_room_left(reply, kinds_of_room(threads=7, loop=0), looked_past=True)
+        rotation.advance(reply.turns, reply.stops)
+        taken += [claim.job_id for claim in reply.claims]
+    assert (taken, rotation.has_unasked()) == ([job.id], False)

@@ -11,12 +11,13 @@ from tests.support.holder import Holder, advance
 
 @pytest.fixture
 def release(app):
-    def start(health="working", **limit):
+    def start(health="working", queue_concurrency=None, serves=None, **limit):
         code = App(app.link.url)
         code.link = app.link
+        code.queue("default", concurrency=queue_concurrency)
         limits = [code.limit("api", **limit)] if limit else []
         code.task(name="call", limits=limits, tenant="{tenant}")(lambda tenant: None)
-        holder = Holder(code)
+        holder = Holder(code, serves)
         holder.beat(health=health)
         return holder
 
@@ -140,3 +141,35 @@ def test_a_deploy_with_the_same_terms_reopens_nothing(app, release, redis):
     assert not terms.enforce(app.link)
     release(rate="1/d")
     assert not redis.exists("rq:lw:open:default")
+
+
+@pytest.mark.parametrize(("before", "after"), [(4, 1), (None, 1), (1, 4), (1, None)])
+def test_all_workers_obey_the_newest_concurrency_of_a_queue(release, before, after):
+    old, new = release(queue_concurrency=before), release(queue_concurrency=after)
+    enqueue(old, "a" * 8)
+    assert (len(claim_all(old)), claim_all(new)) == (after or 8, [])
+
+
+def test_a_queue_gets_its_earlier_concurrency_back_in_a_rollback(app, release):
+    old, new = release(queue_concurrency=2), release()
+    crew.sign_off(app.link, new.worker)
+    terms.enforce(app.link)
+    enqueue(old, "aaaa")
+    assert len(claim_all(old)) == 2
+
+
+@pytest.mark.parametrize("other", [{"health": "starting"}, {"serves": ["elsewhere"]}])
+@pytest.mark.parametrize("concurrency", [None, 1])
+def test_a_worker_that_does_not_serve_a_queue_has_no_say_in_its_concurrency(release, other, concurrency):
+    old = release(queue_concurrency=2)
+    release(queue_concurrency=concurrency, **other)
+    enqueue(old, "aaaa")
+    assert len(claim_all(old)) == 2
+
+
+def test_a_claim_reads_a_concurrency_only_where_its_queue_has_one(release, redis):
+    limited, free = release(queue_concurrency=2), release(queue_concurrency=2, serves=["elsewhere"])
+    for holder, reads in [(free, False), (limited, True)]:
+        redis.config_resetstat()
+        holder.claim()
+        assert ("cmdstat_mget" in redis.info("commandstats")) == reads

@@ -13,6 +13,7 @@ from lanework import App, Backoff, Permanent, current
 from tests.support.probes import allowed, record, wait_for
 
 app = App()
+app.queue("other", concurrency=2)
 carrier = app.limit("carrier", concurrency=1, rate="100/m", per_tenant=True)
 
 

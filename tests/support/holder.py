@@ -26,7 +26,7 @@ class Holder:
             self.beat()
         self.calls += not again
         options = map(self.app.queue_options, self.served())
-        turns = [Turn(queue.name, 0, queue.weight, queue.concurrency or 0) for queue in options]
+        turns = [Turn(queue.name, 0, queue.weight) for queue in options]
         room = {"threads": threads, "loop": 0, "ahead": 0, "quick": {}} | room
         return claims.exchange(self.app.link, self.worker, self.name, self.calls, list(outcomes), turns, room)
 

@@ -25,6 +25,7 @@ local function introduce()
   call('HSETNX', key, 'birth', timestamp())
   call('HSET', key, 'hostname', introduction.hostname, 'pid', introduction.pid, 'version', introduction.version,
     'python_version', introduction.python_version, 'lanework', '1', 'terms', declare_terms(introduction.terms))
+  declare_concurrency(key, introduction.concurrency)
   if introduction.rescue then call('HSET', key, 'rescue', '1') end
   if introduction.capacity then call('HSET', key, 'capacity', introduction.capacity) end
   call('HSET', K.settings, 'history_budget', introduction.history_budget)

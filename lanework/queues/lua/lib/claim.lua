@@ -2,7 +2,7 @@
 -- include settle
 -- include parking
 -- include looking_past
--- hot: add_claim trim peek claim_jobs
+-- hot: add_claim trim peek read_restrictions claim_jobs
 
 -- Bounds on one call: jobs looked at, and bytes of payload sent back.
 local MOST_JOBS, MOST_BYTES = 300, 4 * 1024 * 1024
@@ -46,14 +46,27 @@ local function peek(queue, most)
   return queue.ids[queue.taken + 1]
 end
 
+-- Whether anything is paused, and each queue's concurrency or false. With neither, this takes one command.
+local function read_restrictions(queues)
+  local keys = {}
+  for i = 1, #queues do keys[i] = K.concurrency .. queues[i][1] end
+  local found = call('EXISTS', K.paused, unpack(keys))
+  local concurrencies = found > 0 and keys[1] and call('MGET', unpack(keys)) or {}
+  for i = 1, #concurrencies do
+    if concurrencies[i] then found = found - 1 end
+  end
+  return found > 0, concurrencies
+end
+
 -- `room` is what the holder can take: free `threads`, free places on its event `loop`, and `ahead`
 -- microseconds of work beyond those, spent at the prices in `quick`. Of jobs that are not quick it takes
 -- only its `share`, and it takes none of the tasks to `avoid`. lib/looking_past.lua has the rest.
--- Each queue is {name, turn, weight, concurrency}. The queue with the lowest turn goes next.
+-- Each queue is {name, turn, weight}. The queue with the lowest turn goes next.
 -- Returns each queue's new turn, and why claiming stopped there.
 local function claim_jobs(holder, token, worker, queues, room)
   local jobs_left, bytes_left, quick_thread, share = MOST_JOBS, MOST_BYTES, false, room.share or MOST_JOBS
-  local claims_key, run, any_paused = K.claims .. holder, ':' .. token, call('EXISTS', K.paused) == 1
+  local claims_key, run = K.claims .. holder, ':' .. token
+  local any_paused, concurrencies = read_restrictions(queues)
   local queue
 
   local policies = {}
@@ -140,7 +153,7 @@ local function claim_jobs(holder, token, worker, queues, room)
 
   flush()
   for i, given in ipairs(queues) do
-    local name, concurrency = given[1], given[4]
+    local name, concurrency = given[1], concurrencies[i] and whole(concurrencies[i]) or 0
     queue = {
       name = name, turn = given[2], weight = given[3], limited = concurrency > 0, serial = concurrency == 1,
       key = K.queue .. name,

@@ -2,6 +2,7 @@
 -- worker that began to serve last. They are written into each worker's policies, where claims read them.
 -- Terms are {task = {limit, ...}}, with each limit as in lib/limits.lua. K.limits holds them by their digest.
 -- include reopening
+-- include queue_concurrency
 
 local function declare_terms(packed)
   local digest = redis.sha1hex(packed)
@@ -107,6 +108,7 @@ local function enforce_terms(newcomer)
   if not (f[1] or f[2]) then return false end
   call('HDEL', K.limits, 'review')
   local workers, before = ranked_workers(), read_terms(K.settings, 'limits_in_force')
+  enforce_concurrency(workers)
   local in_force = terms_in_force(workers)
   local lifted, changed = read_terms(K.limits, 'lifted') or {}, not before or differ(before, in_force)
   if changed then
