@@ -37,12 +37,14 @@ def tick(
     expired_by: int = END_OF_TIME,
     watches_clock: bool = False,
     only: str = "",
+    grace: float = 0,
 ) -> Tick | None:
     """None tells a worker that someone else does the chores. `only` is one of `TICK_PARTS`.
 
     Unless the caller `watches_clock`, any time that the clock has gained counts as having passed.
+    No lease is reclaimed within `grace` seconds of a jump of the clock.
     """
-    options = int(reclaim), expired_by, int(watches_clock), only
+    options = int(reclaim), expired_by, int(watches_clock), only, round(grace * 1000)
     reply = scripts.run(link, "tick", name, role, round(lasts * 1000), *options)
     if reply is None:
         return None

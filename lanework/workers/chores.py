@@ -88,8 +88,11 @@ class Chores:
     def _is_leader(self) -> bool:
         return self._role == "scheduler" or self._offered.is_set()
 
+    def _grace(self) -> float:
+        return min(self._app.lease / 2, _LONGEST_GRACE)
+
     def _tick_all(self) -> None:
-        now, grace = time.monotonic(), min(self._app.lease / 2, _LONGEST_GRACE)
+        now, grace = time.monotonic(), self._grace()
         # After an outage, or any gap that may have been one, live workers get time to renew their leases.
         if now - self._last_tick > max(grace, 1):
             self._in_touch_since = now
@@ -118,6 +121,7 @@ class Chores:
             expired_by=checked_time or chores.END_OF_TIME,
             watches_clock=True,
             only=only,
+            grace=self._grace(),
         )
         if tick is None:
             self._offered.clear()

@@ -152,8 +152,8 @@ MUTANTS = {
     ),
     "leases end by a clock that has stepped": Mutant(
         "workers/chores.py",
-        "expired_by=checked_time or chores.END_OF_TIME",
-        "expired_by=chores.END_OF_TIME",
+        "expired_by=checked_time or chores.END_OF_TIME,\n            watches_clock=True,",
+        "",
         scenes.the_clock_steps_under_a_long_job,
         "unexplained repeats",
     ),

@@ -1,11 +1,12 @@
 """Redis's clock steps, forward and back."""
 
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from lanework import App
-from lanework.queues import alerts, scripts
+from lanework.queues import alerts, clock, scripts
 from lanework.queues.views.alerts import open_alerts
 from lanework.queues.views.samples import add_sample, last_hour
 from lanework.workers import cron
@@ -99,6 +100,37 @@ def test_a_lease_renewed_just_after_a_step_back_is_not_cut_short(app, task, hold
     holder.beat()
     scheduler()
     advance(app, 10, reclaim=True)
+    assert job.status() == "started"
+
+
+def test_no_mix_of_steps_makes_a_dead_workers_jobs_wait_longer_than_a_lease(app, task, holder, jump):
+    job = task.enqueue()
+    holder.claim()
+    jump(HOUR)
+    step(app, -HOUR)
+    watch, sent = clock.ClockWatch(app.link, app.lease), time.monotonic()
+    watch.check(clock.Reading(*scripts.run(app.link, "watch_clock")), sent)
+    step(app, 2 * HOUR)
+    clock.repair(app.link)
+    watch.poll()
+    jump(-2 * HOUR)
+    advance(app, 31, reclaim=True)
+    assert (job.status(), state(app).workers) == ("queued", 0)
+
+
+@pytest.mark.parametrize("size", [HOUR, 2 * HOUR])
+def test_a_lease_that_was_renewed_between_two_close_steps_is_not_reclaimed(
+    app, task, holder, scheduler, jump, size, monkeypatch
+):
+    job = task.enqueue()
+    holder.claim()
+    jump(HOUR)
+    advance(app, 0)
+    monkeypatch.setattr("lanework.workers.chores._LONGEST_GRACE", 0.2)
+    scheduler.chores._in_touch_since = 0
+    step(app, -HOUR)
+    holder.beat()
+    jump(size)
     assert job.status() == "started"
 
 

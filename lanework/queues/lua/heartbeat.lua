@@ -6,6 +6,7 @@
 -- that lost their lease, ids being canceled, 1 if it should do the chores, routes, routes forgotten so far}.
 -- include crew
 -- include terms
+-- include clock
 
 local name, lease, record, new, holders, calls = unpack(cmsgpack.unpack(ARGV[1]))
 local key, expiry, introduction = K.worker .. name, format('%d', now + lease), record.introduction
@@ -24,7 +25,8 @@ local function introduce()
   for task, policy in pairs(introduction.policies) do call('HSET', K.policy .. name, task, cmsgpack.pack(policy)) end
   call('HSETNX', key, 'birth', timestamp())
   call('HSET', key, 'hostname', introduction.hostname, 'pid', introduction.pid, 'version', introduction.version,
-    'python_version', introduction.python_version, 'lanework', '1', 'terms', declare_terms(introduction.terms))
+    'python_version', introduction.python_version, 'lanework', '1', 'terms', declare_terms(introduction.terms),
+    'lease', format('%d', lease))
   declare_concurrency(key, introduction.concurrency)
   if introduction.rescue then call('HSET', key, 'rescue', '1') end
   if introduction.capacity then call('HSET', key, 'capacity', introduction.capacity) end
@@ -64,6 +66,7 @@ if was_serving and health ~= 'working' and (health == 'starting' or record.stopp
 if health == 'starting' and was[2] == 'stuck' then health = 'stuck' end
 
 if introduction then introduce() end
+notice_jump() -- The leases go by this reading, which may be the only one between two steps.
 -- A list that was made before the last queues were forgotten would bring them back. The worker sends another.
 local forgotten_routes = whole(call('HGET', K.settings, 'forgotten_routes'))
 local is_current = introduction or record.queues and record.forgotten_routes == forgotten_routes

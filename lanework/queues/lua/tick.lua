@@ -1,8 +1,8 @@
 #!lua flags=allow-oom
 -- One bounded round of the frequent chores: due jobs, expired leases, vanished workers, old records.
 -- ARGV: the caller's name, 'scheduler' or 'worker', and how long its role lasts; 1 to reclaim leases; the time
---   by which leases and records must have ended; 1 if the caller watches for steps of the clock; and the one
---   part to do, or '' for all.
+--   by which leases and records must have ended; 1 if the caller watches for steps of the clock; the one
+--   part to do, or '' for all; and how long workers get to renew their leases after the clock has jumped.
 --   That time is the caller's last reading, as this call may have sat out an outage, or come after a step.
 -- Returns nil if a worker is not needed for this, else
 -- {a `clock_report`, milliseconds until there is more to do or -1, {holders reclaimed}, {workers that vanished}}.
@@ -37,8 +37,21 @@ function parts.timers()
   return fire_timers(150)
 end
 
+-- However the clock has stepped, no lease has more left than its length. Returns true if it cut one.
+local function cut_last_lease(key)
+  local last = call('ZRANGE', key, -1, -1, 'WITHSCORES')
+  local worker = last[1] and (key == K.crew and last[1] or try('HGET', K.claims .. last[1], '#worker'))
+  local length = type(worker) == 'string' and whole(try('HGET', K.worker .. worker, 'lease')) or 0
+  if length == 0 or tonumber(last[2]) <= now + length then return false end
+  call('ZADD', key, format('%d', now + length), last[1])
+  return true
+end
+
 function parts.leases()
-  if not reclaims then return false end
+  -- The repair knows better how much of a lease was left.
+  if not clock.repair and (cut_last_lease(K.leases) or cut_last_lease(K.crew)) then return true end
+  -- Steps that follow each other closely cannot all be measured, so a lease may not have been extended enough.
+  if not reclaims or now - whole(try('HGET', K.clock, 'steady_since')) < tonumber(ARGV[8]) then return false end
   local holder = call('ZRANGE', K.leases, '-inf', format('%d', expired_by), 'BYSCORE', 'LIMIT', 0, 1)[1]
   if not holder then
     -- Workers go after their holders, whose jobs need to know whether it was a shutdown.
