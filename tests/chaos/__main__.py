@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from tests.chaos.evidence import story
 from tests.chaos.mutants import judge_all
 from tests.chaos.run import report, run
 from tests.chaos.soak import soak
@@ -21,8 +22,17 @@ _JOBS_A_SECOND, _SECONDS_A_FAULT = 1000, 0.9
 @click.option("--duration", type=click.FloatRange(0), help="Seconds over which jobs and faults are spread.")
 @click.option("--soak", "minutes", type=click.FloatRange(1), help="Watch memory for so many minutes instead.")
 @click.option("--mutants", is_flag=True, help="Show instead that the checker fails each broken Lanework.")
-def main(jobs, faults, seed, duration, minutes, mutants):
+@click.option(
+    "--explain",
+    type=(click.Path(exists=True, path_type=Path), int),
+    metavar="FOLDER JOB",
+    help="Show instead what happened to a job of a failed run, to its lane and to the fleet meanwhile.",
+)
+def main(jobs, faults, seed, duration, minutes, mutants, explain):
     """Run real producers, workers and schedulers under faults, and check what they wrote down."""
+    if explain:
+        click.echo("\n".join(story(*explain)))
+        return
     folder = Path(tempfile.mkdtemp(prefix="lanework-chaos-"))
     click.echo(f"Seed {seed}. The history and the logs are in {folder}, and stay there if the run fails.")
     if not (_try_mutants(folder) if mutants else _run(folder, jobs, faults, seed, duration, minutes)):
@@ -33,8 +43,8 @@ def main(jobs, faults, seed, duration, minutes, mutants):
 
 def _try_mutants(folder):
     wrong = 0
-    for is_right, story in judge_all(folder):
-        click.echo(f"{'ok' if is_right else 'WRONG':6}{story}")
+    for is_right, outcome in judge_all(folder):
+        click.echo(f"{'ok' if is_right else 'WRONG':6}{outcome}")
         wrong += not is_right
     return not wrong
 
@@ -47,6 +57,7 @@ def _run(folder, jobs, faults, seed, duration, minutes):
         seconds = max(jobs / _JOBS_A_SECOND, faults * _SECONDS_A_FAULT) if duration is None else duration
         verdict = run(folder, jobs=jobs, faults=faults, seed=seed, seconds=seconds)
     verdict.figures["seconds in all"] = round(time.monotonic() - began)
+    (folder / "report.txt").write_text(report(verdict, most_examples=None))
     click.echo(report(verdict))
     return not verdict.violations
 

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 
 from lanework.queues.keys import Key
+from tests.chaos.evidence import note
 from tests.chaos.fleet import send
 from tests.chaos.history import Event, Harm, identity
 from tests.support.topologies import ask
@@ -37,6 +38,7 @@ _ROLES = {"worker": 3, "producer": 1, "scheduler": 1}
 def set_clock(fleet, milliseconds):
     """Puts Redis's clock, as the scripts see it, so far ahead."""
     link = fleet.app.link
+    note(fleet.folder, f"the clock is set {milliseconds // 1000} s ahead")
     with fleet.history.harm(Harm.CLOCK_STEP):
         link.call("HSET", Key.settings.under(link.prefix), "clock", milliseconds)
 
@@ -59,10 +61,15 @@ class Faults:
                 time.sleep(max(began + seconds * (i + dice.random()) / count - time.monotonic(), 0))
                 if self._fleet.complaints:
                     break
-                struck.append((kind, pool.submit(getattr(self, kind), random.Random(dice.random()))))
+                struck.append((kind, pool.submit(self._strike, i + 1, kind, random.Random(dice.random()))))
         for kind, future in struck:
             future.result()
             self.done[kind] += 1
+
+    def _strike(self, number, kind, dice):
+        note(self._fleet.folder, f"fault {number}, {kind}, is due")
+        getattr(self, kind)(dice)
+        note(self._fleet.folder, f"fault {number}, {kind}, is over")
 
     def sigkill(self, dice):
         self._end(dice, signal.SIGKILL)

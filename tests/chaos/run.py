@@ -5,6 +5,7 @@ import time
 from lanework.local_redis import LocalRedis
 from lanework.queues import chores
 from lanework.queues.keys import Key
+from tests.chaos import evidence
 from tests.chaos.checker import VIOLATIONS, check
 from tests.chaos.faults import Faults
 from tests.chaos.fleet import Fleet
@@ -36,8 +37,10 @@ def run(folder, *, jobs, faults, seed, seconds, lease=3, workers=3, schedulers=2
         fleet.add_producers("all", seed, jobs, seconds)
         until(lambda: fleet.finished() or fleet.complaints, what="the first job")
         injector = Faults(fleet, server, seed, maxmemory)
-        injector.inject(faults, seconds)
-        verdict = conclude(fleet)
+        with evidence.logging_progress(fleet):
+            injector.inject(faults, seconds)
+            fleet.drain()
+        verdict = judge(fleet)
     verdict.figures["faults"] = injector.done.total()
     verdict.figures.update({f"faults: {kind}": count for kind, count in injector.done.items()})
     return verdict
@@ -45,6 +48,10 @@ def run(folder, *, jobs, faults, seed, seconds, lease=3, workers=3, schedulers=2
 
 def conclude(fleet):
     fleet.drain()
+    return judge(fleet)
+
+
+def judge(fleet):
     fleet.stop()
     began = time.monotonic()
     verdict = check(fleet.history.records)
@@ -54,6 +61,8 @@ def conclude(fleet):
         fleet.complaints.append(f"Redis counted {counted} finished jobs.")
     if fleet.complaints:
         verdict.violations["other failures"] = fleet.complaints
+    if verdict.violations:  # The search for stray keys would change what is there.
+        evidence.save_keys(fleet.folder, fleet.app.link.client())
     if strays := stray_keys(fleet.app):
         verdict.violations["stray keys"] = strays
     return verdict
@@ -69,11 +78,14 @@ def stray_keys(app):
     return sorted(name for name in names if not name.startswith(allowed) and client.pttl(name) == -1)
 
 
-def report(verdict):
+def report(verdict, most_examples=5):
     figures, violations = verdict.figures, verdict.violations
     lines = [f"{count:>12,}  {name}" for name, count in sorted(figures.items())]
     lines += [f"{figures['repeated runs'] / max(figures['runs'], 1):>12.3%}  of runs were repeats", ""]
     for name in (*VIOLATIONS, "stray keys", "other failures"):
         examples = violations.get(name, [])
-        lines += [f"{len(examples):>12,}  {name}", *(f"{'':16}{example}" for example in examples[:5])]
+        lines += [
+            f"{len(examples):>12,}  {name}",
+            *(f"{'':16}{example}" for example in examples[:most_examples]),
+        ]
     return "\n".join(lines)
