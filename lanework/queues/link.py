@@ -29,6 +29,7 @@ _PATIENCE = 0.25
 _FAILOVER_PATIENCE = 8.0
 _LONGEST_PAUSE = 0.25
 _CONFIRM_SECONDS = 1
+_FULL_ON_REPEAT = "it is full, and the reply to an earlier try was lost"
 _REPLICAS_KNOWN_SECONDS = 2.0
 _SHORTEST_WAIT = 0.01  # Redis rounds a wait down to milliseconds, and takes 0 to mean for ever.
 _LENGTHS = {"H": "HLEN", "L": "LLEN", "S": "SCARD", "Z": "ZCARD"}  # by a command's first letter
@@ -36,6 +37,10 @@ _LENGTHS = {"H": "HLEN", "L": "LLEN", "S": "SCARD", "Z": "ZCARD"}  # by a comman
 # WAIT covers only what its own connection wrote, and a script that finds its work already done writes
 # nothing. Replication is ordered, so a replica that has this later write has the earlier one too.
 _MARK = "#!lua flags=allow-oom\nredis.call('SET', KEYS[1], '') return redis.call('DEL', KEYS[1])"
+
+
+class FullOnRepeat(Unavailable):
+    """Redis is full, and the reply to an earlier try was lost. That try may have written."""
 
 
 @dataclass(frozen=True)
@@ -81,14 +86,15 @@ class Link:
         confirm: bool = False,
         retry: bool = True,
         mark_repeat: bool = False,
+        first_try: float = 0,
     ) -> Any:
         """Run a script, which must be safe to run twice, with the prefix as its one key.
 
         No key may be named just the prefix: its absence is what makes a Cluster node turn a script away
         while the slot moves. With `confirm`, a primary that has replicas must hear from one of them.
         With `mark_repeat`, each try after the first has one more argument: the milliseconds since that one.
+        `first_try` is its monotonic time, if an earlier call made it.
         """
-        first_try = 0.0
         send = self._send_confirmed if confirm and self._confirms else Connection.exchange
 
         def work(connection: Connection) -> list[Any]:
@@ -180,7 +186,7 @@ class Link:
                         raise refusal
                     # RedisFull would say that nothing was written, and an earlier try may have written.
                     if give_up_at and type(reply) is ReplyError and "OOM " in str(reply):
-                        raise Outage("it is full, and the reply to an earlier try was lost")
+                        raise Outage(_FULL_ON_REPEAT)
                 return replies
             except Outage as outage:
                 cause = str(outage)
@@ -191,7 +197,7 @@ class Link:
                 patience = _FAILOVER_PATIENCE if self._topology.fails_over else _PATIENCE
                 give_up_at = time.monotonic() + patience
             if not retry or time.monotonic() >= give_up_at:
-                raise Unavailable(
+                raise (FullOnRepeat if cause == _FULL_ON_REPEAT else Unavailable)(
                     f"Redis at {self.safe_url} is unavailable: {cause}. "
                     "Check that it is running and that the URL is right.",
                     url=self.safe_url,

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from lanework.queues import scripts
 from lanework.queues.gathering import with_batches
 from lanework.queues.job import Job
+from lanework.queues.link import FullOnRepeat
 from lanework.queues.memory import Pausing, complete, making_room, waiting_for_room
 from lanework.queues.refusals import refusal_error
 from lanework.tasks.errors import (
@@ -132,9 +133,7 @@ def deliver(
     link, script = app.link, "enqueue" if any(args[5::6]) else "enqueue_plain"
     sender, kind = host.sender(link.url) if host else "", _producer_kind(app, len(chunk))
     try:
-        began, accepted, duplicates, *refusal = making_room(
-            link, lambda: scripts.run(link, script, sender, kind, *args, confirm=True, mark_repeat=True)
-        )
+        began, accepted, duplicates, *refusal = _run_enqueue(app, script, (sender, kind, *args))
     except RedisFull:
         raise
     except Unavailable as error:
@@ -155,6 +154,32 @@ def deliver(
     if type(refused) is Unavailable:
         refused.url = link.safe_url
     return jobs, refused
+
+
+def _run_enqueue(app: App, script: str, args: Sequence[str | bytes]) -> Any:
+    """A try whose reply was lost may have written. So a job that then waits for room repeats that call."""
+    link, began = app.link, time.monotonic()
+
+    def run(first_try: float = 0) -> Any:
+        return scripts.run(link, script, *args, confirm=True, mark_repeat=True, first_try=first_try)
+
+    try:
+        return making_room(link, run)
+    except FullOnRepeat as error:
+        if not current_host():
+            raise
+        in_doubt = error
+
+    def repeat() -> Any:
+        try:
+            return making_room(link, lambda: run(began))
+        except FullOnRepeat as error:
+            raise RedisFull(str(error)) from None
+
+    try:
+        return complete(waiting_for_room(app, repeat))
+    except RedisFull:
+        raise in_doubt from None
 
 
 def _producer_kind(app: App, jobs: int) -> str:

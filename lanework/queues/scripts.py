@@ -68,9 +68,12 @@ def run(
     confirm: bool = False,
     retry: bool = True,
     mark_repeat: bool = False,
+    first_try: float = 0,
 ) -> Any:
     try:
-        return link.run(script(name), *args, confirm=confirm, retry=retry, mark_repeat=mark_repeat)
+        return link.run(
+            script(name), *args, confirm=confirm, retry=retry, mark_repeat=mark_repeat, first_try=first_try
+        )
     except Exception as error:  # redis.ResponseError, which takes long to import
         if str(error).startswith("OLDERFORMAT"):
             raise Unavailable(

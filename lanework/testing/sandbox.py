@@ -23,7 +23,7 @@ class WatchedLink(Link):
         self.positions: dict[object, int] = {}
         self._after_enqueue = after_enqueue
 
-    def run(self, script: Script, *args: bytes | str | float, **options: bool) -> Any:
+    def run(self, script: Script, *args: bytes | str | float, **options: Any) -> Any:
         reply = super().run(script, *args, **options)
         if script.name in ("enqueue", "enqueue_plain"):
             for job_id in args[_JOB_IDS]:
