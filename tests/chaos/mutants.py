@@ -82,7 +82,7 @@ MUTANTS = {
     ),
     "no wait for executors": Mutant(
         "workers/spawned.py",
-        "[call for call in self.calls.copy() if not call.done()]",
+        "[call for call in self._calls.copy() if not call.done()]",
         "[]",
         scenes.jobs_leave_calls_with_executors,
         "work that outlived its run",
