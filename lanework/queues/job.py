@@ -35,10 +35,18 @@ _PENDING: Any = object()
 _ENDED = (Status.FINISHED, Status.CANCELED)
 
 
+def _pauses(limit: float) -> Iterator[float]:
+    """0, and then a tenth of the wait so far. Looking spares the worker from announcing every result."""
+    began = time.monotonic()
+    yield 0
+    while (waited := time.monotonic() - began) < limit:
+        yield min(max(waited / 10, 0.001), 0.25, limit - waited)
+
+
 class Job(Generic[R]):
     """`duplicate` is true when `enqueue` found that the idempotency key already had this job."""
 
-    __slots__ = ("_alive_at", "_app", "_has_ended", "_seen", "duplicate", "id")
+    __slots__ = ("_alive_at", "_app", "_has_ended", "_seen", "_since", "duplicate", "id")
 
     def __init__(
         self, app: App, job_id: str, duplicate: bool = False, seen: bool = False, alive_at: int = 0
@@ -48,7 +56,7 @@ class Job(Generic[R]):
         self.id = job_id
         self.duplicate = duplicate
         self._seen = seen
-        self._alive_at = alive_at
+        self._alive_at = self._since = alive_at
         self._has_ended = False
 
     def __repr__(self) -> str:
@@ -84,20 +92,20 @@ class Job(Generic[R]):
 
         The result is kept for a caller that waits here, whatever its `result_ttl` and the history's budget.
         """
-        reader = None
-        for pause, reader in self._looks(timeout):
+        reader, pauses = self._plan_wait(timeout)
+        for pause in pauses:
             time.sleep(pause)
-            if (result := self._look(reader)) is not _PENDING:
+            if (result := self._look(reader, is_first=not pause)) is not _PENDING:
                 return result
         if reader:
             self._stop_reading(reader)
         raise self._timed_out(timeout)
 
     async def aresult(self, timeout: Duration | None = None) -> R:
-        reader = None
-        for pause, reader in self._looks(timeout):
+        reader, pauses = self._plan_wait(timeout)
+        for pause in pauses:
             await asyncio.sleep(pause)
-            if (result := await self._to_thread(self._look, reader)) is not _PENDING:
+            if (result := await self._to_thread(self._look, reader, not pause)) is not _PENDING:
                 return result
         if reader:
             await self._to_thread(self._stop_reading, reader)
@@ -170,17 +178,10 @@ class Job(Generic[R]):
             raise InvalidState(f"Cannot {action} job {self.id}: it is {status}, not a dead letter.")
 
     @staticmethod
-    def _looks(timeout: Duration | None) -> Iterator[tuple[float, str | None]]:
-        """The pause before each look, and after the first, the token with which the caller waits.
-
-        A pause is a tenth of the wait so far. Looking spares the worker from announcing every result.
-        """
+    def _plan_wait(timeout: Duration | None) -> tuple[str, Iterator[float]]:
+        """The token with which the caller waits, if it does, and the pause before each look."""
         limit = float("inf") if timeout is None else seconds(timeout, "timeout", allow_zero=True)
-        began = time.monotonic()
-        yield 0, None
-        reader = f"#{os.urandom(8).hex()}"
-        while (waited := time.monotonic() - began) < limit:
-            yield min(max(waited / 10, 0.001), 0.25, limit - waited), reader
+        return f"#{os.urandom(8).hex()}" if limit else "", _pauses(limit)
 
     def _stop_reading(self, reader: str) -> None:
         """The token of a caller that is interrupted, or cannot reach Redis, lapses by itself."""
@@ -192,7 +193,9 @@ class Job(Generic[R]):
 
     def _read(self, *names: str, reader: str | None = None) -> list[bytes | None] | Missing | None:
         """Its phase, its status and the named fields. Raises JobNotFound where the job cannot have ended."""
-        found = records.find_fields(self._app.link, self.id, "phase", "status", *names, reader=reader)
+        found = records.find_fields(
+            self._app.link, self.id, "phase", "status", *names, reader=reader, since=self._since
+        )
         if isinstance(found, Missing):
             if not self._seen:
                 raise records.not_found(self.id)
@@ -206,14 +209,14 @@ class Job(Generic[R]):
         now, fields = found
         self._seen, self._has_ended = True, not fields or records.status_of(*fields[:2]) in _ENDED
         if not self._has_ended:
-            self._alive_at = now
+            self._alive_at, self._since = now, self._since or now
         return fields
 
-    def _look(self, reader: str | None) -> R:
+    def _look(self, reader: str, is_first: bool = False) -> R:
         try:
             fields = self._read("task", "result", "result_error", "error", "message", "reason", reader=reader)
         except Unavailable:
-            if not reader:
+            if is_first:
                 raise
             return _PENDING  # type: ignore[no-any-return]
         if not isinstance(fields, list):

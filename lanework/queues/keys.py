@@ -63,6 +63,7 @@ class Key(StrEnum):
     # Running jobs and their workers
     claims = "lw:claims:"  # + holder
     leases = "lw:leases"
+    stalled = "lw:stalled:"  # + the queue that is full, or nothing if Redis is
     canceling = "lw:canceling"
     crew = "lw:crew"
     queue_crew = "lw:crew:"  # + queue

@@ -13,6 +13,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, TypeVar
 
 from lanework.queues import scripts
+from lanework.queues.deadlock import DeadlockCheck
 from lanework.queues.link import Link
 from lanework.queues.views.memory import memory, usage
 from lanework.tasks.errors import RedisFull, Unavailable
@@ -51,7 +52,7 @@ def making_room(link: Link, call: Callable[[], T]) -> T:
 
 def waiting_for_room(app: App, call: Callable[[], T]) -> Pausing[T]:
     """Inside a job, repeats a call until Redis has room for it. A job that failed would repeat its work."""
-    began, alert_at = time.monotonic(), 0.0
+    began, alert_at, deadlock = time.monotonic(), 0.0, DeadlockCheck(app)
     while True:
         try:
             return call()
@@ -59,8 +60,12 @@ def waiting_for_room(app: App, call: Callable[[], T]) -> Pausing[T]:
             if not current_host():
                 raise
             waited = time.monotonic() - began
-            if waited >= _PATIENCE_SECONDS:
-                final = RedisFull(f"The job waited {waited:.0f} s for room to enqueue, and gave up. {error}")
+            if (cause := deadlock.cause(waited)) or waited >= _PATIENCE_SECONDS:
+                final = RedisFull(
+                    f"Redis is too full for this job to enqueue more. {cause}"
+                    if cause
+                    else f"The job waited {waited:.0f} s for room to enqueue, and gave up. {error}"
+                )
                 final.waited = True
                 raise final from None
         # A Redis at its limit refuses an enqueue before the script can see that the job is canceled.

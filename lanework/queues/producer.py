@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from lanework.queues import scripts
+from lanework.queues.deadlock import DeadlockCheck
 from lanework.queues.gathering import with_batches
 from lanework.queues.job import Job
 from lanework.queues.link import FullOnRepeat
@@ -212,7 +213,7 @@ def chunks(stream: Iterable[Prepared[R]]) -> Iterator[list[Prepared[R]]]:
 
 
 def _send_all(app: App, chunk: list[Prepared[R]], jobs: list[Job[R]], wait: float | None) -> Pausing[None]:
-    full_since, at_once = None, len(chunk)
+    full_since, at_once, deadlock = None, len(chunk), DeadlockCheck(app)
 
     def send_some() -> tuple[list[Job[R]], LaneworkError | None]:
         nonlocal at_once
@@ -227,10 +228,12 @@ def _send_all(app: App, chunk: list[Prepared[R]], jobs: list[Job[R]], wait: floa
         jobs += sent
         chunk = chunk[len(sent) :]
         if sent or full_since is None:
-            full_since = time.monotonic()
+            full_since, deadlock = time.monotonic(), DeadlockCheck(app)
         if refusal is None:
             continue
         if not isinstance(refusal, QueueFull) or (wait is not None and time.monotonic() - full_since >= wait):
             raise refusal
+        if cause := deadlock.cause(time.monotonic() - full_since, chunk[0].queue):
+            raise QueueFull(f"Queue {chunk[0].queue!r} is at its max_waiting. {cause}")
         if not sent:
             yield _ROOM_CHECK_SECONDS

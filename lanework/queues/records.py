@@ -126,13 +126,14 @@ class Missing:
 
 
 def find_fields(
-    link: Link, job_id: str, *fields: str, reader: str | None = None
+    link: Link, job_id: str, *fields: str, reader: str | None = None, since: int = 0
 ) -> tuple[int, list[bytes | None] | None] | Missing:
     """Redis's time in milliseconds, and the fields, or None once only the idempotency record is left.
 
     `reader` is the token of a caller that waits for the result, which Redis then keeps for some seconds.
+    It is empty for one that looks only once. Redis also spares the jobs that have ended after `since`.
     """
-    script = ("await_job", reader) if reader else ("read_job",)
+    script = ("read_job",) if reader is None else ("await_job", reader, str(since))
     reply = scripts.run(link, *script, job_id, *fields)
     if isinstance(reply, bytes):
         reply = scripts.run(link, *script, reply, *fields)

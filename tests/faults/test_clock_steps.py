@@ -160,7 +160,7 @@ def test_a_step_forward_holds_expiry_back_so_keys_and_results_survive_it(app, re
 
 def test_a_step_forward_does_not_take_a_result_from_a_caller_that_waits(app, redis, task, holder, jump):
     job = task.enqueue()
-    scripts.run(app.link, "await_job", "caller", job.id, "phase")
+    scripts.run(app.link, "await_job", "caller", 0, job.id, "phase")
     holder.finish(*holder.claim(), keep=0.001)
     advance(app, 1)
     for size in (HOUR, 2, 2):

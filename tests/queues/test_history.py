@@ -40,14 +40,15 @@ def run(task, holder):
 
 @pytest.fixture
 def flood(app, task):
-    """Fills the history twice over with newer results, from another queue."""
+    """Fills the history twice over with newer results, from another queue, and lets `seconds` pass."""
     other = Holder(app, ["other"])
 
-    def flood():
+    def flood(seconds=61):
         for _ in range(10):
             app.enqueue_many([task.using(queue="other").prepare()] * 20)
             other.finish(*other.claim(), result=VALUE)
             advance(app, 0.01)
+        advance(app, seconds)
 
     return flood
 
@@ -68,6 +69,7 @@ def test_the_oldest_go_first_whatever_their_ttl(app, run, redis):
     for n in range(100):
         jobs.append(run(result=VALUE, keep=DAY if n % 2 else 3_600_000))
         advance(app, 0.01)
+    advance(app, 61)
     kept = stored(redis, jobs)
     assert kept == sorted(kept)
     assert 30 < sum(kept) < 60
@@ -97,7 +99,8 @@ def test_entries_of_format_1_go_by_their_age_and_expire(app, run, flood, redis):
         advance(app, 0.01)
     redis.delete("rq:lw:history:results")
     advance(app, 1)
-    new = [run(result=VALUE, keep=60_000) for _ in range(30)]
+    new = [run(result=VALUE, keep=600_000) for _ in range(30)]
+    advance(app, 61)
     kept = stored(redis, old + new)
     assert kept == sorted(kept)
     assert 0 < sum(kept[:30]) < 30
@@ -164,6 +167,49 @@ def test_a_batch_with_keep_results_keeps_them_until_its_callback_has_run(
     assert_nothing_is_left(app, redis)
 
 
+def test_results_outlast_the_budget_for_a_minute_so_that_their_producer_can_collect_them(app, run, redis):
+    jobs = [run(result=VALUE) for _ in range(100)]
+    advance(app, 50)
+    assert all(stored(redis, jobs))
+    advance(app, 11)
+    assert not any(stored(redis, jobs[:30]))
+
+
+@pytest.mark.parametrize("result", [VALUE, b""])
+def test_a_producer_that_waits_long_for_its_first_job_still_collects_the_rest(
+    app, task, holder, redis, result
+):
+    first, *rest = app.enqueue_many([task.prepare()] * 100)
+    slow, *quick = holder.claim()
+    for minute in range(5):
+        with pytest.raises(TimeoutError):
+            first.result(0)
+        for claim in quick[minute * 20 : minute * 20 + 20]:
+            holder.finish(claim, result=result)
+        advance(app, 59)
+    holder.finish(slow, result=result)
+    assert {job.result(0) for job in [first, *rest]} == {"value" if result else None}
+    advance(app, 121)
+    assert 0 < sum(stored(redis, rest)) < 70
+    assert_nothing_is_left(app, redis)
+
+
+def test_jobs_with_no_result_keep_to_the_budget_while_nobody_collects(run, redis):
+    assert sum(stored(redis, [run() for _ in range(100)])) < 60
+
+
+def test_a_caller_is_a_reader_from_its_first_look(app, task, holder, redis, monkeypatch):
+    job = task.enqueue()
+
+    def finish_in_the_first_pause(seconds):
+        if seconds:
+            holder.finish(*holder.claim(), result=VALUE, keep=0)
+            advance(app, 1)
+
+    monkeypatch.setattr("lanework.queues.job.time.sleep", finish_in_the_first_pause)
+    assert job.result(45) == "value"
+
+
 def wait_as_a_caller(job, redis):
     """Leaves what a caller in result() does between two looks."""
     job._look("#caller")
@@ -174,7 +220,7 @@ def test_a_caller_that_waits_gets_its_result_from_a_full_history(app, task, hold
     job = task.enqueue()
     wait_as_a_caller(job, redis)
     holder.finish(*holder.claim(), result=VALUE, keep=1)
-    flood()
+    flood(0)
     assert job._look("#caller") == "value"
     advance(app, 2)
     assert stored(redis, [job]) == [False]

@@ -59,6 +59,9 @@ def test_the_history_yields_before_anyone_is_refused_but_keeps_the_latest(app, t
     fill_history(app, task, holder, 60)
     redis.setrange("ballast", int((0.88 - share_used(app)) * 25 * MIB), b"x")
     advance(app, 0)
+    assert state(app).finished > 40, "they may yet be collected"
+    assert share_used(app) > 0.82
+    advance(app, 61)
     assert 0.7 < share_used(app) < 0.82
     assert 10 < state(app).finished < 60
     redis.setrange("more ballast", 8 * MIB, b"x")
@@ -103,7 +106,7 @@ def test_an_enqueue_seldom_asks_how_full_a_redis_without_a_limit_is(app, task, r
 def test_usage_names_what_takes_the_memory(app, task, holder, redis):
     def largest():
         sizes = vars(usage(app.link, memory(app.link).used))
-        del sizes["other"]
+        del sizes["other"], sizes["parked_jobs"]
         return max(sizes, key=sizes.get)
 
     task.using(idempotency_key="k").enqueue()

@@ -142,7 +142,7 @@ def test_the_current_dump_has_every_phase():
 
 def test_the_current_dump_has_every_key_that_lasts():
     fleeting = {Key.pace, Key.open_groups, Key.unfinished_lanes, Key.releasing, Key.notices, Key.lock_bell}
-    fleeting |= {Key.passed, Key.damaged}
+    fleeting |= {Key.passed, Key.damaged, Key.stalled}
     of_other_scenes = {
         Key.confirm,
         Key.rate_limit,

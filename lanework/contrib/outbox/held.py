@@ -29,7 +29,7 @@ class HeldJob(Job[R]):
             return Status.DEFERRED
         return self._ask(super().status, lambda row: Status.FAILED if row.set_aside else Status.DEFERRED)
 
-    def _look(self, reader: str | None) -> R:
+    def _look(self, reader: str, is_first: bool = False) -> R:
         if self._is_uncommitted():
             raise InvalidState(
                 f"Job {self.id} cannot start until its transaction commits. Wait for its result after that."
@@ -41,7 +41,7 @@ class HeldJob(Job[R]):
             return _PENDING
 
         look = super()._look
-        return self._ask(lambda: look(reader), unsent)
+        return self._ask(lambda: look(reader, is_first), unsent)
 
     def _real_id(self) -> str:
         def unsent(row: Row | None) -> Status:

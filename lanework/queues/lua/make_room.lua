@@ -20,6 +20,6 @@ local before, used = held()
 -- After a step forward of the clock, what looks expired may not be, and idempotency records must not yield.
 local may_expire = call('HEXISTS', K.settings, 'expiry_lag') == 0
 local more = review_kept(JOBS) or list_by_age() or may_expire and (expire_keys(JOBS) or expire_history(JOBS))
-if not more and held() == before then evict(used, math.max(used - BYTES, LEAST_HISTORY), JOBS, {bare = 0}) end
+if not more and held() == before then evict(used, math.max(used - BYTES, LEAST_HISTORY), JOBS, {bare = 0}, 0) end
 local after, left = held()
 return done({(more or after < before) and 1 or 0, (more or left > LEAST_HISTORY) and 1 or 0})

@@ -1,6 +1,7 @@
 #!lua flags=no-writes
 -- Estimates what Lanework's data takes, from counters and a few samples.
--- Returns the bytes of {waiting jobs, dead letters, the history, kept results, idempotency records and receipts}.
+-- Returns the bytes of {waiting jobs, dead letters, the history, kept results, idempotency records and receipts},
+-- followed by the number of jobs that are parked for want of memory.
 -- include history
 
 local MOST_QUEUES, LISTS_SAMPLED, SAMPLES = 1000, 10, 8
@@ -53,5 +54,8 @@ for _, bucket in ipairs(buckets) do
   records = records + call('HLEN', K.record_bucket .. bucket) * 50 * call('ZCARD', K.records) / #buckets
 end
 
+local parked = 0
+for _, group in ipairs(call('LRANGE', K.waiters .. 'memory', 0, 999)) do parked = parked + call('LLEN', K.parked .. group) end
+
 local sizes = call('HMGET', K.settings, 'history_bytes', 'kept_bytes')
-return {bytes_in(waiting) * scale, bytes_in(dead) * scale, whole(sizes[1]), whole(sizes[2]), records}
+return {bytes_in(waiting) * scale, bytes_in(dead) * scale, whole(sizes[1]), whole(sizes[2]), records, parked}

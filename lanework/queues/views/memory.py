@@ -15,7 +15,7 @@ class Memory:
     limit: int
 
     def is_nearly_full(self, *, was_so: bool = False) -> bool:
-        """True a little before producers are refused, and never for a history that would still yield."""
+        """True a little before producers are refused."""
         reserve = max(self.limit / 10, min(2.5 * 2**20, self.limit / 4))  # as in lua/lib/memory.lua
         return bool(self.limit) and self.limit - self.used <= reserve * (1.7 if was_so else 1.3)
 
@@ -36,6 +36,8 @@ class Usage:
     kept_results: int
     idempotency_records: int
     other: int
+    parked_jobs: int = 0
+    """How many jobs are not started, because Redis has no room to keep their results."""
 
     @property
     def parts(self) -> str:
@@ -45,14 +47,28 @@ class Usage:
     @property
     def explanation(self) -> str:
         """The parts, and what to do about the largest."""
-        return f"{self.parts} {_PARTS[self._ranked()[0][0]][1]}, or raise maxmemory."
+        if self.parked_jobs:
+            return (
+                f"{self.parts} {self.parked_jobs:,} jobs wait until there is room to keep their results for "
+                "a batch's callback or a dependent. Raise maxmemory, or cancel that batch or dependent."
+            )
+        return f"{self.parts} {_PARTS[self.largest][1]}, or raise maxmemory."
+
+    @property
+    def largest(self) -> str:
+        return self._ranked()[0][0]
 
     def _ranked(self) -> list[tuple[str, int]]:
-        return sorted(vars(self).items(), key=lambda part: part[1], reverse=True)
+        return sorted(
+            ((name, getattr(self, name)) for name in _PARTS), key=lambda part: part[1], reverse=True
+        )
 
 
 _PARTS = {
-    "waiting_jobs": ("waiting jobs", "Add workers, or cancel jobs that are not needed"),
+    "waiting_jobs": (
+        "waiting jobs",
+        "Add workers, raise any limit that holds jobs back, cancel jobs that are not needed",
+    ),
     "dead_letters": ("dead letters", "Retry or discard dead letters (see `lanework failed list`)"),
     "history": ("history", "Lower history_budget or result_ttl"),
     "kept_results": ("kept results", "Run or cancel the dependents and batch callbacks that wait for them"),
@@ -66,10 +82,10 @@ _PARTS = {
 
 def usage(link: Link, used: int) -> Usage:
     """`used` is all that Redis uses. The estimates are scaled down if they add up to more."""
-    estimates = scripts.run(link, "read_memory")
+    *estimates, parked = scripts.run(link, "read_memory")
     scale = min(used / max(sum(estimates), 1), 1)
     waiting, dead, history, kept, records = sizes = [int(size * scale) for size in estimates]
-    return Usage(waiting, dead, history, kept, records, used - sum(sizes))
+    return Usage(waiting, dead, history, kept, records, used - sum(sizes), parked)
 
 
 def _size(size: int) -> str:

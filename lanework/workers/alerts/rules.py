@@ -69,12 +69,18 @@ def of_queue(facts: QueueFacts) -> Iterator[Finding]:
 
 
 def of_memory(memory: Memory, usage: Callable[[], Usage], *, is_open: bool) -> Iterator[Finding]:
-    if memory.is_nearly_full(was_so=is_open):
+    # Jobs whose results will not fit are parked before Redis is nearly full, but never this early.
+    if not memory.limit or memory.used < memory.limit / 3:
+        return
+    parts = usage()
+    # The history yields before a job is refused, so it is no trouble.
+    without_history = Memory(memory.used - max(parts.history - memory.limit // 50, 0), memory.limit)
+    if parts.parked_jobs or without_history.is_nearly_full(was_so=is_open):
         yield Finding(
             "redis_memory",
             "redis",
             f"Redis uses {memory.used / memory.limit:.0%} of its {memory.limit / 2**20:,.0f} MiB, and takes "
-            f"no new jobs once it is nearly full. {usage().explanation}",
+            f"no new jobs once it is nearly full. {parts.explanation}",
         )
 
 

@@ -41,10 +41,13 @@ local function leave_batch(id, job_id, outcome)
 end
 
 -- With `keep_results`, a batch's callback is a reader of each of its jobs that has finished.
-local function keep_for_callbacks(job_id, batch_ids)
+local function keep_for_callbacks(job_id, batch_ids, bytes)
   for _, id in ipairs(batch_ids) do
     local keeps, callback = unpack(call('HMGET', K.batch .. id, 'keep_results', 'callback'))
-    if keeps == '1' and callback then add_reading_job(job_id, callback) end
+    if keeps == '1' and callback then
+      add_reading_job(job_id, callback)
+      if bytes then add(K.batch .. id, 'result_bytes', bytes) end
+    end
   end
 end
 

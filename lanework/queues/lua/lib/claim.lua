@@ -134,7 +134,9 @@ local function claim_jobs(holder, token, worker, queues, room)
       queue.taken = queue.taken + 1 -- The sweep puts it back in its lane.
     elseif job and job.phase == 'ready' and job.status == 'queued' then
       local policy, taken = policies[job.task] or policy_of(job.task), nil
-      if policy.gated then
+      if job.more and park_for_memory(job, policy, why_no_room(job)) then
+        taken = true
+      elseif policy.gated then
         taken = take_gated(queue.name, job, data, policy, start)
       else
         taken = start(job, data)

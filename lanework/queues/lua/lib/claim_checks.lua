@@ -61,7 +61,7 @@ end
 
 -- The gates at which a group may wait. Only workers' policies tell, so this is nil while its queue has none.
 local function gates_of(queue, task, tenant)
-  local workers, gates = call('SRANDMEMBER', K.queue_crew .. queue, 5), {'task:' .. task}
+  local workers, gates = call('SRANDMEMBER', K.queue_crew .. queue, 5), {'task:' .. task, 'memory'}
   for _, key in ipairs(workers) do
     local policy = unpacked(call('HGET', K.policy .. string.sub(key, #(K.worker) + 1), task)) or {}
     for _, limit in ipairs(type(policy.limits) == 'table' and policy.limits or {}) do

@@ -66,7 +66,8 @@ local function start_waiting(job, parents, ...)
   batch('ZADD', K.deferred .. job.queue, 'inf', job.id)
 end
 
--- Returns the parents that have yet to finish. The job is a reader of all of them.
+-- Returns the parents that have yet to finish. The job is a reader of all of them, and its field `reads` has
+-- their number and the first.
 local function add_dependent(job, ids)
   local parents, seen, serial = {}, {}, nil
   for _, given in ipairs(ids) do
@@ -79,6 +80,7 @@ local function add_dependent(job, ids)
       call('HSET', K.job .. id, 'more', '1', 'awaited', '1')
     end
   end
+  if ids[1] then note(job, 'reads', #ids .. ' ' .. ids[1]) end
   return parents
 end
 

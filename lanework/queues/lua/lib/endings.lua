@@ -13,11 +13,13 @@ local NEVER = 1e10
 
 -- For a job that may have a key, dependents or batches.
 local function finish_fully(job, result, bytes, keep, keep_key_for)
-  local f = job.more and call('HMGET', job.key, 'idempotency_key', 'extra_bytes', 'awaited', 'batches') or {}
+  local f = job.more and call('HMGET', job.key, 'idempotency_key', 'extra_bytes', 'awaited', 'batches', 'reads') or {}
   if f[1] then keep_key(key_digest(job.task, f[1]), job.id, keep_key_for) end
   local batch_ids = f[4] and words(f[4])
-  if batch_ids then keep_for_callbacks(job.id, batch_ids) end
+  if batch_ids then keep_for_callbacks(job.id, batch_ids, #result) end
   local readers = (f[3] or f[4]) and call('ZCARD', K.readers .. job.id) or 0
+  any_kept = any_kept or readers > 0 and result ~= ''
+  if f[5] then note_reader_ended() end
   finish(job, result, bytes + whole(f[2]) + readers * 130, keep)
   count('finished', job)
   if f[3] then
@@ -84,6 +86,7 @@ function cancel(job, reason, inherited)
   leave_lane(job)
   remember(job, DAY, call('HSTRLEN', job.key, 'data') + whole(noted(job, 'extra_bytes')), false)
   count('canceled', job)
+  if noted(job, 'reads') then note_reader_ended() end
   for _, id in ipairs(words(noted(job, 'batches'))) do leave_batch(id, job.id, 'canceled') end
   if noted(job, 'awaited') then
     queue_dependents(job.id, inherited and reason or reason_for_dependents(job.id, reason))

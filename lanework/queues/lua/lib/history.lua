@@ -6,11 +6,15 @@
 -- include record
 -- include tracebacks
 -- include readers
+-- include collecting
+-- include memory
 -- hot: registry job_bytes remember forget note_forgotten drop_entry evict save_history
 
 local DEFAULT_BUDGET = 128 * 1024 * 1024
 -- Jobs with no result go first, but they keep this much of the history, or they would vanish as they finish.
 local BARE_SHARE = 0.1
+-- However full Redis is, the last few jobs stay. Otherwise nobody could see how a job had just ended.
+local LEAST_HISTORY = 64 * 1024
 local SEARCHED = {'subject', 'correlation_id', 'idempotency_key'}
 
 local function registry(phase, queue)
@@ -24,7 +28,13 @@ local function job_bytes(job, bytes)
   return (is_large and 1200 or 600) + floor(bytes * 1.1) + (job.more and 200 or 0) + (job.lane and 150 or 0)
 end
 
+local function result_bytes(id)
+  return whole(try('HSTRLEN', K.job .. id, 'result'))
+end
+
 local chunks, chunk, remembered = {}, {}, 0
+-- Whether a job that ended in this call is kept for another job.
+local any_kept = false
 
 local function remember(job, milliseconds, bytes, has_result)
   local kind = has_result and 'results' or 'bare'
@@ -87,9 +97,10 @@ local function drop_entry(entry)
     if any_read then read, looked_at = is_read(id) end
     work = work + looked_at
     if read then
-      local share = floor(bytes / #listed)
-      call('ZADD', K.kept, now_text, table.concat({share, phase, queue, id, ended or '', now_text}, '\n'))
+      local share, result = floor(bytes / #listed), result_bytes(id)
+      call('ZADD', K.kept, now_text, table.concat({share, phase, queue, id, ended or '', now_text, result}, '\n'))
       add(K.settings, 'kept_bytes', share)
+      add(K.settings, 'kept_result_bytes', result)
     else
       -- RQ's client may have enqueued it again, which gives it a field that a plain job lacks.
       local key = K.job .. id
@@ -103,15 +114,45 @@ local function drop_entry(entry)
   return math.max(work, 1), bytes
 end
 
--- Drops the oldest entries, of about `limit` jobs, until `used` is down to `target`. `fresh` has the entries
--- of this call, which stay, and under 'bare' the bytes of that kind in them. Returns true if more must go.
-local function evict(used, target, limit, fresh)
+-- The sizes to which a history of `bytes` must shrink for want of memory: first for jobs that nobody is about
+-- to collect, then for all. The last 2% of maxmemory goes only for a refused enqueue.
+local function room_for_history(bytes, budget)
+  local used, most = memory_use()
+  if not used then return budget, budget + math.min(DEFAULT_BUDGET, (most or math.huge) / 4) end
+  local all, reserve, least = bytes + most - used, reserve_of(most), math.max(most / 50, LEAST_HISTORY)
+  return math.max(all - 2 * reserve, least), math.max(all - 1.1 * reserve, least)
+end
+
+-- Such an entry need not be spared, since its jobs only move to K.kept.
+local function all_have_readers(entry)
+  for id in string.gmatch(split(entry)[4] or '', '[^ ]+') do
+    if call('EXISTS', K.readers .. id) == 0 then return false end
+  end
+  return true
+end
+
+-- Drops the oldest entries, of about `limit` jobs, until `used` is down to `target`. Those that may yet be
+-- collected go only down to `room`, which is worked out if it is not given. `fresh` has the entries of this
+-- call, which stay, and under 'bare' the bytes of that kind in them. Returns true if more must go.
+local function evict(used, target, limit, fresh, room)
+  local collectable = used > target and collectable_from()
+  local function oldest(kind, spares)
+    local first = call('ZRANGE', K.history_by_age .. kind, '0', '0', 'WITHSCORES')
+    if not first[1] or fresh[first[1]] then return nil end
+    if not spares or tonumber(first[2]) < collectable[kind] or all_have_readers(first[1]) then return first[1] end
+  end
+  local function choose(spares)
+    local bare_bytes = whole(call('HGET', K.settings, 'bare_bytes')) - fresh.bare
+    return bare_bytes > target * BARE_SHARE and oldest('bare', spares) or oldest('results', spares)
+  end
   while used > target do
     if limit <= 0 then return true end
-    local bare_first = whole(call('HGET', K.settings, 'bare_bytes')) - fresh.bare > target * BARE_SHARE
-    local entry = call('ZRANGE', K.history_by_age .. (bare_first and 'bare' or 'results'), '0', '0')[1]
-      or call('ZRANGE', K.history_by_age .. (bare_first and 'results' or 'bare'), '0', '0')[1]
-    if not entry or fresh[entry] then return false end
+    local entry = choose(true)
+    if not entry then
+      room = room or select(2, room_for_history(used, target))
+      entry = used > room and (choose(false) or oldest('bare', false))
+    end
+    if not entry then return false end
     local work, bytes = drop_entry(entry)
     limit, used = limit - work, used - bytes
   end
@@ -131,6 +172,10 @@ local function save_history()
     if each.kind == 'bare' then fresh.bare = fresh.bare + each.bytes end
   end
   if fresh.bare > 0 then add(K.settings, 'bare_bytes', fresh.bare) end
-  evict(add(K.settings, 'history_bytes', added) - added, tonumber(stored[3]) or DEFAULT_BUDGET, remembered + 16, fresh)
+  local used, target = add(K.settings, 'history_bytes', added) - added, tonumber(stored[3]) or DEFAULT_BUDGET
+  -- Claims go by the size of K.kept, so that must not wait for a tick while Redis fills.
+  local room, room_for_all
+  if any_kept then room, room_for_all = room_for_history(used, target) end
+  evict(used, math.min(target, room or target), remembered + 16, fresh, room_for_all)
   chunks, chunk, remembered = {}, {}, 0
 end

@@ -29,7 +29,7 @@ local function hold_back(job, data, due, options, parents)
   -- Without a delay there is no time to wait for, and the clock may yet step back.
   if options.at or due > now then call('HSET', job.key, 'not_before', format('%d', due)) end
   if job.lane then call('HSET', job.key, 'lane', job.lane) end
-  if options.callback_of then call('HSET', job.key, 'batch', options.callback_of) end
+  if options.callback_of then call('HSET', job.key, 'batch', options.callback_of, 'reads', 'batch') end
   index(job, 'lane', job.lane)
 end
 

@@ -42,6 +42,7 @@ end
 local function take_from_list(queue, id, policy, start)
   local job, data = load_to_run(id, queue.name)
   if job.status ~= 'queued' or job.lane and not heads_lane(job) then return false end
+  if park_for_memory(job, policy, why_no_room(job)) then return true end
   if policy.gated then return take_gated(queue.name, job, data, policy, start) end
   return start(job, data)
 end

@@ -9,14 +9,14 @@ local function reserve_of(most)
   return math.max(most / 10, math.min(2.5 * 2 ^ 20, most / 4))
 end
 
--- Returns the bytes in use and maxmemory. Returns nothing where there is no known limit, or where Redis makes
--- its own room: one that also holds a cache is always full, and evicts that.
+-- Returns the bytes in use and maxmemory. Returns nothing where there is no known limit, and only maxmemory where
+-- Redis makes its own room: one that also holds a cache is always full, and evicts that.
 local function memory_use()
   local info = redis.pcall('INFO', 'memory')
   local most = type(info) == 'string' and tonumber(string.match(info, '\nmaxmemory:(%d+)'))
   if not most or most == 0 then return end
   local evicts = not string.find(info, '\nmaxmemory_policy:noeviction', 1, true)
-  if evicts and string.find(call('INFO', 'keyspace'), 'expires=[1-9]') then return end
+  if evicts and string.find(call('INFO', 'keyspace'), 'expires=[1-9]') then return nil, most end
   return whole(string.match(info, '\nused_memory:(%d+)')) - whole(string.match(info, '\nmem_not_counted_for_evict:(%d+)')), most
 end
 

@@ -9,6 +9,11 @@ local function add_reading_job(id, reader)
   call('PERSIST', K.readers .. id)
 end
 
+-- For the end of a job that has `reads`. lib/retention.lua then looks at the kept jobs again.
+local function note_reader_ended()
+  if call('EXISTS', K.kept) == 1 then call('HSET', K.settings, 'reader_ended', '1') end
+end
+
 -- The time by which a token must have ended to count as lapsed. A step forward ends every token at once, so
 -- this is no later than the clock's last reading, and after a jump the callers first get time to renew.
 local function lapsed_by()
