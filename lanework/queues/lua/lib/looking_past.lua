@@ -61,8 +61,8 @@ local function look_past(queue, room, policy_of, start)
     if queue.stopped or taken == MOST_TAKEN then break end
     local job = load(id)
     if job and must_be_adopted(job) then
-      -- Adoption reads only the front of the list.
-      queue.stopped = first + i <= ADOPTION_READS and 'strangers' or 'no room'
+      -- Adoption reads the front of the list anew each time, so it is called only when half of that is new.
+      queue.stopped = first + i <= ADOPTION_READS / 2 and 'strangers' or 'no room'
     elseif job and job.phase == 'ready' and not fits(policy_of(job.task)) then
       last = {first + i - 1 - taken, id}
     elseif job and job.phase == 'ready' and take_from_list(queue, id, policy_of(job.task), start) then
