@@ -59,6 +59,7 @@ class IsolatedProcess:
         self._unpacker = msgpack.Unpacker()
         self._read_to = 0
         self._last: Outcome | None = None
+        self._has_killed = False
 
     def run(self) -> None:
         """Returns once the process is gone, and each execution has been ended."""
@@ -113,6 +114,7 @@ class IsolatedProcess:
             if not board.ready and (own.stop_at or len(canceling) == len(executions)):
                 charges = []
             if charges is not None or now > (exit_by if board.ready else start_by):
+                self._has_killed = True
                 process.kill()
         return code, charges
 
@@ -145,7 +147,11 @@ class IsolatedProcess:
             self._end(self._unfinished.pop(claim.job_id), outcome)
         for execution in self._unfinished.values():
             claim = execution.claim
-            if has_failed_to_start:
+            if has_failed_to_start and code == -signal.SIGKILL and not self._has_killed:
+                # A kill from outside costs no attempt, whether it comes before the job's start or after.
+                what, among = f"{death} before the job began", len(self._unfinished)
+                outcome = verdicts.after_crash(claim, execution.policy, what, among=among)
+            elif has_failed_to_start:
                 message = f"Its process {death} before the job began. See the worker's log."
                 outcome = verdicts.after_failure(claim, execution.policy, Failure("StartFailed", message), 0)
             else:

@@ -108,6 +108,22 @@ def test_an_isolated_job_whose_process_cannot_start_spends_an_attempt(project):
     assert (job.result(45), job.info().failures, job.info().crashes) == ("ran", 1, 0)
 
 
+def test_an_isolated_process_that_is_killed_as_it_starts_costs_its_job_no_attempt(project):
+    tasks = project.define("""
+        @app.on_process_start
+        def connect():
+            if not first_time("the shared process") and first_time("the kill"):
+                os.kill(os.getpid(), 9)
+
+        @app.task(isolated=True, max_attempts=1)
+        def alone():
+            return "ran"
+    """)
+    job = tasks.alone.enqueue()
+    project.worker()
+    assert (job.result(45), job.info().failures, job.info().crashes) == ("ran", 0, 1)
+
+
 def test_a_script_in_a_folder_names_its_tasks_as_a_worker_given_its_path_does(project):
     (project.folder / "shop").mkdir()
     (project.folder / "shop/jobs.py").write_text(

@@ -212,7 +212,9 @@ class Runs(Rules):
         if death == Death.CRASHES:
             # A fault that kills the culprit while it runs alone counts as one of its crashes.
             was_helped = any(self.setting.struck(run, at) for run in self.of(job))
-            return self._crashes[job] >= (1 if was_helped else _CRASHES_TO_DIE)
+            # So does one that kills its process as that starts, on a worker that no record names.
+            unseen = job in self.latest and self.setting.anyone_was_signaled(self.of(job)[0].began, at)
+            return self._crashes[job] >= (1 if was_helped else _CRASHES_TO_DIE - unseen)
         return death == Death.PLANNED or (death == Death.UNKNOWN_OUTCOME and job in self._repeated)
 
     def conclude(self):

@@ -74,6 +74,9 @@ class Setting:
     def clock_stepped(self, since, until):
         return self._happened(Harm.CLOCK_STEP, 0, since, until)
 
+    def anyone_was_signaled(self, since, until):
+        return any(began < until and since < ended for _, began, ended in self._harms[Harm.SIGNAL])
+
     def struck(self, run, until, kinds=tuple(_LINGERING_SECONDS)):
         """Whether a fault reached the run's worker between its start and `until`."""
         return any(
