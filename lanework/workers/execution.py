@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import ctypes
 import inspect
 import os
 import signal
@@ -20,7 +19,7 @@ from lanework.tasks.exception_groups import leaves
 from lanework.tasks.options import Policy
 from lanework.tasks.run import Run, RunEnded, running
 from lanework.tasks.task import Task
-from lanework.workers import adoption, hooks, logs, verdicts
+from lanework.workers import adoption, hooks, interrupts, logs, verdicts
 from lanework.workers.board import ON_LOOP, ON_THREAD
 from lanework.workers.failures import describe
 from lanework.workers.run_host import Interruption, RunHost, Site
@@ -31,7 +30,6 @@ INTERRUPT_SIGNAL = signal.SIGURG
 """For a job on the main thread. Apps have no use for it, and it does nothing where it is not handled."""
 
 _DEFAULT_POLICY = Policy()
-_raise_in_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc
 
 
 class Execution(RunHost):
@@ -127,7 +125,7 @@ class Execution(RunHost):
                 self._hears_signal = True
                 signal.pthread_kill(thread, INTERRUPT_SIGNAL)
             elif thread:
-                _raise_in_thread(ctypes.c_ulong(thread), ctypes.py_object(RunEnded))
+                interrupts.raise_in(thread, RunEnded)
         if self.work:
             self.work.stop()
 
@@ -216,7 +214,7 @@ class Execution(RunHost):
     def _stop_listening(self) -> None:
         with self.site.interrupting:
             if self.interrupted:
-                _raise_in_thread(ctypes.c_ulong(threading.get_ident()), None)
+                interrupts.drop_pending()
             self._thread = 0
 
     def _failed(self, error: BaseException) -> Outcome:

@@ -111,6 +111,28 @@ def test_a_blocked_loop_is_waited_out_for_a_neighbour_inside_a_step_that_cannot_
     assert endings(pay) == ["finished"]
 
 
+def test_a_job_under_a_profiler_goes_on_after_its_neighbours_were_interrupted(project):
+    tasks = project.define("""
+        import sys
+
+        @app.task(timeout=0.1, stop_grace=600, max_attempts=1)
+        def stopped(pause):
+            while True:
+                time.sleep(pause)
+
+        @app.task(timeout=5, max_attempts=1)
+        def profiled():
+            sys.setprofile(lambda *_: None)
+            wait_for("the end")
+            sys.setprofile(None)
+    """)
+    profiled, _, quick = tasks.profiled.enqueue(), tasks.stopped.enqueue(600), tasks.stopped.enqueue(0.2)
+    project.worker()
+    reaches(quick, "failed")
+    project.allow("the end")
+    profiled.result(45)
+
+
 def test_no_more_processes_retire_at_once_than_the_worker_has(project):
     tasks = project.define(HUNG_AND_HEALTHY)
     worker, pids = project.worker(), []
