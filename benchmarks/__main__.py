@@ -16,7 +16,7 @@ from benchmarks.measures import MEASURES, SETS
 from benchmarks.measures.base import Bench, Measure
 from benchmarks.trial import ROOT
 from lanework.local_redis import find_server
-from lanework.tasks.errors import ConfigError
+from lanework.values.errors import ConfigError
 
 EPILOG = "\n\n".join(
     f"Set `{name}`: {', '.join(each.name for each in members)}." for name, members in SETS.items()

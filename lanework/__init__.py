@@ -1,13 +1,16 @@
 """A Redis task queue that runs each lane's jobs in order, through retries and crashes."""
 
 from lanework.app import App
-from lanework.queues.attempts import Attempt
-from lanework.queues.batches import Batch, BatchInfo, BatchState
-from lanework.queues.job import Job
-from lanework.queues.records import JobInfo, Status
-from lanework.tasks.alert import Alert
-from lanework.tasks.backoff import Backoff
-from lanework.tasks.errors import (
+from lanework.queues.alerts.alert import Alert
+from lanework.queues.history.attempts import Attempt
+from lanework.queues.jobs.records import JobInfo, Status
+from lanework.tasks.batch import Batch, BatchInfo, BatchState
+from lanework.tasks.job import Job
+from lanework.tasks.limit import Limit
+from lanework.tasks.run import Run, current
+from lanework.tasks.task import Prepared, Task
+from lanework.values.backoff import Backoff
+from lanework.values.errors import (
     ConfigError,
     CorruptData,
     IdempotencyConflict,
@@ -29,9 +32,6 @@ from lanework.tasks.errors import (
     TooLarge,
     Unavailable,
 )
-from lanework.tasks.limits import Limit
-from lanework.tasks.run import Run, current
-from lanework.tasks.task import Prepared, Task
 
 __all__ = [
     "Alert",

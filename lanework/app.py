@@ -9,32 +9,33 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
-from lanework.queues import controls, producer
-from lanework.queues.catalog import Catalog
-from lanework.queues.job import Job
-from lanework.queues.link import Link
-from lanework.queues.memory import Pausing, acomplete, complete
-from lanework.tasks.bounds import check_name
-from lanework.tasks.contract import Contract
-from lanework.tasks.durations import Duration, seconds
-from lanework.tasks.errors import ConfigError, InvalidValue
+from lanework.queues.admin import admin
+from lanework.queues.connection.client import Client
+from lanework.tasks import producer
+from lanework.tasks.full_redis import Pausing, acomplete, complete
 from lanework.tasks.functions import Origin, check_function, default_name
-from lanework.tasks.limits import Limit, Rate
-from lanework.tasks.names import plain_name, task_name
+from lanework.tasks.job import Job
+from lanework.tasks.limit import Limit, Rate
 from lanework.tasks.options import Policy, Queue, TaskOptions, of_type, positive
-from lanework.tasks.parameters import Parameters
+from lanework.tasks.registry import TaskRegistry
+from lanework.tasks.spec import TaskSpec
 from lanework.tasks.task import AsyncTask, NamedTask, Prepared, Task
 from lanework.tasks.threads import to_thread
+from lanework.values.durations import Duration, seconds
+from lanework.values.errors import ConfigError, InvalidValue
+from lanework.values.names import plain_name, task_name
+from lanework.values.parameters import Parameters
+from lanework.values.size_limits import check_name
 
 if TYPE_CHECKING:
-    from lanework.queues.alerts import Finding
-    from lanework.queues.batches import Batch
-    from lanework.queues.locks import Lock
-    from lanework.queues.schedules import Schedules
-    from lanework.tasks.alert import Alert
-    from lanework.tasks.cron import Cron
+    from lanework.queues.alerts.alert import Alert
+    from lanework.queues.alerts.alerts import Finding
+    from lanework.tasks.batch import Batch
+    from lanework.tasks.lock import Lock
     from lanework.tasks.run import Run
+    from lanework.tasks.schedules import Schedules
     from lanework.tasks.transactions import Transactions
+    from lanework.values.cron import Cron
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -79,14 +80,14 @@ class App:
         """An outbox puts one here that also looks in its table."""
         self.to_thread: Callable[..., Awaitable[Any]] = to_thread
         """How async code reaches the thread that holds its transaction."""
-        self.duties: list[tuple[float, Callable[[], object]]] = []
+        self.periodic_tasks: list[tuple[float, Callable[[], object]]] = []
         """For the scheduler to call every so many seconds. They must neither block nor raise."""
         self.health_checks: list[Callable[[], Iterable[Finding]]] = []
         """Each adds to what the health check finds. They must neither block nor raise."""
         self.crons: dict[str, Cron] = {}
         self._origins: dict[str, Origin] = {}
         self._url: str | None = None
-        self._catalog = Catalog(self)
+        self._registry = TaskRegistry(self)
         if url is not None:
             self.use_url(url)
 
@@ -95,21 +96,21 @@ class App:
         return self._url or os.environ.get("LANEWORK_REDIS_URL") or os.environ.get("REDIS_URL") or None
 
     @cached_property
-    def link(self) -> Link:
-        return self._link_to(self.configured_url or DEFAULT_URL)
+    def client(self) -> Client:
+        return self._client_for(self.configured_url or DEFAULT_URL)
 
-    def _link_to(self, url: str) -> Link:
+    def _client_for(self, url: str) -> Client:
         # A silent connection must be noticed in time to renew the lease on another.
-        return Link(url, timeout=min(max(self.lease / 4, 1), 5))
+        return Client(url, timeout=min(max(self.lease / 4, 1), 5))
 
     def use_url(self, url: str | None) -> None:
         """Point the app at another Redis, or with None at the one that the environment names."""
-        link = None if url is None else self._link_to(url)
+        client = None if url is None else self._client_for(url)
         if previous := self.__dict__.pop("link", None):
             previous.close()
-        self._url, self._catalog = url, Catalog(self)
-        if link:
-            self.link = link
+        self._url, self._registry = url, TaskRegistry(self)
+        if client:
+            self.client = client
 
     @overload
     def task(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> AsyncTask[P, R]: ...
@@ -126,7 +127,7 @@ class App:
             name = options.get("name") or default_name(function)
             kind = AsyncTask if inspect.iscoroutinefunction(function) else Task
             task: Task[..., Any] = kind(
-                self, function, Contract.of(name, Parameters.of(function), options), policy
+                self, function, TaskSpec.of(name, Parameters.of(function), options), policy
             )
             origin = Origin.of(function)
             for each in (name, *policy.aliases):
@@ -143,7 +144,7 @@ class App:
 
     def cron(self, expression: str, /, *, tz: str = "UTC", **options: Unpack[TaskOptions]) -> TaskDecorator:
         """Make a task that the scheduler enqueues at each tick of a cron expression."""
-        from lanework.tasks.cron import Cron
+        from lanework.values.cron import Cron
 
         cron, make_task = Cron(expression, tz), self.task(**options)
 
@@ -161,13 +162,13 @@ class App:
     @property
     def schedules(self) -> Schedules:
         """Adds, removes and lists schedules at run time."""
-        from lanework.queues.schedules import Schedules
+        from lanework.tasks.schedules import Schedules
 
         return Schedules(self)
 
     def task_named(self, name: str) -> Task[..., Any]:
         """A task to enqueue without its code."""
-        return NamedTask(self, task_name(name), lambda name: self._catalog.contract(name))
+        return NamedTask(self, task_name(name), lambda name: self._registry.spec(name))
 
     def queue(
         self,
@@ -192,7 +193,7 @@ class App:
 
     def queue_names(self) -> list[str]:
         """The queues that are declared, or that a task names."""
-        return list(dict.fromkeys([*self.queues, *(task.contract.queue for task in self.tasks.values())]))
+        return list(dict.fromkeys([*self.queues, *(task.spec.queue for task in self.tasks.values())]))
 
     def limit(
         self, name: str, *, concurrency: int | None = None, rate: str | None = None, per_tenant: bool = False
@@ -203,7 +204,7 @@ class App:
             positive(concurrency, "concurrency"),
             None if rate is None else Rate.parse(rate),
             of_type(per_tenant, bool, "per_tenant"),
-            lambda name, duration: controls.hold_limit(self.link, name, duration),
+            lambda name, duration: admin.hold_limit(self.client, name, duration),
         )
         if self.limits.setdefault(name, limit) != limit:
             raise ConfigError(f"Limit {name!r} is declared twice, with different options.")
@@ -252,7 +253,7 @@ class App:
 
     def lock(self, name: str, *, wait: Duration | None = 30) -> Lock:
         """A lock across machines, for `with` or `async with`. A `wait` of 0 tries once; None has no end."""
-        from lanework.queues.locks import Lock
+        from lanework.tasks.lock import Lock
 
         return Lock(self, name, wait)
 
@@ -265,7 +266,7 @@ class App:
         keep_results: bool = False,
     ) -> Batch:
         """Gathers the jobs enqueued inside its `with`, and enqueues `on_complete` once all have finished."""
-        from lanework.queues.batches import Batch
+        from lanework.tasks.batch import Batch
 
         return Batch(self, id, on_complete, on_dead, keep_results)
 

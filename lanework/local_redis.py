@@ -15,7 +15,7 @@ from typing import Self
 
 import psutil
 
-from lanework.tasks.errors import ConfigError
+from lanework.values.errors import ConfigError
 
 _HOST = "127.0.0.1"
 _PORT_TRIES = 10

@@ -5,7 +5,7 @@ import pytest
 
 from lanework import App
 from lanework.local_redis import LocalRedis
-from tests.support.holder import Holder
+from tests.support.consumer import Consumer
 from tests.support.project import Project
 
 # Nothing here may reach a Redis or an app that the developer's own environment names.
@@ -28,24 +28,24 @@ def shared_server():
 def app(shared_server):
     """An app with no tasks, on an empty Redis."""
     app = App(shared_server.url)
-    app.link.call("FLUSHALL")
+    app.client.call("FLUSHALL")
     yield app
-    app.link.close()
+    app.client.close()
 
 
 @pytest.fixture
 def redis(app):
-    return app.link.client()
+    return app.client.redis_py()
 
 
 @pytest.fixture
-def holder(app):
+def consumer(app):
     """Takes a worker's steps by hand, one at a time."""
-    return Holder(app)
+    return Consumer(app)
 
 
 @pytest.fixture
 def project(app, tmp_path):
     """A user's folder with a tasks.py, and real workers on it."""
-    with Project(tmp_path, app.link.url) as project:
+    with Project(tmp_path, app.client.url) as project:
         yield project

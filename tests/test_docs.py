@@ -15,7 +15,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from tests.support.project import Running, until
-from tests.support.stock import counted
+from tests.support.rq_clients import counted
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob("docs/**/*.md"))]
@@ -114,7 +114,7 @@ def python(project, script):
 def wait_for_all_jobs(app):
     def is_settled():
         assert counted(app, "dead") == counted(app, "retried") == 0
-        delayed = sum(map(app.link.client().zcard, app.link.client().keys("rq:scheduled:*")))
+        delayed = sum(map(app.link.redis_py().zcard, app.link.redis_py().keys("rq:scheduled:*")))
         return counted(app, "finished") + counted(app, "canceled") + delayed == counted(app, "accepted")
 
     until(is_settled, what="the snippet's jobs to finish")

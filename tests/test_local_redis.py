@@ -11,7 +11,7 @@ import redis
 
 from lanework import local_redis
 from lanework.local_redis import LocalRedis, find_server
-from lanework.tasks.errors import ConfigError
+from lanework.values.errors import ConfigError
 
 OWNER = """
 import os, sys

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.project import until
-from tests.support.stock import AdoptingHolder, Duties, counted
+from tests.support.rq_clients import ImportingConsumer, PeriodicTasks, counted
 
 ROOT = Path(__file__).parents[1]
 
@@ -49,12 +49,12 @@ def test_the_rq_guides_steps_move_a_small_app(app, project):
     [("cron.md", 0, 1), ("other-services.md", 4, 2), ("migrating-from-celery.md", 1, 0)],
 )
 def test_a_pages_python_runs(app, monkeypatch, page, accepted, schedules):
-    monkeypatch.setenv("REDIS_URL", app.link.url)
+    monkeypatch.setenv("REDIS_URL", app.client.url)
     names = {"__name__": "page"}
     exec("\n".join(block for language, block in blocks(page) if language == "python"), names)
-    Duties(names["app"])
-    AdoptingHolder(names["app"]).drain()
-    names["app"].link.close()
+    PeriodicTasks(names["app"])
+    ImportingConsumer(names["app"]).drain()
+    names["app"].client.close()
     assert (counted(app, "accepted"), counted(app, "dead")) == (accepted, 0)
     assert len(app.schedules.list()) == schedules
 

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import click
 
 from lanework.cli import options
-from lanework.tasks.errors import LaneworkError, Unavailable
+from lanework.values.errors import LaneworkError, Unavailable
 from lanework.workers.logs import printable
 
 FAILED, BAD_USAGE, UNAVAILABLE, INTERRUPTED = 1, 2, 3, 130
@@ -31,10 +31,10 @@ _SECTIONS = {
         "wake": "bulk:wake",
     },
     "Control queues": {
-        "pause": "switches:pause",
-        "resume": "switches:resume",
-        "close": "switches:close",
-        "open": "switches:reopen",
+        "pause": "admin:pause",
+        "resume": "admin:resume",
+        "close": "admin:close",
+        "open": "admin:reopen",
         "drain": "drain:drain",
     },
 }
@@ -54,7 +54,7 @@ class _Lanework(click.Group):
             close = get_close_matches(cmd_name, self.list_commands(ctx), n=1)
             ctx.fail(f"There is no command {cmd_name!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
         module, _, name = _COMMANDS[cmd_name].partition(":")
-        command: click.Command = getattr(importlib.import_module(f"lanework.cli.{module}"), name)
+        command: click.Command = getattr(importlib.import_module(f"lanework.cli.commands.{module}"), name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

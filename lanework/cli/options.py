@@ -8,7 +8,7 @@ import click
 
 from lanework.app import App
 from lanework.cli import values
-from lanework.queues.address import parse_url
+from lanework.queues.connection.url import parse_url
 from lanework.workers.loading import load_app
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -107,5 +107,5 @@ def open_app(*, uses_code: bool = False) -> App:
     app = load_app(spec) if spec and (uses_code or not url) else App()
     if url:
         app.use_url(url)
-    click.get_current_context().call_on_close(app.link.close)
+    click.get_current_context().call_on_close(app.client.close)
     return app

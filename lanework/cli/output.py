@@ -13,7 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from lanework.queues.records import JobInfo, Status
+from lanework.queues.jobs.records import JobInfo, Status
 from lanework.workers.logs import printable
 
 _UNWRAPPED = 10_000

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from lanework.queues.views.memory import Memory, Usage
+from lanework.queues.history.memory import Memory, Usage
 
 _NEARLY = 0.9
 _MIB = 1024 * 1024

@@ -11,10 +11,10 @@ from opentelemetry import context, propagate, trace
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode, Tracer, TracerProvider
 
 from lanework.app import App
-from lanework.tasks.errors import Snooze
-from lanework.tasks.exception_groups import leaves
 from lanework.tasks.run import Run, RunEnded, running
 from lanework.tasks.task import Prepared
+from lanework.values.errors import Snooze
+from lanework.values.exception_groups import leaves
 
 Attributes = dict[str, str | int | None]
 

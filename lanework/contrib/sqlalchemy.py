@@ -16,9 +16,9 @@ from sqlalchemy.util import await_only
 from lanework.app import App
 from lanework.contrib import outbox
 from lanework.contrib.outbox import PAGE, NewRow, Row, TableUnavailable, Unsent
-from lanework.queues.job import Job
-from lanework.tasks.errors import ConfigError
+from lanework.tasks.job import Job
 from lanework.tasks.task import Prepared
+from lanework.values.errors import ConfigError
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session

@@ -1,1 +1,1 @@
-"""What a task's author touches: tasks, their options, errors and values."""
+"""What users hold: Task, Run, Job, Batch, Lock, Limit and Schedules."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lanework.tasks.errors import ConfigError
+from lanework.values.errors import ConfigError
 
 
 def check_function(function: object) -> None:

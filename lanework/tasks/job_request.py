@@ -10,9 +10,9 @@ import math
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from lanework.tasks.bounds import MAX_CONTAINERS, MAX_DEPTH, MAX_PAYLOAD
-from lanework.tasks.errors import ConfigError, InvalidValue, TooLarge
 from lanework.tasks.options import refuse_unknown
+from lanework.values.errors import ConfigError, InvalidValue, TooLarge
+from lanework.values.size_limits import MAX_CONTAINERS, MAX_DEPTH, MAX_PAYLOAD
 
 if TYPE_CHECKING:
     from lanework.app import App

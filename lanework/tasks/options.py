@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any, Literal, TypedDict, TypeVar
 
-from lanework.tasks.backoff import Backoff
-from lanework.tasks.durations import Duration, seconds
-from lanework.tasks.errors import ConfigError
-from lanework.tasks.limits import Limit
-from lanework.tasks.names import plain_name, task_name
+from lanework.tasks.limit import Limit
+from lanework.values.backoff import Backoff
+from lanework.values.durations import Duration, seconds
+from lanework.values.errors import ConfigError
+from lanework.values.names import plain_name, task_name
 
 T = TypeVar("T")
 

@@ -7,14 +7,14 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
-from lanework.tasks import codec
-from lanework.tasks.bounds import check_name
-from lanework.tasks.errors import InvalidState, InvalidValue, Permanent
-from lanework.tasks.steps import Step, StepJournal, step_key
+from lanework.tasks.steps import Step, StepStore, step_key
 from lanework.tasks.threads import to_thread
+from lanework.values import codec
+from lanework.values.errors import InvalidState, InvalidValue, Permanent
+from lanework.values.size_limits import check_name
 
 if TYPE_CHECKING:
-    from lanework.queues.claims import Claim
+    from lanework.queues.claims.claims import Claim
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ class RunEnded(BaseException):
     """The worker ends this run. It is no `Exception`, so that `except Exception` lets it pass."""
 
 
-class Host(StepJournal, Protocol):
+class Host(StepStore, Protocol):
     """The worker's side of a run."""
 
     enqueued: int
@@ -69,7 +69,7 @@ class Run:
         self.task = task
         self._claim = claim
         self._host = host
-        self._cursor = claim.notes.cursor
+        self._cursor = claim.metadata.cursor
         self._step_names: set[str] | None = None
 
     @property
@@ -87,32 +87,32 @@ class Run:
     @property
     def attempt(self) -> int:
         """1, and one more for each failure. Crashes, shutdowns and snoozes do not count."""
-        return self._claim.notes.failures + 1
+        return self._claim.metadata.failures + 1
 
     @property
     def subject(self) -> str | None:
-        return self._claim.notes.subject
+        return self._claim.metadata.subject
 
     @property
     def correlation_id(self) -> str | None:
-        return self._claim.notes.correlation_id
+        return self._claim.metadata.correlation_id
 
     @property
     def idempotency_key(self) -> str | None:
-        return self._claim.notes.idempotency_key
+        return self._claim.metadata.idempotency_key
 
     @property
     def tenant(self) -> str | None:
-        return self._claim.notes.tenant
+        return self._claim.metadata.tenant
 
     @property
     def batch_id(self) -> str | None:
-        return self._claim.notes.batch
+        return self._claim.metadata.batch
 
     @property
     def trace(self) -> str | None:
         """The producer's trace context, as the OpenTelemetry integration stored it."""
-        return self._claim.notes.trace
+        return self._claim.metadata.trace
 
     @property
     def timed_out(self) -> bool:
@@ -126,7 +126,7 @@ class Run:
     @property
     def scheduled_for(self) -> datetime | None:
         """When a delayed job or a cron tick was due."""
-        milliseconds = self._claim.notes.scheduled_for
+        milliseconds = self._claim.metadata.scheduled_for
         return datetime.fromtimestamp(milliseconds / 1000, UTC) if milliseconds else None
 
     @property

@@ -11,10 +11,10 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol
 from uuid import UUID
 
-from lanework.tasks import codec
-from lanework.tasks.errors import InvalidValue, OutcomeUnknown, Permanent, Retry, Snooze
-from lanework.tasks.exception_groups import leaves
 from lanework.tasks.threads import to_thread
+from lanework.values import codec
+from lanework.values.errors import InvalidValue, OutcomeUnknown, Permanent, Retry, Snooze
+from lanework.values.exception_groups import leaves
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class StepRecord:
     result: bytes | None
 
 
-class StepJournal(Protocol):
+class StepStore(Protocol):
     def step_under_way(self, *, once: bool) -> AbstractContextManager[None]:
         """Holds back a cancel or a shutdown for a while, so that the step can end and be recorded."""
 
@@ -53,18 +53,18 @@ class _Call(NamedTuple):
 
 @dataclass(frozen=True)
 class Step:
-    journal: StepJournal
+    step_store: StepStore
     name: str
     key: str
     lookup: Callable[[str], Any] | None
     once: bool
 
     def take(self, do: Callable[[str], Any]) -> Any:
-        with self.journal.step_under_way(once=self.once):
+        with self.step_store.step_under_way(once=self.once):
             return self._follow(do)
 
     async def atake(self, do: Callable[[str], Any]) -> Any:
-        with self.journal.step_under_way(once=self.once):
+        with self.step_store.step_under_way(once=self.once):
             return await self._afollow(do)
 
     def _follow(self, do: Callable[[str], Any]) -> Any:
@@ -99,8 +99,8 @@ class Step:
 
     def _plan(self, do: Callable[[str], Any]) -> Generator[_Call, Any, Any]:
         """The rules. Each call is yielded, so that `take` and `atake` differ only in how they make it."""
-        journal, name = self.journal, self.name
-        record = yield _Call(partial(journal.begin_step if self.once else journal.read_step, name))
+        step_store, name = self.step_store, self.name
+        record = yield _Call(partial(step_store.begin_step if self.once else step_store.read_step, name))
         if record and record.result is not None:
             return codec.decode(record.result)
         if record and self.once:
@@ -117,7 +117,7 @@ class Step:
             if self.once and not all(isinstance(each, Retry | Snooze) for each in causes):
                 raise self._unknown(f"It raised {type(error).__name__}") from error
             if self.once:
-                yield _Call(partial(journal.abandon_step, name))
+                yield _Call(partial(step_store.abandon_step, name))
             raise
 
         try:
@@ -126,7 +126,7 @@ class Step:
             raise Permanent(
                 f"{error} The step has run. Make it return a plain value, such as an id."
             ) from None
-        yield _Call(partial(journal.record_step, name, encoded))
+        yield _Call(partial(step_store.record_step, name, encoded))
         return result
 
     def _unknown(self, why: str) -> OutcomeUnknown:

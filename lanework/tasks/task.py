@@ -11,18 +11,18 @@ from datetime import datetime
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
 
-from lanework.tasks.bounds import check_name
-from lanework.tasks.codec import encode_call
-from lanework.tasks.contract import Contract
-from lanework.tasks.durations import Duration, seconds
-from lanework.tasks.errors import ConfigError, InvalidValue, TooLarge
-from lanework.tasks.names import plain_name
 from lanework.tasks.options import Policy
 from lanework.tasks.run import running
+from lanework.tasks.spec import TaskSpec
+from lanework.values.codec import encode_call
+from lanework.values.durations import Duration, seconds
+from lanework.values.errors import ConfigError, InvalidValue, TooLarge
+from lanework.values.names import plain_name
+from lanework.values.size_limits import check_name
 
 if TYPE_CHECKING:
     from lanework.app import App
-    from lanework.queues.job import Job
+    from lanework.tasks.job import Job
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -40,20 +40,20 @@ class Prepared(Generic[R]):
     payload: bytes
     lane: str | None
     options: dict[str, Any]
-    """The rest, under the names that lua/lib/intake.lua reads."""
+    """The rest, under the names that enqueue/_new_job.lua reads."""
 
 
 class Task(Generic[P, R]):
     """Calling a task runs its function here and now. `enqueue` hands it to a worker."""
 
-    def __init__(self, app: App, function: Callable[P, Any], contract: Contract, policy: Policy) -> None:
+    def __init__(self, app: App, function: Callable[P, Any], spec: TaskSpec, policy: Policy) -> None:
         functools.update_wrapper(self, function, updated=())
         self.app = app
-        self.name = contract.name
+        self.name = spec.name
         self.function: Callable[..., Any] = function
         self.policy = policy
         self.is_async = inspect.iscoroutinefunction(function)
-        self._contract = contract
+        self._spec = spec
         self._given: dict[str, Any] = {}
 
     def __repr__(self) -> str:
@@ -68,8 +68,8 @@ class Task(Generic[P, R]):
         return result
 
     @property
-    def contract(self) -> Contract:
-        return self._contract
+    def spec(self) -> TaskSpec:
+        return self._spec
 
     def using(
         self,
@@ -120,32 +120,30 @@ class Task(Generic[P, R]):
         return await self.app.asubmit(self._prepare(args, kwargs))
 
     def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Prepared[R]:
-        contract = self.contract
-        parameters, options = contract.parameters, self._given.copy()
+        spec = self.spec
+        parameters, options = spec.parameters, self._given.copy()
         try:
             parameters.check(args, kwargs)
-            payload = encode_call(
-                contract.name, *parameters.dump_arguments(args, kwargs), parameters.positional
-            )
-            if contract.templates:
+            payload = encode_call(spec.name, *parameters.dump_arguments(args, kwargs), parameters.positional)
+            if spec.templates:
                 arguments = parameters.bind(args, kwargs)
-                for option, template in contract.templates.items():
+                for option, template in spec.templates.items():
                     if option not in options:
                         options[option] = template.render(arguments)
             if "idempotency_key" in options:
                 options["fingerprint"] = parameters.fingerprint(args, kwargs)
-                options["keep_first"] = contract.keeps_first
+                options["keep_first"] = spec.keeps_first
         except InvalidValue as error:
             wrapped = "do not fit" in str(error) and hasattr(self.function, "__wrapped__")
             hint = " If a decorator supplies an argument, set its wrapper's __signature__." if wrapped else ""
             raise type(error)(f"Cannot enqueue {self.name}. {error}{hint}") from None
 
-        queue = options.pop("queue", contract.queue)
-        if queue != contract.queue:
+        queue = options.pop("queue", spec.queue)
+        if queue != spec.queue:
             options["rerouted"] = True
         if (parent := running.get()) and parent.correlation_id:
             options.setdefault("correlation_id", parent.correlation_id)
-        return Prepared(contract.name, queue, payload, options.pop("lane", None), options)
+        return Prepared(spec.name, queue, payload, options.pop("lane", None), options)
 
 
 class AsyncTask(Task[P, R]):
@@ -159,18 +157,18 @@ class AsyncTask(Task[P, R]):
 class NamedTask(Task[..., Any]):
     """A task known only by its name. Its arguments are plain values, checked against what workers publish."""
 
-    def __init__(self, app: App, name: str, look_up: Callable[[str], Contract | None]) -> None:
+    def __init__(self, app: App, name: str, look_up: Callable[[str], TaskSpec | None]) -> None:
         def elsewhere(*args: Any, **kwargs: Any) -> None:
             raise TypeError(f"The code of {name} is not in this process. Call .enqueue(...) instead.")
 
-        super().__init__(app, elsewhere, Contract.open_ended(name), Policy())
+        super().__init__(app, elsewhere, TaskSpec.open_ended(name), Policy())
         self._look_up = look_up
 
     @property
-    def contract(self) -> Contract:
+    def spec(self) -> TaskSpec:
         # Guessing would drop the task's lane and idempotency key without a word.
-        if contract := self._look_up(self.name):
-            return contract
+        if spec := self._look_up(self.name):
+            return spec
         raise InvalidValue(
             f"No worker has published a task named {self.name!r}. Check the name, or start its worker once."
         )

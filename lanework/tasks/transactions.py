@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
-    from lanework.queues.job import Job
+    from lanework.tasks.job import Job
     from lanework.tasks.task import Prepared
 
 

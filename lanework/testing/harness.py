@@ -10,19 +10,20 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar, cast
 
 from lanework.app import App
-from lanework.queues import catalog, chores
-from lanework.queues.keys import Key
-from lanework.queues.scripts import number
-from lanework.queues.states import queue_states
-from lanework.tasks.durations import Duration, seconds
-from lanework.tasks.errors import InvalidState, Retry, Snooze
-from lanework.tasks.exception_groups import leaves
+from lanework.queues.connection.keys import Key
+from lanework.queues.maintenance import maintenance
+from lanework.queues.reports.queue_states import queue_states
+from lanework.queues.scripting.scripts import number
+from lanework.scheduler import cron
+from lanework.tasks import registry
 from lanework.tasks.run import running
 from lanework.tasks.task import Task
+from lanework.testing.inline_worker import InlineWorker
 from lanework.testing.records import Enqueued, Ran, waiting_jobs
 from lanework.testing.sandbox import Sandbox
-from lanework.testing.shift import Shift
-from lanework.workers import cron
+from lanework.values.durations import Duration, seconds
+from lanework.values.errors import InvalidState, Retry, Snooze
+from lanework.values.exception_groups import leaves
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -43,23 +44,23 @@ class Harness:
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
         self._everything = App()
-        self._shift: Shift | None = None
+        self._inline_worker: InlineWorker | None = None
         self._crash: Crash | None = None
         sandbox.after_enqueue = lambda: self._passing("after it enqueued a job")
 
     @property
     def url(self) -> str:
         """The private Redis, for a process that the test starts."""
-        return self._sandbox.link.url
+        return self._sandbox.client.url
 
     def use(self, *apps: App) -> None:
         """Serve apps that the test has not enqueued on: for their cron tasks, or for `task_named`."""
         for app in apps:
-            catalog.publish(app)
+            registry.publish(app)
 
     def enqueued(self, task: Task[..., Any] | str | None = None) -> list[Enqueued]:
         """The jobs that wait to run, in the order in which they were enqueued."""
-        jobs, name = waiting_jobs(self._sandbox.link, self._gather()), getattr(task, "name", task)
+        jobs, name = waiting_jobs(self._sandbox.client, self._gather()), getattr(task, "name", task)
         return [job for job in jobs if name in (None, job.task)]
 
     def run_one(self, *, queue: str | None = None, raise_errors: bool = True) -> Ran:
@@ -102,8 +103,10 @@ class Harness:
 
     def now(self) -> datetime:
         """The time as Lanework sees it."""
-        link = self._sandbox.link
-        (whole, micro), ahead = link.pipeline([("TIME",), ("HGET", Key.settings.under(link.prefix), "clock")])
+        client = self._sandbox.client
+        (whole, micro), ahead = client.pipeline(
+            [("TIME",), ("HGET", Key.settings.under(client.prefix), "clock")]
+        )
         return datetime.fromtimestamp(int(whole) + int(micro) / 1e6 + number(ahead) / 1000, UTC)
 
     def advance(self, duration: Duration) -> None:
@@ -122,7 +125,7 @@ class Harness:
             raise InvalidState("Each pass of lanework.crashes() empties Redis. Enqueue inside the loop.")
         crash = Crash(1)
         while True:
-            self._sandbox.link.call("FLUSHALL")
+            self._sandbox.client.call("FLUSHALL")
             self.use(*self._apps())
             self._crash = crash
             try:
@@ -154,29 +157,29 @@ class Harness:
 
     def _run(self, queue: str | None, raise_errors: bool) -> Ran | None:
         __tracebackhide__ = True
-        with self._new_shift() as shift:
-            execution = shift.claim(self._queues(queue))
-            return _vet(shift.run(execution), raise_errors) if execution else None
+        with self._new_worker() as inline_worker:
+            execution = inline_worker.claim(self._queues(queue))
+            return _vet(inline_worker.run(execution), raise_errors) if execution else None
 
     async def _arun(self, queue: str | None, raise_errors: bool) -> Ran | None:
         __tracebackhide__ = True
-        with self._new_shift() as shift:
-            execution = shift.claim(self._queues(queue))
-            return _vet(await shift.arun(execution), raise_errors) if execution else None
+        with self._new_worker() as inline_worker:
+            execution = inline_worker.claim(self._queues(queue))
+            return _vet(await inline_worker.arun(execution), raise_errors) if execution else None
 
-    def _new_shift(self) -> Shift:
-        self._shift = Shift(self._gather(), self._apps(), self._passing)
+    def _new_worker(self) -> InlineWorker:
+        self._inline_worker = InlineWorker(self._gather(), self._apps(), self._passing)
         self._tick()
-        return self._shift
+        return self._inline_worker
 
     def _passing(self, point: str) -> None:
-        crash, shift, run = self._crash, self._shift, running.get()
-        if crash and shift and run and crash.where is None:
+        crash, inline_worker, run = self._crash, self._inline_worker, running.get()
+        if crash and inline_worker and run and crash.where is None:
             crash.points_passed += 1
             if crash.points_passed == crash.number:
                 crash.where = f"{run.task} crashed {point}"
                 print(f"Pass {crash.number}: {crash.where}.")  # pytest shows it if the test fails
-                shift.crash()
+                inline_worker.crash()
 
     def _apps(self) -> list[App]:
         return [app for app in list(self._sandbox.apps) if app is not self._everything]
@@ -189,18 +192,18 @@ class Harness:
 
     def _queues(self, only: str | None) -> list[str]:
         """The heaviest first."""
-        names = [only] if only else sorted(state.name for state in queue_states(self._sandbox.link))
+        names = [only] if only else sorted(state.name for state in queue_states(self._sandbox.client))
         return sorted(names or ["default"], key=lambda name: -self._everything.queue_options(name).weight)
 
     def _skip_wait(self, queue: str | None, fast_forward: bool) -> bool:
         """Moves the clock to the next timer, if a job that the drain should run is waiting for one."""
-        states = [each for each in queue_states(self._sandbox.link, self._queues(queue)) if not each.paused]
+        states = [each for each in queue_states(self._sandbox.client, self._queues(queue)) if not each.paused]
         if not any(each.limited or (fast_forward and each.scheduled) for each in states):
             return False
         if any(each.ready for each in states):
             return False  # They could not be claimed, and time will not change that.
-        link = self._sandbox.link
-        timer = link.call("ZRANGE", Key.due.under(link.prefix), 0, 0, "WITHSCORES")
+        client = self._sandbox.client
+        timer = client.call("ZRANGE", Key.due.under(client.prefix), 0, 0, "WITHSCORES")
         wait = float(timer[1]) / 1000 - self.now().timestamp() if timer else float("inf")
         if not timer or (wait > _RATE_GAP and not fast_forward):
             return False
@@ -208,21 +211,23 @@ class Harness:
         return True
 
     def _move_clock(self, amount: float) -> None:
-        link = self._sandbox.link
-        link.call("HINCRBY", Key.settings.under(link.prefix), "clock", round(amount * 1000), retry=False)
+        client = self._sandbox.client
+        client.call("HINCRBY", Key.settings.under(client.prefix), "clock", round(amount * 1000), retry=False)
         self._tick()
 
     def _tick(self) -> None:
-        link = self._sandbox.link
-        while (tick := chores.tick(link, _SCHEDULER, "scheduler", 0, reclaim=False)) and tick.next_in == 0:
+        client = self._sandbox.client
+        while (
+            tick := maintenance.tick(client, _SCHEDULER, "scheduler", 0, reclaim=False)
+        ) and tick.next_in == 0:
             pass
 
     def _tick_cron(self) -> None:
         everything = self._gather()
         for app in self._apps():
             everything.crons |= app.crons
-        for _, duty in cron.duties(everything, "scheduler"):
-            while duty() is True:
+        for _, periodic_task in cron.periodic_tasks(everything, "scheduler"):
+            while periodic_task() is True:
                 pass
 
 

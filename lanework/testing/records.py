@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from lanework.app import App
-from lanework.queues import records
-from lanework.queues.job import Job
-from lanework.queues.keys import Key
-from lanework.queues.records import JobInfo, Status
-from lanework.queues.scripts import text
-from lanework.tasks import codec
-from lanework.testing.sandbox import WatchedLink
+from lanework.queues.connection.keys import Key
+from lanework.queues.jobs import records
+from lanework.queues.jobs.records import JobInfo, Status
+from lanework.queues.scripting.scripts import text
+from lanework.tasks.job import Job
+from lanework.testing.sandbox import WatchedClient
+from lanework.values import codec
 
 _WAITING = (Status.QUEUED, Status.DEFERRED, Status.SCHEDULED)
 
@@ -43,12 +43,12 @@ class Ran:
     crashed: bool = False
 
 
-def waiting_jobs(link: WatchedLink, app: App) -> list[Enqueued]:
-    prefix = Key.job.under(link.prefix)
-    ids = [text(key).removeprefix(prefix) for key in link.call("KEYS", f"{prefix}*")]
-    infos = [info for info in records.read_infos(link, ids) if info.status in _WAITING]
-    infos.sort(key=lambda info: (str(info.created_at), link.positions.get(info.id, 0), info.id))
-    payloads = link.pipeline([("HGET", prefix + info.id, "data") for info in infos])
+def waiting_jobs(client: WatchedClient, app: App) -> list[Enqueued]:
+    prefix = Key.job.under(client.prefix)
+    ids = [text(key).removeprefix(prefix) for key in client.call("KEYS", f"{prefix}*")]
+    infos = [info for info in records.read_infos(client, ids) if info.status in _WAITING]
+    infos.sort(key=lambda info: (str(info.created_at), client.positions.get(info.id, 0), info.id))
+    payloads = client.pipeline([("HGET", prefix + info.id, "data") for info in infos])
     return [_enqueued(app, info, payload) for info, payload in zip(infos, payloads, strict=True)]
 
 
@@ -56,7 +56,7 @@ def _enqueued(app: App, info: JobInfo, payload: bytes) -> Enqueued:
     name, _, args, kwargs = codec.decode_call(payload)
     arguments = kwargs
     if task := app.tasks.get(name):
-        args, kwargs = task.contract.parameters.load_arguments(args, kwargs)
-        arguments = task.contract.parameters.bind(args, kwargs)
+        args, kwargs = task.spec.parameters.load_arguments(args, kwargs)
+        arguments = task.spec.parameters.bind(args, kwargs)
     fields: dict[str, Any] = vars(info) | {"task": task.name if task else name}
     return Enqueued(**fields, job=app.job(info.id), args=args, kwargs=kwargs, arguments=arguments)

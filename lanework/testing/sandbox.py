@@ -10,12 +10,12 @@ from typing import Any, Self
 import pytest
 
 from lanework.app import App
-from lanework.queues.link import Link, Script
+from lanework.queues.connection.client import Client, Script
 
-_JOB_IDS = slice(2, None, 6)  # among the arguments of lua/lib/enqueue_all.lua
+_JOB_IDS = slice(2, None, 6)  # among the arguments of enqueue/_enqueue_all.lua
 
 
-class WatchedLink(Link):
+class WatchedClient(Client):
     """A real link that also notes the order of enqueues, which ids made in one millisecond do not tell."""
 
     def __init__(self, url: str, after_enqueue: Callable[[], None]) -> None:
@@ -25,7 +25,7 @@ class WatchedLink(Link):
 
     def run(self, script: Script, *args: bytes | str | float, **options: Any) -> Any:
         reply = super().run(script, *args, **options)
-        if script.name in ("enqueue", "enqueue_plain"):
+        if script.name in ("enqueue/enqueue", "enqueue/enqueue_plain"):
             for job_id in args[_JOB_IDS]:
                 self.positions.setdefault(job_id, len(self.positions))
             self._after_enqueue()
@@ -38,30 +38,30 @@ class Sandbox:
         """Those that the test has used, in order."""
         self.after_enqueue: Callable[[], None] = lambda: None
         self._start_server = start_server
-        self._link: WatchedLink | None = None
+        self._client: WatchedClient | None = None
         self._starting = Lock()
         self._patch = pytest.MonkeyPatch()
 
     @property
-    def link(self) -> WatchedLink:
+    def client(self) -> WatchedClient:
         """Made at first use, so that a missing redis-server fails the test and not the whole run."""
         with self._starting:
-            if self._link is None:
-                link = WatchedLink(self._start_server(), lambda: self.after_enqueue())
-                link.call("FLUSHALL")
-                self._link = link
-            return self._link
+            if self._client is None:
+                client = WatchedClient(self._start_server(), lambda: self.after_enqueue())
+                client.call("FLUSHALL")
+                self._client = client
+            return self._client
 
     @contextmanager
     def installed(self) -> Iterator[Self]:
         """A property on the class outranks whatever link an app has, or is given by `use_url` meanwhile."""
 
-        def link_of(app: App) -> Link:
+        def link_of(app: App) -> Client:
             self.apps[app] = None
-            return self.link
+            return self.client
 
-        def keep_for_later(app: App, link: Link) -> None:
-            vars(app)["link"] = link
+        def keep_for_later(app: App, client: Client) -> None:
+            vars(app)["link"] = client
 
         try:
             self._patch.setattr(App, "link", property(link_of, keep_for_later))
@@ -69,5 +69,5 @@ class Sandbox:
             yield self
         finally:
             self._patch.undo()
-            if self._link:
-                self._link.close()
+            if self._client:
+                self._client.close()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from lanework.queues.views.samples import Sample
+from lanework.queues.reports.time_series import Sample
 
 _WIDTH, _HEIGHT, _BAR = 600, 100, 7
 _LONGEST_STEP = 25  # two and a half minutes: over a longer silence, a line would be a guess

@@ -6,7 +6,7 @@ from flask import Flask, render_template, request
 from werkzeug.exceptions import HTTPException
 from werkzeug.wrappers import Response
 
-from lanework.tasks.errors import InvalidState, InvalidValue, JobNotFound, LaneworkError, Unavailable
+from lanework.values.errors import InvalidState, InvalidValue, JobNotFound, LaneworkError, Unavailable
 from lanework.web.guard import is_api_request, problem
 
 log = logging.getLogger("lanework.web")

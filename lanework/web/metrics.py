@@ -8,15 +8,15 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from lanework.app import App
-from lanework.queues.states import queue_states
-from lanework.queues.views.alerts import open_alerts
-from lanework.queues.views.figures import task_figures
-from lanework.queues.views.lanes import lane_counts
-from lanework.queues.views.limits import limit_states
-from lanework.queues.views.memory import memory
-from lanework.queues.views.replies import redis_now
-from lanework.queues.views.workers import schedulers
-from lanework.tasks.errors import ConfigError, Unavailable
+from lanework.queues.alerts.open_alerts import open_alerts
+from lanework.queues.history.memory import memory
+from lanework.queues.lanes.lanes import lane_counts
+from lanework.queues.limits.limits import limit_states
+from lanework.queues.registry.workers import schedulers
+from lanework.queues.reports.queue_states import queue_states
+from lanework.queues.reports.stats import task_stats
+from lanework.queues.scripting.replies import redis_now
+from lanework.values.errors import ConfigError, Unavailable
 
 _Samples = Iterable[tuple[Mapping[str, str], float]]
 
@@ -56,7 +56,7 @@ def blueprint(app: App) -> Blueprint:
     def healthz() -> Response:
         """Anyone may ask, so it tells no more than this."""
         try:
-            redis_now(app.link)
+            redis_now(app.client)
         except (Unavailable, ConfigError):
             return Response("Redis is unavailable.\n", 503, mimetype="text/plain")
         return Response("ok\n", mimetype="text/plain")
@@ -76,12 +76,12 @@ class _Collector(Collector):
         return [_gauge("redis_up", "1 if Redis answered.", [({}, bool(metrics))]), *metrics]
 
     def _of_queues(self) -> Iterator[Metric]:
-        states = queue_states(self._app.link)
+        states = queue_states(self._app.client)
         for name, field, about in _QUEUE_GAUGES:
             yield _gauge(name, about, (({"queue": state.name}, getattr(state, field)) for state in states))
 
     def _of_tasks(self) -> Iterator[Metric]:
-        rows = [({"queue": each.queue, "task": each.task}, each) for each in task_figures(self._app.link)]
+        rows = [({"queue": each.queue, "task": each.task}, each) for each in task_stats(self._app.client)]
         for name, field, about in _TASK_COUNTERS:
             yield _counter(name, about, ((labels, getattr(each, field)) for labels, each in rows))
         times = ((labels, each.microseconds / 1e6) for labels, each in rows)
@@ -95,14 +95,14 @@ class _Collector(Collector):
         yield _gauge("limit_waiting_jobs", "Jobs held back.", ((k, state.waiting) for k, state in rows))
 
     def _of_the_whole(self) -> Iterator[Metric]:
-        link = self._app.link
-        (lanes, held), room = lane_counts(link), memory(link)
+        client = self._app.client
+        (lanes, held), room = lane_counts(client), memory(client)
         yield _gauge("lanes", "Lanes that have jobs.", [({}, lanes)])
         yield _gauge("held_lanes", "Lanes that a dead letter holds.", [({}, held)])
-        yield _gauge("schedulers", "Running schedulers.", [({}, len(schedulers(link)))])
+        yield _gauge("schedulers", "Running schedulers.", [({}, len(schedulers(client)))])
         yield _gauge("redis_used_bytes", "Memory that Redis uses.", [({}, room.used)])
         yield _gauge("redis_limit_bytes", "Its maxmemory, or its machine's memory.", [({}, room.limit)])
-        alerts = [{"kind": a.kind, "subject": a.subject, "owner": a.owner or ""} for a in open_alerts(link)]
+        alerts = [{"kind": a.kind, "subject": a.subject, "owner": a.owner or ""} for a in open_alerts(client)]
         yield _gauge("alert_open", "1 for each open alert.", ((labels, 1) for labels in alerts))
 
 

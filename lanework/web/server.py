@@ -9,7 +9,7 @@ from typing import Any
 import waitress
 
 from lanework.app import App
-from lanework.tasks.errors import ConfigError
+from lanework.values.errors import ConfigError
 from lanework.web import bodies
 from lanework.web.factory import assemble
 from lanework.web.guard import Guard, is_loopback

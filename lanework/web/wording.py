@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
-from lanework.queues.attempts import numbered
-from lanework.queues.records import JobInfo, Phase, Status
+from lanework.queues.history.attempts import numbered
+from lanework.queues.jobs.records import JobInfo, Phase, Status
 
 _UNITS = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"), (0.001, "ms"))
 _PHASES = {

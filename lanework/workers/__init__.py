@@ -1,1 +1,1 @@
-"""What runs: the supervisor, its children and the scheduler."""
+"""A worker: its supervisor, its child processes, and what the two share."""

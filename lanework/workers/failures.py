@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import TracebackType
 
-from lanework.queues.attempts import PART_SEPARATOR
-from lanework.queues.claims import Failure
+from lanework.queues.claims.claims import Failure
+from lanework.queues.history.attempts import PART_SEPARATOR
 
 _MESSAGE_CHARS = 1000
 _FRAMES_CHARS = 12_000
@@ -80,12 +80,12 @@ def _shortened(parts: list[str]) -> list[str]:
     return parts
 
 
-def _up_to(parts: list[str], room: int) -> list[str]:
-    """The first parts, which end with the last of `room` characters of frames."""
+def _up_to(parts: list[str], capacity: int) -> list[str]:
+    """The first parts, which end with the last of `capacity` characters of frames."""
     i = 1
-    while len(parts[i]) < room:
-        room, i = room - len(parts[i]), i + 2
-    return [*parts[:i], parts[i][:room]]
+    while len(parts[i]) < capacity:
+        capacity, i = capacity - len(parts[i]), i + 2
+    return [*parts[:i], parts[i][:capacity]]
 
 
 def _storable(text: str) -> str:

@@ -6,7 +6,7 @@ import sys
 import traceback
 
 from lanework.app import App
-from lanework.tasks.errors import ConfigError, LaneworkError
+from lanework.values.errors import ConfigError, LaneworkError
 
 START_DIRECTORY = os.getcwd()
 """Where new processes look for the app, even after it or a job has changed directory."""

@@ -7,7 +7,7 @@ import sys
 from datetime import UTC, datetime
 from typing import Any
 
-from lanework.queues.claims import Claim, Ending, Failure, How, Outcome
+from lanework.queues.claims.claims import Claim, Ending, Failure, How, Outcome
 from lanework.workers.failures import traceback_text
 
 log = logging.getLogger("lanework")
@@ -19,7 +19,7 @@ _EVENTS = {
     Ending.SNOOZE: (logging.INFO, "snoozed"),
     Ending.UNKNOWN: (logging.WARNING, "cannot run here, will be offered again"),
     Ending.CRASH: (logging.WARNING, "caught in a crash, will run again"),
-    Ending.HANDBACK: (logging.INFO, "handed back"),
+    Ending.REQUEUE: (logging.INFO, "handed back"),
 }
 _LABELLED_EVENTS: dict[str | None, tuple[int, str]] = {
     "checkpoint": (logging.INFO, "paused at a checkpoint"),
@@ -61,7 +61,7 @@ def log_outcome(claim: Claim, outcome: Outcome, *, refused: bool = False, cancel
     level, message = _LABELLED_EVENTS.get(how.get("label")) or _EVENTS[outcome.ending]
     if canceled:
         level, message, how = logging.INFO, "canceled", {}
-    elif outcome.ending is Ending.HANDBACK and not (outcome.microseconds or how):
+    elif outcome.ending is Ending.REQUEUE and not (outcome.microseconds or how):
         level = logging.DEBUG  # it never started
     elif refused:
         level, message = logging.WARNING, "ended after losing its claim, so nothing was recorded"
@@ -76,9 +76,9 @@ def log_outcome(claim: Claim, outcome: Outcome, *, refused: bool = False, cancel
         task=claim.task,
         id=claim.job_id,
         lane=claim.lane,
-        subject=claim.notes.subject,
-        correlation_id=claim.notes.correlation_id,
-        attempt=claim.notes.failures + 1,
+        subject=claim.metadata.subject,
+        correlation_id=claim.metadata.correlation_id,
+        attempt=claim.metadata.failures + 1,
         ms=round(outcome.microseconds / 1000, 1),
         next_in=round(how["delay"] / 1000, 1) if "delay" in how else None,
         error=failure.error or None,

@@ -2,7 +2,7 @@
 
 import time
 
-from lanework.tasks.errors import Unavailable
+from lanework.values.errors import Unavailable
 from lanework.workers.logs import log
 
 RETRY_SECONDS = 0.25

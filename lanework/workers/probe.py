@@ -8,17 +8,17 @@ import socket
 import sys
 
 from lanework.app import App
-from lanework.queues import crew
-from lanework.queues.link import Link
-from lanework.queues.views.workers import schedulers, workers
-from lanework.tasks.errors import ConfigError, Unavailable
+from lanework.queues.connection.client import Client
+from lanework.queues.registry import heartbeats
+from lanework.queues.registry.workers import schedulers, workers
+from lanework.values.errors import ConfigError, Unavailable
 
 
 def main(arguments: list[str]) -> int:
     match arguments:
         case [("worker" | "scheduler") as role, ("ready" | "alive") as question]:
             try:
-                healths = _healths_here(App().link, role)
+                healths = _healths_here(App().client, role)
             except (Unavailable, ConfigError) as error:
                 print(error)
                 # The process waits for Redis by itself, and a restart would cut its jobs short.
@@ -33,13 +33,15 @@ def main(arguments: list[str]) -> int:
     return 2
 
 
-def _healths_here(link: Link, role: str) -> set[str]:
+def _healths_here(client: Client, role: str) -> set[str]:
     if role == "worker":
         host = socket.gethostname()
         return {
-            each.health for each in workers(link) if each.alive and each.hostname == host and not each.rescue
+            each.health
+            for each in workers(client)
+            if each.alive and each.hostname == host and not each.rescue
         }
-    return {"working" for name in schedulers(link) if _host_of(name) == _host_of(crew.new_name())}
+    return {"working" for name in schedulers(client) if _host_of(name) == _host_of(heartbeats.new_name())}
 
 
 def _host_of(name: str) -> str:

@@ -11,16 +11,16 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 
-from lanework.workers.board import Board
+from lanework.workers.child.spawned_work import descendants, send_to_all
 from lanework.workers.loading import START_DIRECTORY
 from lanework.workers.logs import log
-from lanework.workers.spawned import descendants, send_to_all
+from lanework.workers.shared_state import SharedState
 
 START_LIMIT = 600.0
 """How long a process may take to import the app and run its start hooks."""
 
 
-class Subordinate:
+class ManagedProcess:
     """`python -m module`, in a process group of its own with everything that it starts."""
 
     def __init__(
@@ -53,13 +53,13 @@ class Subordinate:
             raise
         finally:
             os.close(line)
-        self._buried = False
+        self._reaped = False
 
     def send(self, number: signal.Signals) -> None:
         self._process.send_signal(number)
 
     def kill(self) -> None:
-        if self._buried:
+        if self._reaped:
             return
         # Some may have left the group. They can be found only while their parents live.
         self._signal_group(signal.SIGSTOP)
@@ -77,10 +77,10 @@ class Subordinate:
             code = self._process.wait(wait)
         except subprocess.TimeoutExpired:
             return None
-        if not self._buried:
+        if not self._reaped:
             self.kill()
             os.close(self._lifeline)
-            self._buried = True
+            self._reaped = True
         return code
 
 
@@ -123,7 +123,7 @@ def kill_own_group() -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def give_up_lease(board: Board) -> None:
+def give_up_lease(shared: SharedState) -> None:
     """Ends this process in a way that the supervisor charges to no job."""
-    board.lease_until = time.monotonic()
+    shared.lease_until = time.monotonic()
     kill_own_group()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lanework.app import App
-from lanework.tasks.errors import ConfigError
+from lanework.values.errors import ConfigError
 
 _MIB = 1024 * 1024
 _MEMORY_PER_PROCESS = 200 * _MIB

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-from lanework.queues.keys import Key
+from lanework.queues.connection.keys import Key
 from tests.chaos.evidence import note
 from tests.chaos.fleet import send
 from tests.chaos.history import Event, Harm, identity
@@ -37,10 +37,10 @@ _ROLES = {"worker": 3, "producer": 1, "scheduler": 1}
 
 def set_clock(fleet, milliseconds):
     """Puts Redis's clock, as the scripts see it, so far ahead."""
-    link = fleet.app.link
+    client = fleet.app.client
     note(fleet.folder, f"the clock is set {milliseconds // 1000} s ahead")
     with fleet.history.harm(Harm.CLOCK_STEP):
-        link.call("HSET", Key.settings.under(link.prefix), "clock", milliseconds)
+        client.call("HSET", Key.settings.under(client.prefix), "clock", milliseconds)
 
 
 class Faults:

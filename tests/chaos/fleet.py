@@ -12,9 +12,9 @@ from pathlib import Path
 import psutil
 
 from lanework import App, InvalidState, JobNotFound, Unavailable
-from lanework.queues.keys import Key
-from lanework.queues.states import queue_states
-from lanework.tasks.codec import decode_call
+from lanework.queues.connection.keys import Key
+from lanework.queues.reports.queue_states import queue_states
+from lanework.values.codec import decode_call
 from tests.chaos import remote
 from tests.chaos.callers import Callers
 from tests.chaos.handles import read_attempts
@@ -34,7 +34,7 @@ _DEATHS = {
 }
 
 
-class Member:
+class Registration:
     """One producer, worker or scheduler, through all its restarts."""
 
     def __init__(self, number, role, arguments, folder, env, proxy):
@@ -92,8 +92,8 @@ class Fleet:
         }
         self._closing = threading.Event()
         self._threads = [
-            threading.Thread(target=self._keep, args=(duty,), daemon=True)
-            for duty in (self._restart_the_dead, self._revive_dead_letters, self._notice_stalls)
+            threading.Thread(target=self._keep, args=(periodic_task,), daemon=True)
+            for periodic_task in (self._restart_the_dead, self._retry_dead_letters, self._notice_stalls)
         ]
 
     def __enter__(self):
@@ -112,13 +112,13 @@ class Fleet:
                 member.proxy.close()
         self.remote.close()
         self.history.close()
-        self.app.link.close()
+        self.app.client.close()
 
     def add(self, role, *arguments):
         number, proxy = len(self.members) + 1, self._port and Proxy(self._port)
         env = self.env | {"CHAOS_MEMBER": str(number)} | ({"LANEWORK_REDIS_URL": proxy.url} if proxy else {})
         command = ("tests.chaos.producer",) if role == "producer" else ("lanework", role)
-        self.members.append(Member(number, role, (*command, *arguments), self.folder, env, proxy))
+        self.members.append(Registration(number, role, (*command, *arguments), self.folder, env, proxy))
         return self.members[-1]
 
     def add_worker(self, threads=8):
@@ -145,7 +145,9 @@ class Fleet:
 
     def fill_history(self):
         """Has the workers finish jobs until the first of them has had to make room."""
-        self._await(lambda: self.app.link.call("HEXISTS", Key.tasks.under(self.app.link.prefix), "filler"))
+        self._await(
+            lambda: self.app.client.call("HEXISTS", Key.tasks.under(self.app.client.prefix), "filler")
+        )
         filler = self.app.task_named("filler")
         first = filler.enqueue()
         while not self.complaints:
@@ -161,7 +163,7 @@ class Fleet:
 
     def finished(self):
         """By Redis's own count, without the jobs that filled the history."""
-        counts = self.app.link.call("HGETALL", Key.counts.under(self.app.link.prefix))
+        counts = self.app.client.call("HGETALL", Key.counts.under(self.app.client.prefix))
         return sum(
             int(count)
             for name, count in zip(counts[::2], counts[1::2], strict=True)
@@ -169,7 +171,7 @@ class Fleet:
         )
 
     def _is_idle(self):
-        states = queue_states(self.app.link, QUEUES)
+        states = queue_states(self.app.client, QUEUES)
         return not any(s.ready + s.deferred + s.scheduled + s.running + s.dead for s in states)
 
     def drain(self):
@@ -183,7 +185,7 @@ class Fleet:
                 if finished != (finished := self.finished()):
                     moved_at = time.monotonic()
             time.sleep(0.1)
-        self.complaints.append(f"The work was left undone: {queue_states(self.app.link, QUEUES)}")
+        self.complaints.append(f"The work was left undone: {queue_states(self.app.client, QUEUES)}")
 
     def stop(self):
         self._close()
@@ -199,14 +201,14 @@ class Fleet:
         for thread in self._threads:
             thread.join()
 
-    def _keep(self, duty):
+    def _keep(self, periodic_task):
         while not self._closing.wait(0.1):
             try:
-                duty()
+                periodic_task()
             except (Unavailable, InvalidState, JobNotFound):
                 pass
             except Exception as error:
-                self.complaints.append(f"{duty.__name__} raised {error!r}")
+                self.complaints.append(f"{periodic_task.__name__} raised {error!r}")
 
     def _restart_the_dead(self):
         for member in self.members:
@@ -224,19 +226,19 @@ class Fleet:
 
     def _notice_stalls(self):
         """A machine or a disk that stands still is an outage too, though nobody ordered it."""
-        self.app.link.call("PING")
+        self.app.client.call("PING")
         since, self._answered_at = self._answered_at, time.monotonic()
         if self._answered_at - since > self.lease / 2:
             self.history.write(Event.HARM_BEGAN, Harm.OUTAGE, at=since)
             self.history.write(Event.HARM_ENDED, Harm.OUTAGE)
 
-    def _revive_dead_letters(self):
+    def _retry_dead_letters(self):
         """What an operator does: ask the remote service what really happened, then retry."""
-        link = self.app.link
+        client = self.app.client
         for queue in QUEUES:
-            for job_id in link.call("ZRANGE", Key.failed.under(link.prefix, queue), 0, 50):
+            for job_id in client.call("ZRANGE", Key.failed.under(client.prefix, queue), 0, 50):
                 job = self.app.job(job_id.decode())
-                number = decode_call(link.call("HGET", Key.job.under(link.prefix, job.id), "data"))[2][1]
+                number = decode_call(client.call("HGET", Key.job.under(client.prefix, job.id), "data"))[2][1]
                 death = _DEATHS.get(job.info().error, Death.OTHER)
                 read_attempts(self.history, job, number)
                 self.remote.approved.add(number)

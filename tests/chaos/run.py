@@ -3,18 +3,18 @@
 import time
 
 from lanework.local_redis import LocalRedis
-from lanework.queues import chores
-from lanework.queues.keys import Key
+from lanework.queues.connection.keys import Key
+from lanework.queues.maintenance import maintenance
 from tests.chaos import evidence
 from tests.chaos.checker import VIOLATIONS, check
 from tests.chaos.faults import Faults
 from tests.chaos.fleet import Fleet
-from tests.support.holder import advance
+from tests.support.consumer import advance
 from tests.support.project import until
 
 # These grow with the app's tasks and queues, never with its jobs.
-_LASTING = (Key.settings, Key.counts, Key.tasks, Key.routes, Key.queues, Key.served, Key.bell, Key.active)
-_CAPPED = (Key.clock, Key.samples, Key.alerts, Key.notices)
+_LASTING = (Key.settings, Key.counts, Key.tasks, Key.routes, Key.queues, Key.served, Key.wakeup, Key.active)
+_CAPPED = (Key.clock, Key.samples, Key.alerts, Key.notifications)
 
 
 def maxmemory_for(jobs):
@@ -62,7 +62,7 @@ def judge(fleet):
     if fleet.complaints:
         verdict.violations["other failures"] = fleet.complaints
     if verdict.violations:  # The search for stray keys would change what is there.
-        evidence.save_keys(fleet.folder, fleet.app.link.client())
+        evidence.save_keys(fleet.folder, fleet.app.client.redis_py())
     if strays := stray_keys(fleet.app):
         verdict.violations["stray keys"] = strays
     return verdict
@@ -71,8 +71,8 @@ def judge(fleet):
 def stray_keys(app):
     """What is left once everything that expires has had the time to."""
     advance(app, 30 * 86400, reclaim=True)
-    chores.sweep(app.link)
-    client, prefix = app.link.client(), app.link.prefix
+    maintenance.sweep(app.client)
+    client, prefix = app.client.redis_py(), app.client.prefix
     allowed = tuple(key.under(prefix) for key in (*_LASTING, *_CAPPED))
     names = (key.decode() for key in client.scan_iter(count=1000))
     return sorted(name for name in names if not name.startswith(allowed) and client.pttl(name) == -1)

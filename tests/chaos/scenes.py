@@ -5,7 +5,7 @@ import sys
 import time
 
 from lanework.local_redis import LocalRedis
-from lanework.queues.records import Status
+from lanework.queues.jobs.records import Status
 from tests.chaos.checker import check
 from tests.chaos.faults import set_clock
 from tests.chaos.fleet import Fleet
@@ -156,11 +156,11 @@ def a_job_enqueues_into_a_full_redis(fleet):
     offer(fleet, [(Flavour.GATED, 1, 7), (Flavour.ENQUEUES, 2, 7)])
     fleet.add_worker()
     until(lambda: starts(fleet, 1))
-    fleet.app.link.call("CONFIG", "SET", "maxmemory", 1)
+    fleet.app.client.call("CONFIG", "SET", "maxmemory", 1)
     open_gate(fleet, 1)
-    until(lambda: "errorstat_OOM" in fleet.app.link.info("errorstats") and starts(fleet, 2))
+    until(lambda: "errorstat_OOM" in fleet.app.client.info("errorstats") and starts(fleet, 2))
     time.sleep(0.5)
-    fleet.app.link.call("CONFIG", "SET", "maxmemory", 0)
+    fleet.app.client.call("CONFIG", "SET", "maxmemory", 0)
 
 
 @scene(lease=3)

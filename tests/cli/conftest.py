@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from lanework.cli.main import cli
-from lanework.queues import catalog
+from lanework.tasks import registry
 
 
 class Ran(NamedTuple):
@@ -37,7 +37,7 @@ def run(app, tmp_path, monkeypatch):
 
     def invoke(*arguments, env=None, stdin=None):
         unset = dict.fromkeys(("_LANEWORK_REDIS_URL_OPTION", "FORCE_COLOR", "TTY_COMPATIBLE", "PORT"))
-        variables = unset | {"LANEWORK_REDIS_URL": app.link.url} | (env or {})
+        variables = unset | {"LANEWORK_REDIS_URL": app.client.url} | (env or {})
         result = CliRunner().invoke(cli, list(map(str, arguments)), stdin, variables, catch_exceptions=False)
         return Ran(result.exit_code, result.stdout, result.stderr)
 
@@ -57,7 +57,7 @@ def ship(app):
     @app.task(name="mail", queue="mail")
     def mail(to=None): ...
 
-    catalog.publish(app)
+    registry.publish(app)
     return ship
 
 

@@ -1,17 +1,17 @@
 import pytest
 
-from lanework.queues.claims import Ending, Failure
-from lanework.queues.controls import Action
-from lanework.queues.selection import Criteria, Selection, count_done
-from tests.support.holder import advance, state
-from tests.support.stock import AdoptingHolder, rq_queue
+from lanework.queues.admin.admin import Action
+from lanework.queues.admin.selection import Criteria, Selection, count_done
+from lanework.queues.claims.claims import Ending, Failure
+from tests.support.consumer import advance, state
+from tests.support.rq_clients import ImportingConsumer, rq_queue
 
 COMMANDS = [("cancel",), ("wake",), ("failed", "retry"), ("failed", "discard")]
 
 
-def die(holder, job, error):
-    (claim,) = holder.claim()
-    holder.end(claim, Ending.DEAD, failure=Failure(error, "it broke"), hold=True, spent=True)
+def die(consumer, job, error):
+    (claim,) = consumer.claim()
+    consumer.end(claim, Ending.DEAD, failure=Failure(error, "it broke"), hold=True, spent=True)
     return job
 
 
@@ -21,12 +21,12 @@ def test_a_choice_that_is_missing_empty_or_mixed_is_refused(run, command, choice
     run(*command, *choice).fails(2)
 
 
-def test_dead_letters_are_chosen_by_queue_task_error_and_time(run, app, ship, mail, holder):
-    old = die(holder, ship.enqueue(), "requests.Timeout")
+def test_dead_letters_are_chosen_by_queue_task_error_and_time(run, app, ship, mail, consumer):
+    old = die(consumer, ship.enqueue(), "requests.Timeout")
     advance(app, 3600)
-    timed_out = die(holder, ship.enqueue(), "requests.Timeout")
-    rerouted = die(holder, ship.using(queue="mail").enqueue(), "KeyError")
-    mailed = die(holder, mail.enqueue(), "KeyError")
+    timed_out = die(consumer, ship.enqueue(), "requests.Timeout")
+    rerouted = die(consumer, ship.using(queue="mail").enqueue(), "KeyError")
+    mailed = die(consumer, mail.enqueue(), "KeyError")
 
     def chosen(*choice):
         first = run("failed", "retry", "--dry-run", "--json", *choice).json["first"]
@@ -61,43 +61,43 @@ def test_dead_letters_are_chosen_by_queue_task_error_and_time(run, app, ship, ma
     assert [job.status() for job in (old, rerouted, mailed)] == ["failed", "failed", "canceled"]
 
 
-def test_a_lanes_dead_letters_are_retried_in_its_order_across_queues(run, app, ship, mail, holder):
+def test_a_lanes_dead_letters_are_retried_in_its_order_across_queues(run, app, ship, mail, consumer):
     jobs = app.enqueue_many((ship if n % 3 else mail).using(lane="one").prepare() for n in range(300))
-    while claimed := holder.claim():
-        holder.bury(*claimed, hold=False)
+    while claimed := consumer.claim():
+        consumer.dead_letter(*claimed, hold=False)
     assert run("failed", "retry", "--all").out == "Retried 300 dead letters.\n"
-    assert holder.drain() == [job.id for job in jobs]
+    assert consumer.drain() == [job.id for job in jobs]
 
 
-def test_woken_jobs_run_in_the_order_in_which_they_were_enqueued(run, app, ship, holder):
+def test_woken_jobs_run_in_the_order_in_which_they_were_enqueued(run, app, ship, consumer):
     jobs, delayed = app.enqueue_many(ship.prepare() for _ in range(150)), ship.using(delay=60).enqueue()
-    for n, claim in enumerate(holder.claim(150)):
-        holder.fail(claim, delay=1000 - n)
+    for n, claim in enumerate(consumer.claim(150)):
+        consumer.fail(claim, delay=1000 - n)
     assert run("wake", "--queue", "default", "--error", "Boom").out == "Woke 150 jobs.\n"
-    assert holder.drain() == [job.id for job in jobs]
+    assert consumer.drain() == [job.id for job in jobs]
     assert delayed.status() == "scheduled"
 
 
 @pytest.mark.parametrize(("action", "ending"), [(Action.RETRY, "bury"), (Action.WAKE, "fail")])
-def test_a_job_that_fails_again_at_once_is_not_taken_twice(app, ship, holder, action, ending):
+def test_a_job_that_fails_again_at_once_is_not_taken_twice(app, ship, consumer, action, ending):
     def fail_all():
-        while claimed := holder.claim():
+        while claimed := consumer.claim():
             for claim in claimed:
-                getattr(holder, ending)(claim)
+                getattr(consumer, ending)(claim)
 
     jobs = app.enqueue_many(ship.prepare() for _ in range(250))
     fail_all()
-    with Selection(app.link, action) as selection:
+    with Selection(app.client, action) as selection:
         selection.gather(Criteria())
         for _ in selection.apply():
             fail_all()
     assert {len(job.attempts()) for job in jobs} == {2}
 
 
-def test_cancel_takes_a_tasks_jobs_in_every_waiting_state(run, app, ship, mail, holder):
-    dead = die(holder, ship.enqueue(), "Boom")
+def test_cancel_takes_a_tasks_jobs_in_every_waiting_state(run, app, ship, mail, consumer):
+    dead = die(consumer, ship.enqueue(), "Boom")
     backing_off, running = ship.enqueue(), ship.enqueue()
-    holder.fail(holder.claim()[0])
+    consumer.fail(consumer.claim()[0])
     waiting = [
         backing_off,
         ship.using(delay=60).enqueue(),
@@ -109,32 +109,32 @@ def test_cancel_takes_a_tasks_jobs_in_every_waiting_state(run, app, ship, mail, 
     assert run("cancel", "--task", "ship", "--json").json["changed"] == 23
     assert {job.status() for job in waiting} == {"canceled"}
     assert (dead.status(), other.status()) == ("failed", "queued")
-    assert holder.beat().canceling == {running.id}
+    assert consumer.beat().canceling == {running.id}
 
 
 def test_cancel_takes_the_stock_jobs_that_wait_for_an_unknown_task(run, app, ship):
     queue = rq_queue(app)
     unwanted, other = queue.enqueue("from_a_bad_release"), queue.enqueue("from_the_next_release")
-    assert AdoptingHolder(app).claim() == []
+    assert ImportingConsumer(app).claim() == []
     assert run("cancel", "--task", "from_a_bad_release", "--json").json["changed"] == 1
     assert (unwanted.get_status(), other.get_status()) == ("canceled", "deferred")
     assert run("cancel", "--all", "--json").json["changed"] == 1
     assert state(app).waiting == 0 and run("check").code == 0
 
 
-def test_canceling_a_long_lane_never_lets_one_of_its_jobs_start(app, ship, holder):
+def test_canceling_a_long_lane_never_lets_one_of_its_jobs_start(app, ship, consumer):
     app.enqueue_many(ship.using(lane="a").prepare() for _ in range(700))
-    (head,) = holder.claim()
-    with Selection(app.link, Action.CANCEL) as selection:
+    (head,) = consumer.claim()
+    with Selection(app.client, Action.CANCEL) as selection:
         selection.gather(Criteria())
         assert list(selection)[-1] == head.job_id
         assert sum(map(count_done, selection.apply())) == 700
-    holder.fail(head)
-    assert holder.claim() == []
+    consumer.fail(head)
+    assert consumer.claim() == []
 
 
-def test_ids_that_do_not_fit_are_named_and_the_others_are_done(run, ship, holder):
-    dead, queued = die(holder, ship.enqueue(), "Boom"), ship.enqueue()
+def test_ids_that_do_not_fit_are_named_and_the_others_are_done(run, ship, consumer):
+    dead, queued = die(consumer, ship.enqueue(), "Boom"), ship.enqueue()
     for flags, status in ((["--dry-run"], "failed"), ([], "queued")):
         ran = run("failed", "retry", queued.id, dead.id, "nothing", *flags)
         assert (ran.code, dead.status()) == (1, status)

@@ -5,21 +5,23 @@ import pytest
 import rq
 
 from lanework.local_redis import LocalRedis
-from lanework.queues import audit, chores, controls
-from lanework.queues.keys import Key
-from tests.support.holder import Holder
+from lanework.queues.admin import admin
+from lanework.queues.connection.keys import Key
+from lanework.queues.maintenance import maintenance
+from lanework.queues.repair import audit
+from tests.support.consumer import Consumer
 
 
 @pytest.fixture
-def jobs(app, ship, mail, holder):
+def jobs(app, ship, mail, consumer):
     """One in each state."""
     made = {name: ship.enqueue() for name in ("finished", "dead", "backoff", "running")}
-    controls.switch_task(app.link, "pause", "mail")
+    admin.switch_task(app.client, "pause", "mail")
     made["parked"] = mail.enqueue()
-    finished, dead, backoff, _ = holder.claim()
-    holder.finish(finished)
-    holder.bury(dead)
-    holder.fail(backoff)
+    finished, dead, backoff, _ = consumer.claim()
+    consumer.finish(finished)
+    consumer.dead_letter(dead)
+    consumer.fail(backoff)
     made |= {name: ship.using(lane="a").enqueue() for name in ("ready", "lane", "canceled")}
     made["canceled"].cancel()
     return made | {"delayed": ship.using(delay=60).enqueue()}
@@ -33,15 +35,15 @@ def test_jobs_in_every_state_are_accounted_for(run, jobs):
 
 @pytest.mark.parametrize("phase", ["ready", "lane", "parked", "delayed", "backoff", "running", "dead"])
 def test_a_deleted_job_is_missing_even_while_its_id_is_listed(run, app, redis, jobs, phase):
-    redis.delete(Key.job.under(app.link.prefix, jobs[phase].id))
+    redis.delete(Key.job.under(app.client.prefix, jobs[phase].id))
     ran = run("check", "--json")
     assert (ran.code, ran.json["missing"]) == (1, 1)
 
 
-def test_a_loss_stays_until_it_is_written_off_and_the_next_one_shows(run, app, redis, ship, holder):
+def test_a_loss_stays_until_it_is_written_off_and_the_next_one_shows(run, app, redis, ship, consumer):
     def lose():
-        redis.delete(Key.job.under(app.link.prefix, ship.enqueue().id))
-        holder.drain()
+        redis.delete(Key.job.under(app.client.prefix, ship.enqueue().id))
+        consumer.drain()
 
     lose()
     assert "--write-off 1" in run("check").out
@@ -64,16 +66,16 @@ def test_a_loss_stays_until_it_is_written_off_and_the_next_one_shows(run, app, r
     ],
 )
 def test_a_job_in_no_list_is_named_and_cannot_be_written_off(run, app, redis, jobs, phase, key, suffix):
-    redis.delete(key.under(app.link.prefix, suffix))
+    redis.delete(key.under(app.client.prefix, suffix))
     ran = run("check")
     assert ran.code == 1 and ran.row(jobs[phase].id)[2] == phase
     run("check", "--write-off", 1).fails(1, "may not be lost")
 
 
 def test_check_is_green_again_once_the_sweep_has_put_a_job_back(run, app, redis, jobs):
-    redis.delete(Key.failed.under(app.link.prefix, "default"))
+    redis.delete(Key.failed.under(app.client.prefix, "default"))
     assert run("check").code == 1
-    chores.sweep(app.link)
+    maintenance.sweep(app.client)
     assert run("check").code == 0
 
 
@@ -83,7 +85,7 @@ def test_stock_rq_jobs_deep_in_a_list_neither_hide_a_loss_nor_count_as_one(run, 
     queue.enqueue("ship")
     ours = app.enqueue_many(ship.prepare() for _ in range(1200))
     assert run("cancel", canceled.id).code == run("check").code == 0
-    redis.delete(Key.job.under(app.link.prefix, ours[600].id))
+    redis.delete(Key.job.under(app.client.prefix, ours[600].id))
     assert run("check", "--json").json["missing"] == 1
 
 
@@ -91,23 +93,23 @@ def test_jobs_on_the_move_raise_no_false_alarm(app, ship):
     stop, rounds = threading.Event(), []
 
     def churn():
-        holder = Holder(app)
+        consumer = Consumer(app)
         while not stop.is_set():
             made = app.enqueue_many(ship.using(lane=f"l{n % 4}").prepare() for n in range(8))
             made[-1].cancel()
-            first, *others = holder.claim()
-            holder.bury(first)
-            holder.finish(*others)
+            first, *others = consumer.claim()
+            consumer.dead_letter(first)
+            consumer.finish(*others)
             app.job(first.job_id).retry()
-            holder.drain()
+            consumer.drain()
             rounds.append(1)
 
     thread = threading.Thread(target=churn)
     thread.start()
     try:
         while len(rounds) < 40 and thread.is_alive():
-            assert not any(account.missing for account in audit.accounts(app.link))
-            assert not audit.unlisted_jobs(app.link).total
+            assert not any(account.missing for account in audit.accounts(app.client))
+            assert not audit.unlisted_jobs(app.client).total
     finally:
         stop.set()
         thread.join()

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from lanework.tasks.codec import decode_call
 from lanework.tasks.job_request import MAX_JSON
-from tests.support.holder import state
+from lanework.values.codec import decode_call
+from tests.support.consumer import state
 
 LINES = [{"task": "ship", "args": [n, "é\u2028"], "lane": "one"} for n in range(3)]
 
@@ -13,12 +13,12 @@ def jsonl(objects, ending="\n"):
     return "".join(json.dumps(each, ensure_ascii=False) + ending for each in objects).encode()
 
 
-def calls(holder):
+def calls(consumer):
     """The arguments of every job, in the order in which they run."""
     seen = []
-    while claimed := holder.claim():
+    while claimed := consumer.claim():
         seen += [decode_call(claim.payload) for claim in claimed]
-        holder.finish(*claimed)
+        consumer.finish(*claimed)
     return [(*call.args, *call.kwargs.values()) for call in seen]
 
 
@@ -38,9 +38,9 @@ def calls(holder):
         ("", ""),
     ],
 )
-def test_an_argument_is_json_or_else_text(run, ship, holder, typed, value):
+def test_an_argument_is_json_or_else_text(run, ship, consumer, typed, value):
     assert run("enqueue", "ship", typed).code == 0
-    ((got,),) = calls(holder)
+    ((got,),) = calls(consumer)
     assert (got, type(got)) == (value, type(value))
 
 
@@ -96,10 +96,10 @@ def test_the_options_of_using_apply_and_the_id_is_all_that_is_printed(run, app, 
     ids=["clean", "no last newline", "BOM and CRLF", "CR", "blank lines"],
 )
 @pytest.mark.parametrize("source", ["jobs.jsonl", "-"])
-def test_files_as_people_save_them_give_the_same_jobs(run, ship, holder, tmp_path, data, source):
+def test_files_as_people_save_them_give_the_same_jobs(run, ship, consumer, tmp_path, data, source):
     (tmp_path / "jobs.jsonl").write_bytes(data)
     assert run("enqueue", "--file", source, stdin=data).out == "Enqueued 3 jobs.\n"
-    assert calls(holder) == [tuple(line["args"]) for line in LINES]
+    assert calls(consumer) == [tuple(line["args"]) for line in LINES]
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,17 @@
 """How `lanework job` and the job's page tell of runs that did not fail."""
 
-from lanework.queues.claims import Ending, Failure
+from lanework.queues.claims.claims import Ending, Failure
 from lanework.web import create_app
 from lanework.workers.failures import describe
 from tests.web.test_pages import words
 from tests.workers.test_failures import caught, throw
 
 
-def test_folded_runs_are_numbered_and_a_job_that_is_told_to_stop_says_so(app, run, ship, holder):
+def test_folded_runs_are_numbered_and_a_job_that_is_told_to_stop_says_so(app, run, ship, consumer):
     job = ship.enqueue()
     for failure in (describe(caught(throw, KeyError(7))), *[Failure("", "It had to wait.")] * 24):
-        holder.end(*holder.claim(), Ending.CRASH, failure=failure)
-    holder.claim()
+        consumer.end(*consumer.claim(), Ending.CRASH, failure=failure)
+    consumer.claim()
     job.cancel()
 
     shown = run("job", job.id)

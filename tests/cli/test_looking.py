@@ -3,28 +3,28 @@
 import json
 import signal
 
-from lanework.queues import controls
-from lanework.queues.claims import Ending, Failure
+from lanework.queues.admin import admin
+from lanework.queues.claims.claims import Ending, Failure
 from tests.support.project import until
-from tests.support.stock import AdoptingHolder, rq_queue
+from tests.support.rq_clients import ImportingConsumer, rq_queue
 
 HOSTILE = "[red]x[/red]\x1b]0;title\x07\u202e:smile:"
 
 
-def test_status_shows_queues_workers_lanes_limits_schedules_and_batches(run, app, ship, mail, holder):
+def test_status_shows_queues_workers_lanes_limits_schedules_and_batches(run, app, ship, mail, consumer):
     app.task(name="label", limits=[app.limit("carrier", concurrency=4, rate="5/s")])(lambda: None)
     head, *_ = (ship.using(lane="order:7").enqueue() for _ in range(3))
-    holder.bury(*holder.claim())
+    consumer.dead_letter(*consumer.claim())
     with app.batch(id="letters"):
         mail.enqueue()
     app.schedules.add("nightly", mail.prepare(), "0 3 * * *")
-    controls.switch_queue(app.link, "pause", "mail")
+    admin.switch_queue(app.client, "pause", "mail")
 
     ran = run("status")
     assert "1 worker, no scheduler" in ran.out
     assert ran.row("mail")[1] == "1" and ran.row("mail")[-1] == "paused"
     assert ran.row("order:7")[:5] == ["order:7", "2", head.id, "ship", "Boom"]
-    assert ran.row(holder.worker) and ran.row("carrier")[:3] == ["carrier", "0", "4"]
+    assert ran.row(consumer.worker) and ran.row("carrier")[:3] == ["carrier", "0", "4"]
     assert ran.row("nightly")[:4] == ["nightly", "mail", "0", "3"]
     assert ran.row("letters")[:4] == ["letters", "sealed", "0%", "1"]
     default = run("status", "--json").json["queues"][0]
@@ -51,10 +51,10 @@ def test_watching_follows_changes_until_ctrl_c(project, ship):
     assert watcher.wait() == 0
 
 
-def test_users_text_stays_text_and_arguments_are_never_shown(run, ship, holder):
+def test_users_text_stays_text_and_arguments_are_never_shown(run, ship, consumer):
     job, _ = (ship.using(lane=HOSTILE, subject=HOSTILE).enqueue("hunter2") for _ in range(2))
-    holder.end(
-        *holder.claim(), Ending.DEAD, failure=Failure(HOSTILE, HOSTILE, HOSTILE), hold=True, spent=True
+    consumer.end(
+        *consumer.claim(), Ending.DEAD, failure=Failure(HOSTILE, HOSTILE, HOSTILE), hold=True, spent=True
     )
     commands = [["status"], ["job", job.id], ["find", HOSTILE], ["failed", "list"], ["drain"]]
     for command in [*commands, ["failed", "retry", "--all", "--dry-run"]]:
@@ -64,13 +64,13 @@ def test_users_text_stays_text_and_arguments_are_never_shown(run, ship, holder):
             assert not any(part in shown for part in ("\x1b]", "\x07", "\u202e", "hunter2"))
 
 
-def test_a_job_is_shown_with_its_attempts_and_can_be_retried_and_canceled(run, app, ship, holder):
+def test_a_job_is_shown_with_its_attempts_and_can_be_retried_and_canceled(run, app, ship, consumer):
     job = ship.using(subject="order 7").enqueue()
-    holder.fail(*holder.claim())
+    consumer.fail(*consumer.claim())
     assert "scheduled (backing off)" in run("job", job.id).out
     run("job", job.id, "--retry").fails(1, "not a dead letter")
     run("wake", job.id)
-    holder.bury(*holder.claim())
+    consumer.dead_letter(*consumer.claim())
     attempts = run("job", job.id, "--json").json["attempts"]
     assert [(each["ending"], each["error"]) for each in attempts] == [("retry", "Boom"), ("dead", "Boom")]
     assert "failed for good" in " ".join(run("job", job.id).row("2 "))
@@ -126,44 +126,46 @@ def test_jobs_are_found_by_any_of_the_four_fields(run, ship):
     assert run("find", "seve").code == 1
 
 
-def test_drain_waits_for_waiting_running_and_scheduled_jobs(run, ship, mail, holder):
+def test_drain_waits_for_waiting_running_and_scheduled_jobs(run, ship, mail, consumer):
     def drain(*options):
         return run("drain", "default", "--timeout", 0, *options).code
 
     mail.using(delay=10).enqueue()
     ship.enqueue()
     assert drain() == 4
-    (claim,) = holder.claim()
+    (claim,) = consumer.claim()
     assert drain() == 4
-    holder.fail(claim, delay=600)
+    consumer.fail(claim, delay=600)
     assert (drain(), drain("--due-within", "1h"), drain("--due-within", "1m")) == (4, 4, 0)
     run("wake", "--all")
-    holder.drain()
+    consumer.drain()
     assert drain() == 0
 
 
-def test_drain_names_the_held_lanes_once_only_they_remain(run, ship, holder):
+def test_drain_names_the_held_lanes_once_only_they_remain(run, ship, consumer):
     head, *_ = (ship.using(lane=lane).enqueue() for lane in "aab")
-    holder.bury(*holder.claim(1))
+    consumer.dead_letter(*consumer.claim(1))
     assert run("drain", "--timeout", 0).code == 4
-    holder.drain()
+    consumer.drain()
     ran = run("drain")
     assert ran.code == 1 and ran.row("a ")[:3] == ["a", "1", head.id]
 
 
-def test_drain_does_not_wait_for_ever_on_a_job_that_comes_after_a_dead_letter(run, ship, holder, monkeypatch):
-    monkeypatch.setattr("lanework.cli.drain._LOOK_SECONDS", 0)
+def test_drain_does_not_wait_for_ever_on_a_job_that_comes_after_a_dead_letter(
+    run, ship, consumer, monkeypatch
+):
+    monkeypatch.setattr("lanework.cli.commands.drain._LOOK_SECONDS", 0)
     ship.using(after=[ship.enqueue()]).enqueue()
-    holder.bury(*holder.claim())
+    consumer.dead_letter(*consumer.claim())
     assert run("drain", "--json").json["outcome"] == "held"
 
 
 def test_drain_does_not_blame_a_dead_letter_for_a_stock_job_of_an_unknown_task(run, app, ship, monkeypatch):
-    monkeypatch.setattr("lanework.cli.drain._STILL_LOOKS", 1)
-    holder = AdoptingHolder(app)
+    monkeypatch.setattr("lanework.cli.commands.drain._STILL_LOOKS", 1)
+    consumer = ImportingConsumer(app)
     ship.enqueue()
     rq_queue(app).enqueue("from_the_next_release")
-    holder.bury(*holder.claim())
+    consumer.dead_letter(*consumer.claim())
     assert run("drain", "--timeout", 0, "--json").json["outcome"] == "timeout"
 
 

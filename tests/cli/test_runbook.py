@@ -8,9 +8,9 @@ from string import Template
 import pytest
 
 from lanework import QueueClosed
-from lanework.queues import chores
-from lanework.queues.keys import Key
-from tests.support.holder import state
+from lanework.queues.connection.keys import Key
+from lanework.queues.maintenance import maintenance
+from tests.support.consumer import state
 from tests.support.project import reaches
 
 PAGE = (Path(__file__).parents[2] / "docs" / "runbook.md").read_text()
@@ -125,9 +125,9 @@ def check_completeness_after_an_incident(stage):
 
 
 def write_off_a_loss(stage):
-    link = stage.app.link
-    link.call("DEL", Key.job.under(link.prefix, stage.ship.enqueue(7).id))
-    chores.sweep(link)  # as a scheduler would
+    client = stage.app.client
+    client.call("DEL", Key.job.under(client.prefix, stage.ship.enqueue(7).id))
+    maintenance.sweep(client)  # as a scheduler would
     assert stage.run("check").code == 1
     (stage.project.folder / "lost.jsonl").write_text('{"task": "shop.ship", "args": [7]}\n')
     assert "Enqueued 1 job." in stage.play()

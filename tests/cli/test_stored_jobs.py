@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import rq_scheduler
 
-from tests.support.holder import advance
-from tests.support.stock import AdoptingHolder, Duties, rq_queue, rq_scheduler_for
+from tests.support.consumer import advance
+from tests.support.rq_clients import ImportingConsumer, PeriodicTasks, rq_queue, rq_scheduler_for
 
 pytestmark = pytest.mark.filterwarnings("ignore:Version 0.22.0:FutureWarning")
 
@@ -43,8 +43,8 @@ def test_drain_waits_for_one_off_jobs_and_not_for_schedules(run, app, scheduler,
     app.tasks["mail"].enqueue().cancel()
     assert run("drain", "mail").out == "Drained.\n"
     advance(app, 3601)
-    Duties(app, "worker")
-    assert len(AdoptingHolder(app).calls_run()) == 1
+    PeriodicTasks(app, "worker")
+    assert len(ImportingConsumer(app).calls_run()) == 1
     assert run("drain").out == "Drained.\n"
 
 

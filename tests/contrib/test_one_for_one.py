@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from lanework import App
 from lanework.local_redis import LocalRedis
 from tests.contrib.django.managed import Site
-from tests.support.holder import state
+from tests.support.consumer import state
 from tests.support.project import Project, Running, until
 
 ORDERS = int(os.environ.get("OUTBOX_ORDERS", "30"))
@@ -57,7 +57,7 @@ def test_jobs_match_committed_rows_through_killed_producers_and_an_outage(librar
         until(lambda: count("lanework_outbox") == 0, PATIENCE, "the relay")
         app = App(redis.url)
         until(lambda: not (state(app).has_work or state(app).deferred), PATIENCE, "the worker")
-        app.link.close()
+        app.client.close()
 
     events, rows = project.events(), query("SELECT lane, token FROM orders ORDER BY id")
     engine.dispose()

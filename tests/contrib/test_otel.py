@@ -9,7 +9,7 @@ from opentelemetry.trace import SpanKind, StatusCode
 
 from lanework import QueueFull
 from lanework.contrib.otel import instrument
-from lanework.queues.keys import Key
+from lanework.queues.connection.keys import Key
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def spans(app):
     return exporter.get_finished_spans
 
 
-def test_each_enqueue_of_one_prepared_call_carries_its_own_span(app, holder, spans):
+def test_each_enqueue_of_one_prepared_call_carries_its_own_span(app, consumer, spans):
     prepared = app.task(name="t")(lambda: None).prepare()
     job = app.submit(prepared)
     app.enqueue_many([prepared, prepared])
@@ -38,7 +38,7 @@ def test_each_enqueue_of_one_prepared_call_carries_its_own_span(app, holder, spa
         "lanework.task": "t",
     }
     assert many.attributes["messaging.batch.message_count"] == 2
-    carried = [json.loads(claim.notes.trace)["traceparent"].split("-")[2] for claim in holder.claim()]
+    carried = [json.loads(claim.metadata.trace)["traceparent"].split("-")[2] for claim in consumer.claim()]
     assert carried == [f"{span.context.span_id:016x}" for span in (one, many, many)]
     assert prepared.options == {}
 
@@ -50,13 +50,13 @@ def test_a_refused_enqueue_is_an_error_span(app, spans):
         app.enqueue_many([task.prepare(), task.prepare()], wait=0)
     assert raised.value.accepted == 1
     assert spans()[0].status.status_code is StatusCode.ERROR
-    assert spans()[0].attributes["error.type"] == "lanework.tasks.errors.QueueFull"
+    assert spans()[0].attributes["error.type"] == "lanework.values.errors.QueueFull"
 
 
-def test_with_no_sdk_a_job_stores_nothing_more(app, holder):
+def test_with_no_sdk_a_job_stores_nothing_more(app, consumer):
     instrument(app)
     app.task(name="t")(lambda: None).enqueue()
-    assert holder.claim()[0].notes.trace is None
+    assert consumer.claim()[0].metadata.trace is None
 
 
 TASKS = """
@@ -101,7 +101,7 @@ def test_a_trace_follows_a_job_through_a_worker(project, redis, tmp_path):
     job = tasks.parent.using(correlation_id="request-1").enqueue("4111-1111")
     context.detach(token)
     pauses, _ = tasks.pauses.enqueue(), tasks.hangs.enqueue()
-    redis.hset(Key.job.under(tasks.app.link.prefix, pauses.id), "trace", "[damaged")
+    redis.hset(Key.job.under(tasks.app.client.prefix, pauses.id), "trace", "[damaged")
     project.burst()
     tasks.provider.shutdown()
     tasks.out.close()
@@ -123,7 +123,7 @@ def test_a_trace_follows_a_job_through_a_worker(project, redis, tmp_path):
         assert span["context"]["trace_id"] == sent["context"]["trace_id"]
         assert span["attributes"]["messaging.message.conversation_id"] == "request-1"
     assert (retried["name"], retried["kind"]) == ("process default", "SpanKind.CONSUMER")
-    assert [link["context"]["span_id"] for link in retried["links"]] == [sent["context"]["span_id"]]
+    assert [client["context"]["span_id"] for client in retried["links"]] == [sent["context"]["span_id"]]
     assert retried["attributes"]["messaging.message.id"] == job.id
     assert retried["attributes"]["lanework.attempt"] == 2
     assert (failed["status"]["status_code"], ending(failed), ending(retried)) == ("ERROR", "ValueError", None)

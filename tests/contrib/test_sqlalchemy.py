@@ -11,8 +11,8 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 from lanework import ConfigError, InvalidState, JobFailed, JobNotFound, QueueFull, Unavailable
 from lanework.contrib.sqlalchemy import Outbox
 from lanework.local_redis import LocalRedis
-from lanework.queues.keys import Key
-from lanework.workers import alerts
+from lanework.queues.connection.keys import Key
+from lanework.scheduler import alerts
 from tests.support.project import until
 
 
@@ -56,7 +56,7 @@ def ids(jobs):
     return [job.id for job in jobs]
 
 
-def test_a_job_starts_after_the_commit_and_never_after_a_rollback(shop, holder):
+def test_a_job_starts_after_the_commit_and_never_after_a_rollback(shop, consumer):
     with Session(shop.engine) as session:
         lost = [shop.outbox.enqueue(session, shop.call(0, "a"))]
         session.rollback()
@@ -66,20 +66,20 @@ def test_a_job_starts_after_the_commit_and_never_after_a_rollback(shop, holder):
             raise KeyError
         with session.begin_nested():
             kept.append(shop.outbox.enqueue(session, shop.call(3, "a")))
-        assert (holder.claim(), kept[0].status()) == ([], "deferred")
+        assert (consumer.claim(), kept[0].status()) == ([], "deferred")
         with pytest.raises(InvalidState, match="until its transaction commits"):
             kept[0].result()
         session.commit()
         lost.append(shop.outbox.enqueue(session, shop.call(4)))
     shop.outbox.relay()
-    assert holder.drain() == ids(kept)
+    assert consumer.drain() == ids(kept)
     for job in lost:
         with pytest.raises(JobNotFound):
             job.status()
 
 
 @pytest.mark.parametrize("scoped", [False, True])
-def test_an_async_session_sends_after_its_commit(shop, database_url, holder, scoped):
+def test_an_async_session_sends_after_its_commit(shop, database_url, consumer, scoped):
     async def produce():
         engine = create_async_engine(database_url.replace("sqlite:", "sqlite+aiosqlite:"))
         sessions = async_scoped_session(async_sessionmaker(engine), lambda: "this request")
@@ -92,11 +92,11 @@ def test_an_async_session_sends_after_its_commit(shop, database_url, holder, sco
         await engine.dispose()
         return job
 
-    assert [asyncio.run(produce()).id] == holder.drain()
+    assert [asyncio.run(produce()).id] == consumer.drain()
 
 
-def test_a_commit_stands_while_redis_is_down_and_the_schedulers_duty_sends_later(app, shop, holder):
-    url = app.link.url
+def test_a_commit_stands_while_redis_is_down_and_the_schedulers_duty_sends_later(app, shop, consumer):
+    url = app.client.url
     with LocalRedis() as stopped:
         stopped.stop()
         app.use_url(stopped.url)
@@ -105,49 +105,49 @@ def test_a_commit_stands_while_redis_is_down_and_the_schedulers_duty_sends_later
         with pytest.raises(TimeoutError):
             jobs[0].result(0)
     app.use_url(url)
-    ((_, duty),) = app.duties
-    duty()
+    ((_, periodic_task),) = app.periodic_tasks
+    periodic_task()
     until(lambda: not shop.left())
-    assert holder.drain() == ids(jobs)
+    assert consumer.drain() == ids(jobs)
 
 
-def test_no_job_overtakes_an_older_row_of_its_lane(shop, holder):
+def test_no_job_overtakes_an_older_row_of_its_lane(shop, consumer):
     jobs = shop.leave_behind(*(shop.call(n, "a") for n in range(250)))
     jobs += shop.commit(shop.call(250, "a"))
     jobs += shop.leave_behind(shop.call(251, "a"))
     jobs.append(shop.ship.using(lane="a").enqueue(252))
-    assert holder.drain() == ids(jobs)
+    assert consumer.drain() == ids(jobs)
 
 
-def test_relays_that_run_together_send_each_row_once_and_in_order(shop, holder):
+def test_relays_that_run_together_send_each_row_once_and_in_order(shop, consumer):
     jobs = shop.leave_behind(*(shop.call(n, f"lane {n % 20}") for n in range(500)))
     relays = [threading.Thread(target=shop.outbox.relay) for _ in range(4)]
     for step in (threading.Thread.start, threading.Thread.join):
         for relay in relays:
             step(relay)
-    ran = holder.drain()
+    ran = consumer.drain()
     assert sorted(ran) == sorted(ids(jobs))
     for lane in range(20):
         assert sorted(ids(jobs[lane::20]), key=ran.index) == ids(jobs[lane::20])
 
 
-def test_a_row_that_outlives_its_sending_makes_no_second_job(app, shop, holder, redis):
+def test_a_row_that_outlives_its_sending_makes_no_second_job(app, shop, consumer, redis):
     (job,) = shop.leave_behind(shop.call(1))
     with shop.engine.begin() as connection:
         row = connection.execute(shop.outbox.table.select()).mappings().one()
     shop.outbox.relay()
-    assert holder.drain() == [job.id]
-    assert redis.delete(Key.job.under(app.link.prefix, job.id))
+    assert consumer.drain() == [job.id]
+    assert redis.delete(Key.job.under(app.client.prefix, job.id))
     with shop.engine.begin() as connection:
         connection.execute(shop.outbox.table.insert().values(**row))
     shop.outbox.relay()
-    assert (holder.drain(), shop.left()) == ([], [])
+    assert (consumer.drain(), shop.left()) == ([], [])
 
 
-def test_the_id_of_a_duplicate_finds_the_real_job(app, shop, holder):
+def test_the_id_of_a_duplicate_finds_the_real_job(app, shop, consumer):
     real = shop.ship.using(idempotency_key="k").enqueue(1)
     (job,) = shop.commit(shop.call(1, idempotency_key="k"))
-    assert holder.drain() == [real.id]
+    assert consumer.drain() == [real.id]
     assert (app.job(job.id).info().id, job.info().id, job.result(0)) == (real.id, real.id, None)
 
 
@@ -161,7 +161,7 @@ def test_a_delay_counts_from_the_enqueue(shop):
     assert 3500 < (later.info().due_at - later.info().created_at).total_seconds() <= 3601
 
 
-def test_a_row_refused_by_a_full_queue_keeps_its_place_while_other_lanes_go_on(app, shop, holder):
+def test_a_row_refused_by_a_full_queue_keeps_its_place_while_other_lanes_go_on(app, shop, consumer):
     app.queue("small", max_waiting=1)
     filler = shop.ship.using(queue="small").enqueue(0)
     stuck = shop.leave_behind(shop.call(1, "a", queue="small"), *(shop.call(n, "a") for n in range(2, 230)))
@@ -171,17 +171,17 @@ def test_a_row_refused_by_a_full_queue_keeps_its_place_while_other_lanes_go_on(a
     assert "max_waiting of 1" in next(shop.outbox.rows()).refusal
     with pytest.raises(QueueFull, match="older job of this lane"):
         shop.ship.using(lane="a").enqueue(999)
-    assert sorted(holder.drain()) == sorted(ids([filler, *free]))
+    assert sorted(consumer.drain()) == sorted(ids([filler, *free]))
     shop.outbox.relay()
-    assert holder.drain() == ids(stuck)
+    assert consumer.drain() == ids(stuck)
 
 
-def test_a_conflict_is_set_aside_and_its_lane_goes_on(shop, holder):
+def test_a_conflict_is_set_aside_and_its_lane_goes_on(shop, consumer):
     first, conflict, last = shop.commit(
         shop.call(1, "a", idempotency_key="k"), shop.call(2, "a", idempotency_key="k"), shop.call(3, "a")
     )
     shop.outbox.relay()
-    assert holder.drain() == ids([first, last])
+    assert consumer.drain() == ids([first, last])
     assert shop.app.job(conflict.id).status() == "failed"
     with pytest.raises(JobFailed, match="has other arguments"):
         conflict.result()
@@ -189,17 +189,17 @@ def test_a_conflict_is_set_aside_and_its_lane_goes_on(shop, holder):
     assert shop.left() == []
 
 
-def test_a_damaged_row_is_set_aside(shop, holder):
+def test_a_damaged_row_is_set_aside(shop, consumer):
     (damaged,) = shop.leave_behind(shop.call(1, "a"))
     shop.change_rows(options="[")
     jobs = shop.commit(shop.call(2, "a"))
-    assert (holder.drain(), damaged.status()) == (ids(jobs), "failed")
+    assert (consumer.drain(), damaged.status()) == (ids(jobs), "failed")
 
 
-def test_any_lane_name_and_a_large_payload_survive_the_table(shop, holder):
+def test_any_lane_name_and_a_large_payload_survive_the_table(shop, consumer):
     lane, call = "\0'é%" * 100, shop.call(bytes(range(256)) * 12_000, "\0'é%" * 100)
     shop.commit(call)
-    assert [(claim.lane, claim.payload) for claim in holder.claim()] == [(lane, call.payload)]
+    assert [(claim.lane, claim.payload) for claim in consumer.claim()] == [(lane, call.payload)]
 
 
 def test_enqueue_hooks_see_a_job_once_and_where_it_is_enqueued(app, shop):
@@ -222,7 +222,7 @@ def test_a_batch_cannot_gather_a_job_that_waits_for_a_commit(app, shop):
     assert shop.left() == []
 
 
-def test_a_listener_can_enqueue_in_the_middle_of_a_flush(shop, holder):
+def test_a_listener_can_enqueue_in_the_middle_of_a_flush(shop, consumer):
     class Base(DeclarativeBase):
         pass
 
@@ -237,25 +237,25 @@ def test_a_listener_can_enqueue_in_the_middle_of_a_flush(shop, holder):
             session, "after_flush", lambda *_: jobs.append(shop.outbox.enqueue(session, shop.call(1)))
         )
         session.add(Order())
-    assert holder.drain() == [jobs[0].id]
+    assert consumer.drain() == [jobs[0].id]
 
 
 def test_a_row_that_is_set_aside_raises_an_alert(app, shop):
     shop.commit(shop.call(1, idempotency_key="k"), shop.call(2, idempotency_key="k"))
     heard = []
     app.on_alert(heard.append)
-    duties = [*app.duties, *alerts.duties(app, "scheduler")]
+    periodic_tasks = [*app.periodic_tasks, *alerts.periodic_tasks(app, "scheduler")]
 
     def hears():
-        for _, duty in duties:
-            duty()
+        for _, periodic_task in periodic_tasks:
+            periodic_task()
         return [alert for alert in heard if alert.kind == "outbox_refused"]
 
     assert shop.left()[0] in until(hears)[0].message
 
 
 def test_a_relay_without_its_table_is_a_finding_until_the_table_is_back(app, shop):
-    ((_, nudge),), (check,) = app.duties, app.health_checks
+    ((_, nudge),), (check,) = app.periodic_tasks, app.health_checks
     shop.outbox.table.drop(shop.engine)
     until(lambda: nudge() or [finding.kind for finding in check()] == ["outbox_stalled"])
     with pytest.raises(Unavailable, match="that the table has been created"):

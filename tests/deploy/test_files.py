@@ -10,7 +10,7 @@ import click
 import yaml
 
 from lanework.cli.main import cli
-from lanework.queues.address import parse_url
+from lanework.queues.connection.url import parse_url
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"

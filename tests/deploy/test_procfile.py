@@ -15,8 +15,8 @@ import httpx
 import psutil
 import pytest
 
-from lanework.queues.views.figures import queue_figures
-from lanework.queues.views.workers import schedulers, workers
+from lanework.queues.registry.workers import schedulers, workers
+from lanework.queues.reports.stats import queue_stats
 from tests.support.inbox import Inbox
 from tests.support.project import Project, Running, is_gone, until
 from tests.support.topologies import free_port, tls_server
@@ -77,7 +77,7 @@ def test_deploys_under_load_lose_no_job_and_break_no_lane(project):
         """,
         lease=3,
     )
-    link, chance, sent = tasks.app.link, random.Random(4), defaultdict(list)
+    client, chance, sent = tasks.app.client, random.Random(4), defaultdict(list)
 
     def load(count):
         for _ in range(count):
@@ -85,10 +85,10 @@ def test_deploys_under_load_lose_no_job_and_break_no_lane(project):
             sent[lane].append(tasks.step.enqueue(lane, len(sent[lane])))
 
     def finished():
-        return sum(figures.finished for figures in queue_figures(link))
+        return sum(figures.finished for figures in queue_stats(client))
 
     def serving(count):
-        until(lambda: sum(w.alive and not w.stopping for w in workers(link)) == count)
+        until(lambda: sum(w.alive and not w.stopping for w in workers(client)) == count)
         before = finished()
         load(JOBS // ROUNDS // 3)
         until(lambda: finished() > before + 10)
@@ -142,7 +142,7 @@ def test_twenty_tls_connections_are_enough_and_a_secret_argument_stays_secret(sm
         def broken(token):
             raise ValueError("no luck")
         """)
-    link = tasks.app.link
+    client = tasks.app.client
     tasks.broken.enqueue(SECRET)
     with ExitStack() as stack:
         inbox = stack.enter_context(Inbox())
@@ -153,14 +153,14 @@ def test_twenty_tls_connections_are_enough_and_a_secret_argument_stays_secret(sm
         url, headers = f"http://127.0.0.1:{formation.port}", {"Authorization": "Bearer token"}
         http = stack.enter_context(httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=60))
         formation.says("Serving on")
-        until(lambda: schedulers(link) and [worker.processes for worker in workers(link)] == [2, 2])
+        until(lambda: schedulers(client) and [worker.processes for worker in workers(client)] == [2, 2])
 
         receipts = http.post("/api/jobs", json=[{"task": "tasks.busy", "args": [SECRET]}] * JOBS).json()
         pages = [http.get(path).raise_for_status().text for path in ("/", "/rq/", "/healthz")]
         assert {tasks.app.job(receipt["id"]).result(60) for receipt in receipts} == {SECRET}
         (post,) = until(lambda: inbox.posts)
         metrics, output = http.get("/metrics").text, formation.says("Alert (dead_letters)").output
-        info = link.info("default")
+        info = client.info("default")
 
     assert post["alert"]["owner"] == "logistics" and 'error="ValueError"' in metrics and "no luck" in output
     assert not any(SECRET in each for each in (*pages, metrics, output, str(post)))

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from examples.importer import catalog, tasks
-from tests.support.holder import advance
+from tests.support.consumer import advance
 from tests.support.project import until
 
 ENV = {"PYTHONPATH": str(Path(__file__).parents[2])}

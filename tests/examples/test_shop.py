@@ -13,7 +13,7 @@ from examples.shop.demo.flaky_carrier import FlakyCarrier, Label
 from examples.shop.store import Event
 from examples.shop.tasks import app as shop
 from examples.shop.tasks import ship
-from tests.support.holder import advance
+from tests.support.consumer import advance
 from tests.support.project import is_gone, until
 
 ROOT = Path(__file__).parents[2]

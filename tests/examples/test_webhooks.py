@@ -11,8 +11,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from lanework.queues.keys import Key
-from tests.support.holder import advance, state
+from lanework.queues.connection.keys import Key
+from tests.support.consumer import advance, state
 from tests.support.project import until
 from tests.support.proxy import Proxy
 
@@ -68,7 +68,7 @@ def test_events_apply_once_and_in_order_however_late_they_are_redelivered(app, c
         ]
 
     advance(app, 29 * 86400)
-    assert not app.link.call("EXISTS", Key.job.under(app.link.prefix, paid.json()["job"]))
+    assert not app.client.call("EXISTS", Key.job.under(app.client.prefix, paid.json()["job"]))
     assert deliver(client).json() == {"job": paid.json()["job"], "duplicate": True}
     assert client.get(paid.headers["Location"]).json()["status"] == "finished"
 

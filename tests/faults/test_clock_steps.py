@@ -6,13 +6,15 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from lanework import App
-from lanework.queues import alerts, clock, scripts
-from lanework.queues.views.alerts import open_alerts
-from lanework.queues.views.samples import add_sample, last_hour
-from lanework.workers import cron
+from lanework.queues.alerts import alerts
+from lanework.queues.alerts.open_alerts import open_alerts
+from lanework.queues.maintenance import clock
+from lanework.queues.reports.time_series import add_sample, last_hour
+from lanework.queues.scripting import scripts
+from lanework.scheduler import cron
 from tests.support.clock import HOUR, YEAR, Maintainer, redis_time, step
-from tests.support.holder import Holder, advance, state
-from tests.support.stock import AdoptingHolder, Duties, rq_scheduler_for
+from tests.support.consumer import Consumer, advance, state
+from tests.support.rq_clients import ImportingConsumer, PeriodicTasks, rq_scheduler_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning:rq_scheduler")
 
@@ -20,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning:rq_scheduler")
 @pytest.fixture(autouse=True)
 def no_grace(monkeypatch):
     """As if each process had been in touch with Redis for long enough to reclaim."""
-    monkeypatch.setattr("lanework.workers.chores._LONGEST_GRACE", 0)
+    monkeypatch.setattr("lanework.scheduler.maintenance._LONGEST_GRACE", 0)
 
 
 @pytest.fixture
@@ -53,19 +55,19 @@ def about(seconds):
 
 
 @pytest.mark.parametrize("size", [29, 60, YEAR])
-def test_a_step_forward_takes_nothing_from_a_lease(app, redis, task, holder, jump, size):
+def test_a_step_forward_takes_nothing_from_a_lease(app, redis, task, consumer, jump, size):
     job = task.enqueue()
-    (claim,) = holder.claim()
+    (claim,) = consumer.claim()
     for _ in range(3):
         jump(size)
     assert (job.status(), state(app).workers) == ("started", 1)
-    assert redis.zscore("rq:lw:leases", holder.name) / 1000 - redis_time(app) == pytest.approx(25, abs=6)
-    assert not holder.finish(claim).refused
+    assert redis.zscore("rq:lw:leases", consumer.name) / 1000 - redis_time(app) == pytest.approx(25, abs=6)
+    assert not consumer.finish(claim).refused
 
 
-def test_a_worker_that_does_no_chores_reports_a_step_for_a_scheduler_that_missed_it(app, task, holder):
+def test_a_worker_that_does_no_chores_reports_a_step_for_a_scheduler_that_missed_it(app, task, consumer):
     job, worker = task.enqueue(), Maintainer(app, "worker")
-    holder.claim()
+    consumer.claim()
     step(app, HOUR)
     worker()
     Maintainer(app)()
@@ -82,9 +84,11 @@ def test_each_step_is_logged_once_however_many_see_it(app, scheduler, caplog):
 
 
 @pytest.mark.parametrize("size", [HOUR, YEAR])
-def test_after_a_step_back_a_dead_workers_jobs_wait_for_one_lease_and_no_less(app, task, holder, jump, size):
+def test_after_a_step_back_a_dead_workers_jobs_wait_for_one_lease_and_no_less(
+    app, task, consumer, jump, size
+):
     job = task.enqueue()
-    holder.claim()
+    consumer.claim()
     jump(-size)
     advance(app, 10, reclaim=True)
     assert job.status() == "started"
@@ -92,26 +96,26 @@ def test_after_a_step_back_a_dead_workers_jobs_wait_for_one_lease_and_no_less(ap
     assert (job.status(), state(app).last_worker) == ("queued", "vanished")
 
 
-def test_a_lease_renewed_just_after_a_step_back_is_not_cut_short(app, task, holder, scheduler):
+def test_a_lease_renewed_just_after_a_step_back_is_not_cut_short(app, task, consumer, scheduler):
     job = task.enqueue()
-    holder.claim()
+    consumer.claim()
     scheduler()
     step(app, -HOUR)
-    holder.beat()
+    consumer.beat()
     scheduler()
     advance(app, 10, reclaim=True)
     assert job.status() == "started"
 
 
-def test_no_mix_of_steps_makes_a_dead_workers_jobs_wait_longer_than_a_lease(app, task, holder, jump):
+def test_no_mix_of_steps_makes_a_dead_workers_jobs_wait_longer_than_a_lease(app, task, consumer, jump):
     job = task.enqueue()
-    holder.claim()
+    consumer.claim()
     jump(HOUR)
     step(app, -HOUR)
-    watch, sent = clock.ClockWatch(app.link, app.lease), time.monotonic()
-    watch.check(clock.Reading(*scripts.run(app.link, "watch_clock")), sent)
+    watch, sent = clock.ClockWatch(app.client, app.lease), time.monotonic()
+    watch.check(clock.Reading(*scripts.run(app.client, "maintenance/watch_clock")), sent)
     step(app, 2 * HOUR)
-    clock.repair(app.link)
+    clock.repair(app.client)
     watch.poll()
     jump(-2 * HOUR)
     advance(app, 31, reclaim=True)
@@ -120,36 +124,36 @@ def test_no_mix_of_steps_makes_a_dead_workers_jobs_wait_longer_than_a_lease(app,
 
 @pytest.mark.parametrize("size", [HOUR, 2 * HOUR])
 def test_a_lease_that_was_renewed_between_two_close_steps_is_not_reclaimed(
-    app, task, holder, scheduler, jump, size, monkeypatch
+    app, task, consumer, scheduler, jump, size, monkeypatch
 ):
     job = task.enqueue()
-    holder.claim()
+    consumer.claim()
     jump(HOUR)
     advance(app, 0)
-    monkeypatch.setattr("lanework.workers.chores._LONGEST_GRACE", 0.2)
-    scheduler.chores._in_touch_since = 0
+    monkeypatch.setattr("lanework.scheduler.maintenance._LONGEST_GRACE", 0.2)
+    scheduler.maintenance._in_touch_since = 0
     step(app, -HOUR)
-    holder.beat()
+    consumer.beat()
     jump(size)
     assert job.status() == "started"
 
 
 @pytest.mark.parametrize("role", ["scheduler", "worker"])
-def test_a_dead_leaders_role_does_not_outlast_a_step_back(app, holder, role):
+def test_a_dead_leaders_role_does_not_outlast_a_step_back(app, consumer, role):
     step(app, YEAR)
     dead = Maintainer(app, role)
-    dead.chores.offer()
+    dead.maintenance.offer()
     dead()
     step(app, -YEAR)
-    assert not holder.beat().chores_are_free
+    assert not consumer.beat().needs_leader
     Maintainer(app, "worker")
     step(app, 3.1)
-    assert holder.beat().chores_are_free
+    assert consumer.beat().needs_leader
 
 
-def test_a_step_forward_holds_expiry_back_so_keys_and_results_survive_it(app, redis, task, holder, jump):
+def test_a_step_forward_holds_expiry_back_so_keys_and_results_survive_it(app, redis, task, consumer, jump):
     job = task.enqueue()
-    holder.drain()
+    consumer.drain()
     jump(YEAR)
     assert task.enqueue().id == job.id
     jump(-YEAR)
@@ -158,10 +162,10 @@ def test_a_step_forward_holds_expiry_back_so_keys_and_results_survive_it(app, re
     assert not redis.exists(f"rq:job:{job.id}")
 
 
-def test_a_step_forward_does_not_take_a_result_from_a_caller_that_waits(app, redis, task, holder, jump):
+def test_a_step_forward_does_not_take_a_result_from_a_caller_that_waits(app, redis, task, consumer, jump):
     job = task.enqueue()
-    scripts.run(app.link, "await_job", "caller", 0, job.id, "phase")
-    holder.finish(*holder.claim(), keep=0.001)
+    scripts.run(app.client, "jobs/await_job", "caller", 0, job.id, "phase")
+    consumer.finish(*consumer.claim(), keep=0.001)
     advance(app, 1)
     for size in (HOUR, 2, 2):
         jump(size)
@@ -171,9 +175,9 @@ def test_a_step_forward_does_not_take_a_result_from_a_caller_that_waits(app, red
     assert not redis.exists(f"rq:job:{job.id}", f"rq:lw:readers:{job.id}")
 
 
-def test_expiry_goes_on_a_day_after_a_step_that_stays(app, redis, task, holder, jump):
+def test_expiry_goes_on_a_day_after_a_step_that_stays(app, redis, task, consumer, jump):
     job = task.enqueue()
-    holder.drain()
+    consumer.drain()
     jump(YEAR)
     assert redis.exists(f"rq:job:{job.id}")
     assert int(redis.hget("rq:lw:clock", "lag_until")) / 1000 - redis_time(app) == about(86_400)
@@ -183,10 +187,10 @@ def test_expiry_goes_on_a_day_after_a_step_that_stays(app, redis, task, holder, 
 
 
 @pytest.mark.parametrize("size", [HOUR, YEAR])
-def test_a_backoff_set_meanwhile_moves_back_and_other_timers_stay(app, task, holder, jump, size):
+def test_a_backoff_set_meanwhile_moves_back_and_other_timers_stay(app, task, consumer, jump, size):
     def backing_off(n, delay):
         job = task.enqueue(n)
-        holder.fail(*holder.claim(), delay=delay)
+        consumer.fail(*consumer.claim(), delay=delay)
         return job
 
     before = backing_off(1, 2 * YEAR)
@@ -200,41 +204,43 @@ def test_a_backoff_set_meanwhile_moves_back_and_other_timers_stay(app, task, hol
         about(seconds) for seconds in (2 * YEAR, 600, size + 600, 900)
     ]
     advance(app, 630)
-    assert holder.claim_ids() == [meanwhile.id]
+    assert consumer.claim_ids() == [meanwhile.id]
 
 
-def test_a_delay_set_meanwhile_moves_back_even_while_its_job_waits_for_another(app, task, holder, jump):
+def test_a_delay_set_meanwhile_moves_back_even_while_its_job_waits_for_another(app, task, consumer, jump):
     jump(YEAR)
     parent = task.enqueue(0)
     jobs = [task.using(delay=600).enqueue(1), task.using(delay=600, after=[parent]).enqueue(2)]
     jump(-YEAR)
-    assert holder.drain() == [parent.id]
+    assert consumer.drain() == [parent.id]
     assert [due_in(app, job) for job in jobs] == [about(600)] * 2
     advance(app, 630)
-    assert [claim.notes.scheduled_for / 1000 for claim in holder.claim()] == [about(redis_time(app) - 30)] * 2
+    assert [claim.metadata.scheduled_for / 1000 for claim in consumer.claim()] == [
+        about(redis_time(app) - 30)
+    ] * 2
 
 
-def test_a_job_that_waits_only_for_others_does_not_wait_for_the_clock_too(app, task, holder, jump):
+def test_a_job_that_waits_only_for_others_does_not_wait_for_the_clock_too(app, task, consumer, jump):
     jump(YEAR)
     with app.batch(on_complete=task.prepare(0)):
         parent = task.enqueue(1)
     task.using(after=[parent]).enqueue(2)
     jump(-YEAR)
-    assert len(holder.drain()) == 3
+    assert len(consumer.drain()) == 3
 
 
-def test_a_step_that_nobody_watched_is_repaired_too(app, task, holder):
+def test_a_step_that_nobody_watched_is_repaired_too(app, task, consumer):
     step(app, YEAR)
     job = task.enqueue()
-    holder.fail(*holder.claim(), delay=600)
+    consumer.fail(*consumer.claim(), delay=600)
     step(app, -YEAR)
     Maintainer(app)
     assert due_in(app, job) == about(600)
 
 
-def test_a_timer_is_not_early_when_the_step_back_was_the_mistake(app, task, holder, jump):
+def test_a_timer_is_not_early_when_the_step_back_was_the_mistake(app, task, consumer, jump):
     job = task.enqueue()
-    holder.fail(*holder.claim(), delay=600)
+    consumer.fail(*consumer.claim(), delay=600)
     for size in (-YEAR, YEAR):
         jump(size)
         assert due_in(app, job) == about(600)
@@ -243,19 +249,19 @@ def test_a_timer_is_not_early_when_the_step_back_was_the_mistake(app, task, hold
 @pytest.mark.parametrize("hindrance", ["rate", "pause"])
 def test_a_limit_opens_on_time_after_a_step_back(app, jump, hindrance):
     limit = app.limit("carrier", rate="1/m" if hindrance == "rate" else "100/s")
-    task, holder = app.task(name="ship", limits=[limit])(lambda: None), Holder(app)
+    task, consumer = app.task(name="ship", limits=[limit])(lambda: None), Consumer(app)
     jump(YEAR)
     task.enqueue()
-    assert len(holder.drain()) == 1
+    assert len(consumer.drain()) == 1
     if hindrance == "pause":
         limit.pause(60)
     job = task.enqueue()
-    assert holder.claim() == []
+    assert consumer.claim() == []
     jump(-YEAR)
     advance(app, 30)
-    assert holder.claim() == []
+    assert consumer.claim() == []
     advance(app, 32)
-    assert holder.claim_ids() == [job.id]
+    assert consumer.claim_ids() == [job.id]
 
 
 def test_a_long_log_of_starts_is_repaired_in_slices(app, redis, jump):
@@ -270,10 +276,10 @@ def test_a_long_log_of_starts_is_repaired_in_slices(app, redis, jump):
     assert not [field for field in redis.hkeys("rq:lw:clock") if field.startswith((b"starts", b"repair"))]
 
 
-def test_ages_count_on_after_a_step_back(app, redis, task, holder, jump):
+def test_ages_count_on_after_a_step_back(app, redis, task, consumer, jump):
     jump(YEAR)
     dead = task.enqueue("dead")
-    holder.bury(*holder.claim())
+    consumer.dead_letter(*consumer.claim())
     jobs = [task.using(lane="a").enqueue(n) for n in range(400)]
     advance(app, 100)
     jump(-YEAR)
@@ -284,37 +290,37 @@ def test_ages_count_on_after_a_step_back(app, redis, task, holder, jump):
     assert [redis_time(app) - float(stamp) / 1000 for stamp in stamps] == [about(100)] * 800
 
 
-def test_a_repeated_enqueue_is_not_in_doubt_for_a_year(app, redis, task, holder, jump):
+def test_a_repeated_enqueue_is_not_in_doubt_for_a_year(app, redis, task, consumer, jump):
     jump(YEAR)
     task.enqueue()
-    holder.finish(*holder.claim(), keep=1)
+    consumer.finish(*consumer.claim(), keep=1)
     advance(app, 1)
     assert redis.hget("rq:lw:settings", "forgotten")
     jump(-YEAR)
     assert int(redis.hget("rq:lw:settings", "forgotten")) / 1000 <= redis_time(app)
 
 
-def test_a_repeated_enqueue_does_not_run_its_job_again_after_a_step_forward(app, task, holder, jump):
+def test_a_repeated_enqueue_does_not_run_its_job_again_after_a_step_forward(app, task, consumer, jump):
     call = ("", "", "id", "default", "ship", b"", "", "")
-    scripts.run(app.link, "enqueue", *call)
-    holder.finish(*holder.claim(), keep=1)
+    scripts.run(app.client, "enqueue/enqueue", *call)
+    consumer.finish(*consumer.claim(), keep=1)
     advance(app, 1)
     jump(HOUR)
-    assert scripts.run(app.link, "enqueue", *call, 2000)[3] == b"unsure"
+    assert scripts.run(app.client, "enqueue/enqueue", *call, 2000)[3] == b"unsure"
 
 
 def test_alerts_resolve_and_samples_go_on_after_a_step_back(app, jump):
     jump(YEAR)
     for _ in range(3):
         advance(app, 60)
-        add_sample(app.link, {"default": (1, 0, 0, 0, 0)})
-    alerts.review(app.link, [alerts.Finding("oldest_age", "default", "It is late.")], [])
+        add_sample(app.client, {"default": (1, 0, 0, 0, 0)})
+    alerts.review(app.client, [alerts.Finding("oldest_age", "default", "It is late.")], [])
     jump(-YEAR)
-    assert open_alerts(app.link)[0].since.timestamp() == about(redis_time(app))
+    assert open_alerts(app.client)[0].since.timestamp() == about(redis_time(app))
     advance(app, 60)
-    add_sample(app.link, {"default": (1, 0, 0, 0, 0)})
-    assert [each.alert.state for each in alerts.review(app.link, [], [])] == ["firing", "resolved"]
-    assert [round(sample.minutes) for sample in last_hour(app.link)["default"]] == [1, 1, 1]
+    add_sample(app.client, {"default": (1, 0, 0, 0, 0)})
+    assert [each.alert.state for each in alerts.review(app.client, [], [])] == ["firing", "resolved"]
+    assert [round(sample.minutes) for sample in last_hour(app.client)["default"]] == [1, 1, 1]
 
 
 class TestSchedules:
@@ -322,17 +328,17 @@ class TestSchedules:
     def ticks(self, app, scheduler):
         """Lets minutes pass, and gives the ticks that ran, in minutes from the start."""
         app.cron("* * * * *", name="report")(lambda: None)
-        holder, duties, start = AdoptingHolder(app), Duties(app), redis_time(app) // 60
+        consumer, periodic_tasks, start = ImportingConsumer(app), PeriodicTasks(app), redis_time(app) // 60
 
         def ticks(minutes):
             ran = []
             for minute in range(minutes + 1):
                 advance(app, 60 if minute else 0)
-                holder.beat()
-                duties()
-                for claim in holder.claim():
-                    ran.append(claim.notes.scheduled_for // 60_000 - start)
-                    holder.finish(claim)
+                consumer.beat()
+                periodic_tasks()
+                for claim in consumer.claim():
+                    ran.append(claim.metadata.scheduled_for // 60_000 - start)
+                    consumer.finish(claim)
             return ran
 
         return ticks
@@ -363,11 +369,11 @@ class TestSchedules:
         stock, start = rq_scheduler_for(app), datetime.fromtimestamp(int(redis_time(app)), UTC)
         stock.schedule(start, "ship", interval=HOUR)
         stock.enqueue_at(start + timedelta(days=800), "ship")
-        holder, timetable = AdoptingHolder(app), cron.Timetable(app, "scheduler")
+        consumer, runner = ImportingConsumer(app), cron.ScheduleRunner(app, "scheduler")
         for size in (0, YEAR, -YEAR):
             jump(size)
-            timetable.look()
-            holder.drain()
+            runner.look()
+            consumer.drain()
         times = [at.replace(tzinfo=UTC) - start for _, at in stock.get_jobs(with_times=True)]
         assert times == [timedelta(hours=1), timedelta(days=800)]
 
@@ -375,9 +381,9 @@ class TestSchedules:
         timetables = []
         for expression in ("0 * * * *", "30 * * * *"):
             release = App()
-            release.link = app.link
+            release.client = app.client
             release.cron(expression, name="report")(lambda: None)
-            timetables.append(cron.Timetable(release, "scheduler"))
+            timetables.append(cron.ScheduleRunner(release, "scheduler"))
             timetables[-1].declare()
         step(app, 60)
         scheduler()

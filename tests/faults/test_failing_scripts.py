@@ -10,14 +10,18 @@ import pytest
 from redis import ResponseError
 
 from lanework import App
-from lanework.queues import audit, catalog, chores, claims, scripts
-from lanework.queues.claims import Ending, LeaseLost
-from lanework.queues.link import Script
-from lanework.queues.states import queue_states
-from lanework.tasks import codec
-from lanework.workers import adoption
-from tests.support.holder import advance
-from tests.support.stock import AdoptingHolder, rq_queue
+from lanework.queues.claims import claims
+from lanework.queues.claims.claims import Ending, LeaseLost
+from lanework.queues.connection.client import Script
+from lanework.queues.maintenance import maintenance
+from lanework.queues.repair import audit
+from lanework.queues.reports.queue_states import queue_states
+from lanework.queues.scripting import scripts
+from lanework.tasks import registry
+from lanework.values import codec
+from lanework.workers import rq_jobs
+from tests.support.consumer import advance
+from tests.support.rq_clients import ImportingConsumer, rq_queue
 
 # Stands before a copy of a real script. It raises a Lua error in place of that script's nth write.
 FAIL_AT = """
@@ -44,24 +48,24 @@ class Scene:
 
     def __init__(self, url):
         self.app = app = App(url, lease=10**6)
-        self.redis = app.link.client()
+        self.redis = app.client.redis_py()
         self.step = step = app.task(name="step", lane="{lane}")(lambda lane, n: None)
         limits = [app.limit("one", concurrency=1)]
         limited = app.task(name="limited", lane="{lane}", limits=limits)(lambda lane, n: None)
-        catalog.publish(app)
-        self.holder = holder = AdoptingHolder(app)
+        registry.publish(app)
+        self.consumer = consumer = ImportingConsumer(app)
         long = app.enqueue_many(step.prepare("long", n) for n in range(20))
         while len(self.redis.hget("rq:lw:lanes", "long").split()) > 2:  # until the rest are in the overflow
-            holder.finish(*holder.claim())
+            consumer.finish(*consumer.claim())
         self.jobs = {"last": long[-1]}
         for lane in ("dead", "backoff", "running"):
             self.jobs[lane] = step.using(subject="s").enqueue(lane, 0)
             step.enqueue(lane, 1)
         for lane in ("slot", "parked"):
             app.enqueue_many(limited.prepare(lane, n) for n in range(2))
-        self.held = {claim.lane: claim for claim in holder.claim()}
-        holder.bury(self.held.pop("dead"))
-        holder.fail(self.held.pop("backoff"), delay=50)
+        self.held = {claim.lane: claim for claim in consumer.claim()}
+        consumer.dead_letter(self.held.pop("dead"))
+        consumer.fail(self.held.pop("backoff"), delay=50)
         for n in range(2):
             step.using(after=[self.jobs["running"]]).enqueue("after", n)
         with app.batch(on_complete=step.prepare("callback", 0)):
@@ -75,50 +79,52 @@ class Scene:
         time.sleep(0.002)
         rq_queue(app).enqueue("step", "mixed", 2)
         self.direct("later", "direct", 0, delay=50)
-        self._calls = holder.calls
+        self._calls = consumer.calls
         self.dump = [(key, self.redis.dump(key)) for key in sorted(self.redis.keys())]
 
     def direct(self, job_id, lane, n, delay=0):
         job = json.dumps({"task": "step", "args": [lane, n], "delay": delay})
-        scripts.run(self.app.link, "enqueue_v1", job_id, job)
+        scripts.run(self.app.client, "enqueue/enqueue_v1", job_id, job)
 
     def restore(self):
-        self.app.link.pipeline([("FLUSHALL",), *(("RESTORE", key, 0, dump) for key, dump in self.dump)])
-        self.holder.calls = self._calls
+        self.app.client.pipeline([("FLUSHALL",), *(("RESTORE", key, 0, dump) for key, dump in self.dump)])
+        self.consumer.calls = self._calls
 
     def let_pass(self, seconds):
         self.redis.hincrby("rq:lw:settings", "clock", seconds * 1000)
 
     def unended(self):
         keys = [key for key in self.redis.keys("rq:job:*") if b":depend" not in key]
-        rows = self.app.link.pipeline([("HMGET", key, "status", "phase") for key in keys])
+        rows = self.app.client.pipeline([("HMGET", key, "status", "phase") for key in keys])
         return {key.decode()[7:]: row for key, row in zip(keys, rows, strict=True) if row[0] not in ENDED}
 
     def run_to_the_end(self):
         """As after a worker's process has ended. Returns what is wrong."""
-        link, ran, faults = self.app.link, defaultdict(list), set()
-        claims.release(link, self.holder.name, [], close=True)
-        holder = AdoptingHolder(self.app)
+        client, ran, faults = self.app.client, defaultdict(list), set()
+        claims.release(client, self.consumer.name, [], close=True)
+        consumer = ImportingConsumer(self.app)
         for _ in range(8):
-            while claimed := holder.claim():
+            while claimed := consumer.claim():
                 if len({claim.lane for claim in claimed}) < len(claimed):
                     faults.add("two jobs of a lane ran at once")
                 for lane, n in (codec.decode_call(claim.payload).args for claim in claimed):
                     ran[lane].append(n)
-                holder.finish(*claimed)
-            chores.sweep(link)
+                consumer.finish(*claimed)
+            maintenance.sweep(client)
             if not (unended := self.unended()):
                 break
             for job_id, (_, phase) in unended.items():
                 if phase == b"dead":
                     self.app.job(job_id).retry()
             advance(self.app, 100, reclaim=True)
-            chores.ring(link)
+            maintenance.wake_workers(client)
         faults |= {f"lane {lane} ran as {order}" for lane, order in ran.items() if order != sorted(order)}
         faults |= {f"a job is left {phase or status}" for status, phase in unended.values()}
-        faults |= {job.problem for job in audit.unlisted_jobs(link).first}
+        faults |= {job.problem for job in audit.unlisted_jobs(client).first}
         faults |= {
-            "jobs still count" for s in queue_states(link) if s.waiting or s.running or s.scheduled or s.dead
+            "jobs still count"
+            for s in queue_states(client)
+            if s.waiting or s.running or s.scheduled or s.dead
         }
         return faults | {f"{name} is left" for name in TRANSIENT if self.redis.exists(f"rq:lw:{name}")}
 
@@ -129,9 +135,9 @@ TRANSIENT = ("lanes", "slots", "unjoined", "held")
 
 @pytest.fixture
 def scene(app):
-    scene = Scene(app.link.url)
+    scene = Scene(app.client.url)
     yield scene
-    scene.app.link.close()
+    scene.app.client.close()
 
 
 def enqueue_behind_timers(scene):
@@ -139,51 +145,51 @@ def enqueue_behind_timers(scene):
     scene.app.enqueue_many(scene.step.prepare(lane, 30) for lane in ("delayed", "long", "new"))
 
 
-def adopt_what_is_due(scene):
+def import_what_is_due(scene):
     scene.let_pass(60)
     scene.direct("last", "direct", 1)
-    adoption.adopt(scene.app, "default")
+    rq_jobs.import_jobs(scene.app, "default")
 
 
-def ring_when_due(scene):
+def wake_when_due(scene):
     scene.let_pass(60)
-    chores.ring(scene.app.link)
+    maintenance.wake_workers(scene.app.client)
 
 
 def enqueue_when_clear(scene):
-    adoption.adopt(scene.app, "default")
+    rq_jobs.import_jobs(scene.app, "default")
     scene.app.enqueue_many(scene.step.prepare(lane, n) for lane in ("long", "new") for n in (30, 31))
 
 
 def hand_back_and_claim(scene):
     claim = scene.held["slot"]
-    scene.holder.exchange([claims.Outcome(Ending.HANDBACK, claim.job_id, claim.token)], 3)
+    scene.consumer.exchange([claims.Outcome(Ending.REQUEUE, claim.job_id, claim.token)], 3)
 
 
 ACTIONS = {
-    "enqueue": ("enqueue_plain", enqueue_when_clear),
-    "enqueue behind timers": ("enqueue_plain", enqueue_behind_timers),
-    "direct call": ("enqueue_v1", lambda s: s.direct("new", "mixed", 3)),
-    "adopt": ("adopt", adopt_what_is_due),
-    "merge": ("read_strangers", adopt_what_is_due),
-    "ring": ("ring", ring_when_due),
-    "finish": ("exchange", lambda s: s.holder.finish(*s.held.values())),
-    "claim": ("exchange", hand_back_and_claim),
-    "retry later": ("exchange", lambda s: s.holder.fail(s.held["slot"])),
-    "bury": ("exchange", lambda s: s.holder.bury(s.held["running"])),
-    "tick": ("tick", lambda s: advance(s.app, 60)),
-    "hand back": ("release", lambda s: claims.release(s.app.link, s.holder.name, [], close=True)),
-    "retry": ("operate", lambda s: s.jobs["dead"].retry()),
-    "cancel a head": ("operate", lambda s: s.jobs["ready"].cancel()),
-    "cancel a dead letter": ("operate", lambda s: s.jobs["dead"].cancel()),
-    "cancel unjoined": ("operate", lambda s: s.jobs["unjoined"].cancel()),
+    "enqueue": ("enqueue/enqueue_plain", enqueue_when_clear),
+    "enqueue behind timers": ("enqueue/enqueue_plain", enqueue_behind_timers),
+    "direct call": ("enqueue/enqueue_v1", lambda s: s.direct("new", "mixed", 3)),
+    "adopt": ("imports/import_jobs", import_what_is_due),
+    "merge": ("imports/read_rq_jobs", import_what_is_due),
+    "ring": ("maintenance/wake_workers", wake_when_due),
+    "finish": ("claims/exchange", lambda s: s.consumer.finish(*s.held.values())),
+    "claim": ("claims/exchange", hand_back_and_claim),
+    "retry later": ("claims/exchange", lambda s: s.consumer.fail(s.held["slot"])),
+    "bury": ("claims/exchange", lambda s: s.consumer.dead_letter(s.held["running"])),
+    "tick": ("maintenance/maintain", lambda s: advance(s.app, 60)),
+    "hand back": ("claims/recover", lambda s: claims.release(s.app.client, s.consumer.name, [], close=True)),
+    "retry": ("admin/change_jobs", lambda s: s.jobs["dead"].retry()),
+    "cancel a head": ("admin/change_jobs", lambda s: s.jobs["ready"].cancel()),
+    "cancel a dead letter": ("admin/change_jobs", lambda s: s.jobs["dead"].cancel()),
+    "cancel unjoined": ("admin/change_jobs", lambda s: s.jobs["unjoined"].cancel()),
 }
 
 
 @contextlib.contextmanager
-def failing(link, name, nth, writes=WRITES):
+def failing(client, name, nth, writes=WRITES):
     """Runs a copy of the named script that fails at its nth write."""
-    run = link.run
+    run = client.run
 
     def run_copy(script, *args, **options):
         if script.name == name:
@@ -191,11 +197,11 @@ def failing(link, name, nth, writes=WRITES):
             script = Script(name, header + FAIL_AT.replace("WRITES", writes).replace("NTH", str(nth)) + body)
         return run(script, *args, **options)
 
-    link.run = run_copy
+    client.run = run_copy
     try:
         yield
     finally:
-        link.run = run
+        client.run = run
 
 
 @pytest.mark.parametrize("action", ACTIONS)
@@ -204,7 +210,7 @@ def test_a_script_that_fails_at_any_write_breaks_no_order_and_strands_no_job(sce
     for nth in range(1, 200):
         scene.restore()
         try:
-            with failing(scene.app.link, name, nth):
+            with failing(scene.app.client, name, nth):
                 act(scene)
         except ResponseError as error:
             (command,) = re.findall(r"injected at (\w+)", str(error))
@@ -218,7 +224,10 @@ def test_a_script_that_fails_at_any_write_breaks_no_order_and_strands_no_job(sce
 
 def test_jobs_that_ended_before_their_script_failed_still_leave_the_history(scene):
     job = scene.jobs["last"]
-    with failing(scene.app.link, "operate", 1, "ZADD"), pytest.raises(ResponseError, match="injected"):
+    with (
+        failing(scene.app.client, "admin/change_jobs", 1, "ZADD"),
+        pytest.raises(ResponseError, match="injected"),
+    ):
         job.cancel()
     assert job.status() == "canceled"
     advance(scene.app, 2 * 86400)
@@ -236,10 +245,10 @@ def test_a_string_at_any_key_fails_no_script_and_strands_no_job(scene):
         scene.restore()
         scene.redis.set(key, "garbage")
         with contextlib.suppress(LeaseLost):
-            scene.holder.fail(scene.held["running"])
-            scene.holder.finish(scene.held["slot"])
+            scene.consumer.fail(scene.held["running"])
+            scene.consumer.finish(scene.held["slot"])
         for _ in range(2):
-            chores.sweep(scene.app.link)
+            maintenance.sweep(scene.app.client)
         if found := scene.run_to_the_end():
             faults[key] = found
     assert len(keys) > 25

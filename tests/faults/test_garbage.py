@@ -10,21 +10,25 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from lanework import App, LaneworkError, Snooze, current
-from lanework.queues import batches, catalog, chores, claims, controls
-from lanework.queues.claims import LeaseLost
-from lanework.queues.keys import Key
-from lanework.queues.records import Status
-from lanework.queues.rescues import RescueTurn
-from lanework.queues.states import queue_states
+from lanework.queues.admin import admin
+from lanework.queues.claims import claims
+from lanework.queues.claims.claims import LeaseLost
+from lanework.queues.connection.keys import Key
+from lanework.queues.jobs.records import Status
+from lanework.queues.maintenance import maintenance
+from lanework.queues.registry.rescues import RescueTurn
+from lanework.queues.reports.queue_states import queue_states
+from lanework.scheduler import alerts, cron
+from lanework.tasks import batch, registry
 from lanework.web import create_app
-from lanework.workers import adoption, alerts, cron
-from lanework.workers.board import Board
-from lanework.workers.execution import Execution
+from lanework.workers import rq_jobs
+from lanework.workers.child.execution import Execution
+from lanework.workers.child.run_host import Site
 from lanework.workers.logs import log_outcome
-from lanework.workers.run_host import Site
-from tests.support.holder import Holder, advance
+from lanework.workers.shared_state import Board
+from tests.support.consumer import Consumer, advance
 from tests.support.project import until
-from tests.support.stock import rq_queue
+from tests.support.rq_clients import rq_queue
 
 GARBAGE = (b"", b"\xff\xc1 \n\x00", b"-1e999", b"9" * 18, b"\x81\xa1a\xa1b", b"no queue\nplain")
 THOROUGH = "GARBAGE_EXAMPLES" in os.environ
@@ -38,7 +42,7 @@ class World:
 
     def __init__(self, url):
         self.app = app = App(url, lease=10**6)
-        self.redis, self.site = app.link.client(), Site(app, Board.create(1))
+        self.redis, self.site = app.client.redis_py(), Site(app, Board.create(1))
         limits = [app.limit("both", concurrency=1, rate="1000/h")]
 
         @app.task(name="rich", limits=limits, lane="{n}", idempotency_key="{n}", subject="s", max_age=10**6)
@@ -54,57 +58,63 @@ class World:
             if error:
                 raise Snooze(5, leave_lane=True) if error == "snooze" else ValueError
 
-        self.holder = holder = Holder(app)
+        self.consumer = consumer = Consumer(app)
         self.jobs = {"finished": rich.enqueue("done")}
-        self.work(holder.claim())
+        self.work(consumer.claim())
         self.jobs["dead"] = rich.enqueue("held")
         (claim,) = self.claim_one()
         self.run(claim)
-        holder.bury(claim)
+        consumer.dead_letter(claim)
         self.jobs["backoff"] = plain.using(lane="b").enqueue("fail")
-        self.work(holder.claim())
+        self.work(consumer.claim())
         self.jobs["running"] = rich.enqueue("running")
         self.running = self.claim_one()
         self.jobs["parked"] = rich.using(tenant="t", correlation_id="c").enqueue("parked")
-        holder.claim()
+        consumer.claim()
         with app.batch(id="b", on_complete=plain.prepare()):
             self.jobs["lane"] = plain.using(lane="held").enqueue()
             self.jobs["ready"] = plain.using(lane="r").enqueue("snooze")
         self.jobs["delayed"] = plain.using(delay=50, queue="other").enqueue()
         self.jobs["after"] = plain.using(after=[self.jobs["ready"]]).enqueue()
-        controls.switch_queue(app.link, "pause", "other")
+        admin.switch_queue(app.client, "pause", "other")
         app.limits["both"].pause(30)
         self.redis.sadd(Key.canceling.under("rq:"), "gone")
         self.redis.sadd(Key.unfinished_lanes.under("rq:"), "gone")
         stock = rq_queue(app)
         self.jobs["adopted"] = app.job(stock.enqueue("plain", job_timeout=9, meta={"lane": "s"}).id)
-        adoption.adopt(app, "default")
+        rq_jobs.import_jobs(app, "default")
         self.jobs["stranger"] = app.job(stock.enqueue("plain", meta={"lane": "s"}).id)
         app.schedules.add("often", plain.prepare(), "* * * * *")
-        self.duties = [duty for _, duty in (*cron.duties(app, "scheduler"), *alerts.duties(app, "scheduler"))]
-        for duty in self.duties:
-            duty()
+        self.periodic_tasks = [
+            periodic_task
+            for _, periodic_task in (
+                *cron.periodic_tasks(app, "scheduler"),
+                *alerts.periodic_tasks(app, "scheduler"),
+            )
+        ]
+        for periodic_task in self.periodic_tasks:
+            periodic_task()
         self.web = create_app(app, login=lambda environ: True).test_client()
-        chores.tick(app.link, "stand-in", "worker", 0, reclaim=False)
-        RescueTurn(app.link, "scheduler", 0).hold(["default"])
+        maintenance.tick(app.client, "stand-in", "worker", 0, reclaim=False)
+        RescueTurn(app.client, "scheduler", 0).hold(["default"])
         self.redis.hset(Key.settings.under("rq:"), mapping={"sweep:jobs": 0, "max_waiting:default": 100})
-        self._calls = holder.calls
+        self._calls = consumer.calls
         self._dump = [(key, self.redis.dump(key)) for key in sorted(self.redis.keys())]
 
     def claim_one(self):
         self.redis.delete("rq:lw:pace:limit:both")
-        (claim,) = self.holder.claim()
+        (claim,) = self.consumer.claim()
         return [claim]
 
     def restore(self):
-        self.app.link.pipeline([("FLUSHALL",), *(("RESTORE", key, 0, dump) for key, dump in self._dump)])
-        self.holder.calls, self._spoiled = self._calls, []
+        self.app.client.pipeline([("FLUSHALL",), *(("RESTORE", key, 0, dump) for key, dump in self._dump)])
+        self.consumer.calls, self._spoiled = self._calls, []
 
     def places(self):
         """Each field of a hash, each string, and one more member for each list and set."""
         self.restore()
         names = {job.id: f"<{name}>" for name, job in self.jobs.items()}
-        names |= {self.holder.name: "<holder>", self.holder.worker: "<worker>"}
+        names |= {self.consumer.name: "<holder>", self.consumer.worker: "<worker>"}
         for key, _ in self._dump:
             kind = self.redis.type(key)
             for field in self.redis.hkeys(key) if kind == b"hash" else [None]:
@@ -118,7 +128,7 @@ class World:
         kind, key, field = place
         command = {b"hash": ("HSET", key, field), b"list": ("LPUSH", key), b"set": ("SADD", key)}
         command |= {b"zset": ("ZADD", key, 0), b"string": ("SET", key)}
-        self.app.link.call(*command[kind], value)
+        self.app.client.call(*command[kind], value)
         self._spoiled += [job for job in self.jobs.values() if job.id.encode() in key]
 
     def run(self, claim):
@@ -128,12 +138,16 @@ class World:
         return outcome
 
     def work(self, claimed, threads=0):
-        return self.holder.exchange([self.run(claim) for claim in claimed], threads).claims
+        return self.consumer.exchange([self.run(claim) for claim in claimed], threads).claims
 
     def read(self):
         app = self.app
-        readers = [lambda: queue_states(app.link), lambda: batches.list_batches(app.link), app.schedules.list]
-        readers += [lambda: catalog.Catalog(App(app.link.url)).contract("rich")]
+        readers = [
+            lambda: queue_states(app.client),
+            lambda: batch.list_batches(app.client),
+            app.schedules.list,
+        ]
+        readers += [lambda: registry.TaskRegistry(App(app.client.url)).spec("rich")]
         readers += [lambda: app.tasks["plain"].using(lane="held").enqueue()]
         readers += [
             lambda: app.tasks["plain"].using(delay=5).enqueue(),
@@ -148,30 +162,30 @@ class World:
             assert self.web.get(page).status_code != 500, page[:12]
 
     def do_a_workers_rounds(self):
-        link, claimed = self.app.link, self.running
+        client, claimed = self.app.client, self.running
         with contextlib.suppress(LeaseLost):
             for _ in range(3):
-                self.holder.beat()
-                adoption.adopt(self.app, "default")
+                self.consumer.beat()
+                rq_jobs.import_jobs(self.app, "default")
                 claimed = self.work(claimed, threads=10)
                 advance(self.app, 60)
-        for queue in catalog.app_queues(self.app):
+        for queue in registry.app_queues(self.app):
             self.app.queue_options(queue)
-        for duty in self.duties:
-            duty()
-        chores.ring(link)
-        chores.sweep(link)
-        claims.release(link, self.holder.name, [], close=True)
+        for periodic_task in self.periodic_tasks:
+            periodic_task()
+        maintenance.wake_workers(client)
+        maintenance.sweep(client)
+        claims.release(client, self.consumer.name, [], close=True)
         advance(self.app, 10**7, reclaim=True)
 
 
 @pytest.fixture
 def world(app, caplog):
     caplog.set_level("CRITICAL", "lanework")
-    world = World(app.link.url)
+    world = World(app.client.url)
     yield world
     world.site.board.close()
-    world.app.link.close()
+    world.app.client.close()
 
 
 def test_garbage_in_any_one_place_stops_no_worker_and_no_reader(world):

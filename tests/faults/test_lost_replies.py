@@ -3,7 +3,7 @@
 import pytest
 
 from lanework import App, Status, Unavailable
-from tests.support.holder import Holder, advance, state
+from tests.support.consumer import Consumer, advance, state
 from tests.support.topologies import ask
 
 
@@ -12,51 +12,51 @@ def distant(app, proxy):
     distant = App(proxy.url)
     distant.task(name="work")(lambda: None)
     yield distant
-    distant.link.close()
+    distant.client.close()
 
 
-def between_tries(monkeypatch, link, action):
+def between_tries(monkeypatch, client, action):
     """Runs `action` when the link has seen its first try fail, and before it tries again."""
-    doubt, actions = link._topology.doubt, [action]
-    monkeypatch.setattr(link._topology, "doubt", lambda: (actions and actions.pop()(), doubt()))
+    doubt, actions = client._topology.doubt, [action]
+    monkeypatch.setattr(client._topology, "doubt", lambda: (actions and actions.pop()(), doubt()))
 
 
 def test_lost_replies_to_an_enqueue_a_claim_and_a_settle_give_one_run_and_right_counts(distant, proxy, redis):
-    holder, work = Holder(distant), distant.tasks["work"].using(lane="a")
-    holder.claim()
+    consumer, work = Consumer(distant), distant.tasks["work"].using(lane="a")
+    consumer.claim()
     proxy.drop_reply(on=b"EVAL")
     first, second = work.enqueue(), work.enqueue()
     proxy.drop_reply(on=b"EVAL")
-    (claim,) = holder.claim()
+    (claim,) = consumer.claim()
     proxy.drop_reply(on=b"EVAL")
-    holder.finish(claim)
+    consumer.finish(claim)
     assert proxy.strikes == 3
-    assert [claim.job_id, *holder.drain()] == [first.id, second.id]
+    assert [claim.job_id, *consumer.drain()] == [first.id, second.id]
     counts = redis.hgetall("rq:lw:counts")
     assert [counts[b"%b\ndefault\nwork" % name] for name in (b"accepted", b"runs", b"finished")] == [b"2"] * 3
     assert (state(distant).running, state(distant).finished) == (0, 2)
 
 
 def test_a_job_that_ran_and_left_the_history_before_its_enqueue_is_repeated_runs_once(
-    app, distant, proxy, holder, monkeypatch
+    app, distant, proxy, consumer, monkeypatch
 ):
     def run_and_forget():
-        (claim,) = holder.claim()
-        holder.finish(claim, keep=0)
+        (claim,) = consumer.claim()
+        consumer.finish(claim, keep=0)
         advance(app, 0)
 
-    between_tries(monkeypatch, distant.link, run_and_forget)
+    between_tries(monkeypatch, distant.client, run_and_forget)
     proxy.drop_reply(on=b"EVAL")
     with pytest.raises(Unavailable) as caught:
         distant.tasks["work"].enqueue()
     assert caught.value.job_id
-    assert holder.claim() == []
+    assert consumer.claim() == []
 
 
 def test_a_stored_job_is_not_reported_as_refused_if_redis_fills_before_the_repeat(
     distant, proxy, shared_server, monkeypatch
 ):
-    between_tries(monkeypatch, distant.link, lambda: ask(shared_server, "CONFIG", "SET", "maxmemory", 1))
+    between_tries(monkeypatch, distant.client, lambda: ask(shared_server, "CONFIG", "SET", "maxmemory", 1))
     proxy.drop_reply(on=b"EVAL")
     try:
         with pytest.raises(Unavailable) as caught:

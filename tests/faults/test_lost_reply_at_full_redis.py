@@ -4,20 +4,20 @@ import pytest
 
 from lanework import App
 from lanework.local_redis import LocalRedis
-from lanework.queues.views.alerts import open_alerts
-from tests.support.holder import state
+from lanework.queues.alerts.open_alerts import open_alerts
+from tests.support.consumer import state
 from tests.support.project import until
 
 TASKS = """
-from lanework.queues.wire.connection import Connection
-from lanework.queues.wire.errors import Outage
+from lanework.queues.connection.connection import Connection
+from lanework.queues.connection.errors import Outage
 
 exchange = Connection.exchange
 
 def losing_one_reply(connection, request, *args, **options):
     replies = exchange(connection, request, *args, **options)
     if b"the part" in request and not isinstance(replies[0], Exception) and first_time("loss"):
-        app.link.call("CONFIG", "SET", "maxmemory", 1)
+        app.client.call("CONFIG", "SET", "maxmemory", 1)
         raise Outage("the reply was lost")
     return replies
 
@@ -43,14 +43,14 @@ def app():
     with LocalRedis() as server:
         app = App(server.url)
         yield app
-        app.link.close()
+        app.client.close()
 
 
 @pytest.mark.parametrize("name", ["in_thread", "on_loop"])
 def test_the_job_waits_for_room_and_neither_it_nor_its_enqueue_is_repeated(app, project, name):
     job = getattr(project.define(TASKS), name).enqueue()
     project.worker("default")
-    until(lambda: "waiting_for_room" in [alert.kind for alert in open_alerts(app.link)])
-    app.link.call("CONFIG", "SET", "maxmemory", 0)
+    until(lambda: "waiting_for_room" in [alert.kind for alert in open_alerts(app.client)])
+    app.client.call("CONFIG", "SET", "maxmemory", 0)
     assert app.job(job.result(30)).status() == "queued"
     assert (len(project.events()), state(app, "later").ready) == (1, 1)

@@ -6,7 +6,7 @@ import pytest
 
 from lanework import App, RedisFull, Status, Unavailable
 from lanework.local_redis import LocalRedis
-from tests.support.holder import Holder
+from tests.support.consumer import Consumer
 from tests.support.project import Project, is_gone, reaches, until
 from tests.support.topologies import HOST, ask
 
@@ -51,11 +51,11 @@ def test_a_connection_that_goes_silent_is_replaced_before_the_lease_ends(app, pr
         job = tasks.gated.enqueue("a")
         project.worker()
         project.saw("start", "a")
-        (holder,) = app.link.call("ZRANGE", "rq:lw:leases", 0, -1)
+        (consumer,) = app.client.call("ZRANGE", "rq:lw:leases", 0, -1)
         proxy.silence(on=b"stopping")  # a heartbeat
         until(lambda: proxy.strikes)
-        renewed = app.link.call("ZSCORE", "rq:lw:leases", holder)
-        until(lambda: app.link.call("ZSCORE", "rq:lw:leases", holder) != renewed)
+        renewed = app.client.call("ZSCORE", "rq:lw:leases", consumer)
+        until(lambda: app.client.call("ZSCORE", "rq:lw:leases", consumer) != renewed)
         proxy.silence(on=job.id.encode())  # its settle
         project.allow("a")
         reaches(app.job(job.id), "finished")
@@ -116,10 +116,10 @@ def test_memory_stays_flat_though_jobs_finish_faster_than_a_chore_could_trim_the
     with LocalRedis(args=("--maxmemory", "16mb")) as server:
         app = App(server.url)
         work = app.task(name="work", lane="{n}", subject="{n}")(lambda n: None)
-        holder, used = Holder(app), []
+        consumer, used = Consumer(app), []
         for burst in range(8):  # No tick or sweep ever runs.
             app.enqueue_many(work.prepare(burst * 2000 + n) for n in range(2000))
-            assert len(holder.drain()) == 2000
-            used.append(app.link.info("memory")["used_memory"])
-        app.link.close()
+            assert len(consumer.drain()) == 2000
+            used.append(app.client.info("memory")["used_memory"])
+        app.client.close()
     assert max(used[4:]) < used[3] * 1.1 < 8_000_000

@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from redis import ResponseError
 
 from lanework import Status
-from lanework.queues import catalog
+from lanework.tasks import registry
 from lanework.tasks.job_request import FIELDS
-from tests.support.holder import state
+from tests.support.consumer import state
 from tests.support.project import Running, until
 from tests.support.served import served
 
@@ -30,7 +30,7 @@ DEEP = "[" * 60_000 + "]" * 60_000
 @pytest.fixture
 def tasks(project):
     tasks = project.define("@app.task(name='echo')\ndef echo(value=None): return 'ran'")
-    catalog.publish(tasks.app)
+    registry.publish(tasks.app)
     return tasks
 
 
@@ -80,7 +80,7 @@ def test_python_refuses_oversized_arguments_and_names(project, tasks):
             "doubling": doubled(0, 40), "wide": [[0] * 100_000] * 100_000, "deep": deep, "looped": looped,
             "number": 1 << 2**27,
         }
-        queue = rq.Queue(connection=app.link.client(), serializer="lanework.rq.Serializer")
+        queue = rq.Queue(connection=app.client.redis_py(), serializer="lanework.rq.Serializer")
         ways = {
             "enqueue": echo.enqueue, "keyed": echo.using(idempotency_key="k").enqueue,
             "named": app.task_named("echo").enqueue,

@@ -1,7 +1,7 @@
 """A counter that holds garbage starts again, and fails no script."""
 
-from lanework.queues import scripts
-from tests.support.holder import Holder
+from lanework.queues.scripting import scripts
+from tests.support.consumer import Consumer
 
 
 def test_a_spoiled_serial_number_stops_no_dependent(app, redis):
@@ -10,7 +10,7 @@ def test_a_spoiled_serial_number_stops_no_dependent(app, redis):
     redis.hset("rq:lw:settings", "serial", "garbage")
     child = task.using(after=[parent]).enqueue()
     redis.hset("rq:lw:settings", "serial", "garbage")
-    assert Holder(app).drain() == [parent.id, child.id]
+    assert Consumer(app).drain() == [parent.id, child.id]
 
 
 def test_spoiled_counts_stop_no_batch(app, redis):
@@ -18,10 +18,10 @@ def test_spoiled_counts_stop_no_batch(app, redis):
     with app.batch(id="b", on_complete=task.prepare()):
         redis.hset("rq:lw:batch:b", mapping={"total": "garbage", "finished": "garbage"})
         task.enqueue()
-    assert len(Holder(app).drain()) == 2
+    assert len(Consumer(app).drain()) == 2
 
 
 def test_a_spoiled_notice_number_stops_no_alert(app, redis):
     redis.hset("rq:lw:settings", "notice", "garbage")
-    scripts.run(app.link, "report", "kind", "subject", "message", "", 1000)
+    scripts.run(app.client, "alerts/report", "kind", "subject", "message", "", 1000)
     assert redis.zcard("rq:lw:notices") == 1

@@ -16,15 +16,19 @@ from hypothesis.stateful import (
 )
 
 from lanework import App, IdempotencyConflict, InvalidState, QueueClosed
-from lanework.queues import chores, claims, controls, journal, records
-from lanework.queues.claims import Ending, Failure, LeaseLost, Outcome
-from lanework.queues.controls import Action
-from lanework.queues.keys import Key
-from lanework.queues.states import queue_states
-from lanework.tasks import codec
+from lanework.queues.admin import admin
+from lanework.queues.admin.admin import Action
+from lanework.queues.claims import claims
+from lanework.queues.claims.claims import Ending, Failure, LeaseLost, Outcome
+from lanework.queues.connection.keys import Key
+from lanework.queues.jobs import records
+from lanework.queues.maintenance import maintenance
+from lanework.queues.reports.queue_states import queue_states
+from lanework.queues.steps import step_store
+from lanework.values import codec
 from tests.chaos.run import stray_keys
 from tests.model.model import ENDED, KEEP, KEEP_KEY, SLOTS, Job, Model
-from tests.support.holder import Holder, advance
+from tests.support.consumer import Consumer, advance
 
 QUEUES, TASKS = ("default", "other"), ("plain", "limited")
 one_of = st.sampled_from
@@ -49,21 +53,21 @@ class Transitions(RuleBasedStateMachine):
     def __init__(self, url):
         super().__init__()
         self.app = app = App(url, lease=10**6)
-        self.link, self.model = app.link, Model()
-        self.link.call("FLUSHALL")
-        self.link.run = repeating(self.link.run)
+        self.client, self.model = app.client, Model()
+        self.client.call("FLUSHALL")
+        self.client.run = repeating(self.client.run)
         app.task(name="plain")(lambda argument: None)
         app.task(name="limited", limits=[app.limit("slots", concurrency=SLOTS)])(lambda argument: None)
-        self.holders = [Holder(app, QUEUES), Holder(app, QUEUES)]
-        self.runs = []  # every (holder, claim) there has been, so most are stale
+        self.consumers = [Consumer(app, QUEUES), Consumer(app, QUEUES)]
+        self.runs = []  # every (consumer, claim) there has been, so most are stale
 
     def live_runs(self):
         return [run for run in self.runs if self.model.jobs[run[1].job_id].token == run[1].token]
 
     def some_run(self, number, stale):
-        holder, claim = pick((not stale and self.live_runs()) or self.runs, number)
+        consumer, claim = pick((not stale and self.live_runs()) or self.runs, number)
         job = self.model.jobs[claim.job_id]
-        return holder, claim, job, job.token == claim.token
+        return consumer, claim, job, job.token == claim.token
 
     @rule(
         task=one_of(TASKS),
@@ -110,22 +114,22 @@ class Transitions(RuleBasedStateMachine):
 
     @rule(number=picks, threads=one_of((1, 3)))
     def claim(self, number, threads):
-        holder = pick(self.holders, number)
-        self.take(holder, holder.claim(threads), threads)
+        consumer = pick(self.consumers, number)
+        self.take(consumer, consumer.claim(threads), threads)
 
-    def take(self, holder, claimed, threads):
+    def take(self, consumer, claimed, threads):
         ready, at_once = self.model.claimable()
         assert len(claimed) == min(threads, at_once)
         for claim in sorted(claimed, key=lambda claim: list(self.model.jobs).index(claim.job_id)):
             job = self.model.jobs[claim.job_id]
             assert job in ready
-            assert (claim.lane, claim.notes.failures, claim.notes.cursor) == (
+            assert (claim.lane, claim.metadata.failures, claim.metadata.cursor) == (
                 job.lane,
                 job.failures,
                 job.cursor,
             )
             job.phase, job.token = "running", claim.token
-            self.runs.append((holder, claim))
+            self.runs.append((consumer, claim))
         assert sum(job.task == "limited" for job in self.model.having("running")) <= SLOTS
 
     @precondition(lambda self: self.runs)
@@ -138,52 +142,54 @@ class Transitions(RuleBasedStateMachine):
         threads=one_of((2, 0)),
     )
     def settle(self, number, stale, ending, delay, flag, threads):
-        holder, claim, job, is_held = self.some_run(number, stale)
+        consumer, claim, job, is_held = self.some_run(number, stale)
         leave_lane = flag and ending is Ending.SNOOZE
         how = {"failure": Failure("Boom", "it broke"), "delay": delay * 1000, "spent": True}
         how |= {"hold": not flag, "leave_lane": leave_lane}
         outcome = Outcome(ending, job.id, claim.token, 1, how, b"", 0, KEEP * 1000, KEEP_KEY * 1000)
         if ending is Ending.FINISH:
             outcome = outcome._replace(task=claim.task, lane=claim.lane)
-        if holder not in self.holders:
+        if consumer not in self.consumers:
             with pytest.raises(LeaseLost):
-                holder.exchange([outcome], threads)
+                consumer.exchange([outcome], threads)
             return
         if is_held:
             self.model.settle(job, ending, delay=delay, hold=not flag, leave_lane=leave_lane)
-        self.take(holder, holder.exchange([outcome], threads).claims, threads)
+        self.take(consumer, consumer.exchange([outcome], threads).claims, threads)
 
     @precondition(lambda self: self.runs)
     @rule(number=picks, stale=st.booleans())
     def hand_back_for_a_stuck_child(self, number, stale):
-        holder, claim, job, is_held = self.some_run(number, stale)
-        claims.release(self.link, holder.name, [Outcome(Ending.HANDBACK, job.id, claim.token)], close=False)
+        consumer, claim, job, is_held = self.some_run(number, stale)
+        claims.release(
+            self.client, consumer.name, [Outcome(Ending.REQUEUE, job.id, claim.token)], close=False
+        )
         if is_held:
             self.model.settle(job, "handback")
 
     @rule(number=picks, lapses=st.booleans())
-    def lose_a_holder(self, number, lapses):
-        holder = pick(self.holders, number)
+    def lose_a_consumer(self, number, lapses):
+        consumer = pick(self.consumers, number)
         if lapses:
-            self.link.call("ZADD", Key.leases.under(self.link.prefix), "XX", 0, holder.name)
+            self.client.call("ZADD", Key.leases.under(self.client.prefix), "XX", 0, consumer.name)
             advance(self.app, 0, reclaim=True)
         else:
-            claims.release(self.link, holder.name, [], close=True)
+            claims.release(self.client, consumer.name, [], close=True)
         for owner, claim in self.live_runs():
-            if owner is holder:
+            if owner is consumer:
                 self.model.settle(self.model.jobs[claim.job_id], "handback")
-        self.holders[self.holders.index(holder)] = Holder(self.app, QUEUES)
+        self.consumers[self.consumers.index(consumer)] = Consumer(self.app, QUEUES)
 
     @precondition(lambda self: self.runs)
     @rule(number=picks, stale=st.booleans(), action=one_of(("begin", "record", "abandon", "checkpoint")))
-    def write_in_the_journal(self, number, stale, action):
+    def write_a_step(self, number, stale, action):
         _, claim, job, is_held = self.some_run(number, stale)
         args = {"record": ("step", b"result"), "checkpoint": (b"%d" % (number % 2),)}.get(action, ("step",))
         if not is_held:
             with pytest.raises(LeaseLost):
-                journal.write(self.link, claim, action, *args)
+                step_store.write(self.client, claim, action, *args)
             return
-        found, before = journal.write(self.link, claim, action, *args), job.steps.get("step")
+        found, before = step_store.write(self.client, claim, action, *args), job.steps.get("step")
         if action == "begin":
             assert (found is None) == (before in (None, claim.token))
             job.steps.setdefault("step", claim.token)
@@ -199,16 +205,16 @@ class Transitions(RuleBasedStateMachine):
 
     @precondition(lambda self: self.model.having("dead"))
     @rule(number=picks, done=st.booleans())
-    def mend_a_step(self, number, done):
+    def override_a_step(self, number, done):
         job = pick(self.model.having("dead"), number)
         if done:
-            controls.mend_step(self.link, job.id, "step", codec.encode(1, "the result"))
+            admin.override_step(self.client, job.id, "step", codec.encode(1, "the result"))
             job.steps["step"] = "done"
         elif job.steps.pop("step", None):
-            controls.mend_step(self.link, job.id, "step", None)
+            admin.override_step(self.client, job.id, "step", None)
         else:
             with pytest.raises(InvalidState):
-                controls.mend_step(self.link, job.id, "step", None)
+                admin.override_step(self.client, job.id, "step", None)
 
     @precondition(lambda self: self.model.jobs)
     @rule(
@@ -216,12 +222,12 @@ class Transitions(RuleBasedStateMachine):
         action=one_of([a for a in Action if a is not Action.FORGET]),
         apt=one_of((True, True, False)),
     )
-    def operate(self, number, action, apt):
+    def change_jobs(self, number, action, apt):
         model = self.model
         phases = {Action.CANCEL: ("ready", "lane", "after", "delayed", "backoff", "running", "dead")}
         fitting = model.having(*phases.get(action, ("backoff",) if action is Action.WAKE else ("dead",)))
         job = pick((apt and fitting) or list(model.jobs.values()), number)
-        assert (controls.operate(self.link, action, [job.id]) == ["done"]) == (job in fitting)
+        assert (admin.change_jobs(self.client, action, [job.id]) == ["done"]) == (job in fitting)
         if job not in fitting:
             return
         if action is Action.RETRY:
@@ -237,29 +243,29 @@ class Transitions(RuleBasedStateMachine):
     @rule(number=picks)
     def forget(self, number):
         job = pick(list(self.model.jobs.values()), number)
-        controls.operate(self.link, Action.FORGET, [job.id])
+        admin.change_jobs(self.client, Action.FORGET, [job.id])
         job.forgotten |= job.phase in ENDED
 
     @rule(name=one_of((*QUEUES, *TASKS)))
     def pause_or_resume(self, name):
-        switch = controls.switch_queue if name in QUEUES else controls.switch_task
-        switch(self.link, "resume" if name in self.model.paused else "pause", name)
+        switch = admin.switch_queue if name in QUEUES else admin.switch_task
+        switch(self.client, "resume" if name in self.model.paused else "pause", name)
         self.model.paused ^= {name}
 
     @rule()
     def close_or_open(self):
-        controls.switch_queue(self.link, "open" if self.model.closed else "close", "other")
+        admin.switch_queue(self.client, "open" if self.model.closed else "close", "other")
         self.model.closed ^= {"other"}
 
     @rule(seconds=waits)
     def let_time_pass(self, seconds):
         advance(self.app, seconds)
         self.model.advance(seconds)
-        chores.sweep(self.link)
+        maintenance.sweep(self.client)
         assert not self.counts()["repaired"]
 
     def counts(self):
-        fields, counts = self.link.call("HGETALL", Key.counts.under(self.link.prefix)), Counter()
+        fields, counts = self.client.call("HGETALL", Key.counts.under(self.client.prefix)), Counter()
         for name, count in zip(fields[::2], fields[1::2], strict=True):
             counts[name.decode().partition("\n")[0]] += int(count)
         return counts
@@ -267,13 +273,13 @@ class Transitions(RuleBasedStateMachine):
     @invariant()
     def redis_agrees_with_the_model(self):
         model = self.model
-        infos = records.read_infos(self.link, list(model.jobs))
+        infos = records.read_infos(self.client, list(model.jobs))
         assert {info.id: info.phase.replace("parked", "ready") for info in infos} == {
             job.id: job.phase for job in model.jobs.values() if not model.is_forgotten(job)
         }
         counts = self.counts()
         assert +Counter({name: counts[name] for name in ("accepted", "dead", *ENDED)}) == model.counts
-        for state in queue_states(self.link, QUEUES):
+        for state in queue_states(self.client, QUEUES):
             phases = Counter(job.phase for job in model.jobs.values() if job.queue == state.name)
             held = [lane[1:] for lane in model.lanes.values() if lane and lane[0].phase == "dead"]
             assert state.ready + state.deferred == phases["ready"] + phases["lane"] + phases["after"]
@@ -288,7 +294,7 @@ class Transitions(RuleBasedStateMachine):
         while any(job.phase not in ENDED for job in model.jobs.values()):
             self.let_time_pass(200)
             while model.having("dead"):
-                self.operate(0, Action.RETRY, True)
+                self.change_jobs(0, Action.RETRY, True)
             self.claim(0, 3)
             assert self.live_runs() or model.having("delayed", "backoff")
             while self.live_runs():
@@ -301,12 +307,12 @@ class Transitions(RuleBasedStateMachine):
                 self.redis_agrees_with_the_model()
                 assert not stray_keys(self.app)
         finally:
-            self.link.close()
+            self.client.close()
 
 
 def test_the_scripts_do_what_the_model_does_though_each_is_run_twice(app):
     run_state_machine_as_test(
-        lambda: Transitions(app.link.url),
+        lambda: Transitions(app.client.url),
         settings=settings(
             max_examples=int(os.environ.get("MODEL_EXAMPLES", 25)),
             stateful_step_count=50,

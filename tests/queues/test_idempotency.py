@@ -1,7 +1,7 @@
 import pytest
 
 from lanework import IdempotencyConflict, JobNotFound, ResultExpired
-from tests.support.holder import advance
+from tests.support.consumer import advance
 
 
 @pytest.fixture
@@ -9,7 +9,7 @@ def charge(app):
     return app.task(name="charge", idempotency_key="order:{order}")(lambda order, details=None: None)
 
 
-def test_one_key_gives_one_job_in_every_state(app, charge, holder):
+def test_one_key_gives_one_job_in_every_state(app, charge, consumer):
     first = charge.enqueue(7)
     assert not first.duplicate
 
@@ -18,17 +18,17 @@ def test_one_key_gives_one_job_in_every_state(app, charge, holder):
         assert (again.id, again.duplicate, again.status()) == (first.id, True, status)
 
     assert_same("queued")
-    (claim,) = holder.claim()
+    (claim,) = consumer.claim()
     assert_same("started")
-    holder.fail(claim)
+    consumer.fail(claim)
     assert_same("scheduled")
     advance(app, 61)
-    holder.bury(*holder.claim())
+    consumer.dead_letter(*consumer.claim())
     assert_same("failed")
     first.retry()
-    assert holder.drain() == [first.id]
+    assert consumer.drain() == [first.id]
     assert_same("finished")
-    assert holder.drain() == []
+    assert consumer.drain() == []
 
 
 def test_duplicates_within_one_bulk_call_are_found(app, charge):
@@ -56,16 +56,16 @@ def test_on_conflict_keep_returns_the_first_job(app):
 
 
 @pytest.mark.parametrize("release", ["cancel", "discard"])
-def test_cancel_and_discard_free_the_key(charge, holder, release):
+def test_cancel_and_discard_free_the_key(charge, consumer, release):
     first = charge.enqueue(7)
-    holder.bury(*holder.claim())
+    consumer.dead_letter(*consumer.claim())
     getattr(first, release)()
     assert not charge.enqueue(7).duplicate
 
 
-def test_a_key_outlives_its_job_then_leaves_nothing(app, charge, holder, redis):
+def test_a_key_outlives_its_job_then_leaves_nothing(app, charge, consumer, redis):
     first = charge.enqueue(7)
-    holder.finish(*holder.claim(), keep=1000, keep_key=60_000)
+    consumer.finish(*consumer.claim(), keep=1000, keep_key=60_000)
     advance(app, 30)
     assert not redis.exists(f"rq:job:{first.id}")
     assert charge.enqueue(7).duplicate
@@ -81,10 +81,10 @@ def test_a_key_outlives_its_job_then_leaves_nothing(app, charge, holder, redis):
     assert not charge.enqueue(7).duplicate
 
 
-def test_a_finished_job_that_is_put_back_in_its_list_does_not_run(charge, holder, redis):
+def test_a_finished_job_that_is_put_back_in_its_list_does_not_run(charge, consumer, redis):
     job = charge.enqueue(7)
-    holder.drain()
+    consumer.drain()
     redis.hset(f"rq:job:{job.id}", "status", "queued")
     redis.rpush("rq:queue:default", job.id)
-    assert holder.claim() == []
+    assert consumer.claim() == []
     assert redis.hget(f"rq:job:{job.id}", "status") == b"finished"

@@ -9,11 +9,13 @@ import pytest
 import rq
 
 from lanework import QueueFull
-from lanework.queues import audit, catalog, chores
-from lanework.queues.keys import Key
-from lanework.workers import adoption
-from tests.support.holder import advance, state
-from tests.support.stock import AdoptingHolder, Duties, rq_queue, rq_scheduler_for
+from lanework.queues.connection.keys import Key
+from lanework.queues.maintenance import maintenance
+from lanework.queues.repair import audit
+from lanework.tasks import registry
+from lanework.workers import rq_jobs
+from tests.support.consumer import advance, state
+from tests.support.rq_clients import ImportingConsumer, PeriodicTasks, rq_queue, rq_scheduler_for
 
 PROMPT = ("python", "rq", "direct")
 SCHEDULED = ("delayed", "rq_in", "direct_delay", "rq_scheduler")
@@ -23,13 +25,13 @@ class Producers:
     """Every way in. RQ's client stamps jobs with a clock that follows Redis's, but for `skew` seconds."""
 
     def __init__(self, app):
-        self.app, self.redis, self.skew = app, app.link.client(), 0
+        self.app, self.redis, self.skew = app, app.client.redis_py(), 0
         app.queue("other")
         self.step = app.task(name="step", lane="{lane}")(lambda lane, n: None)
         self.plain = app.task(name="plain")(lambda: None)
-        catalog.publish(app)
-        self.holder = AdoptingHolder(app)
-        self.holder.beat()
+        registry.publish(app)
+        self.consumer = ImportingConsumer(app)
+        self.consumer.beat()
 
     def now(self):
         ahead = int(self.redis.hget(Key.settings.under("rq:"), "clock") or 0)
@@ -53,22 +55,22 @@ class Producers:
         script = self.redis.hget(Key.settings.under("rq:"), "script:enqueue-v1")
         return self.redis.eval(script, 1, "rq:", uuid.uuid4().hex, json.dumps(job)).decode()
 
-    def chores(self):
+    def maintenance(self):
         advance(self.app, 0)
-        while chores.ring(self.app.link):
+        while maintenance.wake_workers(self.app.client):
             pass
-        Duties(self.app, "worker")
+        PeriodicTasks(self.app, "worker")
 
     def run_all(self):
         """Returns the numbers of each lane, as they ran. Nothing may be amiss before, or left after."""
-        assert audit.unlisted_jobs(self.app.link).first == []
-        calls = self.holder.calls_run()
-        self.chores()
-        calls += self.holder.calls_run()
+        assert audit.unlisted_jobs(self.app.client).first == []
+        calls = self.consumer.calls_run()
+        self.maintenance()
+        calls += self.consumer.calls_run()
         lanes = {}
         for lane, n in filter(None, calls):
             lanes.setdefault(lane, []).append(n)
-        assert not any(each.missing or each.waiting for each in audit.accounts(self.app.link))
+        assert not any(each.missing or each.waiting for each in audit.accounts(self.app.client))
         assert self.redis.exists("rq:lw:unjoined", "rq:lw:lanes") == 0
         return lanes
 
@@ -94,13 +96,15 @@ def test_prompt_jobs_run_in_the_order_that_redis_heard_of_them_whatever_a_clock_
 @pytest.mark.parametrize("chores_first", [False, True])
 @pytest.mark.parametrize("prompt", PROMPT)
 @pytest.mark.parametrize("scheduled", SCHEDULED)
-def test_a_job_takes_its_place_when_it_falls_due_though_no_worker_runs(ways, scheduled, prompt, chores_first):
+def test_a_job_takes_its_place_when_it_falls_due_though_no_worker_runs(
+    ways, scheduled, prompt, maintenance_first
+):
     ways.send(scheduled, 1)
     ways.send(prompt, 0)
     ways.let_pass(70)
     ways.send(prompt, 2)
-    if chores_first:
-        ways.chores()
+    if maintenance_first:
+        ways.maintenance()
     assert ways.run_all() == {"a": [0, 1, 2]}
 
 
@@ -117,9 +121,9 @@ def test_any_mix_of_ways_and_workers_keeps_the_order(ways, seed):
         clock += 100
         between = choose([None] * 8 + ["chores", "work", "plain"])
         if between == "work":
-            ran += ways.holder.calls_run()
+            ran += ways.consumer.calls_run()
         elif between:
-            (ways.chores if between == "chores" else ways.plain.enqueue)()
+            (ways.maintenance if between == "chores" else ways.plain.enqueue)()
     ways.let_pass(10_000)
     rest = ways.run_all()
     for lane in "ab":
@@ -144,36 +148,36 @@ def test_a_backlog_longer_than_adoption_looks_keeps_the_order(app, ways):
     app.enqueue_many(ways.plain.prepare() for _ in range(500))
     ways.let_pass(70)
     ways.send("direct", 2)
-    ways.chores()
+    ways.maintenance()
     ways.send("python", 3)
     assert ways.run_all() == {"a": [0, 1, 2, 3]}
 
 
 def test_the_order_holds_across_queues_for_python_and_within_each_for_rq(app, ways):
-    ways.holder.queues = ["other"]
+    ways.consumer.queues = ["other"]
     ways.send("rq", 0)
     ways.send("python", 1)
     app.enqueue_many(ways.step.using(queue="other").prepare("a", n) for n in range(2, 300))
     ways.send("rq", 300, queue="other")
     ways.send("python", 301, queue="other")
-    assert ways.holder.claim() == []
+    assert ways.consumer.claim() == []
     assert (state(app).waiting, state(app, "other").waiting) == (2, 300)
-    ways.holder.queues = None
+    ways.consumer.queues = None
     assert ways.run_all() == {"a": list(range(302))}
 
 
 @pytest.mark.parametrize("removal", ["cancel", "rq cancel", "delete", "empty"])
 def test_a_job_in_another_queue_goes_on_once_the_unjoined_job_ahead_of_it_is_removed(app, ways, removal):
-    ways.holder.queues = ["other"]
+    ways.consumer.queues = ["other"]
     ways.send("rq", 0, "b")
     ahead, behind = ways.send("python", 1), ways.send("python", 2, queue="other")
-    assert ways.holder.claim() == []
+    assert ways.consumer.claim() == []
     theirs = rq_queue(app).fetch_job(ahead)
     removals = {"cancel": app.job(ahead).cancel, "rq cancel": theirs.cancel, "delete": theirs.delete}
     removals.get(removal, rq_queue(app).empty)()
     if removal != "cancel":
-        chores.sweep(app.link)
-    assert ways.holder.drain() == [behind]
+        maintenance.sweep(app.client)
+    assert ways.consumer.drain() == [behind]
 
 
 @pytest.mark.parametrize("removal", ["cancel", "expiry"])
@@ -191,22 +195,22 @@ def test_an_earlier_stranger_keeps_its_place_when_the_last_one_goes(app, redis, 
 def test_a_job_put_at_the_front_is_ahead_of_later_ones_even_under_a_job_handed_back(app, ways):
     ways.plain.enqueue()
     ways.plain.enqueue()
-    (running,) = ways.holder.claim(1)
+    (running,) = ways.consumer.claim(1)
     rq_queue(app).enqueue("step", "a", 0, at_front=True)
-    ways.holder.end(running, "handback")
+    ways.consumer.end(running, "handback")
     ways.send("python", 1)
     assert ways.run_all() == {"a": [0, 1]}
 
 
 def test_a_dependent_and_a_retried_dead_letter_join_behind_what_came_before(app, ways):
     dead = app.job(ways.send("python", 3))
-    ways.holder.bury(*ways.holder.claim(), hold=False)
+    ways.consumer.dead_letter(*ways.consumer.claim(), hold=False)
     ways.step.using(after=[ways.plain.enqueue()]).enqueue("a", 2)
-    (parent,) = ways.holder.claim()
+    (parent,) = ways.consumer.claim()
     ways.send("delayed", 1)
     ways.send("rq", 0)
     ways.let_pass(70)
-    ways.holder.finish(parent)
+    ways.consumer.finish(parent)
     dead.retry()
     assert ways.run_all() == {"a": [0, 1, 2, 3]}
 
@@ -215,7 +219,7 @@ def test_a_dependent_and_a_retried_dead_letter_join_behind_what_came_before(app,
 def test_a_job_waits_behind_more_dependents_than_one_call_releases(app, ways, prompt):
     after = ways.step.using(after=[ways.plain.enqueue()])
     app.enqueue_many([*(after.prepare(f"l{n}", 0) for n in range(600)), after.prepare("a", 0)])
-    ways.holder.finish(*ways.holder.claim())
+    ways.consumer.finish(*ways.consumer.claim())
     ways.let_pass(1)
     ways.send(prompt, 1)
     assert ways.run_all()["a"] == [0, 1]
@@ -224,11 +228,11 @@ def test_a_job_waits_behind_more_dependents_than_one_call_releases(app, ways, pr
 def test_dead_letters_that_rq_requeues_join_in_that_order(app, ways):
     ids = [ways.send("python", n) for n in range(8)]
     for _ in ids:
-        ways.holder.bury(*ways.holder.claim(), hold=False)
+        ways.consumer.dead_letter(*ways.consumer.claim(), hold=False)
     for each in ids:
         rq_queue(app).failed_job_registry.requeue(each)
     ways.send("python", 8)
-    chores.sweep(app.link)
+    maintenance.sweep(app.client)
     assert ways.run_all() == {"a": list(range(9))}
 
 
@@ -280,12 +284,12 @@ def test_a_direct_call_from_before_a_step_back_stays_ahead_of_a_job_that_is_dela
 @pytest.mark.parametrize("passed, ran", [(50, {}), (70, {"a": [0]})])
 def test_a_delay_from_the_direct_call_moves_back_with_the_clock(ways, passed, ran):
     ways.let_pass(1000)
-    ways.chores()
+    ways.maintenance()
     ways.send("direct_delay", 0)
     ways.let_pass(-1000)
-    ways.chores()
+    ways.maintenance()
     ways.let_pass(passed)
-    ways.chores()
+    ways.maintenance()
     assert ways.run_all() == ran
 
 
@@ -300,7 +304,7 @@ def test_unjoined_jobs_count_towards_max_waiting(app, ways):
 def test_jobs_join_at_once_again_when_the_strangers_are_adopted(app, ways):
     ways.send("rq", 0)
     app.enqueue_many(ways.plain.prepare() for _ in range(500))
-    adoption.adopt(app, "default")
+    rq_jobs.import_jobs(app, "default")
     assert app.job(ways.send("python", 1)).info().phase == "lane"
 
 
@@ -323,9 +327,9 @@ def test_an_app_without_strangers_pays_for_their_order_by_the_call_and_not_by_th
 
 def test_empty_queues_cost_the_ring_next_to_nothing_and_one_with_work_is_active(app, redis, ways):
     redis.sadd("rq:queues", *(f"rq:queue:empty-{n}" for n in range(1000)))
-    chores.ring(app.link)
-    assert commands(redis, lambda: chores.ring(app.link)) < 10
+    maintenance.wake_workers(app.client)
+    assert commands(redis, lambda: maintenance.wake_workers(app.client)) < 10
     ways.send("python", 0)
     redis.delete("rq:lw:active")
-    chores.ring(app.link)
+    maintenance.wake_workers(app.client)
     assert redis.smembers("rq:lw:active") == {b"default"}

@@ -1,27 +1,27 @@
 import pytest
 
 from lanework import ConfigError, QueueClosed
-from lanework.queues import controls
-from lanework.queues.claims import Ending, Outcome, Stop
-from tests.support.holder import Holder, advance, state
+from lanework.queues.admin import admin
+from lanework.queues.claims.claims import Ending, Outcome, Stop
+from tests.support.consumer import Consumer, advance, state
 
 
 def limited(app, name, *limits, **options):
     return app.task(name=name, limits=list(limits), **options)(lambda n=0: None)
 
 
-def test_concurrency_is_shared_by_tasks_and_workers_and_waiting_jobs_keep_their_order(app, holder, redis):
+def test_concurrency_is_shared_by_tasks_and_workers_and_waiting_jobs_keep_their_order(app, consumer, redis):
     carrier = app.limit("carrier", concurrency=2)
     ship, track = limited(app, "ship", carrier), limited(app, "track", carrier)
     shipped = app.enqueue_many([ship.prepare()] * 5)
     track.enqueue()
-    first, second = holder.claim()
-    assert Holder(app).claim() == []
+    first, second = consumer.claim()
+    assert Consumer(app).claim() == []
     assert (state(app).limited, shipped[2].status()) == (4, "deferred")
-    holder.finish(first)
-    (third,) = holder.claim()
-    holder.finish(second, third)
-    ran = [first.job_id, second.job_id, third.job_id, *holder.drain()]
+    consumer.finish(first)
+    (third,) = consumer.claim()
+    consumer.finish(second, third)
+    ran = [first.job_id, second.job_id, third.job_id, *consumer.drain()]
     assert [each for each in ran if app.job(each).info().task == "ship"] == [job.id for job in shipped]
     assert len(ran) == 6
     advance(app, 1)
@@ -32,32 +32,32 @@ def test_concurrency_is_shared_by_tasks_and_workers_and_waiting_jobs_keep_their_
     ] == []
 
 
-def test_jobs_held_by_a_limit_let_others_by_and_ring_no_bell(app, holder, redis):
+def test_jobs_held_by_a_limit_let_others_by_and_ring_no_bell(app, consumer, redis):
     ship, other = limited(app, "ship", app.limit("one", concurrency=1)), limited(app, "other")
     app.enqueue_many([*[ship.prepare()] * 1000, other.prepare()])
-    claimed = [claim.task for _ in range(5) for claim in holder.claim()]
+    claimed = [claim.task for _ in range(5) for claim in consumer.claim()]
     redis.delete("rq:lw:bell:default")
-    reply = holder.exchange(threads=8)
+    reply = consumer.exchange(threads=8)
     assert claimed == ["ship", "other"]
     assert (reply.stops, reply.next_timer, redis.exists("rq:lw:bell:default")) == ([Stop.EMPTY], None, 0)
 
 
-def test_a_job_held_by_a_limit_keeps_its_place_in_its_lane(app, holder):
+def test_a_job_held_by_a_limit_keeps_its_place_in_its_lane(app, consumer):
     ship, other = limited(app, "ship", app.limit("one", concurrency=1)), limited(app, "other")
     ship.enqueue()
-    (blocker,) = holder.claim()
+    (blocker,) = consumer.claim()
     jobs = [ship.using(lane="a").enqueue(), other.using(lane="a").enqueue()]
-    assert holder.claim() == []
-    holder.finish(blocker)
-    assert holder.drain() == [job.id for job in jobs]
+    assert consumer.claim() == []
+    consumer.finish(blocker)
+    assert consumer.drain() == [job.id for job in jobs]
     assert jobs[0].info().failures == 0
 
 
-def test_a_killed_holders_slot_comes_back_with_its_lease(app, holder):
+def test_a_killed_holders_slot_comes_back_with_its_lease(app, consumer):
     ship = limited(app, "ship", app.limit("one", concurrency=1))
     jobs = [ship.enqueue(), ship.enqueue()]
-    holder.claim()
-    other = Holder(app)
+    consumer.claim()
+    other = Consumer(app)
     for _ in range(2):
         assert other.claim() == []
         other.beat()
@@ -65,28 +65,28 @@ def test_a_killed_holders_slot_comes_back_with_its_lease(app, holder):
     assert sorted(other.drain()) == sorted(job.id for job in jobs)
 
 
-def test_two_limits_in_either_order_cannot_deadlock(app, holder):
+def test_two_limits_in_either_order_cannot_deadlock(app, consumer):
     a, b = app.limit("a", concurrency=1), app.limit("b", concurrency=1)
     tasks = [limited(app, "ab", a, b), limited(app, "ba", b, a), limited(app, "a", a), limited(app, "b", b)]
     app.enqueue_many(task.prepare() for _ in range(10) for task in tasks)
     ran = 0
     for _ in range(200):
-        claimed = holder.claim()
+        claimed = consumer.claim()
         held = "".join(claim.task for claim in claimed)
         assert held.count("a") <= 1 and held.count("b") <= 1
-        holder.finish(*claimed)
+        consumer.finish(*claimed)
         ran += len(claimed)
         advance(app, 0.1)
     assert ran == 40
 
 
-def test_each_tenant_has_its_own_allowance(app, holder):
+def test_each_tenant_has_its_own_allowance(app, consumer):
     ship = limited(app, "ship", app.limit("each", concurrency=2, per_tenant=True), tenant="shop-{n}")
     app.enqueue_many(ship.prepare(n) for n in [1] * 10 + [2] * 3)
-    assert [claim.notes.tenant for claim in holder.claim()] == ["shop-1"] * 2 + ["shop-2"] * 2
+    assert [claim.metadata.tenant for claim in consumer.claim()] == ["shop-1"] * 2 + ["shop-2"] * 2
 
 
-def test_a_rate_allows_its_number_in_each_period(app, holder):
+def test_a_rate_allows_its_number_in_each_period(app, consumer):
     ship = limited(app, "ship", app.limit("slow", rate="5/h"))
     app.enqueue_many([ship.prepare()] * 12)
     started = []
@@ -94,68 +94,68 @@ def test_a_rate_allows_its_number_in_each_period(app, holder):
         advance(app, wait)
         ran = 0
         for _ in range(8):
-            holder.beat()
-            ran += len(holder.drain())
+            consumer.beat()
+            ran += len(consumer.drain())
             advance(app, 1)
         started.append(ran)
     assert started == [5, 0, 5, 0, 2]
 
 
-def test_pausing_a_limit_holds_its_jobs_and_a_shorter_pause_does_not_cut_it_short(app, holder):
+def test_pausing_a_limit_holds_its_jobs_and_a_shorter_pause_does_not_cut_it_short(app, consumer):
     carrier = app.limit("carrier")
     job = limited(app, "ship", carrier).enqueue()
     carrier.pause(600)
     carrier.pause(1)
     advance(app, 5)
-    assert holder.claim() == []
+    assert consumer.claim() == []
     advance(app, 600)
-    assert holder.drain() == [job.id]
+    assert consumer.drain() == [job.id]
 
 
-def test_a_canceled_job_leaves_its_limits_line(app, holder):
+def test_a_canceled_job_leaves_its_limits_line(app, consumer):
     ship = limited(app, "ship", app.limit("one", concurrency=1))
     _, canceled, last = app.enqueue_many([ship.prepare()] * 3)
-    (running,) = holder.claim()
+    (running,) = consumer.claim()
     canceled.cancel()
     assert state(app).limited == 1
-    holder.finish(running)
-    assert holder.drain() == [last.id]
+    consumer.finish(running)
+    assert consumer.drain() == [last.id]
 
 
-def test_a_queues_concurrency_holds_across_workers(app, holder):
+def test_a_queues_concurrency_holds_across_workers(app, consumer):
     app.queue("default", concurrency=1)
     jobs = app.enqueue_many([limited(app, "job").prepare()] * 3)
-    (claim,) = holder.claim()
-    assert Holder(app).claim() == []
-    holder.finish(claim)
-    assert Holder(app).claim_ids() == [jobs[1].id]
+    (claim,) = consumer.claim()
+    assert Consumer(app).claim() == []
+    consumer.finish(claim)
+    assert Consumer(app).claim_ids() == [jobs[1].id]
 
 
-def test_a_paused_queue_takes_jobs_and_gives_none(app, holder):
-    controls.switch_queue(app.link, "pause", "default")
+def test_a_paused_queue_takes_jobs_and_gives_none(app, consumer):
+    admin.switch_queue(app.client, "pause", "default")
     job = limited(app, "job").enqueue()
-    assert (holder.claim(), state(app).has_work) == ([], False)
-    controls.switch_queue(app.link, "resume", "default")
-    assert holder.drain() == [job.id]
+    assert (consumer.claim(), state(app).has_work) == ([], False)
+    admin.switch_queue(app.client, "resume", "default")
+    assert consumer.drain() == [job.id]
 
 
-def test_a_paused_task_waits_while_the_rest_of_its_queue_runs(app, holder):
+def test_a_paused_task_waits_while_the_rest_of_its_queue_runs(app, consumer):
     paused, other = limited(app, "paused"), limited(app, "other")
-    controls.switch_task(app.link, "pause", "paused")
+    admin.switch_task(app.client, "pause", "paused")
     waiting, passing = app.enqueue_many([paused.prepare()] * 3), other.enqueue()
-    assert (holder.drain(), state(app).has_work) == ([passing.id], False)
-    controls.switch_task(app.link, "resume", "paused")
-    assert holder.drain() == [job.id for job in waiting]
+    assert (consumer.drain(), state(app).has_work) == ([passing.id], False)
+    admin.switch_task(app.client, "resume", "paused")
+    assert consumer.drain() == [job.id for job in waiting]
 
 
-def test_a_closed_queue_refuses_producers_and_still_drains(app, holder):
+def test_a_closed_queue_refuses_producers_and_still_drains(app, consumer):
     task = limited(app, "job")
     job = task.enqueue()
-    controls.switch_queue(app.link, "close", "default")
+    admin.switch_queue(app.client, "close", "default")
     with pytest.raises(QueueClosed, match="lanework open default"):
         task.enqueue()
-    assert holder.drain() == [job.id]
-    controls.switch_queue(app.link, "open", "default")
+    assert consumer.drain() == [job.id]
+    admin.switch_queue(app.client, "open", "default")
     assert task.enqueue().status() == "queued"
 
 
@@ -165,23 +165,23 @@ def test_a_bad_rate_is_refused(app, rate):
         app.limit("bad", rate=rate)
 
 
-def test_a_claim_that_never_began_gives_its_start_back(app, holder):
+def test_a_claim_that_never_began_gives_its_start_back(app, consumer):
     job = limited(app, "ship", app.limit("rare", rate="1/h")).enqueue()
-    (claim,) = holder.claim()
-    holder.exchange([Outcome(Ending.HANDBACK, claim.job_id, claim.token)])
+    (claim,) = consumer.claim()
+    consumer.exchange([Outcome(Ending.REQUEUE, claim.job_id, claim.token)])
     advance(app, 2)
-    (again,) = holder.claim()
+    (again,) = consumer.claim()
     assert again.job_id == job.id
-    holder.end(again, Ending.HANDBACK)  # This one ran.
+    consumer.end(again, Ending.REQUEUE)  # This one ran.
     advance(app, 2)
-    assert holder.claim() == []
+    assert consumer.claim() == []
 
 
 @pytest.mark.parametrize("bulk_is_parked", [False, True])
 def test_a_busy_worker_cannot_keep_a_shared_limit_from_another_queue(app, bulk_is_parked):
     shared = app.limit("shared", concurrency=1)
     bulk, urgent = limited(app, "bulk", shared, queue="bulk"), limited(app, "urgent", shared, queue="urgent")
-    busy, other = Holder(app, ["bulk"]), Holder(app, ["urgent"])
+    busy, other = Consumer(app, ["bulk"]), Consumer(app, ["urgent"])
     app.enqueue_many([bulk.prepare()] * 20)
     running = busy.claim(8 if bulk_is_parked else 1)
     job, ran = urgent.enqueue(), other.claim_ids()

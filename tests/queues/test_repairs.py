@@ -2,9 +2,10 @@
 
 import pytest
 
-from lanework.queues import audit, chores
-from tests.support.holder import advance, state
-from tests.support.stock import AdoptingHolder
+from lanework.queues.maintenance import maintenance
+from lanework.queues.repair import audit
+from tests.support.consumer import advance, state
+from tests.support.rq_clients import ImportingConsumer
 
 
 @pytest.fixture
@@ -19,158 +20,160 @@ def limited(app):
 
 def repair(app, problem):
     """Both must name the problem in the same words, and it must be gone afterwards."""
-    reported = [job.problem for job in audit.unlisted_jobs(app.link).first if problem in job.problem]
+    reported = [job.problem for job in audit.unlisted_jobs(app.client).first if problem in job.problem]
     assert reported
-    assert set(reported) <= set(chores.sweep(app.link))
+    assert set(reported) <= set(maintenance.sweep(app.client))
     for _ in range(3):  # A lost lane's jobs wait for a whole sweep that finds no more.
-        chores.sweep(app.link)
-    assert (audit.unlisted_jobs(app.link).first, chores.sweep(app.link)) == ([], [])
+        maintenance.sweep(app.client)
+    assert (audit.unlisted_jobs(app.client).first, maintenance.sweep(app.client)) == ([], [])
 
 
 def ids(jobs):
     return [job.id for job in jobs]
 
 
-def test_a_running_job_with_no_claim_is_recorded_and_runs_again_with_its_slot(app, redis, holder, limited):
+def test_a_running_job_with_no_claim_is_recorded_and_runs_again_with_its_slot(app, redis, consumer, limited):
     jobs = [limited.enqueue() for _ in range(2)]
-    holder.claim()
-    redis.hdel(f"rq:lw:claims:{holder.name}", jobs[0].id)
+    consumer.claim()
+    redis.hdel(f"rq:lw:claims:{consumer.name}", jobs[0].id)
     repair(app, "running with no claim")
     assert (state(app).running, redis.exists("rq:lw:slots")) == (0, 0)
     assert [attempt.error for attempt in jobs[0].attempts()] == ["ClaimLost"]
-    assert sorted(holder.drain()) == ids(jobs)
+    assert sorted(consumer.drain()) == ids(jobs)
 
 
-def test_a_running_job_with_no_claim_can_be_canceled(app, redis, holder, step):
+def test_a_running_job_with_no_claim_can_be_canceled(app, redis, consumer, step):
     first, second = step.enqueue(), step.enqueue()
-    holder.claim()
-    redis.hdel(f"rq:lw:claims:{holder.name}", first.id)
+    consumer.claim()
+    redis.hdel(f"rq:lw:claims:{consumer.name}", first.id)
     assert first.cancel()
     repair(app, "running with no claim")
-    assert (first.status(), holder.drain()) == ("canceled", [second.id])
+    assert (first.status(), consumer.drain()) == ("canceled", [second.id])
 
 
-def test_a_job_whose_process_may_still_run_it_waits_for_that_lease_to_end(app, redis, holder, step):
+def test_a_job_whose_process_may_still_run_it_waits_for_that_lease_to_end(app, redis, consumer, step):
     job = step.enqueue()
-    holder.claim()
-    redis.delete(f"rq:lw:claims:{holder.name}")
-    assert (chores.sweep(app.link), job.status()) == ([], "started")
+    consumer.claim()
+    redis.delete(f"rq:lw:claims:{consumer.name}")
+    assert (maintenance.sweep(app.client), job.status()) == ([], "started")
     advance(app, app.lease + 1, reclaim=True)
     repair(app, "running with no claim")
     assert job.status() == "queued"
 
 
-def test_a_claim_on_a_job_that_is_not_running_gives_up_its_slot(app, redis, holder, limited):
+def test_a_claim_on_a_job_that_is_not_running_gives_up_its_slot(app, redis, consumer, limited):
     first, second = limited.enqueue(), limited.enqueue()
-    holder.claim()
+    consumer.claim()
     redis.hset(f"rq:job:{first.id}", mapping={"phase": "finished", "status": "finished"})
     repair(app, "claimed but not running")
-    assert (state(app).running, holder.drain()) == (0, [second.id])
+    assert (state(app).running, consumer.drain()) == (0, [second.id])
 
 
 @pytest.mark.parametrize("count", [None, 5])
-def test_a_count_of_slots_that_has_drifted_is_put_right(app, redis, holder, limited, count):
+def test_a_count_of_slots_that_has_drifted_is_put_right(app, redis, consumer, limited, count):
     limited.enqueue()
-    (running,) = holder.claim()
+    (running,) = consumer.claim()
     redis.hset("rq:lw:slots", "limit:one", count) if count else redis.delete("rq:lw:slots")
     repair(app, "slots in use")
     second = limited.enqueue()
-    assert holder.claim() == []
-    holder.finish(running)
-    assert holder.drain() == [second.id]
+    assert consumer.claim() == []
+    consumer.finish(running)
+    assert consumer.drain() == [second.id]
 
 
 @pytest.mark.parametrize(
     ("key", "problem"),
     [("waiters:limit:one", "nothing would open"), ("parked:default\nlimited\n", "in no list")],
 )
-def test_a_parked_job_that_nothing_would_start_runs(app, redis, holder, limited, key, problem):
+def test_a_parked_job_that_nothing_would_start_runs(app, redis, consumer, limited, key, problem):
     _, parked = limited.enqueue(), limited.enqueue()
-    (running,) = holder.claim()
+    (running,) = consumer.claim()
     redis.delete(f"rq:lw:{key}")
-    holder.finish(running)
+    consumer.finish(running)
     repair(app, problem)
-    assert holder.drain() == [parked.id]
+    assert consumer.drain() == [parked.id]
 
 
-def test_a_follower_that_is_ready_goes_back_behind_its_head(app, redis, holder, step):
+def test_a_follower_that_is_ready_goes_back_behind_its_head(app, redis, consumer, step):
     jobs = [step.enqueue() for _ in range(3)]
     redis.hset(f"rq:job:{jobs[2].id}", mapping={"phase": "ready", "status": "queued"})
     redis.lpush("rq:queue:default", jobs[2].id)
     repair(app, "before its turn")
-    assert (state(app).ready, holder.drain()) == (1, ids(jobs))
+    assert (state(app).ready, consumer.drain()) == (1, ids(jobs))
 
 
-def test_a_claim_never_starts_a_job_that_is_not_its_lanes_head(redis, holder, step):
+def test_a_claim_never_starts_a_job_that_is_not_its_lanes_head(redis, consumer, step):
     head, follower = step.enqueue(), step.enqueue()
     redis.hset(f"rq:job:{follower.id}", mapping={"phase": "ready", "status": "queued"})
     redis.lpush("rq:queue:default", follower.id)
-    assert holder.claim_ids() == [head.id]
+    assert consumer.claim_ids() == [head.id]
 
 
-def test_a_head_that_still_waits_in_its_lane_runs(app, redis, holder, step):
+def test_a_head_that_still_waits_in_its_lane_runs(app, redis, consumer, step):
     jobs = [step.enqueue() for _ in range(2)]
     redis.hset(f"rq:job:{jobs[0].id}", mapping={"phase": "lane", "status": "deferred"})
     redis.delete("rq:queue:default")
     repair(app, "no job ahead of it")
-    assert holder.drain() == ids(jobs)
+    assert consumer.drain() == ids(jobs)
 
 
 @pytest.mark.parametrize("head", ["ready", "dead"])
-def test_a_lane_that_is_lost_is_rebuilt_in_order(app, redis, holder, step, head):
+def test_a_lane_that_is_lost_is_rebuilt_in_order(app, redis, consumer, step, head):
     jobs = app.enqueue_many(step.prepare() for _ in range(300))
     if head == "dead":
-        holder.bury(*holder.claim())
+        consumer.dead_letter(*consumer.claim())
     redis.delete("rq:lw:lanes")
     repair(app, "missing from its lane")
     if head == "dead":
-        assert holder.claim() == []
+        assert consumer.claim() == []
         jobs[0].retry()
     jobs.append(step.enqueue())
-    assert AdoptingHolder(app).drain() == ids(jobs)
+    assert ImportingConsumer(app).drain() == ids(jobs)
 
 
-def test_dependents_whose_list_is_lost_are_released_in_order(app, redis, holder, step):
+def test_dependents_whose_list_is_lost_are_released_in_order(app, redis, consumer, step):
     parent = step.enqueue()
     jobs = app.enqueue_many(step.using(after=[parent]).prepare() for _ in range(10))
     redis.delete(f"rq:lw:dependents:{parent.id}")
-    assert holder.drain() == [parent.id]
+    assert consumer.drain() == [parent.id]
     repair(app, "not among the dependents")
-    assert holder.drain() == ids(jobs)
+    assert consumer.drain() == ids(jobs)
 
 
-def test_jobs_that_lose_their_timers_keep_their_time_and_order(app, redis, holder, step):
+def test_jobs_that_lose_their_timers_keep_their_time_and_order(app, redis, consumer, step):
     jobs = app.enqueue_many(step.using(delay=60).prepare() for _ in range(10))
     redis.delete("rq:lw:due")
     repair(app, "had no timer")
-    assert holder.claim() == []
+    assert consumer.claim() == []
     advance(app, 61)
-    assert holder.drain() == ids(jobs)
+    assert consumer.drain() == ids(jobs)
 
 
 @pytest.mark.parametrize("key", ["attempts:{id}", "open:default"])
-def test_a_key_of_the_wrong_type_is_moved_aside_and_logged_and_goes_in_a_week(app, redis, holder, step, key):
+def test_a_key_of_the_wrong_type_is_moved_aside_and_logged_and_goes_in_a_week(
+    app, redis, consumer, step, key
+):
     jobs = [step.enqueue() for _ in range(2)]
     key = "lw:" + key.format(id=jobs[0].id)
     redis.set(f"rq:{key}", "garbage")
-    holder.fail(*holder.claim(), delay=0)
-    assert holder.drain() == ids(jobs)
+    consumer.fail(*consumer.claim(), delay=0)
+    assert consumer.drain() == ids(jobs)
     assert redis.get(f"rq:lw:damaged:{key}") == b"garbage"
-    assert chores.sweep(app.link) == [
+    assert maintenance.sweep(app.client) == [
         f"key rq:{key} held the wrong type, and was moved to rq:lw:damaged:{key}"
     ]
     advance(app, 8 * 86400)
-    chores.sweep(app.link)
+    maintenance.sweep(app.client)
     assert redis.keys("*damaged*") == []
 
 
-def test_only_the_last_hundred_damaged_keys_are_kept(app, redis, holder):
+def test_only_the_last_hundred_damaged_keys_are_kept(app, redis, consumer):
     plain = app.task(name="plain")(lambda: None)
     jobs = app.enqueue_many(plain.prepare() for _ in range(110))
     for job in jobs:
         redis.set(f"rq:lw:attempts:{job.id}", "garbage")
-    for claim in holder.claim(200):
-        holder.fail(claim)
+    for claim in consumer.claim(200):
+        consumer.fail(claim)
     assert len(redis.keys("rq:lw:damaged:lw:*")) == 100
 
 

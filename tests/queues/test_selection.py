@@ -1,15 +1,15 @@
 import pytest
 
 from lanework import App
-from lanework.queues import controls
-from lanework.queues.claims import Ending, Failure
-from lanework.queues.controls import Action
-from lanework.queues.scripts import script
-from lanework.queues.selection import Criteria, Selection, change_all
-from lanework.queues.stock.strangers import adopt
-from tests.support.holder import advance, state
+from lanework.queues.admin import admin
+from lanework.queues.admin.admin import Action
+from lanework.queues.admin.selection import Criteria, Selection, change_all
+from lanework.queues.claims.claims import Ending, Failure
+from lanework.queues.scripting.scripts import script
+from lanework.rq.importing import import_jobs
+from tests.support.consumer import advance, state
 from tests.support.proxy import Proxy
-from tests.support.stock import AdoptingHolder, rq_queue
+from tests.support.rq_clients import ImportingConsumer, rq_queue
 
 
 @pytest.fixture
@@ -22,92 +22,92 @@ def ids(jobs):
     return [job.id for job in jobs]
 
 
-def bury_in_turn(holder, count, hold=False):
+def dead_letter_in_turn(consumer, count, hold=False):
     for n in range(count):
-        (claim,) = holder.claim()
-        holder.end(claim, Ending.DEAD, failure=Failure(f"Error{n % 3}", "it broke"), hold=hold)
+        (claim,) = consumer.claim()
+        consumer.end(claim, Ending.DEAD, failure=Failure(f"Error{n % 3}", "it broke"), hold=hold)
 
 
 def retry_all(app):
-    return change_all(app.link, Action.RETRY, Criteria())
+    return change_all(app.client, Action.RETRY, Criteria())
 
 
-def test_a_lane_is_replayed_in_its_order_whatever_its_causes_and_queues(app, task, holder):
+def test_a_lane_is_replayed_in_its_order_whatever_its_causes_and_queues(app, task, consumer):
     jobs = app.enqueue_many(
         task.using(queue="other" if n % 2 else "default", delay=100 - n).prepare() for n in range(60)
     )
     advance(app, 101)
-    bury_in_turn(holder, 60)
+    dead_letter_in_turn(consumer, 60)
     assert retry_all(app) == (60, 60)
-    assert holder.drain() == ids(reversed(jobs))
+    assert consumer.drain() == ids(reversed(jobs))
 
 
-def test_a_dead_letter_that_was_tried_alone_and_died_again_keeps_its_place(app, task, holder):
+def test_a_dead_letter_that_was_tried_alone_and_died_again_keeps_its_place(app, task, consumer):
     jobs = app.enqueue_many([task.prepare()] * 3)
-    bury_in_turn(holder, 3)
+    dead_letter_in_turn(consumer, 3)
     jobs[0].retry()
-    bury_in_turn(holder, 1)
+    dead_letter_in_turn(consumer, 1)
     retry_all(app)
-    assert holder.drain() == ids(jobs)
+    assert consumer.drain() == ids(jobs)
 
 
 @pytest.mark.parametrize(("passed", "followers"), [(1, 0), (3, 40), (210, 3)])
 def test_dead_letters_that_a_lane_went_on_without_run_before_the_one_that_holds_it(
-    app, task, holder, passed, followers
+    app, task, consumer, passed, followers
 ):
     jobs = app.enqueue_many([task.prepare()] * (passed + 1 + followers))
-    bury_in_turn(holder, passed)
-    bury_in_turn(holder, 1, hold=True)
-    with Selection(app.link, Action.RETRY) as selection:
+    dead_letter_in_turn(consumer, passed)
+    dead_letter_in_turn(consumer, 1, hold=True)
+    with Selection(app.client, Action.RETRY) as selection:
         selection.gather(Criteria())
         replies, ran = [], []
         for chunk in selection.apply():
             replies += chunk.values()
-            ran += holder.drain()
+            ran += consumer.drain()
     assert (replies, ran) == (["done"] * (passed + 1), ids(jobs))
     rest = state(app)
     assert (rest.ready, rest.deferred, rest.blocked, rest.dead) == (0, 0, 0, 0)
 
 
-def test_a_replay_goes_on_past_a_lost_reply_and_a_job_discarded_meanwhile(app, task, holder, shared_server):
+def test_a_replay_goes_on_past_a_lost_reply_and_a_job_discarded_meanwhile(app, task, consumer, shared_server):
     first, discarded, *others = app.enqueue_many([task.prepare()] * 5)
-    bury_in_turn(holder, 3)
-    bury_in_turn(holder, 1, hold=True)
-    app.link.call("SCRIPT", "LOAD", script("retry_behind").source)
+    dead_letter_in_turn(consumer, 3)
+    dead_letter_in_turn(consumer, 1, hold=True)
+    app.client.call("SCRIPT", "LOAD", script("admin/retry_behind").source)
     with (
         Proxy(shared_server.port) as proxy,
-        Selection(link := App(proxy.url).link, Action.RETRY) as selection,
+        Selection(client := App(proxy.url).client, Action.RETRY) as selection,
     ):
         selection.gather(Criteria())
         discarded.discard()
-        proxy.drop_reply(on=script("retry_behind").sha.encode())
+        proxy.drop_reply(on=script("admin/retry_behind").sha.encode())
         replies = [reply for chunk in selection.apply() for reply in chunk.values()]
-        link.close()
+        client.close()
     assert (proxy.strikes, sorted(replies)) == (1, ["canceled", "done", "done", "done"])
-    assert holder.drain() == ids([first, *others])
+    assert consumer.drain() == ids([first, *others])
 
 
 def test_jobs_from_rq_that_died_in_one_call_are_replayed_in_their_order(app):
-    queue, holder = rq_queue(app), AdoptingHolder(app)
+    queue, consumer = rq_queue(app), ImportingConsumer(app)
     for n in range(30):
         queue.enqueue("t", n, job_id=f"job-{99 - n}")
-    holder.claim()
+    consumer.claim()
     advance(app, 10 * 86400)
-    while adopt(app, "default", "deferred", 0).moved:
+    while import_jobs(app, "default", "deferred", 0).moved:
         pass
     assert state(app).dead == 30
     app.task(name="t", lane="a")(lambda n: None)
     retry_all(app)
-    assert [args[0] for args in holder.calls_run()] == list(range(30))
+    assert [args[0] for args in consumer.calls_run()] == list(range(30))
 
 
-def test_ids_are_taken_in_their_lanes_order_however_they_are_given(app, task, holder):
+def test_ids_are_taken_in_their_lanes_order_however_they_are_given(app, task, consumer):
     jobs = app.enqueue_many([task.prepare()] * 5)
-    bury_in_turn(holder, 5)
-    with Selection(app.link, Action.RETRY) as selection:
+    dead_letter_in_turn(consumer, 5)
+    with Selection(app.client, Action.RETRY) as selection:
         selection.take(reversed(ids(jobs)))
         assert list(*selection.apply()) == ids(jobs)
-    assert holder.drain() == ids(jobs)
+    assert consumer.drain() == ids(jobs)
 
 
 def test_a_cancel_takes_a_lane_from_its_back_though_it_was_enqueued_in_another_order(app, task):
@@ -115,34 +115,34 @@ def test_a_cancel_takes_a_lane_from_its_back_though_it_was_enqueued_in_another_o
     late = app.enqueue_many(task.using(delay=1000 - n).prepare() for n in range(600))
     early = app.enqueue_many([task.prepare()] * 20)
     advance(app, 1001)
-    with Selection(app.link, Action.CANCEL) as selection:
+    with Selection(app.client, Action.CANCEL) as selection:
         selection.gather(Criteria())
         assert list(selection) == ids([never_due, *late, *reversed(early)])
 
 
-def test_no_job_runs_after_a_canceled_one_while_a_worker_takes_from_the_lanes(app, task, holder):
+def test_no_job_runs_after_a_canceled_one_while_a_worker_takes_from_the_lanes(app, task, consumer):
     lanes = {name: app.enqueue_many([task.using(lane=name).prepare()] * 30) for name in "abc"}
     ran = []
-    with Selection(app.link, Action.CANCEL) as selection:
+    with Selection(app.client, Action.CANCEL) as selection:
         selection.gather(Criteria(spare_running=True))
         for n, job_id in enumerate(selection):
-            controls.operate(app.link, Action.CANCEL, [job_id])
+            admin.change_jobs(app.client, Action.CANCEL, [job_id])
             if n % 7 == 0:
-                holder.finish(*(claimed := holder.claim()))
+                consumer.finish(*(claimed := consumer.claim()))
                 ran += [claim.job_id for claim in claimed]
     for jobs in map(ids, lanes.values()):
         of_lane = [job_id for job_id in ran if job_id in jobs]
         assert of_lane == jobs[: len(of_lane)] != jobs
-    assert holder.drain() == []
+    assert consumer.drain() == []
 
 
 def test_a_job_that_arrives_during_the_search_is_left_alone(app, task):
     before, after = app.enqueue_many([task.prepare()] * 1200), []
-    with Selection(app.link, Action.CANCEL) as selection:
+    with Selection(app.client, Action.CANCEL) as selection:
         selection.gather(Criteria(), lambda _: after.extend(app.enqueue_many([task.prepare()] * 20)))
         assert after and set(selection) == set(ids(before))
 
 
 def test_a_job_stamped_by_a_clock_that_was_ahead_is_still_found(app, task, redis):
     redis.hset(f"rq:job:{task.enqueue().id}", "created_at", "2999-01-01T00:00:00.000000Z")
-    assert change_all(app.link, Action.CANCEL, Criteria()) == (1, 1)
+    assert change_all(app.client, Action.CANCEL, Criteria()) == (1, 1)

@@ -5,11 +5,11 @@ from collections import Counter
 
 import pytest
 
-from lanework.queues import claims
-from lanework.queues.claims import Stop
+from lanework.queues.claims import claims
+from lanework.queues.claims.claims import Stop
 from lanework.tasks.options import Queue
-from lanework.workers.pacing import Rotation, kinds_of_room
-from tests.support.holder import Holder, state
+from lanework.workers.child.prefetch import Rotation, kinds_of_room
+from tests.support.consumer import Consumer, state
 from tests.support.project import until
 
 
@@ -25,10 +25,10 @@ def awaiting(app):
     return app.task(name="awaiting")(function)
 
 
-def claim_all(holder, **room):
+def claim_all(consumer, **room):
     ids = []
     while True:
-        reply = holder.exchange(look_past=True, **room)
+        reply = consumer.exchange(look_past=True, **room)
         ids += [claim.job_id for claim in reply.claims]
         if Stop.MORE not in reply.stops:
             return ids
@@ -41,24 +41,24 @@ def commands(redis):
 def test_async_jobs_pass_any_number_of_def_jobs_which_keep_their_order_and_are_read_once(
     app, redis, blocking, awaiting
 ):
-    holder, waiting, passing = Holder(app, use_loop=True), [], []
+    consumer, waiting, passing = Consumer(app, use_loop=True), [], []
     for _ in range(3):
         waiting += app.enqueue_many([blocking.prepare()] * 2500)
         passing.append(awaiting.enqueue())
-    assert claim_all(holder, loop=10) == [job.id for job in passing]
-    assert holder.claim_ids(200) == [job.id for job in waiting[:200]]
+    assert claim_all(consumer, loop=10) == [job.id for job in passing]
+    assert consumer.claim_ids(200) == [job.id for job in waiting[:200]]
     late, before = awaiting.enqueue(), commands(redis)
-    assert claim_all(holder, loop=10) == [late.id]
+    assert claim_all(consumer, loop=10) == [late.id]
     assert commands(redis) - before < 100
-    assert holder.drain() == [job.id for job in waiting[200:]]
+    assert consumer.drain() == [job.id for job in waiting[200:]]
 
 
 def test_def_jobs_pass_async_ones_only_while_the_loop_is_full(app, blocking, awaiting):
-    holder = Holder(app, use_loop=True)
+    consumer = Consumer(app, use_loop=True)
     awaiting.enqueue()
     job = blocking.enqueue()
-    assert claim_all(holder, threads=1) == []
-    assert claim_all(holder, threads=1, loop_is_full=True) == [job.id]
+    assert claim_all(consumer, threads=1) == []
+    assert claim_all(consumer, threads=1, loop_is_full=True) == [job.id]
 
 
 def test_passing_keeps_to_lanes_limits_and_serial_queues(app, blocking):
@@ -66,31 +66,31 @@ def test_passing_keeps_to_lanes_limits_and_serial_queues(app, blocking):
 
     limited = app.task(name="limited", limits=[app.limit("one", concurrency=1)])(function)
     app.queue("serial", concurrency=1)
-    holder = Holder(app, use_loop=True)
+    consumer = Consumer(app, use_loop=True)
     for options in ({"lane": "a"}, {"queue": "serial"}):
         blocking.using(**options).enqueue()
         limited.using(**options).enqueue()
     first, second = limited.enqueue(), limited.enqueue()
-    (claim,) = holder.exchange(look_past=True, loop=10).claims
-    assert (claim.job_id, claim_all(holder, loop=10), second.info().phase) == (first.id, [], "parked")
-    holder.finish(claim)
-    assert claim_all(holder, loop=10) == [second.id]
+    (claim,) = consumer.exchange(look_past=True, loop=10).claims
+    assert (claim.job_id, claim_all(consumer, loop=10), second.info().phase) == (first.id, [], "parked")
+    consumer.finish(claim)
+    assert claim_all(consumer, loop=10) == [second.id]
 
 
-def test_a_holder_takes_none_of_the_tasks_that_it_avoids(app, holder, blocking):
+def test_a_holder_takes_none_of_the_tasks_that_it_avoids(app, consumer, blocking):
     other = app.task(name="other")(lambda: None)
     app.enqueue_many([blocking.prepare()] * 3)
     job = other.enqueue()
-    assert claim_all(holder, threads=8, avoid=["blocking"]) == [job.id]
+    assert claim_all(consumer, threads=8, avoid=["blocking"]) == [job.id]
     assert state(app).ready == 3
 
 
-def test_a_claim_takes_its_share_of_slow_jobs_and_rings_for_the_rest(app, redis, holder, blocking):
+def test_a_claim_takes_its_share_of_slow_jobs_and_rings_for_the_rest(app, redis, consumer, blocking):
     app.enqueue_many([blocking.prepare()] * 6)
     redis.delete("rq:lw:bell:default")
-    reply = holder.exchange(threads=8, share=2)
+    reply = consumer.exchange(threads=8, share=2)
     assert (len(reply.claims), reply.stops, redis.llen("rq:lw:bell:default")) == (2, [Stop.SHARED], 1)
-    assert len(holder.exchange(threads=8, share=2, quick={"blocking": 50}).claims) == 4
+    assert len(consumer.exchange(threads=8, share=2, quick={"blocking": 50}).claims) == 4
 
 
 def test_idle_processes_take_turns_at_slow_jobs_and_a_def_backlog_blocks_no_async_job(project, redis):
@@ -113,14 +113,16 @@ def test_idle_processes_take_turns_at_slow_jobs_and_a_def_backlog_blocks_no_asyn
     tasks.ping.enqueue().result(45)
 
 
-def test_empty_queues_are_left_out_of_claims_until_they_have_work(app, holder, blocking):
-    holder.exchange()
+def test_empty_queues_are_left_out_of_claims_until_they_have_work(app, consumer, blocking):
+    consumer.exchange()
     rotation = Rotation([Queue(f"q{n}") for n in range(1000)])
 
     def exchange():
-        holder.calls += 1
+        consumer.calls += 1
         room = {"threads": 8, "loop": 0, "ahead": 0, "quick": {}, "many_queues": True, "list_active": True}
-        reply = claims.exchange(app.link, holder.worker, holder.name, holder.calls, [], rotation.turns, room)
+        reply = claims.exchange(
+            app.client, consumer.worker, consumer.name, consumer.calls, [], rotation.turns, room
+        )
         rotation.advance(reply.turns, reply.stops)
         rotation.wake(reply.active)
         return [claim.job_id for claim in reply.claims]
@@ -154,11 +156,11 @@ def test_queues_keep_their_shares_beside_one_that_needs_other_room(app, blocking
     queues = [app.queue("a"), app.queue("b", weight=weight), app.queue("c")]
     for name, task in [("a", blocking), ("b", blocking), ("c", awaiting)]:
         app.enqueue_many([task.using(queue=name).prepare()] * 250)
-    holder, rotation, taken = Holder(app, use_loop=True), Rotation(queues), Counter()
-    holder.exchange()
+    consumer, rotation, taken = Consumer(app, use_loop=True), Rotation(queues), Counter()
+    consumer.exchange()
     for call in range(2, 42):
         room = {"threads": 1, "loop": loop, "ahead": 0, "quick": {}}
-        reply = claims.exchange(app.link, holder.worker, holder.name, call, [], rotation.turns, room)
+        reply = claims.exchange(app.client, consumer.worker, consumer.name, call, [], rotation.turns, room)
         rotation.advance(reply.turns, reply.stops)
         taken.update(claim.queue for claim in reply.claims)
         assert max(turn.turn for turn in rotation.turns) <= 2.001
@@ -190,15 +192,15 @@ def test_many_queues_that_wait_for_one_kind_of_room_leave_the_other_kind_in_use(
     assert (calls() - before) / (time.monotonic() - began) < 150
 
 
-def test_many_queues_of_an_avoided_task_are_asked_once_and_hide_no_other_job(app, holder, blocking):
+def test_many_queues_of_an_avoided_task_are_asked_once_and_hide_no_other_job(app, consumer, blocking):
     app.enqueue_many(blocking.using(queue=f"q{n}").prepare() for n in range(40))
     job = app.task(name="other", queue="q40")(lambda: None).enqueue()
-    holder.exchange(avoid=["blocking"])
+    consumer.exchange(avoid=["blocking"])
     rotation, taken = Rotation([Queue(f"q{n}") for n in range(41)]), []
     room = {"threads": 8, "loop": 0, "ahead": 0, "quick": {}, "avoid": ["blocking"], "look_past": True}
     for call in range(2, 5):
         assert rotation.has_unasked()
-        reply = claims.exchange(app.link, holder.worker, holder.name, call, [], rotation.turns, room)
+        reply = claims.exchange(app.client, consumer.worker, consumer.name, call, [], rotation.turns, room)
         rotation.note_room_left(reply, kinds_of_room(threads=7, loop=0), looked_past=True)
         rotation.advance(reply.turns, reply.stops)
         taken += [claim.job_id for claim in reply.claims]

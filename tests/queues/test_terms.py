@@ -3,36 +3,37 @@
 import pytest
 
 from lanework import App
-from lanework.queues import crew, terms
-from lanework.queues.claims import Stop
-from lanework.queues.views.limits import limit_states
-from tests.support.holder import Holder, advance
+from lanework.queues.claims.claims import Stop
+from lanework.queues.limits import terms
+from lanework.queues.limits.limits import limit_states
+from lanework.queues.registry import heartbeats
+from tests.support.consumer import Consumer, advance
 
 
 @pytest.fixture
 def release(app):
     def start(health="working", queue_concurrency=None, serves=None, **limit):
-        code = App(app.link.url)
-        code.link = app.link
+        code = App(app.client.url)
+        code.client = app.client
         code.queue("default", concurrency=queue_concurrency)
         limits = [code.limit("api", **limit)] if limit else []
         code.task(name="call", limits=limits, tenant="{tenant}")(lambda tenant: None)
-        holder = Holder(code, serves)
-        holder.beat(health=health)
-        return holder
+        consumer = Consumer(code, serves)
+        consumer.beat(health=health)
+        return consumer
 
     return start
 
 
-def enqueue(holder, tenants):
-    call = holder.app.tasks["call"]
-    return [job.id for job in holder.app.enqueue_many(call.prepare(tenant) for tenant in tenants)]
+def enqueue(consumer, tenants):
+    call = consumer.app.tasks["call"]
+    return [job.id for job in consumer.app.enqueue_many(call.prepare(tenant) for tenant in tenants)]
 
 
-def claim_all(holder):
+def claim_all(consumer):
     claims = []
     while True:
-        reply = holder.exchange(threads=100)
+        reply = consumer.exchange(threads=100)
         claims += reply.claims
         if not reply.claims and Stop.MORE not in reply.stops:
             return claims
@@ -50,7 +51,7 @@ def test_jobs_stop_waiting_for_a_limit_that_was_raised_or_removed(app, release, 
     jobs = enqueue(old, "aaaaa")
     assert ids(claim_all(old)) == jobs[:1]
     if old_worker == "has gone":
-        crew.sign_off(app.link, old.worker)
+        heartbeats.sign_off(app.client, old.worker)
     new = release(**after)
     jobs += enqueue(new, "a")
     advance(app, 1.1)
@@ -63,7 +64,7 @@ def test_a_lowered_limit_binds_the_old_workers_until_the_new_ones_have_gone(app,
     enqueue(old, "aaaaaa")
     assert len(claim_all(old)) == 1
     assert [limit.concurrency for limit in limit_states(old.app)] == [1]
-    crew.sign_off(app.link, new.worker)
+    heartbeats.sign_off(app.client, new.worker)
     old.beat()
     assert len(claim_all(old)) == 3
 
@@ -95,7 +96,7 @@ def test_a_change_of_per_tenant_applies_to_parked_jobs_in_their_order(release, p
     old.finish(*running)
     ran, widths = list(running), []
     while running := claim_all(new):
-        assert len({claim.notes.tenant for claim in running}) == len(running)
+        assert len({claim.metadata.tenant for claim in running}) == len(running)
         widths.append(len(running))
         ran += running
         new.finish(*running)
@@ -103,7 +104,7 @@ def test_a_change_of_per_tenant_applies_to_parked_jobs_in_their_order(release, p
     assert widths == ([3] * 10 + [2] if per_tenant else [1] * 30)
     for tenant in "abc":
         own = [job for job, each in zip(jobs, tenants + "cba", strict=True) if each == tenant]
-        assert [claim.job_id for claim in ran if claim.notes.tenant == tenant] == own
+        assert [claim.job_id for claim in ran if claim.metadata.tenant == tenant] == own
 
 
 def test_many_tenants_are_reopened_in_slices_and_no_new_job_passes_a_parked_one(app, release, redis):
@@ -116,7 +117,7 @@ def test_many_tenants_are_reopened_in_slices_and_no_new_job_passes_a_parked_one(
     assert 0 < redis.llen("rq:lw:open:default") <= 500
     later = enqueue(new, tenants)
     ran = ids(claim_all(new))
-    while terms.enforce(app.link):
+    while terms.enforce(app.client):
         pass
     ran += ids(claim_all(new))
     position = {job: i for i, job in enumerate(ran)}
@@ -128,7 +129,7 @@ def test_jobs_that_were_parked_before_terms_were_recorded_are_reopened(app, rele
     old = release(rate="1/d")
     jobs = enqueue(old, "aaa")
     claim_all(old)
-    crew.sign_off(app.link, old.worker)
+    heartbeats.sign_off(app.client, old.worker)
     redis.hdel("rq:lw:settings", "limits_in_force")
     assert ids(claim_all(release())) == jobs[1:]
 
@@ -137,8 +138,8 @@ def test_a_deploy_with_the_same_terms_reopens_nothing(app, release, redis):
     old = release(rate="1/d")
     enqueue(old, "aaa")
     claim_all(old)
-    crew.sign_off(app.link, old.worker)
-    assert not terms.enforce(app.link)
+    heartbeats.sign_off(app.client, old.worker)
+    assert not terms.enforce(app.client)
     release(rate="1/d")
     assert not redis.exists("rq:lw:open:default")
 
@@ -152,8 +153,8 @@ def test_all_workers_obey_the_newest_concurrency_of_a_queue(release, before, aft
 
 def test_a_queue_gets_its_earlier_concurrency_back_in_a_rollback(app, release):
     old, new = release(queue_concurrency=2), release()
-    crew.sign_off(app.link, new.worker)
-    terms.enforce(app.link)
+    heartbeats.sign_off(app.client, new.worker)
+    terms.enforce(app.client)
     enqueue(old, "aaaa")
     assert len(claim_all(old)) == 2
 
@@ -169,7 +170,7 @@ def test_a_worker_that_does_not_serve_a_queue_has_no_say_in_its_concurrency(rele
 
 def test_a_claim_reads_a_concurrency_only_where_its_queue_has_one(release, redis):
     limited, free = release(queue_concurrency=2), release(queue_concurrency=2, serves=["elsewhere"])
-    for holder, reads in [(free, False), (limited, True)]:
+    for consumer, reads in [(free, False), (limited, True)]:
         redis.config_resetstat()
-        holder.claim()
+        consumer.claim()
         assert ("cmdstat_mget" in redis.info("commandstats")) == reads

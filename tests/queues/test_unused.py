@@ -3,15 +3,18 @@
 import pytest
 
 from lanework import App
-from lanework.queues import audit, catalog, controls, crew
-from lanework.queues.states import queue_states
-from lanework.queues.unused import UNUSED_SECONDS, Forgetting
-from lanework.queues.views.samples import add_sample, last_hour
-from lanework.workers import alerts
-from lanework.workers.rescue import Rescuer
+from lanework.queues.admin import admin
+from lanework.queues.maintenance.unused_queues import UNUSED_SECONDS, Forgetting
+from lanework.queues.registry import heartbeats
+from lanework.queues.repair import audit
+from lanework.queues.reports.queue_states import queue_states
+from lanework.queues.reports.time_series import add_sample, last_hour
+from lanework.scheduler import alerts
+from lanework.scheduler.rescue import Rescuer
+from lanework.tasks import registry
 from lanework.workers.settings import WorkerSettings
-from tests.support.holder import Holder, advance, state
-from tests.support.stock import rq_queue
+from tests.support.consumer import Consumer, advance, state
+from tests.support.rq_clients import rq_queue
 
 
 @pytest.fixture
@@ -22,7 +25,7 @@ def ship(app):
 @pytest.fixture
 def worker(app, ship):
     """Has run one job on the queue, which has left the history."""
-    worker = Holder(app, ["default", "customer"])
+    worker = Consumer(app, ["default", "customer"])
     run_one(worker, ship)
     return worker
 
@@ -48,7 +51,7 @@ def an_hour_passes(app, meanwhile=lambda: None):
 
 
 def known(app):
-    return [each.name for each in queue_states(app.link)]
+    return [each.name for each in queue_states(app.client)]
 
 
 def mentions(redis, word):
@@ -58,13 +61,13 @@ def mentions(redis, word):
 
 
 def commands(app, action):
-    before = app.link.info("stats")["total_commands_processed"]
+    before = app.client.info("stats")["total_commands_processed"]
     action()
-    return app.link.info("stats")["total_commands_processed"] - before
+    return app.client.info("stats")["total_commands_processed"] - before
 
 
 def test_an_unused_queue_leaves_nothing_and_works_again_at_its_next_job(app, redis, ship, worker):
-    check_health = alerts.duties(app, "scheduler")[0][1]
+    check_health = alerts.periodic_tasks(app, "scheduler")[0][1]
     check_health()
     routes = [worker.beat().routes]
     an_hour_passes(app)
@@ -72,16 +75,16 @@ def test_an_unused_queue_leaves_nothing_and_works_again_at_its_next_job(app, red
     assert mentions(redis, "customer") == []
 
     routes.append(worker.beat().routes)
-    worker.queues = catalog.app_queues(app)
+    worker.queues = registry.app_queues(app)
     worker.beat()
     assert (worker.queues, mentions(redis, "customer")) == (["default"], [])
 
     job = ship.enqueue()
     routes.append(worker.beat().routes)
-    worker.queues = catalog.app_queues(app)
+    worker.queues = registry.app_queues(app)
     worker.beat()
     assert (len(set(routes)), state(app, "customer").workers, worker.drain()) == (3, 1, [job.id])
-    assert [(each.accepted, each.missing) for each in audit.accounts(app.link)] == [(1, 0), (0, 0)]
+    assert [(each.accepted, each.missing) for each in audit.accounts(app.client)] == [(1, 0), (0, 0)]
 
 
 def test_a_worker_that_was_told_to_serve_the_queue_registers_again(app, worker):
@@ -129,7 +132,7 @@ def test_a_queue_in_use_is_kept(app, redis, ship, worker, use):
         "waiting": ship.enqueue,
         "delayed": ship.using(delay=10**6).enqueue,
         "running": lambda: (ship.enqueue(), worker.claim()),
-        "dead": lambda: (ship.enqueue(), worker.bury(*worker.claim())),
+        "dead": lambda: (ship.enqueue(), worker.dead_letter(*worker.claim())),
         "finished": lambda: (ship.enqueue(), worker.drain()),
         "canceled": lambda: ship.enqueue().cancel(),
         "came and went": lambda: run_one(worker, ship),
@@ -137,10 +140,10 @@ def test_a_queue_in_use_is_kept(app, redis, ship, worker, use):
     if use == "lost":
         redis.delete(f"rq:job:{ship.enqueue().id}", "rq:queue:customer")
     elif use in ("pause", "close"):
-        controls.switch_queue(app.link, use, "customer")
+        admin.switch_queue(app.client, use, "customer")
     an_hour_passes(app, uses.get(use, lambda: None))
-    assert "customer" in catalog.app_queues(app)
-    assert sum(each.missing for each in audit.accounts(app.link)) == (use == "lost")
+    assert "customer" in registry.app_queues(app)
+    assert sum(each.missing for each in audit.accounts(app.client)) == (use == "lost")
 
 
 def test_a_job_that_comes_just_before_the_last_step_keeps_its_queue(app, ship, worker):
@@ -152,28 +155,30 @@ def test_a_job_that_comes_just_before_the_last_step_keeps_its_queue(app, ship, w
     ship.enqueue()
     while forgetting.step():
         pass
-    assert "customer" in catalog.app_queues(app)
+    assert "customer" in registry.app_queues(app)
 
 
 def test_a_queue_with_a_schedule_is_kept(app, ship, worker):
     app.schedules.add("yearly", ship.prepare(), "0 0 1 1 *")
     an_hour_passes(app)
-    assert "customer" in catalog.app_queues(app)
+    assert "customer" in registry.app_queues(app)
 
 
 def test_another_apps_queue_and_stock_rqs_are_kept(app, worker):
-    other = App(app.link.url)
-    other.link = app.link
+    other = App(app.client.url)
+    other.client = app.client
     other.queue("customer")
-    catalog.publish(other)
+    registry.publish(other)
     rq_queue(app, "legacy").enqueue("os.getpid").delete()
     an_hour_passes(app)
     assert known(app) == ["customer", "default", "legacy"]
 
 
 def test_a_vanished_workers_marks_go_with_the_queue(app, redis, ship):
-    worker = Holder(app, ["default", "customer"])
-    worker.member = crew.Member(app, worker.worker, use_loop=False, capacity=crew.Capacity(1, 1, None))
+    worker = Consumer(app, ["default", "customer"])
+    worker.member = heartbeats.Registration(
+        app, worker.worker, use_loop=False, capacity=heartbeats.Capacity(1, 1, None)
+    )
     run_one(worker, ship)
     advance(app, 31, reclaim=True)
     assert state(app, "customer").last_worker == "vanished"
@@ -183,9 +188,9 @@ def test_a_vanished_workers_marks_go_with_the_queue(app, redis, ship):
 
 def test_empty_queues_cost_an_idle_worker_and_scheduler_about_a_command_each_per_health_check(app, ship):
     names = [f"q{n}" for n in range(1000)]
-    app.link.call("SADD", "rq:lw:routes", *(f"{name}\nship" for name in names))
-    worker, rescuer = Holder(app, names), Rescuer(app, WorkerSettings("tasks"), "scheduler")
-    check_health = alerts.duties(app, "scheduler")[0][1]
+    app.client.call("SADD", "rq:lw:routes", *(f"{name}\nship" for name in names))
+    worker, rescuer = Consumer(app, names), Rescuer(app, WorkerSettings("tasks"), "scheduler")
+    check_health = alerts.periodic_tasks(app, "scheduler")[0][1]
     worker.beat()
     check_health()
     assert commands(app, rescuer.check) < 5
@@ -198,10 +203,10 @@ def test_empty_queues_cost_an_idle_worker_and_scheduler_about_a_command_each_per
 def test_the_samples_hold_an_idle_queue_once_and_read_as_if_they_held_it_each_minute(app, redis):
     for minute in range(6):
         rows = {"idle": (0, 0, 7, 0, 0), "bursty": (0, 0, 60 * (minute >= 3), 0, 0)}
-        add_sample(app.link, rows | ({"new": (0, 0, 30, 0, 0)} if minute >= 4 else {}))
+        add_sample(app.client, rows | ({"new": (0, 0, 30, 0, 0)} if minute >= 4 else {}))
         advance(app, 60)
     assert sum(b"idle" in entry for entry in redis.lrange("rq:lw:samples", 0, -1)) == 1
     rates = {
-        queue: [round(s.finished, -1) for s in samples] for queue, samples in last_hour(app.link).items()
+        queue: [round(s.finished, -1) for s in samples] for queue, samples in last_hour(app.client).items()
     }
     assert rates == {"idle": [0] * 5, "bursty": [0, 0, 60, 0, 0], "new": [0, 0, 0, 30, 0]}

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from lanework.queues.keys import Key
+from lanework.queues.connection.keys import Key
 
 
 def path_of(version):

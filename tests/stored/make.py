@@ -13,12 +13,14 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from lanework.local_redis import LocalRedis
-from lanework.queues import controls, producer, scripts
-from lanework.queues.keys import FORMAT_VERSION, Key
+from lanework.queues.admin import admin
+from lanework.queues.connection.keys import FORMAT_VERSION, Key
+from lanework.queues.scripting import scripts
+from lanework.tasks import producer
 from tests.stored import dump, tasks
 from tests.stored.tasks import app, broken, echo, flaky, keyed, limited, note
 from tests.support.project import Project, reaches, until
-from tests.support.stock import rq_queue, rq_scheduler_for
+from tests.support.rq_clients import rq_queue, rq_scheduler_for
 
 ROOT = Path(__file__).parents[2]
 START = datetime(2200, 1, 1, tzinfo=UTC)
@@ -55,7 +57,7 @@ def ended_jobs():
         jobs["finished member"] = note.enqueue("finished member")
     for job in jobs.values():
         reaches(job, "finished")
-    controls.operate(app.link, controls.Action.FORGET, [jobs["key alone"].id, jobs["receipt"].id])
+    admin.change_jobs(app.client, admin.Action.FORGET, [jobs["key alone"].id, jobs["receipt"].id])
     jobs["canceled"] = note.using(delay=600).enqueue("canceled")
     jobs["canceled"].cancel()
     return jobs
@@ -63,7 +65,7 @@ def ended_jobs():
 
 def waiting_jobs():
     long, held = note.using(lane="long"), note.using(lane="held")
-    controls.switch_task(app.link, "pause", "paused")
+    admin.switch_task(app.client, "pause", "paused")
     jobs = {"backoff": flaky.using(lane="long").enqueue("backoff")}
     jobs |= {f"long {n}": long.enqueue(f"long {n}") for n in range(20)}
     jobs["adopted"] = app.job(rq_queue(app).enqueue("note", "adopted", meta={"lane": "long"}).id)
@@ -79,7 +81,7 @@ def waiting_jobs():
     jobs["report"] = batch.callback()
     jobs["kept"] = tasks.brief.using(delay=1).enqueue()
     jobs["reader"] = echo.using(after=[jobs["kept"]], delay=3600).enqueue("reader")
-    until(lambda: app.link.call("EXISTS", Key.kept.under("rq:")), what="the parent to be kept")
+    until(lambda: app.client.call("EXISTS", Key.kept.under("rq:")), what="the parent to be kept")
     app.schedules.add("digest", note.prepare("digest"), "0 10 * * *", tz="Asia/Tokyo")
     rq_scheduler_for(app).enqueue_at(START + timedelta(hours=1), "note", "rq-scheduler")
     stock_delayed = rq_queue(app).enqueue_at(START + timedelta(hours=1), "note", "stock delayed")
@@ -114,14 +116,14 @@ def untouched_jobs():
         "compressed": echo.enqueue(tasks.COMPRESSIBLE),
         "typed": tasks.typed.enqueue(tasks.ORDER, customer=tasks.CUSTOMER),
         "stock": app.job(rq_queue(app).enqueue("note", "stock").id),
-        "direct": app.job(scripts.run(app.link, "enqueue_v1", "direct-1", request).decode()),
+        "direct": app.job(scripts.run(app.client, "enqueue/enqueue_v1", "direct-1", request).decode()),
         "stock in lane": app.job(rq_queue(app).enqueue("echo", 1, meta={"lane": "mixed"}).id),
         "unjoined": echo.using(lane="mixed").enqueue(2),
     }
 
 
 def make(project):
-    redis = app.link.client()
+    redis = app.client.redis_py()
     dump.set_clock(redis, int(START.timestamp() * 1000))
     (project.folder / "anonymous.py").write_text(ANONYMOUS_APP)
     project.env |= {"LANEWORK_APP": "anonymous", "PYTHONPATH": str(ROOT)}
@@ -133,7 +135,7 @@ def make(project):
     jobs["canceling"].cancel()
     jobs |= untouched_jobs()
     return {
-        "made_at": scripts.run(app.link, "read_clock"),
+        "made_at": scripts.run(app.client, "scripting/read_clock"),
         "jobs": {label: job.id for label, job in jobs.items()},
         "step_keys": {event[1]: event[2] for event in project.events() if event[0] == "effect"},
         "keys": dump.read(redis),

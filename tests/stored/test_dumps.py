@@ -9,14 +9,15 @@ from pathlib import Path
 import pytest
 
 from lanework import IdempotencyConflict, ResultExpired
-from lanework.queues import controls, scripts
-from lanework.queues.keys import FORMAT_VERSION, Key
-from lanework.tasks import codec, extensions
-from lanework.tasks.flatten import same
+from lanework.queues.admin import admin
+from lanework.queues.connection.keys import FORMAT_VERSION, Key
+from lanework.queues.scripting import scripts
+from lanework.values import codec, extension_types
+from lanework.values.flatten import same
 from tests.stored import dump, tasks
 from tests.stored.make import ROOT, send_as_outbox
 from tests.support.project import reaches, until
-from tests.support.stock import rq_queue
+from tests.support.rq_clients import rq_queue
 
 RUN_WITH_THEIR_LABEL = [
     *("backoff", "adopted", "dead", "delayed", "paused", "dependent", "dead member", "late member"),
@@ -35,7 +36,7 @@ def stored(request, app, redis):
     stored = load(request.param)
     dump.write(redis, stored["keys"])
     dump.set_clock(redis, stored["made_at"])
-    tasks.app.use_url(app.link.url)
+    tasks.app.use_url(app.client.url)
     yield stored
     tasks.app.use_url(None)
 
@@ -90,7 +91,7 @@ def test_workers_finish_everything_in_order_and_repeat_no_step(app, redis, proje
     jobs["charge"].mark_step_done("charge", "seen at the bank")
     for label in ("charge", "dead", "dead member"):
         jobs[label].retry()
-    controls.switch_task(app.link, "resume", "paused")
+    admin.switch_task(app.client, "resume", "paused")
 
     for label in RUN_WITH_THEIR_LABEL:
         assert jobs[label].result(45) == label.upper()
@@ -131,7 +132,7 @@ def test_workers_finish_everything_in_order_and_repeat_no_step(app, redis, proje
 
 
 def test_the_current_dump_has_every_phase():
-    source = (Path(scripts.__file__).with_name("lua") / "lib/record.lua").read_text()
+    source = (Path(scripts.__file__).parents[1] / "jobs/_record.lua").read_text()
     table = re.search(r"local STATUS = \{(.*?)\}", source, re.DOTALL)[1]
     phases = set(re.findall(r"(\w+) =", table))
     keys = load(FORMAT_VERSION)["keys"]
@@ -141,7 +142,14 @@ def test_the_current_dump_has_every_phase():
 
 
 def test_the_current_dump_has_every_key_that_lasts():
-    fleeting = {Key.pace, Key.open_groups, Key.unfinished_lanes, Key.releasing, Key.notices, Key.lock_bell}
+    fleeting = {
+        Key.pace,
+        Key.open_groups,
+        Key.unfinished_lanes,
+        Key.releasing,
+        Key.notifications,
+        Key.lock_wakeup,
+    }
     fleeting |= {Key.passed, Key.damaged, Key.stalled}
     of_other_scenes = {
         Key.confirm,
@@ -158,10 +166,10 @@ def test_the_current_dump_has_every_key_that_lasts():
 
 
 def test_the_stored_value_has_every_extension_type(monkeypatch):
-    written, write = set(), extensions.write
-    monkeypatch.setattr(extensions, "write", lambda value: written.add(type(value)) or write(value))
+    written, write = set(), extension_types.write
+    monkeypatch.setattr(extension_types, "write", lambda value: written.add(type(value)) or write(value))
     codec.encode(tasks.EVERY_TYPE)
-    assert written == {*extensions.SCALARS, *extensions.COLLECTIONS.values()}
+    assert written == {*extension_types.SCALARS, *extension_types.COLLECTIONS.values()}
 
 
 def test_a_dump_is_not_overwritten_unasked():

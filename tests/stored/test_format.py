@@ -4,8 +4,8 @@ import json
 import re
 from pathlib import Path
 
-from lanework.queues.keys import FORMAT_VERSION, Key
-from lanework.tasks import extensions
+from lanework.queues.connection.keys import FORMAT_VERSION, Key
+from lanework.values import extension_types
 from tests.stored import dump
 
 ROOT = Path(__file__).parents[2]
@@ -46,7 +46,7 @@ def test_every_stored_field_of_a_job_a_batch_and_the_settings_is_described():
 
 def test_the_version_and_every_extension_code_are_described():
     assert f"This is format {FORMAT_VERSION}." in PAGE
-    codes = extensions.COLLECTIONS | {code: kind for kind, (code, *_) in extensions.SCALARS.items()}
+    codes = extension_types.COLLECTIONS | {code: kind for kind, (code, *_) in extension_types.SCALARS.items()}
     described = re.findall(r"^\| (\d+) \| `(\w+)`", PAGE, re.MULTILINE)
     assert {int(code): name for code, name in described} == {
         code: kind.__name__ for code, kind in codes.items()

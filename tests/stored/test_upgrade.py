@@ -5,12 +5,12 @@ import json
 import pytest
 
 from lanework import RedisFull, Unavailable
-from lanework.queues import scripts
-from lanework.queues.keys import Key
+from lanework.queues.connection.keys import Key
+from lanework.queues.scripting import scripts
 from lanework.workers.outages import OutageLog
 from tests.stored import dump, tasks
 from tests.stored.make import send_as_outbox
-from tests.support.holder import Holder
+from tests.support.consumer import Consumer
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def stored(app, redis):
     stored = json.loads(dump.path_of(1).read_text())
     dump.write(redis, stored["keys"])
     dump.set_clock(redis, stored["made_at"])
-    tasks.app.use_url(app.link.url)
+    tasks.app.use_url(app.client.url)
     yield stored
     tasks.app.use_url(None)
 
@@ -40,10 +40,10 @@ def test_an_outbox_sends_beside_an_old_worker_and_leaves_receipts_that_both_form
     send_as_outbox(tasks.note.using(lane="new").prepare("row"), "row-1")
     send_as_outbox(tasks.keyed.prepare("new key"), "row-2")
     assert redis.hmget("rq:lw:idempotency", "#@row-1", "#@row-2") == [b"row-1", first.id.encode()]
-    assert None not in redis.zmscore(Key.idempotency_expiry.under(app.link.prefix), ["@row-1", "@row-2"])
+    assert None not in redis.zmscore(Key.idempotency_expiry.under(app.client.prefix), ["@row-1", "@row-2"])
     assert (stored_format(redis), redis.keys("rq:lw:records*")) == (1, [])
-    dump.set_clock(redis, scripts.run(app.link, "read_clock") + 31_000)
-    Holder(tasks.app).beat()
+    dump.set_clock(redis, scripts.run(app.client, "scripting/read_clock") + 31_000)
+    Consumer(tasks.app).beat()
     redis.delete("rq:job:row-1")
     send_as_outbox(tasks.note.using(lane="new").prepare("row"), "row-1")
     assert (stored_format(redis), redis.exists("rq:job:row-1")) == (2, 0)
@@ -61,7 +61,7 @@ def test_a_full_redis_is_called_full_beside_an_old_worker(redis, stored):
 
 def test_a_wait_for_old_workers_is_not_logged_as_an_outage(stored, caplog):
     with pytest.raises(Unavailable) as refusal:
-        Holder(tasks.app).beat()
+        Consumer(tasks.app).beat()
     outage = OutageLog()
     outage.down(refusal.value)
     outage.down(refusal.value)
@@ -73,7 +73,7 @@ def test_a_wait_for_old_workers_is_not_logged_as_an_outage(stored, caplog):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: Holder(tasks.app).beat(),
+        lambda: Consumer(tasks.app).beat(),
         lambda: tasks.note.enqueue("canceled").cancel(),
     ],
 )
@@ -81,6 +81,6 @@ def test_whatever_needs_the_new_format_waits_until_the_old_workers_have_gone(app
     with pytest.raises(Unavailable, match=r"earlier release.*Stop them"):
         call()
     assert stored_format(redis) == 1
-    dump.set_clock(redis, scripts.run(app.link, "read_clock") + 31_000)
+    dump.set_clock(redis, scripts.run(app.client, "scripting/read_clock") + 31_000)
     call()
     assert stored_format(redis) == 2

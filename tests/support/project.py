@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import psutil
 
-from lanework.queues.records import Status
+from lanework.queues.jobs.records import Status
 
 PREAMBLE = """\
 import asyncio, os, signal, time
@@ -108,7 +108,7 @@ class Project:
             running.kill()
             print(f"--- {running.process.args[3:]}\n{running.output[-6000:]}")  # shown if the test failed
         for app in self._apps:
-            app.link.close()
+            app.client.close()
 
     def define(self, source, *, lease=30, module="tasks"):
         """Writes the module, with `app` and the probes in place, and imports it for the test."""

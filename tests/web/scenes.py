@@ -6,10 +6,10 @@ from pathlib import Path
 import rq
 from rq.registry import FailedJobRegistry
 
-from lanework.queues import journal
-from lanework.queues.claims import Ending, Failure, Outcome
-from lanework.queues.keys import Key
-from lanework.tasks import codec
+from lanework.queues.claims.claims import Ending, Failure, Outcome
+from lanework.queues.connection.keys import Key
+from lanework.queues.steps import step_store
+from lanework.values import codec
 
 SECRET = "hunter2"
 HTML = "<img src=x onerror=\"document.title='ran'\"></script>"
@@ -29,7 +29,7 @@ def task_of(app, name="ship", **options):
     return app.tasks.get(name) or app.task(name=name, **options)(lambda card=None: None)
 
 
-def every_state(app, holder):
+def every_state(app, consumer):
     """The jobs by phase, each with HTML in all its texts and a secret argument."""
     ship, charge = task_of(app), task_of(app, "charge", limits=[app.limit("one", concurrency=1)])
 
@@ -39,17 +39,17 @@ def every_state(app, holder):
 
     jobs, failure = {}, Failure(HTML, HTML, HTML)
     add("finished")
-    holder.finish(*holder.claim(), result=codec.encode(SECRET))
+    consumer.finish(*consumer.claim(), result=codec.encode(SECRET))
     add("dead", lane=HTML)
-    holder.end(*holder.claim(), Ending.DEAD, failure=failure, hold=True, spent=True)
+    consumer.end(*consumer.claim(), Ending.DEAD, failure=failure, hold=True, spent=True)
     add("backoff")
-    holder.end(*holder.claim(), Ending.RETRY, failure=failure, delay=600_000)
+    consumer.end(*consumer.claim(), Ending.RETRY, failure=failure, delay=600_000)
     add("running", charge)
     add("parked", charge)
-    (claim,) = holder.claim()
-    journal.write(app.link, claim, "record", HTML, codec.encode(SECRET))
-    journal.write(app.link, claim, "checkpoint", codec.encode(SECRET))
-    journal.write(app.link, claim, "progress", 3, 4)
+    (claim,) = consumer.claim()
+    step_store.write(app.client, claim, "record", HTML, codec.encode(SECRET))
+    step_store.write(app.client, claim, "checkpoint", codec.encode(SECRET))
+    step_store.write(app.client, claim, "progress", 3, 4)
     add("lane", lane=HTML)
     add("delayed", delay=600)
     add("canceled")
@@ -61,7 +61,7 @@ def every_state(app, holder):
 
 def foreign_jobs(app, tripwire):
     """Ids of pickled jobs from stock RQ, and of records that are no jobs at all."""
-    redis, prefix = app.link.client(), app.link.prefix
+    redis, prefix = app.client.redis_py(), app.client.prefix
     queue = rq.Queue(connection=redis)
     first = queue.enqueue(
         "shop.pay", SECRET, Tripwire(tripwire), meta={"card": SECRET, "x": Tripwire(tripwire)}
@@ -94,10 +94,10 @@ def foreign_jobs(app, tripwire):
     return [first.id, second.id, failed.id, *broken]
 
 
-def bury_many(app, holder, count):
+def dead_letter_many(app, consumer, count):
     task = task_of(app)
     jobs = app.enqueue_many(task.using(lane=f"order:{n}").prepare(n) for n in range(count))
     how = {"failure": Failure("Boom", "it broke"), "hold": True}
-    while claims := holder.claim(300):
-        holder.exchange(Outcome(Ending.DEAD, claim.job_id, claim.token, 1, how) for claim in claims)
+    while claims := consumer.claim(300):
+        consumer.exchange(Outcome(Ending.DEAD, claim.job_id, claim.token, 1, how) for claim in claims)
     return jobs

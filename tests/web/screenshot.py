@@ -9,11 +9,11 @@ from pathlib import Path
 
 from lanework import App
 from lanework.local_redis import LocalRedis
-from lanework.queues.claims import Ending, Failure, Outcome
+from lanework.queues.claims.claims import Ending, Failure, Outcome
+from lanework.scheduler.alerts.notifier import Notifier
+from lanework.scheduler.alerts.watcher import Watcher
 from lanework.web import create_app
-from lanework.workers.alerts.courier import Courier
-from lanework.workers.alerts.watcher import Watcher
-from tests.support.holder import DAY, Holder, advance
+from tests.support.consumer import DAY, Consumer, advance
 from tests.web.browser import chromium, served
 from tests.web.scenes import task_of
 
@@ -36,8 +36,8 @@ def play_an_hour(app):
     charge = task_of(app, "shop.charge", queue="orders")
     receipt = task_of(app, "mail.receipt", queue="mail")
     page = task_of(app, "catalog.import_page", queue="imports")
-    holders = {name: Holder(app, [name]) for name in ("orders", "mail", "imports")}
-    watcher = Watcher(app, "scheduler", Courier(app, None))
+    consumers = {name: Consumer(app, [name]) for name in ("orders", "mail", "imports")}
+    watcher = Watcher(app, "scheduler", Notifier(app, None))
     orders = iter(range(48_000, 10**6))
 
     for minute in range(62):
@@ -47,10 +47,10 @@ def play_an_hour(app):
             app.enqueue_many(task.prepare(next(orders)) for _ in range(count))
         app.enqueue_many(page.prepare(n) for n in range({18: 900, 47: 500}.get(minute, 0)))
         for queue, room in (("orders", 92), ("mail", 78), ("imports", 30)):
-            holders[queue].beat()
-            claims = holders[queue].claim(room + chance.randrange(-4, 4))
+            consumers[queue].beat()
+            claims = consumers[queue].claim(room + chance.randrange(-4, 4))
             outcomes = [outcome_of(claim, minute, chance) for claim in claims]
-            holders[queue].exchange(outcomes)
+            consumers[queue].exchange(outcomes)
             for claim, outcome in zip(claims, outcomes, strict=True):
                 if outcome[0] is Ending.DEAD and claim.lane:
                     app.enqueue_many(receipt.using(lane=claim.lane, queue=queue).prepare() for _ in range(2))
@@ -60,9 +60,9 @@ def play_an_hour(app):
     app.schedules.add("nightly-import", page.prepare(), "0 3 * * *", "Europe/Warsaw")
     with app.batch(id="spring-catalog", on_complete=receipt.prepare()):
         app.enqueue_many(receipt.prepare(n) for n in range(40))
-    for holder in holders.values():
-        holder.beat()
-        holder.claim(8)
+    for consumer in consumers.values():
+        consumer.beat()
+        consumer.claim(8)
 
 
 def outcome_of(claim, minute, chance):

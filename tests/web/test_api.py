@@ -9,9 +9,10 @@ from waitress.buffers import OverflowableBuffer
 
 import lanework.web
 from lanework import App
-from lanework.queues import catalog, controls
+from lanework.queues.admin import admin
+from lanework.tasks import registry
 from lanework.tasks.job_request import FIELDS, MAX_JSON
-from tests.support.holder import state
+from tests.support.consumer import state
 from tests.support.proxy import Proxy
 from tests.support.served import served
 
@@ -40,8 +41,8 @@ def http(app):
     def bill(order: int): ...
 
     app.queue("small", max_waiting=2)
-    catalog.publish(app)
-    with served(App(app.link.url)) as client:  # as a web process that lacks the code
+    registry.publish(app)
+    with served(App(app.client.url)) as client:  # as a web process that lacks the code
         client.event_hooks["response"] = [conforms]
         yield client
 
@@ -60,12 +61,12 @@ def test_the_openapi_file_is_served_valid_and_complete(http):
     assert set(SPEC["components"]["schemas"]["JobRequest"]["properties"]) == set(FIELDS)
 
 
-def test_a_job_is_accepted_and_followed_to_its_end(http, holder):
+def test_a_job_is_accepted_and_followed_to_its_end(http, consumer):
     response = post(http, ship(lane="a", subject="order 1"))
     assert (response.status_code, response.json()["status"]) == (202, "queued")
     assert post(http, ship(lane="a")).json()["status"] == "deferred"
     assert post(http, ship(delay=60)).json()["status"] == "scheduled"
-    holder.finish(*holder.claim(), result=SECRET.encode())
+    consumer.finish(*consumer.claim(), result=SECRET.encode())
     job = http.get(response.headers["Location"]).json()
     assert (job["status"], job["task"], job["lane"], job["subject"]) == ("finished", "ship", "a", "order 1")
     assert http.get("/api/jobs/nothing").json()["code"] == "not_found"
@@ -86,12 +87,12 @@ def test_the_header_does_not_displace_a_jobs_own_key(http, job):
     assert post(http, job, "one").json()["id"] == post(http, job, "two").json()["id"]
 
 
-def test_a_list_keeps_its_order_and_is_safe_to_repeat(http, holder):
+def test_a_list_keeps_its_order_and_is_safe_to_repeat(http, consumer):
     jobs = [ship(lane="a")] * 3 + [ship(n) for n in range(300)]
     ids = [receipt["id"] for receipt in post(http, jobs, "k").json()]
     again = post(http, jobs, "k").json()
     assert [receipt["id"] for receipt in again] == ids and all(receipt["duplicate"] for receipt in again)
-    ran = holder.drain()
+    ran = consumer.drain()
     assert sorted(ran) == sorted(set(ids)) and [each for each in ran if each in ids[:3]] == ids[:3]
     assert post(http, []).json() == []
 
@@ -101,11 +102,11 @@ def test_a_list_with_a_bad_job_stores_nothing(app, http):
     assert (problem["status"], problem["index"], problem["accepted"], state(app).ready) == (422, 1, [], 0)
 
 
-def test_a_list_refused_midway_says_what_was_accepted_and_can_be_sent_again(app, http, holder):
+def test_a_list_refused_midway_says_what_was_accepted_and_can_be_sent_again(app, http, consumer):
     jobs = [ship(n, queue="small") for n in range(3)]
     refused = post(http, jobs, "k")
     assert (refused.status_code, refused.json()["index"], refused.headers["Retry-After"]) == (429, 2, "5")
-    assert holder.drain() == [receipt["id"] for receipt in refused.json()["accepted"]]
+    assert consumer.drain() == [receipt["id"] for receipt in refused.json()["accepted"]]
     assert [receipt["duplicate"] for receipt in post(http, jobs, "k").json()] == [True, True, False]
 
 
@@ -154,7 +155,7 @@ def test_a_body_that_says_it_is_too_large_is_not_read(app, monkeypatch):
 
 
 def test_a_closed_queue_is_503(app, http):
-    controls.switch_queue(app.link, "close", "default")
+    admin.switch_queue(app.client, "close", "default")
     assert post(http, ship()).json()["code"] == "queue_closed"
 
 
@@ -171,10 +172,10 @@ def test_an_outage_is_503_and_names_the_jobs_that_may_be_stored(shared_server):
             assert http.get("/api/jobs/any").status_code == 503
 
 
-def test_a_batchs_counts_and_progress_can_be_read(app, http, holder):
+def test_a_batchs_counts_and_progress_can_be_read(app, http, consumer):
     with app.batch(id="feed"):
         app.enqueue_many(app.tasks["ship"].prepare(n) for n in range(4))
-    holder.finish(*holder.claim(1))
+    consumer.finish(*consumer.claim(1))
     batch = http.get("/api/batches/feed").json()
     jsonschema.validate(batch, SPEC["components"]["schemas"]["Batch"])
     assert (batch["state"], batch["finished"], batch["pending"], batch["progress"]) == ("sealed", 1, 3, 0.25)

@@ -6,10 +6,10 @@ from playwright.sync_api import expect
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
 from lanework.web import create_app
-from tests.support.holder import state
+from tests.support.consumer import state
 from tests.support.project import until
 from tests.web.browser import DESKTOP, PHONE, chromium, served
-from tests.web.scenes import HTML, bury_many, every_state, task_of
+from tests.web.scenes import HTML, dead_letter_many, every_state, task_of
 
 pytestmark = pytest.mark.external
 both_widths = pytest.mark.parametrize("viewport", [DESKTOP, PHONE], ids=["desktop", "phone"])
@@ -59,8 +59,8 @@ def confirm(page, name):
 
 
 @both_widths
-def test_the_overviews_buttons_retry_and_discard(app, holder, page):
-    first, second, *_ = bury_many(app, holder, 5)
+def test_the_overviews_buttons_retry_and_discard(app, consumer, page):
+    first, second, *_ = dead_letter_many(app, consumer, 5)
     page.goto("")
     press(page, "Retry")
     expect(page.get_by_role("status")).to_have_text("Retried 1 job.")
@@ -77,8 +77,8 @@ def test_the_overviews_buttons_retry_and_discard(app, holder, page):
     press(page, "Dead letters")
     press(page, "Retry all")
     expect(page.get_by_role("status")).to_have_text("Retried 3 jobs.")
-    for claim in holder.claim():
-        holder.bury(claim)
+    for claim in consumer.claim():
+        consumer.dead_letter(claim)
     page.reload()
     press(page, "Discard all")
     press(page, "Yes, discard")
@@ -86,8 +86,8 @@ def test_the_overviews_buttons_retry_and_discard(app, holder, page):
 
 
 @both_widths
-def test_rq_dashboards_buttons_requeue_delete_compact_and_empty(app, holder, redis, page):
-    bury_many(app, holder, 4)
+def test_rq_dashboards_buttons_requeue_delete_compact_and_empty(app, consumer, redis, page):
+    dead_letter_many(app, consumer, 4)
     first, second, third, _ = (app.job(each.decode()) for each in redis.zrange("rq:failed:default", 0, -1))
     page.goto("rq/")
     page.locator("a[href*='/failed/']").click()
@@ -115,10 +115,10 @@ def test_rq_dashboards_buttons_requeue_delete_compact_and_empty(app, holder, red
     assert third.status() == "canceled"
 
 
-def test_html_stays_text_and_every_page_fits_a_phone(app, holder, redis, page):
-    jobs = every_state(app, holder)
+def test_html_stays_text_and_every_page_fits_a_phone(app, consumer, redis, page):
+    jobs = every_state(app, consumer)
     redis.sadd("rq:queues", f"rq:queue:{HTML}")
-    redis.hset(f"rq:worker:{holder.worker}", "queues", HTML)
+    redis.hset(f"rq:worker:{consumer.worker}", "queues", HTML)
     dead = jobs["dead"].id
     failed = "rq/0/view/jobs/default/failed/8/asc/1"
     for path in ("", f"jobs/{dead}", "rq/", "rq/0/view/workers", f"rq/0/view/job/{dead}", failed):

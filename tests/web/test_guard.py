@@ -141,9 +141,9 @@ def test_a_redirect_never_takes_a_visitor_off_https(client):
     assert client.get("", base_url="http://localhost/jobs").location == "/jobs/"
 
 
-def test_mounted_under_a_prefix_every_link_stays_under_it(app, holder):
+def test_mounted_under_a_prefix_every_link_stays_under_it(app, consumer):
     job = task_of(app).using(lane="a").enqueue()
-    holder.bury(*holder.claim())
+    consumer.dead_letter(*consumer.claim())
     mounted = create_app(app, login=lambda environ: True)
     client = Client(DispatcherMiddleware(Flask("shop"), {"/admin/jobs": mounted}))
     seen, waiting = set(), ["/admin/jobs/"]
@@ -152,7 +152,7 @@ def test_mounted_under_a_prefix_every_link_stays_under_it(app, holder):
         assert reply.status_code in (200, 405), reply.request.url  # 405 is a button
         if reply.mimetype == "text/html":
             links = set(re.findall(r'(?:href|src|action)="(/[^"]*)"', reply.text)) - seen
-            assert all(link.startswith("/admin/jobs/") for link in links), links
+            assert all(client.startswith("/admin/jobs/") for client in links), links
             seen |= links
             waiting += links
     assert {f"/admin/jobs/jobs/{job.id}", "/admin/jobs/rq/0/view/workers"} <= seen
@@ -162,7 +162,7 @@ def test_the_manuals_way_to_mount_uses_the_host_apps_session(app):
     manual = (Path(__file__).parents[2] / "docs" / "dashboard.md").read_text(encoding="utf-8")
     names = {}
     exec(re.search(r"```python\n(.*?)```", manual, re.S)[1], names)
-    names["app"].use_url(app.link.url)
+    names["app"].use_url(app.client.url)
     names["shop"].secret_key = "test"
     client = names["shop"].test_client()
     assert client.get("/jobs/").location == "/login"

@@ -4,7 +4,7 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 from lanework import App
-from lanework.queues import alerts
+from lanework.queues.alerts import alerts
 from tests.support.proxy import Proxy
 from tests.support.served import served
 
@@ -20,15 +20,15 @@ def scrape(http):
     }
 
 
-def test_metrics_count_queues_tasks_limits_and_alerts(app, holder):
+def test_metrics_count_queues_tasks_limits_and_alerts(app, consumer):
     ship = app.task(name="ship", limits=[app.limit("carrier", concurrency=2)])(lambda: None)
     app.enqueue_many(ship.using(lane=lane).prepare() for lane in "aabcde")
-    first, second = holder.claim()
-    holder.bury(first)
-    holder.finish(second)
-    holder.claim()
+    first, second = consumer.claim()
+    consumer.dead_letter(first)
+    consumer.finish(second)
+    consumer.claim()
     odd = 'a "b"\\\nlanework_redis_up 0'
-    alerts.report(app.link, "event", odd, "It happened.")
+    alerts.report(app.client, "event", odd, "It happened.")
 
     with served(app) as http:
         metrics = scrape(http)

@@ -6,12 +6,12 @@ from urllib.parse import urlencode
 
 import pytest
 
-from lanework.queues.alerts import report
-from lanework.queues.claims import Ending, Failure
-from lanework.queues.views.samples import Sample
+from lanework.queues.alerts.alerts import report
+from lanework.queues.claims.claims import Ending, Failure
+from lanework.queues.reports.time_series import Sample
 from lanework.web import charts, wording
-from tests.support.holder import advance, state
-from tests.web.scenes import HTML, SECRET, bury_many, every_state, foreign_jobs, task_of
+from tests.support.consumer import advance, state
+from tests.web.scenes import HTML, SECRET, dead_letter_many, every_state, foreign_jobs, task_of
 
 BOOM = "queue=default&task=ship&error=Boom"
 
@@ -23,8 +23,8 @@ def words(reply, section=None):
     return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", page)).split())
 
 
-def test_every_page_shows_html_as_text_and_no_argument_or_result(app, holder, client, tmp_path):
-    jobs = every_state(app, holder)
+def test_every_page_shows_html_as_text_and_no_argument_or_result(app, consumer, client, tmp_path):
+    jobs = every_state(app, consumer)
     strangers = foreign_jobs(app, tmp_path / "unpickled")
     cause = urlencode({"queue": "default", "task": "ship", "error": HTML})
     with_html = [
@@ -46,8 +46,8 @@ def test_every_page_shows_html_as_text_and_no_argument_or_result(app, holder, cl
     assert jobs["dead"].status() == "failed"
 
 
-def test_the_overview_has_the_figures_of_queues_tasks_lanes_and_limits(app, holder, client):
-    every_state(app, holder)
+def test_the_overview_has_the_figures_of_queues_tasks_lanes_and_limits(app, consumer, client):
+    every_state(app, consumer)
     page = client.get("/")
     assert "Waiting 2 Running 1 Scheduled 2 Dead letters 1 Held lanes 1 Workers 1" in words(page)
     assert "2 scheduled · 1 behind dead letters · 1 held by limits" in words(page, "queues")
@@ -56,13 +56,13 @@ def test_the_overview_has_the_figures_of_queues_tasks_lanes_and_limits(app, hold
     assert "one 1 of 1" in words(page, "limits")
 
 
-def test_the_overview_lists_batches_schedules_and_alerts(app, holder, client):
+def test_the_overview_lists_batches_schedules_and_alerts(app, consumer, client):
     ship = task_of(app)
     with app.batch(id="feed-7", on_complete=ship.prepare(SECRET)):
         app.enqueue_many(ship.prepare() for _ in range(4))
-    holder.finish(*holder.claim(1))
+    consumer.finish(*consumer.claim(1))
     app.schedules.add(HTML, ship.prepare(SECRET), "0 3 * * *", "Europe/Warsaw")
-    report(app.link, "schedule", "ship", HTML, "fulfilment")
+    report(app.client, "schedule", "ship", HTML, "fulfilment")
     page = client.get("/")
     assert "feed-7 sealed" in words(page, "batches") and "1 of 4 finished" in words(page, "batches")
     assert f"{HTML} ship on default 0 3 * * * Europe/Warsaw in " in words(page, "schedules")
@@ -74,13 +74,13 @@ def test_an_empty_redis_says_what_to_do(client):
     assert "No queues yet" in client.get("/").text
 
 
-def test_a_jobs_page_tells_its_runs_steps_and_progress(app, holder, client):
-    running = every_state(app, holder)["running"]
+def test_a_jobs_page_tells_its_runs_steps_and_progress(app, consumer, client):
+    running = every_state(app, consumer)["running"]
     assert f"Progress 3 of 4 Steps {HTML} done" in words(client.get(f"/jobs/{running.id}"), "details")
     job = task_of(app).enqueue()
-    holder.fail(holder.claim()[-1], delay=1)
+    consumer.fail(consumer.claim()[-1], delay=1)
     advance(app, 2)
-    holder.drain()
+    consumer.drain()
     timeline = words(client.get(f"/jobs/{job.id}"), "timeline")
     assert re.search("Enqueued .* Run 1 failed .* Boom it broke Run 2 finished", timeline)
 
@@ -100,44 +100,44 @@ def test_search_goes_straight_to_a_job_by_its_id(app, client):
 
 
 @pytest.mark.parametrize(("action", "ready"), [("retry", True), ("discard", False)])
-def test_a_whole_cause_is_retried_or_discarded_and_no_other(app, holder, client, post, action, ready):
+def test_a_whole_cause_is_retried_or_discarded_and_no_other(app, consumer, client, post, action, ready):
     count = int(os.environ.get("WEB_TEST_DEAD_LETTERS", 2100))
-    bury_many(app, holder, count)
+    dead_letter_many(app, consumer, count)
     task_of(app, "bill").enqueue()
-    holder.bury(*holder.claim())
+    consumer.dead_letter(*consumer.claim())
     reply = post(f"/change/cause/{action}?{BOOM}")
     assert f"ed {count:,} jobs." in client.get(reply.location).text
     assert (state(app).dead, state(app).ready) == (1, count * ready)
 
 
-def test_a_causes_button_spares_an_error_of_the_same_name_in_a_module(app, holder, post):
-    (plain,), other = bury_many(app, holder, 1), task_of(app).enqueue()
-    holder.end(*holder.claim(), Ending.DEAD, failure=Failure("shop.Boom", "it broke"))
+def test_a_causes_button_spares_an_error_of_the_same_name_in_a_module(app, consumer, post):
+    (plain,), other = dead_letter_many(app, consumer, 1), task_of(app).enqueue()
+    consumer.end(*consumer.claim(), Ending.DEAD, failure=Failure("shop.Boom", "it broke"))
     post(f"/change/cause/discard?{BOOM}")
     assert (plain.status(), other.status()) == ("canceled", "failed")
 
 
-def test_a_discard_spares_jobs_that_died_after_the_question(app, holder, client, post):
-    (seen,) = bury_many(app, holder, 1)
+def test_a_discard_spares_jobs_that_died_after_the_question(app, consumer, client, post):
+    (seen,) = dead_letter_many(app, consumer, 1)
     question = client.get(f"/change/cause/discard?{BOOM}")
     assert "Discard 1 dead letter?" in words(question)
     advance(app, 1)
     unseen = task_of(app).enqueue()
-    holder.bury(*holder.claim())
+    consumer.dead_letter(*consumer.claim())
     post(f"/change/cause/discard?{BOOM}", until=re.search(r'"until" value="(\d+)"', question.text)[1])
     assert (seen.status(), unseen.status()) == ("canceled", "failed")
 
 
-def test_a_button_on_a_stale_page_says_that_it_did_nothing(app, holder, client, post):
-    (job,) = bury_many(app, holder, 1)
+def test_a_button_on_a_stale_page_says_that_it_did_nothing(app, consumer, client, post):
+    (job,) = dead_letter_many(app, consumer, 1)
     job.retry()
     reply = post(f"/change/job/discard?id={job.id}")
     assert "Discarded 0 jobs. Left 1 job" in client.get(reply.location).text
     assert job.status() == "queued"
 
 
-def test_a_causes_pages_list_each_dead_letter_once(app, holder, client):
-    jobs, seen, path = bury_many(app, holder, 120), [], f"/dead-letters/cause?{BOOM}"
+def test_a_causes_pages_list_each_dead_letter_once(app, consumer, client):
+    jobs, seen, path = dead_letter_many(app, consumer, 120), [], f"/dead-letters/cause?{BOOM}"
     while path:
         page = client.get(html.unescape(path)).text
         seen += re.findall(r'href="/jobs/([^"]+)"', page)

@@ -4,10 +4,10 @@ import sys
 import pytest
 
 from lanework import App, JobNotFound
-from lanework.queues.records import Status
-from lanework.queues.views.workers import workers
+from lanework.queues.jobs.records import Status
+from lanework.queues.registry.workers import workers
 from lanework.web import create_app
-from tests.support.holder import Holder, advance, state
+from tests.support.consumer import Consumer, advance, state
 from tests.support.project import until
 from tests.web.scenes import SECRET, every_state, foreign_jobs, task_of
 
@@ -40,22 +40,22 @@ def listed(client, status, size=50, order="asc", page=1):
     return [job["id"] for job in reply["jobs"]]
 
 
-def test_every_route_answers_with_jobs_in_every_state(app, holder, client, post, tmp_path):
-    ids = [job.id for job in every_state(app, holder).values()] + foreign_jobs(app, tmp_path / "unpickled")
+def test_every_route_answers_with_jobs_in_every_state(app, consumer, client, post, tmp_path):
+    ids = [job.id for job in every_state(app, consumer).values()] + foreign_jobs(app, tmp_path / "unpickled")
     replies = [*map(client.get, pages_about(ids)), *map(post, buttons_for(ids))]
     for reply in replies:
         path = reply.request.path
         allowed = {404} if "gone" in path or "string" in path else {200, 409} if "/rq/job/" in path else {200}
         assert reply.status_code in allowed, path
-        assert SECRET.encode() not in reply.data and app.link.url.encode() not in reply.data, path
+        assert SECRET.encode() not in reply.data and app.client.url.encode() not in reply.data, path
     assert not (tmp_path / "unpickled").exists()
     routes = client.application.url_map.bind("localhost")
     reached = {routes.match(r.request.path, r.request.method)[0] for r in replies if r.status_code == 200}
     assert reached == {name for name in client.application.view_functions if name.startswith("rq_dashboard.")}
 
 
-def test_no_get_changes_anything(app, holder, redis, client, tmp_path):
-    ids = [job.id for job in every_state(app, holder).values()] + foreign_jobs(app, tmp_path / "unpickled")
+def test_no_get_changes_anything(app, consumer, redis, client, tmp_path):
+    ids = [job.id for job in every_state(app, consumer).values()] + foreign_jobs(app, tmp_path / "unpickled")
     before = contents(redis)
     for path in pages_about(ids):
         client.get(path)
@@ -66,9 +66,9 @@ def test_no_get_changes_anything(app, holder, redis, client, tmp_path):
 
 @pytest.mark.parametrize("prefix", ["", "?prefix={shop}"])
 def test_each_registry_lists_its_jobs_under_any_key_prefix(app, prefix):
-    app = App(app.link.url + prefix)
-    holder = Holder(app)
-    jobs = every_state(app, holder)
+    app = App(app.client.url + prefix)
+    consumer = Consumer(app)
+    jobs = every_state(app, consumer)
     client = create_app(app, login=lambda environ: True).test_client()
     (queue,) = client.get("/rq/0/data/queues.json").json["queues"]
     for status in Status:
@@ -77,7 +77,7 @@ def test_each_registry_lists_its_jobs_under_any_key_prefix(app, prefix):
         assert queue[f"{status}_job_registry_count"] == len(expected)
     assert client.get(f"/rq/0/data/job/{jobs['after'].id}.json").json["depends_on"] == [jobs["ready"].id]
     (worker,) = client.get("/rq/0/data/workers.json").json["workers"]
-    assert (worker["name"], worker["current_job"]["job_id"]) == (holder.worker, jobs["running"].id)
+    assert (worker["name"], worker["current_job"]["job_id"]) == (consumer.worker, jobs["running"].id)
 
 
 def test_pages_cover_the_queue_in_either_order(app, client):
@@ -100,26 +100,26 @@ def test_a_mistyped_address_is_no_crash(client, path, status):
     assert client.get(f"/rq/{path}").status_code == status
 
 
-def test_a_requeued_dead_letter_runs_before_the_rest_of_its_lane(app, holder, post):
+def test_a_requeued_dead_letter_runs_before_the_rest_of_its_lane(app, consumer, post):
     head, follower = (task_of(app).using(lane="a").enqueue() for _ in range(2))
-    holder.bury(*holder.claim())
+    consumer.dead_letter(*consumer.claim())
     assert post(f"/rq/job/{head.id}/requeue").json == {"status": "OK"}
     assert post(f"/rq/job/{head.id}/requeue").status_code == 409
-    assert holder.drain() == [head.id, follower.id]
+    assert consumer.drain() == [head.id, follower.id]
 
 
-def test_deleting_a_lanes_head_moves_the_lane_and_frees_its_key(app, holder, post):
+def test_deleting_a_lanes_head_moves_the_lane_and_frees_its_key(app, consumer, post):
     ship = task_of(app).using(lane="a")
     head, follower = ship.using(idempotency_key="k").enqueue(), ship.enqueue()
     post(f"/rq/job/{head.id}/delete")
     again = ship.using(idempotency_key="k").enqueue()
-    assert holder.drain() == [follower.id, again.id]
+    assert consumer.drain() == [follower.id, again.id]
 
 
-def test_a_deleted_finished_job_keeps_its_key_and_a_canceled_one_is_gone(app, holder, client, post):
+def test_a_deleted_finished_job_keeps_its_key_and_a_canceled_one_is_gone(app, consumer, client, post):
     ship = task_of(app).using(idempotency_key="k")
     finished = ship.enqueue()
-    holder.drain()
+    consumer.drain()
     canceled = task_of(app).enqueue()
     canceled.cancel()
     post(f"/rq/job/{finished.id}/delete")
@@ -130,50 +130,50 @@ def test_a_deleted_finished_job_keeps_its_key_and_a_canceled_one_is_gone(app, ho
         canceled.status()
 
 
-def test_empty_cancels_all_that_waits_in_the_queue_and_nothing_else(app, holder, post):
-    ship, jobs = task_of(app), every_state(app, holder)
+def test_empty_cancels_all_that_waits_in_the_queue_and_nothing_else(app, consumer, post):
+    ship, jobs = task_of(app), every_state(app, consumer)
     app.enqueue_many(ship.prepare() for _ in range(600))
     app.enqueue_many(ship.using(lane="a").prepare() for _ in range(40))
     elsewhere = ship.using(queue="other").enqueue()
     assert post("/rq/queue/default/queued/empty").json["count"] == 646
     left = {phase: job.status() for phase, job in jobs.items() if job.status() != "canceled"}
     assert left == {"finished": "finished", "dead": "failed", "running": "started"}
-    assert (holder.drain(), holder.beat().canceling, elsewhere.status()) == ([], set(), "queued")
+    assert (consumer.drain(), consumer.beat().canceling, elsewhere.status()) == ([], set(), "queued")
 
 
 @pytest.mark.parametrize("status", ["deferred", "scheduled", "failed"])
-def test_emptying_a_registry_ends_the_jobs_that_it_lists(app, holder, client, post, status):
-    jobs = every_state(app, holder).values()
+def test_emptying_a_registry_ends_the_jobs_that_it_lists(app, consumer, client, post, status):
+    jobs = every_state(app, consumer).values()
     ended = {*listed(client, status), *listed(client, "canceled")}
     post(f"/rq/queue/default/{status}/empty")
     assert {job.id for job in jobs if job.status() == "canceled"} == ended
 
 
-def test_emptying_the_started_registry_stops_the_running_jobs(app, holder, post):
-    running = every_state(app, holder)["running"]
+def test_emptying_the_started_registry_stops_the_running_jobs(app, consumer, post):
+    running = every_state(app, consumer)["running"]
     assert post("/rq/queue/default/started/empty").json["count"] == 1
-    assert holder.beat().canceling == {running.id}
+    assert consumer.beat().canceling == {running.id}
 
 
 @pytest.mark.parametrize(
     "button", ["/rq/requeue/default", "/change/cause/retry?queue=default&task=ship&error=Boom"]
 )
-def test_retrying_all_replays_a_lane_in_its_order(app, holder, post, button):
+def test_retrying_all_replays_a_lane_in_its_order(app, consumer, post, button):
     # Delayed jobs join their lane as they fall due, so their ids and enqueues are in the other order.
     jobs = app.enqueue_many(task_of(app).using(lane="a", delay=600 - n).prepare() for n in range(300))
     advance(app, 601)
-    while claimed := holder.claim():
-        holder.bury(*claimed, hold=False)
+    while claimed := consumer.claim():
+        consumer.dead_letter(*claimed, hold=False)
     post(button)
-    assert holder.drain() == [job.id for job in reversed(jobs)]
+    assert consumer.drain() == [job.id for job in reversed(jobs)]
 
 
-def test_compact_drops_only_stale_ids(app, redis, holder, post):
+def test_compact_drops_only_stale_ids(app, redis, consumer, post):
     ids = [task_of(app).enqueue().id for _ in range(3)]
     redis.delete(f"rq:job:{ids[1]}")
     post("/rq/queue/default/compact")
     assert state(app).ready == 2
-    assert holder.drain() == [ids[0], ids[2]]
+    assert consumer.drain() == [ids[0], ids[2]]
 
 
 STOCK_LOOK = """
@@ -188,17 +188,17 @@ rq.cli.main(["info", "--url", sys.argv[1]])
 """
 
 
-def test_looking_while_a_worker_is_dead_fails_and_loses_no_job(app, holder, client):
+def test_looking_while_a_worker_is_dead_fails_and_loses_no_job(app, consumer, client):
     app.lease = 1  # RQ's tools go by the real clock, so the lease must really run out
-    jobs = every_state(app, holder)
-    until(lambda: not workers(app.link)[0].alive)
+    jobs = every_state(app, consumer)
+    until(lambda: not workers(app.client)[0].alive)
     phases = {job.id: job.info().phase for job in jobs.values()}
     before, paths = state(app), list(pages_about(phases))
     for path in paths:
         client.get(path)
     assert client.get("/rq/0/data/workers.json").json["workers"][0]["remark"] == "(not responding)"
     look = subprocess.run(
-        [sys.executable, "-c", STOCK_LOOK, app.link.url, *paths], capture_output=True, text=True
+        [sys.executable, "-c", STOCK_LOOK, app.client.url, *paths], capture_output=True, text=True
     )
     assert look.returncode == 0 and "1 executing" in look.stdout, look.stderr[-2000:]
 
@@ -207,4 +207,4 @@ def test_looking_while_a_worker_is_dead_fails_and_loses_no_job(app, holder, clie
     for count in ("ready", "deferred", "scheduled", "running", "finished", "dead"):
         assert getattr(after, count) == getattr(before, count), count
     advance(app, 0, reclaim=True)
-    assert jobs["running"].id in Holder(app).drain()
+    assert jobs["running"].id in Consumer(app).drain()

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 
-from tests.support.holder import state
+from tests.support.consumer import state
 from tests.support.project import is_gone, reaches, until
 
 WAITING_JOB = """

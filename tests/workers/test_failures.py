@@ -4,7 +4,7 @@ import traceback
 
 import pytest
 
-from lanework.queues.attempts import PART_SEPARATOR
+from lanework.queues.history.attempts import PART_SEPARATOR
 from lanework.workers.failures import describe, traceback_text
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.holder import state
+from tests.support.consumer import state
 from tests.support.project import until
 
 

@@ -1,37 +1,38 @@
-from lanework.queues import chores, crew
+from lanework.queues.maintenance import maintenance
+from lanework.queues.registry import heartbeats
 from lanework.workers.probe import main
-from tests.support.holder import advance
+from tests.support.consumer import advance
 from tests.support.project import until
 from tests.support.proxy import Proxy
 
 
-def test_a_probe_passes_while_this_hosts_process_has_a_lease(app, holder, monkeypatch):
-    monkeypatch.setenv("LANEWORK_REDIS_URL", app.link.url)
+def test_a_probe_passes_while_this_hosts_process_has_a_lease(app, consumer, monkeypatch):
+    monkeypatch.setenv("LANEWORK_REDIS_URL", app.client.url)
 
     def codes():
         return [main([role, question]) for role in ("worker", "scheduler") for question in ("ready", "alive")]
 
-    chores.tick(app.link, "another-host-1-abcdef", "scheduler", 60, reclaim=False)
+    maintenance.tick(app.client, "another-host-1-abcdef", "scheduler", 60, reclaim=False)
     assert codes() == [1, 1, 1, 1]
-    holder.beat()
+    consumer.beat()
     assert codes() == [0, 0, 1, 1]
     advance(app, 31)
-    chores.tick(app.link, crew.new_name(), "scheduler", 60, reclaim=False)
+    maintenance.tick(app.client, heartbeats.new_name(), "scheduler", 60, reclaim=False)
     assert codes() == [1, 1, 0, 0]
 
 
-def test_a_worker_is_ready_only_while_it_works_and_alive_unless_it_is_stuck(app, holder, monkeypatch):
-    monkeypatch.setenv("LANEWORK_REDIS_URL", app.link.url)
-    crew.Member(app, crew.new_name(), use_loop=False, rescue=True).beat(["default"], [], [])
+def test_a_worker_is_ready_only_while_it_works_and_alive_unless_it_is_stuck(app, consumer, monkeypatch):
+    monkeypatch.setenv("LANEWORK_REDIS_URL", app.client.url)
+    heartbeats.Registration(app, heartbeats.new_name(), use_loop=False, rescue=True).beat(["default"], [], [])
     codes = []
     for health in ("starting", "working", "starting", "stuck"):
-        holder.beat(health=health)
+        consumer.beat(health=health)
         codes.append((main(["worker", "ready"]), main(["worker", "alive"])))
     assert codes == [(1, 0), (0, 0), (1, 0), (1, 1)]
 
 
 def test_a_scheduler_whose_loop_is_stuck_fails_both_probes(app, project, monkeypatch):
-    monkeypatch.setenv("LANEWORK_REDIS_URL", app.link.url)
+    monkeypatch.setenv("LANEWORK_REDIS_URL", app.client.url)
     project.define("app.duties.append((0, lambda: allowed('hang') and (record('hangs'), wait_for('never'))))")
     project.start("scheduler")
     until(lambda: main(["scheduler", "ready"]) == 0)

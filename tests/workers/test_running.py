@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from lanework import App, InvalidValue
-from tests.support.holder import state
+from tests.support.consumer import state
 from tests.support.project import reaches, until
 
 

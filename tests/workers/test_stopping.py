@@ -1,6 +1,6 @@
 import signal
 
-from tests.support.holder import state
+from tests.support.consumer import state
 from tests.support.project import is_gone, reaches, until
 
 

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from lanework.queues import journal
-from tests.support.holder import Holder, advance, state
+from lanework.queues.steps import step_store
+from tests.support.consumer import Consumer, advance, state
 from tests.support.project import reaches, until
 
 
@@ -33,12 +33,12 @@ def lose_worker(app):
 def test_jobs_lost_with_a_worker_twice_are_suspects_and_only_those_that_began_are_charged(app):
     tried, waiting = app.enqueue_many([app.task(name="job")(lambda: None).prepare()] * 2)
     for lost_with in (0, 0):
-        assert [claim.notes.lost_with for claim in Holder(app).claim()] == [lost_with] * 2
+        assert [claim.metadata.lost_with for claim in Consumer(app).claim()] == [lost_with] * 2
         lose_worker(app)
     for crashes in range(3):
-        claims = {claim.job_id: claim for claim in Holder(app).claim()}
-        assert (claims[waiting.id].notes.lost_with, claims[tried.id].notes.crashes) == (2, crashes)
-        journal.write(app.link, claims[tried.id], "try", 1)
+        claims = {claim.job_id: claim for claim in Consumer(app).claim()}
+        assert (claims[waiting.id].metadata.lost_with, claims[tried.id].metadata.crashes) == (2, crashes)
+        step_store.write(app.client, claims[tried.id], "try", 1)
         lose_worker(app)
     assert (len(tried.attempts()), tried.info().crashes) == (5, 3)
     assert (len(waiting.attempts()), waiting.info().crashes) == (2, 0)
@@ -60,10 +60,10 @@ def test_a_suspect_that_may_kill_its_container_has_the_whole_worker_to_itself(pr
     tasks.other.enqueue("before")
     project.worker(processes=2)
     project.saw("began", "before")
-    app.link.call("HSET", "rq:lw:paused", "queue:suspects", 1)
+    app.client.call("HSET", "rq:lw:paused", "queue:suspects", 1)
     for name in "ab":
-        app.link.call("HSET", f"rq:job:{tasks.suspect.enqueue(name).id}", "more", 1, "lost_with", 2)
-    app.link.call("HDEL", "rq:lw:paused", "queue:suspects")
+        app.client.call("HSET", f"rq:job:{tasks.suspect.enqueue(name).id}", "more", 1, "lost_with", 2)
+    app.client.call("HDEL", "rq:lw:paused", "queue:suspects")
     until(lambda: state(app, "suspects").running)
     project.allow("before")
     until(lambda: len(project.events()) == 3)

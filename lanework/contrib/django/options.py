@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, Unpack
 
-from lanework.tasks.errors import ConfigError
 from lanework.tasks.options import Policy, TaskOptions
+from lanework.values.errors import ConfigError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 from django.db import connections
 
 from lanework.contrib.django.instance import app
-from lanework.queues.gathering import with_batches
-from lanework.tasks.errors import ConfigError
+from lanework.tasks.batch_context import with_batches
 from lanework.tasks.run import running
+from lanework.values.errors import ConfigError
 
 if TYPE_CHECKING:
     from lanework.contrib.django.table import DatabaseOutbox
-    from lanework.queues.job import Job
+    from lanework.tasks.job import Job
     from lanework.tasks.task import Prepared
 
 _chosen: ContextVar[str | None] = ContextVar("lanework_database", default=None)

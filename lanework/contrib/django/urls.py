@@ -14,7 +14,7 @@ from django.urls import NoReverseMatch, re_path, reverse
 from django.views.decorators.csrf import csrf_exempt
 
 from lanework.contrib.django.instance import app
-from lanework.tasks.errors import ConfigError
+from lanework.values.errors import ConfigError
 
 _REQUEST = "lanework.django_request"
 

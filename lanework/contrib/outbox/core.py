@@ -11,13 +11,13 @@ from lanework.contrib.outbox import relay
 from lanework.contrib.outbox.held import HeldJob
 from lanework.contrib.outbox.rows import PAGE, NewRow, Row, Table, lane_key
 from lanework.contrib.outbox.sender import Sender, log
-from lanework.queues import producer
-from lanework.queues.gathering import holdable
-from lanework.queues.job import Job
-from lanework.queues.memory import stop_if_canceled
-from lanework.tasks.bounds import check_name
-from lanework.tasks.errors import InvalidState, JobNotFound, LaneworkError, Unavailable
+from lanework.tasks import producer
+from lanework.tasks.batch_context import holdable
+from lanework.tasks.full_redis import stop_if_canceled
+from lanework.tasks.job import Job
 from lanework.tasks.task import Prepared
+from lanework.values.errors import InvalidState, JobNotFound, LaneworkError, Unavailable
+from lanework.values.size_limits import check_name
 
 R = TypeVar("R")
 
@@ -30,7 +30,7 @@ class Outbox:
         """`can_read_freely` is false where a query of ours would end the caller's transaction."""
         self._app, self._table = app, table
         relaying = relay.Relay(app, table, name)
-        app.duties.append((relay.SECONDS, relaying.nudge))
+        app.periodic_tasks.append((relay.SECONDS, relaying.nudge))
         app.health_checks.append(relaying.findings)
         if can_read_freely:
             app.enqueue_hooks.append(_OlderRowsFirst(app, table))
@@ -151,7 +151,7 @@ class _OlderRowsFirst:
                 # That id is the older job's, and the caller must not take it for its own.
                 raise Unavailable(
                     "Older jobs of this lane wait in the outbox, and could not be sent to Redis at "
-                    f"{self._app.link.safe_url}. Nothing was enqueued. Try again, or enqueue inside a "
+                    f"{self._app.client.safe_url}. Nothing was enqueued. Try again, or enqueue inside a "
                     "transaction.",
                     url=error.url,
                 ) from error

@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 from lanework.app import App
 from lanework.contrib.outbox.rows import Row, Table
-from lanework.queues.job import _PENDING, Job
-from lanework.queues.records import Status
-from lanework.tasks.errors import InvalidState, JobFailed, JobNotFound, Unavailable
+from lanework.queues.jobs.records import Status
+from lanework.tasks.job import _PENDING, Job
+from lanework.values.errors import InvalidState, JobFailed, JobNotFound, Unavailable
 
 R = TypeVar("R")
 T = TypeVar("T")

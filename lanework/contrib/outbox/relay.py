@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from lanework.app import App
 from lanework.contrib.outbox.rows import PAGE, Row, Table
 from lanework.contrib.outbox.sender import Sender, log
-from lanework.queues.alerts import Finding
-from lanework.tasks.errors import LaneworkError
+from lanework.queues.alerts.alerts import Finding
+from lanework.values.errors import LaneworkError
 
 SECONDS = 1.0
 _IDLE_SECONDS = 5.0

@@ -6,8 +6,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
-from lanework.tasks.errors import CorruptData, Unavailable
 from lanework.tasks.task import Prepared
+from lanework.values.errors import CorruptData, Unavailable
 
 PAGE = 200
 

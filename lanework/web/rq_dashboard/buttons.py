@@ -6,10 +6,11 @@ from typing import Any
 from flask import abort, request
 
 from lanework.app import App
-from lanework.queues import controls, records
-from lanework.queues.controls import Action
-from lanework.queues.records import Status
-from lanework.queues.selection import Criteria, change_all
+from lanework.queues.admin import admin
+from lanework.queues.admin.admin import Action
+from lanework.queues.admin.selection import Criteria, change_all
+from lanework.queues.jobs import records
+from lanework.queues.jobs.records import Status
 from lanework.web.rq_dashboard.pages import status_named
 
 Json = dict[str, Any]
@@ -20,7 +21,7 @@ class Buttons:
     app: App
 
     def delete_job_view(self, job_id: str) -> Json:
-        status = records.read_info(self.app.link, job_id).status
+        status = records.read_info(self.app.client, job_id).status
         return self._change_one(_deletion_of(status), job_id, "deleted")
 
     def requeue_job_view(self, job_id: str) -> Json:
@@ -39,11 +40,11 @@ class Buttons:
         return self._change_all(_deletion_of(status), Criteria(queues=(queue_name,), registry=status))
 
     def compact_queue(self, queue_name: str) -> Json:
-        controls.compact_queue(self.app.link, queue_name)
+        admin.compact_queue(self.app.client, queue_name)
         return {"status": "OK"}
 
     def _change_one(self, action: Action, job_id: str, done: str) -> Json:
-        (reply,) = controls.operate(self.app.link, action, [job_id])
+        (reply,) = admin.change_jobs(self.app.client, action, [job_id])
         if reply == "missing":
             abort(404, f"There is no job {job_id!r}.")
         if reply != "done":
@@ -51,7 +52,7 @@ class Buttons:
         return {"status": "OK"}
 
     def _change_all(self, action: Action, criteria: Criteria) -> Json:
-        return {"status": "OK", "count": change_all(self.app.link, action, criteria)[1]}
+        return {"status": "OK", "count": change_all(self.app.client, action, criteria)[1]}
 
 
 def _deletion_of(status: Status) -> Action:

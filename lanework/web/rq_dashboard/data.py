@@ -8,10 +8,10 @@ from flask import abort, url_for
 from rq_dashboard.web import pagination_window
 
 from lanework.app import App
-from lanework.queues import listings, records
-from lanework.queues.attempts import read_attempts
-from lanework.queues.records import JobInfo, Status
-from lanework.queues.views.workers import workers as read_workers
+from lanework.queues.history.attempts import read_attempts
+from lanework.queues.jobs import listings, records
+from lanework.queues.jobs.records import JobInfo, Status
+from lanework.queues.registry.workers import workers as read_workers
 from lanework.web import wording
 from lanework.web.rq_dashboard.pages import status_named
 
@@ -26,9 +26,9 @@ class Data:
     app: App
 
     def list_queues(self, instance_number: int) -> Json:
-        link = self.app.link
+        client = self.app.client
         queues = []
-        for name, counts in listings.counts(link, listings.queue_names(link)).items():
+        for name, counts in listings.counts(client, listings.queue_names(client)).items():
             queue: Json = {"name": name, "count": counts[Status.QUEUED]}
             for status in Status:
                 queue[f"{status}_job_registry_count"] = counts[status]
@@ -45,29 +45,29 @@ class Data:
             _count(page),
         )
         total, ids = listings.page(
-            self.app.link, queue_name, status, (number - 1) * size, size, backwards=order == "dsc"
+            self.app.client, queue_name, status, (number - 1) * size, size, backwards=order == "dsc"
         )
         last = -(-total // size)
 
-        def link_to(page: int) -> Json:
+        def client_for(page: int) -> Json:
             return {"number": page, "url": jobs_url(queue_name, status, size, order, page)}
 
         pagination = {
             "current_page": number,
             "num_pages": last,
-            "pages_in_window": [link_to(each) for each in pagination_window(total, number, size)],
-            "first_page": link_to(1),
-            "last_page": link_to(max(last, 1)),
+            "pages_in_window": [client_for(each) for each in pagination_window(total, number, size)],
+            "first_page": client_for(1),
+            "last_page": client_for(max(last, 1)),
         }
         if number > 1:
-            pagination["prev_page"] = link_to(number - 1)
+            pagination["prev_page"] = client_for(number - 1)
         if number < last:
-            pagination["next_page"] = link_to(number + 1)
-        jobs = [_job(info) for info in records.read_infos(self.app.link, ids)]
+            pagination["next_page"] = client_for(number + 1)
+        jobs = [_job(info) for info in records.read_infos(self.app.client, ids)]
         return {"name": queue_name, "registry_name": registry_name, "jobs": jobs, "pagination": pagination}
 
     def job_info(self, instance_number: int, job_id: str) -> Json:
-        info = records.read_info(self.app.link, job_id)
+        info = records.read_info(self.app.client, job_id)
         job = _job(info) | {
             "enqueued_at": _time(info.created_at),
             "origin": info.queue,
@@ -76,20 +76,21 @@ class Data:
             "metadata": _HIDDEN,
         }
         if after := list(info.after[:_MOST_PER_PAGE]):
-            kept = {other.id for other in records.read_infos(self.app.link, after)}
+            kept = {other.id for other in records.read_infos(self.app.client, after)}
             job["depends_on"] = after
             job["depends_on_status"] = ["active" if other in kept else "expired" for other in after]
-        if info.status is Status.FAILED and (attempts := read_attempts(self.app.link, job_id)):
+        if info.status is Status.FAILED and (attempts := read_attempts(self.app.client, job_id)):
             job["exc_info"] = attempts[-1].traceback or job["exc_info"]
         return job
 
     def list_workers(self, instance_number: int) -> Json:
-        running = listings.running_by_worker(self.app.link)
+        running = listings.running_by_worker(self.app.client)
         infos = {
-            info.id: info for info in records.read_infos(self.app.link, [i[0] for i in running.values() if i])
+            info.id: info
+            for info in records.read_infos(self.app.client, [i[0] for i in running.values() if i])
         }
         workers = []
-        for worker in read_workers(self.app.link):
+        for worker in read_workers(self.app.client):
             ids = running.get(worker.name, [])
             current: Json | str = "idle"
             if ids and (info := infos.get(ids[0])):

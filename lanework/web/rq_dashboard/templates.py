@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from jinja2 import Environment, PackageLoader
 
-from lanework.tasks.errors import ConfigError
+from lanework.values.errors import ConfigError
 
 _EMPTYING = (
     "{% if registry_name == 'queued' %}cancel all the queued, deferred and scheduled jobs of this queue"

@@ -60,10 +60,10 @@ def test_run_after_queue_name_and_options_reach_the_job(app, shop):
     assert (info.task, info.queue, info.lane, info.due_at) == ("shop.tasks.invoice", "mail", "order:7", at)
 
 
-def test_arguments_that_are_not_json_are_refused(shop, holder):
+def test_arguments_that_are_not_json_are_refused(shop, consumer):
     with pytest.raises(TypeError, match="Unsupported type"):
         shop.echo.enqueue({1, 2})
-    assert holder.drain() == []
+    assert consumer.drain() == []
 
 
 def test_only_a_job_of_a_django_task_has_a_result(shop):
@@ -74,12 +74,12 @@ def test_only_a_job_of_a_django_task_has_a_result(shop):
             shop.echo.get_result(job_id)
 
 
-def test_an_errors_name_from_redis_is_never_imported(shop, holder):
-    from lanework.queues.claims import Ending, Failure
+def test_an_errors_name_from_redis_is_never_imported(shop, consumer):
+    from lanework.queues.claims.claims import Ending, Failure
 
     result = shop.echo.enqueue(1)
-    (claim,) = holder.claim()
-    holder.end(claim, Ending.DEAD, failure=Failure("this.s", "odd", "this.s: odd"), hold=True, spent=True)
+    (claim,) = consumer.claim()
+    consumer.end(claim, Ending.DEAD, failure=Failure("this.s", "odd", "this.s: odd"), hold=True, spent=True)
     result.refresh()
     assert [error.exception_class for error in result.errors] == [Exception]
     assert "this" not in sys.modules

@@ -11,7 +11,7 @@ from django.test.utils import CaptureQueriesContext
 from lanework import ConfigError, InvalidState, JobNotFound, Unavailable
 from lanework.contrib.django import in_database
 from lanework.local_redis import LocalRedis
-from tests.support.holder import state
+from tests.support.consumer import state
 
 
 @contextlib.contextmanager
@@ -23,7 +23,7 @@ def rolled_back(using=None):
 
 @contextlib.contextmanager
 def redis_away(app):
-    url = app.link.url
+    url = app.client.url
     with LocalRedis() as stopped:
         stopped.stop()
         app.use_url(stopped.url)
@@ -56,32 +56,32 @@ def manage(monkeypatch, capsys):
     return run
 
 
-def test_a_job_enqueued_in_a_transaction_starts_after_the_commit(shop, holder):
+def test_a_job_enqueued_in_a_transaction_starts_after_the_commit(shop, consumer):
     with transaction.atomic():
         with transaction.atomic():
             job = shop.ship.enqueue("a", 1)
-        assert holder.claim() == []
+        assert consumer.claim() == []
         assert job.status() == "deferred"
         with pytest.raises(InvalidState, match="until its transaction commits"):
             job.result()
-    assert holder.drain() == [job.id]
+    assert consumer.drain() == [job.id]
     assert (job.status(), rows()) == ("finished", [])
 
 
-def test_a_job_never_starts_after_a_rollback(app, shop, holder):
+def test_a_job_never_starts_after_a_rollback(app, shop, consumer):
     with rolled_back():
         lost = [shop.ship.enqueue("a", 0)]
     with transaction.atomic():
         with rolled_back():
             lost += app.enqueue_many([shop.ship.prepare("a", 1), shop.count_orders.prepare()])
         kept = [shop.ship.enqueue("a", 2), shop.ship.enqueue("a", 3)]
-    assert holder.drain() == [job.id for job in kept]
+    assert consumer.drain() == [job.id for job in kept]
     for job in lost:
         with pytest.raises(JobNotFound):
             job.status()
 
 
-def test_aenqueue_joins_the_transaction_of_the_code_that_awaits_it(app, shop, holder):
+def test_aenqueue_joins_the_transaction_of_the_code_that_awaits_it(app, shop, consumer):
     async def view():
         await shop.ship.aenqueue("a", 1)
         await app.aenqueue_many([shop.ship.prepare("a", 2)])
@@ -89,13 +89,13 @@ def test_aenqueue_joins_the_transaction_of_the_code_that_awaits_it(app, shop, ho
 
     with rolled_back():
         async_to_sync(view)()
-    assert holder.drain() == []
+    assert consumer.drain() == []
     with transaction.atomic():
         async_to_sync(view)()
-    assert len(holder.drain()) == 3
+    assert len(consumer.drain()) == 3
 
 
-def test_a_commit_stands_while_redis_is_down_and_no_later_job_overtakes_its_own(app, shop, holder):
+def test_a_commit_stands_while_redis_is_down_and_no_later_job_overtakes_its_own(app, shop, consumer):
     with redis_away(app):
         with transaction.atomic():
             first = shop.ship.enqueue("a", 1)
@@ -103,10 +103,10 @@ def test_a_commit_stands_while_redis_is_down_and_no_later_job_overtakes_its_own(
             shop.ship.enqueue("a", 0)
         assert (first.status(), rows()) == ("deferred", [first.id])
     second = shop.ship.enqueue("a", 2)
-    assert holder.drain() == [first.id, second.id]
+    assert consumer.drain() == [first.id, second.id]
 
 
-def test_with_autocommit_off_the_relay_sends_what_was_committed(shop, holder, manage):
+def test_with_autocommit_off_the_relay_sends_what_was_committed(shop, consumer, manage):
     transaction.set_autocommit(False)
     shop.ship.enqueue("a", 1)
     transaction.rollback()
@@ -114,18 +114,18 @@ def test_with_autocommit_off_the_relay_sends_what_was_committed(shop, holder, ma
     transaction.commit()
     transaction.set_autocommit(True)
     manage("outbox", "relay")
-    assert (job.status(), holder.drain(), rows()) == ("scheduled", [], [])
+    assert (job.status(), consumer.drain(), rows()) == ("scheduled", [], [])
     assert 3500 < (job.info().due_at - job.info().created_at).total_seconds() <= 3601
 
 
-def test_a_job_follows_the_database_whose_transaction_is_open(shop, holder):
+def test_a_job_follows_the_database_whose_transaction_is_open(shop, consumer):
     with rolled_back("archive"):
         job = shop.ship.enqueue("a", 1)
         assert (rows("archive"), rows()) == ([job.id], [])
-    assert holder.drain() == []
+    assert consumer.drain() == []
 
 
-def test_with_two_transactions_open_the_caller_says_which_the_job_follows(shop, holder):
+def test_with_two_transactions_open_the_caller_says_which_the_job_follows(shop, consumer):
     with rolled_back(), transaction.atomic("archive"):
         with pytest.raises(ConfigError, match="in_database"):
             shop.ship.enqueue("a", 1)
@@ -133,16 +133,16 @@ def test_with_two_transactions_open_the_caller_says_which_the_job_follows(shop, 
             kept = shop.ship.enqueue("a", 2)
         with in_database("default"):
             shop.ship.enqueue("b", 3)
-    assert holder.drain() == [kept.id]
+    assert consumer.drain() == [kept.id]
 
 
-def test_nothing_sends_the_rows_of_a_transaction_that_is_still_open(shop, holder, manage):
+def test_nothing_sends_the_rows_of_a_transaction_that_is_still_open(shop, consumer, manage):
     with rolled_back():
         shop.ship.enqueue("a", 1)
         manage("outbox", "relay")
         with in_database("archive"):
             at_once = shop.ship.enqueue("a", 2)
-    assert holder.drain() == [at_once.id]
+    assert consumer.drain() == [at_once.id]
 
 
 def test_a_transaction_on_a_database_without_an_outbox_is_refused(shop):
@@ -160,7 +160,7 @@ def test_a_testcase_holds_jobs_until_it_runs_the_commit_callbacks(app, shop):
     in_a_testcase(test)
 
 
-def test_an_operator_lists_retries_and_discards_what_was_set_aside(shop, holder, manage):
+def test_an_operator_lists_retries_and_discards_what_was_set_aside(shop, consumer, manage):
     keyed = shop.ship.using(idempotency_key="k")
     owner = keyed.enqueue("a", 1)
     with transaction.atomic():
@@ -170,7 +170,7 @@ def test_an_operator_lists_retries_and_discards_what_was_set_aside(shop, holder,
     manage("outbox", "retry", retried.id)
     manage("outbox", "discard", discarded.id)
     manage("outbox", "relay")
-    assert holder.drain() == [retried.id]
+    assert consumer.drain() == [retried.id]
     assert manage("outbox") == "The outbox is empty.\n"
     with pytest.raises(CommandError, match="no job 'nope'"):
         manage("outbox", "retry", "nope")

@@ -4,7 +4,7 @@ import click
 
 from lanework.contrib.django.transactions import transactions
 from lanework.contrib.outbox import Outbox
-from lanework.tasks.errors import JobNotFound
+from lanework.values.errors import JobNotFound
 from lanework.workers.logs import printable
 
 

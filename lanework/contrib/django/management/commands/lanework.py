@@ -10,7 +10,7 @@ from django.core.management.base import BaseCommand, CommandError
 from lanework.cli.main import cli
 from lanework.contrib.django import entry
 from lanework.contrib.django.management.outbox import outbox
-from lanework.tasks.errors import LaneworkError
+from lanework.values.errors import LaneworkError
 
 
 class Command(BaseCommand):

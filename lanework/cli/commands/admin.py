@@ -1,0 +1,107 @@
+"""`pause`, `resume`, `close` and `open`."""
+
+from collections.abc import Collection, Sequence
+from difflib import get_close_matches
+from typing import Any, Literal
+
+import click
+
+from lanework.app import App
+from lanework.cli import options, output, values
+from lanework.cli.options import Decorator
+from lanework.queues.admin import admin, selection
+from lanework.queues.reports.queue_states import queue_states
+from lanework.values.errors import InvalidValue
+from lanework.values.names import plain_name, task_name
+
+_RESULTS = {
+    "pause": "is paused. Running jobs go on, and workers start no more.",
+    "resume": "is not paused.",
+    "close": "is closed. Producers are refused, and waiting jobs still run.",
+    "open": "is open.",
+}
+
+_queues: Decorator[Any] = click.argument("queues", nargs=-1, type=values.name, metavar="[QUEUE]...")
+_tasks: Decorator[Any] = options.explicit(
+    "--task", "tasks", multiple=True, type=values.name, metavar="NAME", help="A task, in all queues."
+)
+_common: Decorator[Any] = options.together(
+    options.explicit("--force", is_flag=True, help="Accept a name that is not in use yet."),
+    options.as_json,
+    options.connection,
+)
+
+
+@click.command()
+@_queues
+@_tasks
+@_common
+def pause(**given: Any) -> None:
+    """Stop workers from starting the jobs of a queue or a task."""
+    _switch("pause", **given)
+
+
+@click.command()
+@_queues
+@_tasks
+@_common
+def resume(**given: Any) -> None:
+    """Undo a pause."""
+    _switch("resume", **given)
+
+
+@click.command()
+@_queues
+@_common
+def close(**given: Any) -> None:
+    """Refuse new jobs for a queue."""
+    _switch("close", **given)
+
+
+@click.command("open")
+@_queues
+@_common
+def reopen(**given: Any) -> None:
+    """Accept new jobs for a queue again."""
+    _switch("open", **given)
+
+
+def _switch(
+    action: Literal["pause", "resume", "close", "open"],
+    queues: Sequence[str],
+    force: bool,
+    as_json: bool,
+    tasks: Sequence[str] = (),
+) -> None:
+    if not (queues or tasks):
+        raise click.UsageError(f"Name the queue to {action}.")
+    queues, tasks = [plain_name(each, "The queue's name") for each in queues], list(map(task_name, tasks))
+    app = options.open_app()
+    if not force:
+        way_out = " If it is yet to come, add --force."
+        require_queues(app, queues, way_out)
+        _require("task", tasks, {*app.tasks, *selection.known_tasks(app.client)}, way_out)
+    for queue in queues:
+        admin.switch_queue(app.client, action, queue)
+    for task in tasks:
+        admin.switch_task(app.client, "pause" if action == "pause" else "resume", task)
+    if as_json:
+        return output.print_json({"action": action, "queues": queues, "tasks": tasks})
+    for kind, names in (("Queue", queues), ("Task", tasks)):
+        for name in names:
+            output.say(f"{kind} {name} {_RESULTS[action]}")
+
+
+def require_queues(app: App, names: Sequence[str], way_out: str = "") -> None:
+    """A slip of the finger must not pass for a queue that is paused, or empty."""
+    known = {*app.queue_names(), *(state.name for state in queue_states(app.client))}
+    known |= {state.name for state in queue_states(app.client, names) if state.paused or state.closed}
+    _require("queue", names, known, way_out)
+
+
+def _require(kind: str, names: Sequence[str], known: Collection[str], way_out: str) -> None:
+    for name in names:
+        if name not in known:
+            close = get_close_matches(name, known, n=1)
+            hint = f" Did you mean {close[0]!r}?" if close else ""
+            raise InvalidValue(f"There is no {kind} {name!r}.{hint}{way_out}")

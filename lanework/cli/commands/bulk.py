@@ -1,0 +1,156 @@
+"""`cancel` and `wake`, and the way in which they and `failed` choose jobs."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from itertools import islice
+from typing import Any
+
+import click
+
+from lanework.app import App
+from lanework.cli import options, output, values
+from lanework.cli.commands.admin import require_queues
+from lanework.cli.options import Decorator, explicit
+from lanework.queues.admin.admin import Action
+from lanework.queues.admin.selection import Criteria, Selection, applies_to, count_done
+from lanework.queues.jobs import records
+from lanework.queues.schedules.entries import one_off_jobs
+from lanework.values.errors import InvalidValue, LaneworkError
+
+_SHOWN = 20
+_WORDS = {
+    Action.CANCEL: ("Canceling", "Canceled", "job", "waiting or running"),
+    Action.WAKE: ("Waking", "Woke", "job", "backing off"),
+    Action.RETRY: ("Retrying", "Retried", "dead letter", "a dead letter"),
+    Action.DISCARD: ("Discarding", "Discarded", "dead letter", "a dead letter"),
+}
+
+
+def selectors(since_means: str) -> Decorator[Any]:
+    def several(flag: str, about: str) -> Decorator[Any]:
+        return explicit(f"--{flag}", f"{flag}s", multiple=True, type=values.name, metavar="NAME", help=about)
+
+    return options.together(
+        several("queue", "Only jobs of this queue."),
+        several("task", "Only jobs of this task."),
+        several("error", "Only jobs whose last error is of this class."),
+        explicit(
+            "--since",
+            type=values.past,
+            metavar="TIME",
+            help=f"Only jobs that {since_means} since then: 10m, 2h or 2030-01-31T09:00Z.",
+        ),
+    )
+
+
+def choice_of_jobs(since_means: str) -> Decorator[Any]:
+    return options.together(
+        click.argument("ids", nargs=-1, type=values.name, metavar="[ID]..."),
+        selectors(since_means),
+        explicit("--all", "everything", is_flag=True, help="Every job that this command can act on."),
+        explicit("--dry-run", is_flag=True, help="Show what would be done, and change nothing."),
+        options.as_json,
+        options.connection,
+    )
+
+
+@click.command()
+@choice_of_jobs("were enqueued")
+def cancel(**given: Any) -> None:
+    """Cancel jobs that are waiting or running."""
+    act(Action.CANCEL, **given)
+
+
+@click.command()
+@choice_of_jobs("last ran")
+def wake(**given: Any) -> None:
+    """Run jobs that are backing off now, as after a rollback."""
+    act(Action.WAKE, **given)
+
+
+def act(
+    action: Action,
+    ids: Sequence[str],
+    queues: tuple[str, ...],
+    tasks: tuple[str, ...],
+    errors: tuple[str, ...],
+    since: timedelta | datetime | None,
+    everything: bool,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    criteria = Criteria(queues, tasks, errors, since)
+    if [bool(ids), criteria != Criteria(), everything].count(True) != 1:
+        raise click.UsageError(
+            "Say which jobs in one way: by id, or with --queue, --task, --error and --since, or with --all."
+        )
+    app = options.open_app()
+    if ids:
+        return _act_on_ids(app, action, ids, dry_run, as_json)
+    require_queues_or_stored(app, queues)
+    with Selection(app.client, action) as selection:
+        with output.progress("Looking") as advance:
+            selection.gather(criteria, advance)
+        if dry_run:
+            return _report(app, action, len(selection), None, list(islice(selection, _SHOWN)), as_json)
+        done = 0
+        try:
+            with output.progress(_WORDS[action][0], len(selection)) as advance:
+                for replies in selection.apply():
+                    done += count_done(replies)
+                    advance(len(replies))
+        except (LaneworkError, KeyboardInterrupt):
+            output.say(f"Stopped after {done:,} of {len(selection):,} jobs.", stderr=True)
+            raise
+        _report(app, action, len(selection), done, [], as_json)
+
+
+def require_queues_or_stored(app: App, names: Sequence[str]) -> None:
+    """As `require_queues`, but a queue may also be known only by its jobs in rq-scheduler's store."""
+    try:
+        require_queues(app, names)
+    except InvalidValue:
+        stored = {job.queue for job in one_off_jobs(app.client)}
+        require_queues(app, [name for name in names if name not in stored])
+
+
+def _act_on_ids(app: App, action: Action, given: Sequence[str], dry_run: bool, as_json: bool) -> None:
+    ids = list(dict.fromkeys(records.real_id(app.client, job_id) for job_id in given))
+    if dry_run:
+        found = {info.id: info for info in records.read_infos(app.client, ids)}
+        replies = [
+            "missing" if info is None else "done" if applies_to(action, info) else info.status
+            for info in map(found.get, ids)
+        ]
+    else:
+        with Selection(app.client, action) as selection:
+            selection.take(ids)
+            by_id = {job_id: reply for chunk in selection.apply() for job_id, reply in chunk.items()}
+        replies = [by_id[job_id] for job_id in ids]
+    fit = [job_id for job_id, reply in zip(ids, replies, strict=True) if reply == "done"]
+    _report(app, action, len(fit), None if dry_run else len(fit), fit[:_SHOWN], as_json)
+    for job_id, reply in zip(ids, replies, strict=True):
+        if reply == "missing":
+            output.say(f"Error: There is no job {job_id!r}.", stderr=True)
+        elif reply != "done":
+            output.say(f"Error: Job {job_id} is {reply}, not {_WORDS[action][3]}.", stderr=True)
+    if len(fit) < len(ids):
+        raise click.exceptions.Exit(1)
+
+
+def _report(
+    app: App, action: Action, matched: int, done: int | None, first: list[str], as_json: bool
+) -> None:
+    """`done` is None for a dry run."""
+    _, past, noun, _ = _WORDS[action]
+    if as_json:
+        sample = {"first": first} if done is None else {}
+        output.print_json(
+            {"action": action, "dry_run": done is None, "matched": matched, "changed": done or 0} | sample
+        )
+    elif done is None:
+        jobs = output.jobs_table(None, records.read_infos(app.client, first), more=matched - len(first))
+        output.show(jobs, output.plain(f"Would {action} {output.count(matched, noun)}. Nothing was changed."))
+    else:
+        rest = f" Another {matched - done:,} had moved on meanwhile." if done < matched else ""
+        output.say(f"{past} {output.count(done, noun)}.{rest}")

@@ -1,0 +1,171 @@
+"""`job`: one job's story, and what an operator can do about it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+from rich.console import Group, RenderableType
+
+from lanework.cli import options, output, values
+from lanework.cli.options import explicit
+from lanework.queues.history.attempts import Attempt, numbered
+from lanework.queues.jobs.records import JobInfo, Phase, StepInfo
+from lanework.tasks.job import Job
+from lanework.tasks.job_request import parse_json
+from lanework.values.errors import InvalidState, InvalidValue
+
+_SHOWN_ATTEMPTS = 25
+_PHASES = {
+    Phase.READY: "waiting for a worker",
+    Phase.LANE: "behind other jobs in its lane",
+    Phase.PARKED: "held by a limit or a paused task",
+    Phase.AFTER: "waiting for other jobs to finish",
+    Phase.DELAYED: "delayed",
+    Phase.BACKOFF: "backing off",
+    Phase.DEAD: "a dead letter",
+}
+_ENDINGS = {
+    "retry": "failed",
+    "dead": "failed for good",
+    "crash": "crashed",
+    "lapse": "lost its worker",
+    "snooze": "snoozed",
+    "checkpoint": "stopped at a checkpoint",
+    "outage": "met an outage",
+}
+
+
+@click.command()
+@click.argument("job_id", metavar="ID", type=values.name)
+@explicit("--retry", is_flag=True, help="Give a dead letter its attempts back.")
+@explicit("--discard", is_flag=True, help="Give up on a dead letter, which frees its lane.")
+@explicit("--cancel", is_flag=True, help="Cancel a job that is waiting or running.")
+@explicit("--step-done", type=values.name, metavar="NAME", help="Record that this step has had its effect.")
+@explicit("--result", metavar="JSON", help="What the step given to --step-done returns. By default null.")
+@explicit("--redo-step", type=values.name, metavar="NAME", help="Have the next run do this step again.")
+@explicit("--force", is_flag=True, help="Accept a step of which the job has no record.")
+@options.as_json
+@options.connection
+def job(
+    job_id: str,
+    retry: bool,
+    discard: bool,
+    cancel: bool,
+    step_done: str | None,
+    result: str | None,
+    redo_step: str | None,
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Show a job's attempts, steps and progress, or change it.
+
+    A step is changed first, so `--step-done label --retry` does both. Arguments and results are never shown.
+    """
+    if retry + discard + cancel > 1:
+        raise click.UsageError("Give only one of --retry, --discard and --cancel.")
+    if result is not None and not step_done:
+        raise click.UsageError("--result goes with --step-done.")
+    if step_done and step_done == redo_step:
+        raise click.UsageError("A step cannot be both done and redone.")
+    value = None if result is None else _step_result(result)
+    handle = options.open_app().job(job_id)
+    if step_done or redo_step:
+        _override_steps(handle, step_done, value, redo_step, force)
+    if retry:
+        handle.retry()
+    if discard:
+        handle.discard()
+    if cancel and not handle.cancel():
+        raise InvalidState(f"Cannot cancel job {job_id}: it is already {handle.status()}.")
+
+    info, attempts, steps = handle.info(), handle.attempts(), handle.steps()
+    if as_json:
+        return output.print_json(vars(info) | {"attempts": attempts, "steps": steps})
+    output.show(_facts(info), _timeline(attempts), _steps(steps), _traceback(info, attempts))
+    if cancel and info.phase is Phase.RUNNING:
+        output.say("\nIts worker has been told to stop it.")
+
+
+def _step_result(text: str) -> Any:
+    try:
+        return parse_json(text)
+    except InvalidValue as error:
+        raise click.UsageError(f"""--result takes JSON, so text needs quotes: '"text"'. {error}""") from None
+
+
+def _override_steps(handle: Job[Any], done: str | None, result: Any, redo: str | None, force: bool) -> None:
+    message, recorded = handle.info().message or "", [step.name for step in handle.steps()]
+    for name in filter(None, (done, redo)):
+        # A misspelled step would be recorded, and the real one left in doubt. A step whose lookup could not
+        # tell has no record, but the job's error names it.
+        if not (force or name in recorded or f"step {name!r}" in message):
+            listing = f" It has: {', '.join(recorded)}." if recorded else ""
+            raise InvalidState(
+                f"Job {handle.id} has no record of step {name!r}.{listing} If that is its name, add --force."
+            )
+    if done:
+        handle.mark_step_done(done, result)
+    if redo and redo in recorded:
+        handle.redo_step(redo)
+
+
+def _facts(info: JobInfo) -> RenderableType | None:
+    detail = info.reason if info.phase is Phase.CANCELED else info.phase and _PHASES.get(info.phase)
+    detail = "stopping" if info.stopping else detail
+    state = output.status(info) + output.plain(f" ({detail})" if detail and detail != info.status else "")
+    times = {"Enqueued": info.created_at, "Due": info.due_at, "Ended": info.ended_at}
+    facts = {
+        "Job": info.id,
+        "Status": state,
+        "Task": info.task,
+        "Queue": info.queue,
+        "Lane": info.lane,
+        "Subject": info.subject,
+        "Correlation id": info.correlation_id,
+        "Idempotency key": info.idempotency_key,
+        "Tenant": info.tenant,
+        "Batch": info.batch,
+        "After": ", ".join(info.after),
+        **{name: at and f"{output.when(at)} ({output.ago(at)})" for name, at in times.items()},
+        "Progress": info.progress and _progress(*info.progress),
+        "Last error": info.error and f"{info.error}: {info.message or ''}",
+    }
+    return output.table(None, ("", ""), ((output.plain(k, "dim"), v) for k, v in facts.items() if v))
+
+
+def _progress(done: int, total: int | None) -> str:
+    return f"{done:,} of {total:,} ({done * 100 // total}%)" if total else f"{done:,}"
+
+
+def _timeline(attempts: Sequence[Attempt]) -> RenderableType | None:
+    rows = [
+        (
+            output.plain(first) if each.runs == 1 else f"{first:,}-{first + each.runs - 1:,}",
+            each.started_at,
+            output.span((each.ended_at - each.started_at).total_seconds())
+            if each.started_at and each.ended_at and each.runs == 1
+            else None,
+            _ENDINGS.get(each.ending, each.ending),
+            each.worker,
+            output.clipped(f"{each.error}: {each.message or ''}" if each.error else each.message),
+        )
+        for first, each in numbered(attempts)
+    ]
+    return output.table(
+        "Attempts",
+        ("#", "Started", "Took", "Outcome", "Worker", "Why"),
+        rows[-_SHOWN_ATTEMPTS:],
+        spare=("Worker",),
+    )
+
+
+def _steps(steps: Sequence[StepInfo]) -> RenderableType | None:
+    rows = ((each.name, "done" if each.done else output.plain("outcome unknown", "yellow")) for each in steps)
+    return output.table("Steps", ("", ""), rows)
+
+
+def _traceback(info: JobInfo, attempts: Sequence[Attempt]) -> RenderableType | None:
+    text = next((each.traceback for each in reversed(attempts) if each.error), None)
+    if info.phase is Phase.FINISHED or not text:
+        return None
+    return Group(output.plain("Last traceback", "bold"), *(output.plain(f"  {x}") for x in text.splitlines()))

@@ -1,0 +1,53 @@
+#!lua flags=allow-oom
+-- An operator's change to jobs: 'cancel', 'discard' or 'retry' (dead letters), 'wake' (backing off),
+-- 'forget' (finished or canceled).
+-- ARGV: the action, a random token that makes a repeated call harmless, then the ids.
+-- Returns for each id 'done', 'missing', or the status that rules the action out.
+-- include claims/_endings
+-- include maintenance/_due
+
+local action, token = ARGV[1], ARGV[2]
+
+local function apply(job)
+  local phase = job.phase
+  if phase and call('HGET', job.key, 'operation') == token then return 'done' end
+  local as_phase = not phase and ({queued = 'ready', scheduled = 'delayed', deferred = 'lane'})[job.status]
+  if as_phase and action == 'cancel' then
+    -- Stock RQ wrote it and no worker has adopted it yet, so it is in no lane.
+    job.phase, job.lane = as_phase, false
+    call('PERSIST', job.key)
+    if call('HDEL', job.key, 'counted') == 0 then count('accepted', job) end
+    set_metadata(job, 'adopted', call('HGET', job.key, 'created_at') or '')
+    cancel(job, 'canceled')
+  elseif action == 'cancel' and phase == 'running' then
+    set_metadata(job, 'cancel', 'canceled')
+    call('SADD', K.canceling, job.id)
+  elseif action == 'cancel' and phase and phase ~= 'finished' and phase ~= 'canceled' then
+    cancel(job, 'canceled')
+  elseif action == 'discard' and phase == 'dead' then
+    cancel(job, 'discarded')
+  elseif action == 'retry' and phase == 'dead' then
+    retry_dead_letter(job)
+  elseif action == 'wake' and phase == 'backoff' then
+    fall_due(job)
+  elseif action == 'forget' and phase == job.status and (phase == 'finished' or phase == 'canceled') then
+    -- Its idempotency record and its receipt stay, and so does its entry in K.history until that expires.
+    forget(job.id, phase)
+    call('UNLINK', K.readers .. job.id)
+    note_forgotten(now)
+    batch('ZREM', registry(phase, job.queue), job.id)
+    return 'done'
+  else
+    return STATUS[phase] or job.status or 'missing'
+  end
+  call('HSET', job.key, 'operation', token)
+  return 'done'
+end
+
+local replies = {}
+for i = 3, #ARGV do
+  local job = load(ARGV[i])
+  replies[i - 2] = job and apply(job) or 'missing'
+end
+save_history()
+return done(replies)

@@ -1,0 +1,41 @@
+#!lua flags=allow-oom
+-- Retries a dead letter that holds its lane, and has an earlier dead letter of the lane hold it instead.
+-- So a lane's dead letters go back in from the last to the first, and nothing starts until the first is retried.
+-- ARGV: a random token that makes a repeated call harmless, then dead letters of one lane, the latest first.
+-- Returns {the one that now holds the lane or '', those that were retried}.
+-- include claims/_endings
+
+local token = ARGV[1]
+
+local function push_front(lane, id)
+  local ids = words(id .. ' ' .. lane_record(lane))
+  local overflowing = ids[#ids] == '+' and table.remove(ids)
+  flush()
+  while #ids > INLINE_IDS do
+    call('LPUSH', K.overflow .. lane, table.remove(ids))
+    overflowing = true
+  end
+  save_lane(lane, table.concat(ids, ' ') .. (overflowing and ' +' or ''))
+end
+
+local function retry_behind(job, earlier)
+  retry_dead_letter(job)
+  unlist(K.queue .. job.queue, job.id)
+  defer(job, 'lane', 'operation', token)
+  push_front(job.lane, earlier.id)
+end
+
+local holder, retried = nil, {}
+for i = 2, #ARGV do
+  local job = load(ARGV[i])
+  if job and call('HGET', job.key, 'operation') == token then
+    retried[#retried + 1] = job.id
+  elseif job and job.phase == 'dead' and not holder and heads_lane(job) then
+    holder = job
+  elseif job and job.phase == 'dead' and holder and job.lane == holder.lane then
+    retry_behind(holder, job)
+    retried[#retried + 1], holder = holder.id, job
+  end
+end
+if holder then hold_lane(holder.lane) end
+return done({holder and holder.id or '', retried})

@@ -1,0 +1,321 @@
+"""Choosing many jobs for an operator's action, and applying it to them in order. All bulk actions use it."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from itertools import groupby, islice
+from typing import Any, NamedTuple, Self, TypeVar
+
+from lanework.queues.admin import admin
+from lanework.queues.admin.admin import Action
+from lanework.queues.connection.client import Client
+from lanework.queues.connection.keys import Key
+from lanework.queues.jobs import listings
+from lanework.queues.jobs.records import JobInfo, Phase, Status, timestamp
+from lanework.queues.reports.queue_states import queue_states
+from lanework.queues.schedules import entries
+from lanework.queues.scripting import scripts
+from lanework.queues.scripting.replies import read
+from lanework.queues.scripting.scripts import number, text
+from lanework.values import codec
+from lanework.values.errors import CorruptData, TooLarge
+
+T = TypeVar("T")
+
+_CHUNK = 200
+_PAYLOADS_AT_ONCE = 20
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_WAITING = (Status.QUEUED, Status.DEFERRED, Status.SCHEDULED)
+# No job of its lane is ahead of one in these phases.
+_HEADS = (Phase.READY, Phase.RUNNING, Phase.PARKED, Phase.BACKOFF, Phase.DEAD)
+_UNJOINED, _FOLLOWER, _HEAD = range(3)
+_REGISTRIES = {Action.WAKE: Status.SCHEDULED, Action.RETRY: Status.FAILED, Action.DISCARD: Status.FAILED}
+
+
+class CauseName(NamedTuple):
+    queue: str
+    task: str
+    error: str
+
+
+@dataclass(frozen=True)
+class Criteria:
+    """A job must match one value of each that is given. An error matches with or without its module."""
+
+    queues: tuple[str, ...] = ()
+    tasks: tuple[str, ...] = ()
+    errors: tuple[str, ...] = ()
+    since: timedelta | datetime | None = None
+    """When a dead letter died, a job that is backing off last ran, or any other job was enqueued."""
+    until: datetime | None = None
+    """The same, by Redis's clock. It is at the latest when the search begins."""
+    cause: CauseName | None = None
+    """Only the dead letters of exactly this cause."""
+    registry: Status | None = None
+    """Only the jobs that this registry of RQ's lists."""
+    spare_running: bool = False
+
+
+class _Job(NamedTuple):
+    """Times are microseconds."""
+
+    id: str
+    phase: str = ""
+    lane: str = ""
+    queue: str = ""
+    task: str = ""
+    error: str = ""
+    created: int = 0
+    moment: int = 0
+    """What `since` and `until` are set against."""
+    stage: int = 0
+    place: int = 0
+    tie: int = 0
+    """The action takes jobs in the order of these three."""
+    is_done: bool = False
+
+
+class Selection:
+    """The jobs are all chosen before any is changed, so one that fails again is not met a second time.
+
+    Their ids wait in a temporary database on disk, which sorts any number of them in little memory.
+    """
+
+    def __init__(self, client: Client, action: Action) -> None:
+        self._client, self._action = client, action
+        import sqlite3  # Every process imports this module, and few need it.
+
+        self._store = sqlite3.connect("")
+        self._store.execute(f"CREATE TABLE jobs ({', '.join(_Job._fields)}, PRIMARY KEY (id)) WITHOUT ROWID")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._store.close()
+
+    def __len__(self) -> int:
+        return int(self._store.execute("SELECT count(*) FROM jobs").fetchone()[0])
+
+    def __iter__(self) -> Iterator[str]:
+        """The ids, in the order in which the action takes them."""
+        query = "SELECT id FROM jobs WHERE NOT is_done ORDER BY stage, place, tie, id"
+        return (row[0] for row in self._store.execute(query))
+
+    def latest(self, how_many: int) -> list[str]:
+        query = "SELECT id FROM jobs ORDER BY moment DESC, id DESC LIMIT ?"
+        return [row[0] for row in self._store.execute(query, (how_many,))]
+
+    def count_by_cause(self) -> dict[tuple[str, str, str], int]:
+        """By queue, task and error."""
+        rows = self._store.execute("SELECT queue, task, error, count(*) FROM jobs GROUP BY 1, 2, 3")
+        return {(queue, task, error): count for queue, task, error, count in rows}
+
+    def gather(self, criteria: Criteria, advance: Callable[[int], None] = lambda _: None) -> None:
+        """Choose the jobs that match. `advance` is told how many more have been looked at."""
+        wanted = scripts.pack([self._states(criteria), criteria.queues, criteria.tasks, criteria.errors])
+        began, since = _microseconds(self._select(wanted, "IDS")[2]), criteria.since
+        if isinstance(since, timedelta):
+            earliest = began - since // timedelta(microseconds=1)
+        else:
+            earliest = _microseconds(since)
+        latest = min(_microseconds(criteria.until), began) if criteria.until else began
+        for _, seen, stamp, rows in self._pages(criteria, wanted):
+            now = _microseconds(stamp)
+            # A time that is yet to come is from a clock that was wrong, and does not make a job new.
+            jobs = [
+                job
+                for job in map(self._job, rows)
+                if job.moment >= earliest and not latest < job.moment <= now
+            ]
+            self._keep(self._of_tasks(jobs, criteria.tasks))
+            advance(seen)
+        self._put_lanes_in_order()
+
+    def take(self, ids: Iterable[str]) -> None:
+        """Choose these jobs, whether or not they exist and the action applies to them."""
+        for chunk in _chunks(ids):
+            self._keep(map(self._job, self._select(scripts.pack([()] * 4), "IDS", *chunk)[3]))
+            self._keep(map(_Job, chunk))
+        self._put_lanes_in_order()
+
+    def chunks(self) -> Iterator[list[str]]:
+        return _chunks(self)
+
+    def apply(self) -> Iterator[dict[str, str]]:
+        """Yields, for a chunk of ids at a time, the replies that `admin.change_jobs` describes."""
+        if self._action is Action.RETRY:
+            yield from self._retry_behind_earlier_ones()
+        for chunk in self.chunks():
+            yield dict(zip(chunk, admin.change_jobs(self._client, self._action, chunk), strict=True))
+
+    def _states(self, criteria: Criteria) -> Sequence[Status | Phase]:
+        if self._action is Action.WAKE:
+            return [Phase.BACKOFF]
+        if self._action in (Action.RETRY, Action.DISCARD):
+            return [Phase.DEAD]
+        if criteria.registry:
+            return [criteria.registry]
+        if self._action is Action.FORGET:
+            return [Status.FINISHED, Status.CANCELED]
+        return _WAITING if criteria.spare_running else [*_WAITING, Phase.RUNNING]
+
+    def _pages(self, criteria: Criteria, wanted: bytes) -> Iterator[Any]:
+        client = self._client
+        registry = criteria.registry or _REGISTRIES.get(self._action)
+        if criteria.cause:
+            yield from self._scan(wanted, "ZSCAN", Key.dead.under(client.prefix, "\n".join(criteria.cause)))
+        elif registry:
+            for queue in set(criteria.queues) or self._all_queues():
+                yield from self._scan(wanted, "ZSCAN", listings.key_of(client, queue, registry))
+        else:
+            # The store comes first, since jobs leave it for the queues.
+            for chunk in _chunks(job.id for job in entries.one_off_jobs(client)):
+                yield self._select(wanted, "IDS", *chunk)
+            # A waiting job may move between lists while they are read, so those are found by their records.
+            yield from self._scan(wanted, "SCAN")
+
+    def _scan(self, wanted: bytes, command: str, *key: str) -> Iterator[Any]:
+        cursor = None
+        while cursor != b"0":
+            page = self._select(wanted, command, cursor or b"0", *key)
+            cursor = page[0]
+            yield page
+
+    def _select(self, wanted: bytes, *source: str | bytes) -> Any:
+        return scripts.run(self._client, "admin/select", wanted, *source)
+
+    def _all_queues(self) -> set[str]:
+        """With those that an RQ tool has struck off its list of queues."""
+        causes = self._client.call("SMEMBERS", Key.causes.under(self._client.prefix))
+        listed = {state.name for state in queue_states(self._client)}
+        return listed | {text(cause).partition("\n")[0] for cause in causes}
+
+    def _job(self, row: Sequence[Any]) -> _Job:
+        job_id, phase, lane, queue, task, error = map(text, row[:6])
+        created, started, ended, died = map(_microseconds, (*row[6:9], row[10]))
+        job = _Job(job_id, phase, lane, queue, task, error, created, created, place=created)
+        if self._action is Action.CANCEL:
+            # From the back: jobs that have yet to join their lanes, then followers, and heads last.
+            if phase in _HEADS:
+                return job._replace(stage=_HEAD, place=-created)
+            return job._replace(stage=_UNJOINED, place=-(number(row[9]) * 1000 or created), tie=-created)
+        if self._action is Action.WAKE:
+            return job._replace(moment=started)
+        return job._replace(moment=ended, tie=died) if phase == Phase.DEAD else job
+
+    def _of_tasks(self, jobs: list[_Job], tasks: Sequence[str]) -> Iterator[_Job]:
+        """A job from RQ's clients names its task only in its payload, until a worker adopts it."""
+        yield from (job for job in jobs if job.task or not tasks)
+        for chunk in _chunks((job for job in jobs if tasks and not job.task), _PAYLOADS_AT_ONCE):
+            commands = [("HGET", Key.job.under(self._client.prefix, job.id), "data") for job in chunk]
+            payloads = read(self._client, commands)
+            yield from (job for job, data in zip(chunk, payloads, strict=True) if _task_in(data) in tasks)
+
+    def _keep(self, jobs: Iterable[_Job]) -> None:
+        marks = ", ".join("?" * len(_Job._fields))
+        self._store.executemany(f"INSERT OR IGNORE INTO jobs VALUES ({marks})", jobs)
+
+    def _put_lanes_in_order(self) -> None:
+        if self._action is Action.CANCEL and len(self) > 1:
+            self._order_followers()
+        elif self._action is Action.RETRY:
+            self._order_dead_letters()
+
+    def _order_followers(self) -> None:
+        """As their lanes have them, since the time of an enqueue does not say when the job joined."""
+        lanes = self._copy(f"SELECT DISTINCT lane FROM jobs WHERE lane != '' AND stage = {_UNJOINED}")
+        ids = (
+            job_id
+            for chunk in _chunks(lane for (lane,) in lanes)
+            for job_id in listings.lanes_from_the_back(self._client, chunk)
+        )
+        self._store.executemany(
+            f"UPDATE jobs SET stage = {_FOLLOWER}, place = ? WHERE id = ? AND stage = {_UNJOINED}",
+            enumerate(ids),
+        )
+
+    def _order_dead_letters(self) -> None:
+        """A lane's jobs ran one at a time, so they died in its order, whenever they were enqueued."""
+        jobs = self._copy(
+            "SELECT lane, id, created FROM jobs WHERE lane != '' ORDER BY lane, tie, created, id"
+        )
+        for _, of_lane in groupby(jobs, lambda job: job[0]):
+            place = 0
+            for _, job_id, created in of_lane:
+                place = max(place + 1, created)
+                self._store.execute("UPDATE jobs SET place = ? WHERE id = ?", (place, job_id))
+
+    def _retry_behind_earlier_ones(self) -> Iterator[dict[str, str]]:
+        """A dead letter that holds its lane would run before those that the lane had gone on without."""
+        self._store.execute("CREATE INDEX IF NOT EXISTS by_lane ON jobs (lane, phase, place)")
+        dead = f"FROM jobs WHERE phase = '{Phase.DEAD}' AND lane"
+        lanes = self._copy(f"SELECT lane {dead} != '' GROUP BY lane HAVING count(*) > 1")
+        up_to_holder = f"place <= (SELECT place {dead} = ?1 AND id = ?2)"
+        query = f"SELECT id {dead} = ?1 AND {up_to_holder} ORDER BY place DESC LIMIT ?3"
+        for chunk in _chunks(lane for (lane,) in lanes):
+            for lane, head in zip(chunk, listings.lane_heads(self._client, chunk), strict=True):
+                holder = head
+                while len(ids := [i for (i,) in self._store.execute(query, (lane, holder, _CHUNK))]) > 1:
+                    holder, retried = admin.retry_behind(self._client, ids)
+                    # Those that it passed over are no longer dead, and get their replies with the rest.
+                    self._store.executemany(
+                        "UPDATE jobs SET phase = '', is_done = ? WHERE id = ?",
+                        ((job_id in retried, job_id) for job_id in ids if job_id != holder),
+                    )
+                    yield dict.fromkeys(retried, "done")
+
+    def _copy(self, query: str) -> Iterator[Any]:
+        """The rows of a query, which stay as they are while the jobs' table is changed."""
+        self._store.execute("DROP TABLE IF EXISTS copy")
+        self._store.execute(f"CREATE TABLE copy AS {query}")
+        return self._store.execute("SELECT * FROM copy ORDER BY rowid")
+
+
+def change_all(client: Client, action: Action, criteria: Criteria) -> tuple[int, int]:
+    """Returns how many jobs matched, and how many of them were changed."""
+    with Selection(client, action) as selection:
+        selection.gather(criteria)
+        return len(selection), sum(map(count_done, selection.apply()))
+
+
+def count_done(replies: dict[str, str]) -> int:
+    return sum(reply == "done" for reply in replies.values())
+
+
+def applies_to(action: Action, job: JobInfo) -> bool:
+    if action is Action.CANCEL:
+        return job.status not in (Status.FINISHED, Status.CANCELED)
+    return job.phase is (Phase.BACKOFF if action is Action.WAKE else Phase.DEAD)
+
+
+def known_tasks(client: Client) -> set[str]:
+    """Those that a worker has published, that a job has named, or that are paused."""
+    keys = (Key.tasks, Key.counts, Key.paused)
+    published, counted, paused = client.pipeline([("HKEYS", key.under(client.prefix)) for key in keys])
+    return {
+        *map(text, published),
+        *(text(field).rpartition("\n")[2] for field in counted if field.startswith(b"accepted\n")),
+        *(text(field).removeprefix("task:") for field in paused if field.startswith(b"task:")),
+    }
+
+
+def _task_in(payload: bytes | None) -> str | None:
+    with contextlib.suppress(CorruptData, TooLarge):
+        return codec.decode_call(payload or b"").name
+    return None
+
+
+def _microseconds(moment: datetime | bytes | int | None) -> int:
+    """0 for a time that is missing or spoiled."""
+    if isinstance(moment, int):
+        return max(min(moment, 10**18), 0)
+    moment = timestamp(moment) if isinstance(moment, bytes) else moment
+    return max((moment.astimezone(UTC) - _EPOCH) // timedelta(microseconds=1), 0) if moment else 0
+
+
+def _chunks(items: Iterable[T], size: int = _CHUNK) -> Iterator[list[T]]:
+    rest = iter(items)
+    while chunk := list(islice(rest, size)):
+        yield chunk

@@ -1,0 +1,23 @@
+#!lua flags=allow-oom
+-- Switches: 'pause' or 'resume' a 'queue' or 'task', 'close' or 'open' a 'queue', 'hold' a 'limit'.
+-- ARGV: the action, the kind, the name, and for 'hold' the milliseconds.
+-- Keeps to the stored format.
+-- include limits/_limits
+
+local action, kind, name = ARGV[1], ARGV[2], ARGV[3]
+local field = kind .. ':' .. name
+
+if action == 'pause' then
+  call('HSETNX', K.paused, field, now_text)
+elseif action == 'resume' then
+  call('HDEL', K.paused, field)
+  if kind == 'queue' then ringing[name] = true else open_limiter(field, 100) end
+elseif action == 'hold' then
+  -- A shorter pause never cuts a longer one short.
+  call('HSET', K.paused, field, format('%d', math.max(now + ARGV[4], whole(call('HGET', K.paused, field)))))
+elseif action == 'close' then
+  call('HSET', K.settings, 'closed:' .. name, now_text)
+elseif action == 'open' then
+  call('HDEL', K.settings, 'closed:' .. name)
+end
+return done(1)

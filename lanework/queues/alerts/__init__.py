@@ -1,0 +1,1 @@
+"""Open alerts, and the notifications that are still to be delivered."""

@@ -1,0 +1,40 @@
+-- K.alerts maps '<kind>\n<subject>' to a trouble's record: kind, subject, message, owner, when it was first
+-- `noticed`, and when it `lapses` unless it is seen again. Once it is open, it has `since` and when it was `told`.
+-- K.notifications holds '<serial>\n<state>\n<record>' until it is delivered, scored by when its courier's turn ends.
+-- include scripting/_base
+
+local REPEAT_AFTER, UNOPENED_LINGER = 3600000, 15000
+local MOST_ALERTS, MOST_NOTIFICATIONS = 1000, 2000
+
+local function alert_record(packed)
+  local ok, alert = pcall(cmsgpack.unpack, packed or '')
+  return ok and type(alert) == 'table' and alert or {}
+end
+
+local function announce(state, alert)
+  alert.told = now
+  local serial = format('%014d', add(K.settings, 'notice', 1))
+  call('ZADD', K.notifications, 0, serial .. '\n' .. state .. '\n' .. cmsgpack.pack(alert))
+  call('ZREMRANGEBYRANK', K.notifications, 0, -1 - MOST_NOTIFICATIONS)
+end
+
+-- A trouble opens once it has lasted for `patience`, and stays open for `linger` after it was last seen.
+local function raise(kind, subject, message, owner, patience, linger)
+  local field = kind .. '\n' .. subject
+  local packed = call('HGET', K.alerts, field)
+  if not packed and call('HLEN', K.alerts) >= MOST_ALERTS then return end
+  local was = alert_record(packed)
+  local alert = {
+    kind = kind, subject = subject, message = message, owner = owner,
+    noticed = whole(was.lapses) > now and whole(was.noticed) or now,
+  }
+  if was.since then
+    alert.since, alert.told = whole(was.since), whole(was.told)
+    if now - alert.told >= REPEAT_AFTER then announce('repeating', alert) end
+  elseif now - alert.noticed >= patience then
+    alert.since = now
+    announce('firing', alert)
+  end
+  alert.lapses = now + (alert.since and linger or UNOPENED_LINGER)
+  call('HSET', K.alerts, field, cmsgpack.pack(alert))
+end

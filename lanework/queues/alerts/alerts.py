@@ -1,0 +1,98 @@
+"""Opens and resolves alerts in Redis, so that each is announced once however many processes notice it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from lanework.queues.alerts.alert import Alert, AlertState
+from lanework.queues.alerts.open_alerts import alert_of
+from lanework.queues.connection.client import Client
+from lanework.queues.connection.keys import Key
+from lanework.queues.maintenance.maintenance import Role
+from lanework.queues.scripting import scripts
+from lanework.queues.scripting.replies import at
+from lanework.queues.scripting.scripts import text
+
+_EVENT_MILLISECONDS = 3_600_000
+# A trouble that comes and goes, or that only one of two schedulers sees, stays one alert.
+_LINGER_MILLISECONDS = 30_000
+_SLICES_PER_CHECK = 4
+_STATES: dict[bytes, AlertState] = {b"firing": "firing", b"repeating": "repeating", b"resolved": "resolved"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A trouble that one check saw. It becomes an alert once it has lasted for `patience` seconds."""
+
+    kind: str
+    subject: str
+    message: str
+    owner: str | None = None
+    patience: float = 0
+
+
+@dataclass(frozen=True)
+class Notification:
+    """An alert to announce. Redis keeps it until it is marked as delivered."""
+
+    alert: Alert
+    receipt: bytes
+
+
+@dataclass(frozen=True)
+class Watch:
+    now: datetime
+    had_scheduler: bool
+    watched_elsewhere: frozenset[str]
+    """Queues that another app on the same Redis looks after."""
+
+
+@dataclass(frozen=True)
+class BlockedLane:
+    name: str
+    head: str
+    task: str
+    phase: str
+    seconds: float
+
+
+def report(client: Client, kind: str, subject: str, message: str, owner: str | None = None) -> None:
+    """Raise an alert for a one-off event. It resolves an hour after the last such report."""
+    scripts.run(client, "alerts/report", kind, subject, message, owner or "", _EVENT_MILLISECONDS)
+
+
+def begin_watch(client: Client, role: Role, queues: Sequence[str]) -> Watch:
+    now, had_scheduler, others = scripts.run(client, "alerts/begin_watch", role, *queues)
+    return Watch(at(now), bool(had_scheduler), frozenset(map(text, others)))
+
+
+def blocked_lanes(client: Client, queue: str, seconds: float) -> list[BlockedLane]:
+    """Some of the lanes in which a job of this queue has waited that long behind one head."""
+    for _ in range(_SLICES_PER_CHECK):
+        seen_all, found = scripts.run(client, "lanes/find_blocked_lanes", queue, round(seconds * 1000))
+        if found or seen_all:
+            break
+    return [
+        BlockedLane(text(lane), text(head), text(task), text(phase), milliseconds / 1000)
+        for lane, head, task, phase, milliseconds in found
+    ]
+
+
+def review(client: Client, findings: Iterable[Finding], in_hand: Sequence[bytes]) -> list[Notification]:
+    """Returns the notices that the caller must now deliver, besides those whose receipts it has in hand."""
+    rows = [
+        (f.kind, f.subject, f.message, f.owner or "", round(f.patience * 1000), _LINGER_MILLISECONDS)
+        for f in findings
+    ]
+    notifications = []
+    for receipt in sorted(scripts.run(client, "alerts/review_alerts", scripts.pack([rows, in_hand]))):
+        state, _, record = receipt.partition(b"\n")[2].partition(b"\n")
+        if state in _STATES and (alert := alert_of(record, _STATES[state])):
+            notifications.append(Notification(alert, receipt))
+        else:
+            mark_delivered(client, receipt)
+    return notifications
+
+
+def mark_delivered(client: Client, receipt: bytes) -> None:
+    client.call("ZREM", Key.notifications.under(client.prefix), receipt)

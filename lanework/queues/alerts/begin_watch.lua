@@ -1,0 +1,19 @@
+#!lua flags=allow-oom
+-- Starts a check. Apps may share a Redis, and only the app that has a queue knows its options.
+-- ARGV: 'scheduler' or 'worker', then the queues of the caller's app.
+-- Returns {now, 1 if a scheduler has ever run, {queues that another app watches}}.
+-- include scripting/_many_queues
+
+local RENEW_AFTER, WATCH_LASTS = 20000, 40000
+
+if ARGV[1] == 'scheduler' then call('HSETNX', K.settings, 'had_scheduler', '1') end
+local own, others = {}, {}
+for i = 2, #ARGV do own[ARGV[i]] = true end
+for _, slice in ipairs(slices(known_queues(), 500)) do
+  for i, watched_at in ipairs(fields_of(K.settings, 'watched:', slice)) do
+    local queue, age = slice[i], math.abs(now - whole(watched_at))
+    if own[queue] and age >= RENEW_AFTER then batch('HSET', K.settings, 'watched:' .. queue, now_text) end
+    if not own[queue] and age < WATCH_LASTS then others[#others + 1] = queue end
+  end
+end
+return done({now, call('HEXISTS', K.settings, 'had_scheduler'), others})

@@ -1,0 +1,26 @@
+"""The alerts that are open."""
+
+from contextlib import suppress
+
+from lanework.queues.alerts.alert import Alert, AlertState
+from lanework.queues.connection.client import Client
+from lanework.queues.connection.keys import Key
+from lanework.queues.scripting.replies import at, pairs, read, unpacked
+from lanework.queues.scripting.scripts import text
+
+
+def open_alerts(client: Client) -> list[Alert]:
+    """Newest first."""
+    (flat,) = read(client, [("HGETALL", Key.alerts.under(client.prefix))])
+    alerts = [alert for _, record in pairs(flat) if (alert := alert_of(record))]
+    return sorted(alerts, key=lambda alert: (alert.since, alert.kind, alert.subject), reverse=True)
+
+
+def alert_of(record: bytes, state: AlertState = "firing") -> Alert | None:
+    with suppress(TypeError, KeyError, AttributeError, OverflowError):
+        f = unpacked(record)
+        kind, subject, message, owner = (
+            text(f[name]) for name in (b"kind", b"subject", b"message", b"owner")
+        )
+        return Alert(kind, subject, message, owner or None, at(f[b"since"]), state)
+    return None

@@ -1,0 +1,1 @@
+"""Batches, and jobs that wait for other jobs."""

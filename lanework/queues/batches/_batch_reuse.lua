@@ -1,0 +1,114 @@
+-- A job that runs again must get the batches of its earlier run, so that each calls back once.
+-- A round is the part of a job between two checkpoints or snoozes, and a run repeats only the latest round.
+-- The job's hash has these fields, each msgpack. A name stands for the batches that have equal callbacks.
+--   opened             {salt of the names, round, digest of the cursor and snoozes in that round}
+--   opened:<name>      {round, run, count of those that the run has started in the round, blocks}
+--   opened:<name>:<n>  {round, id} of the nth that was started in the round
+-- A block is a `with` that has not sealed its batch, or that began in an earlier round and sealed it in this:
+-- {id, filler, run, the round that it `began` in, the round that it `sealed` in, spare}.
+--
+-- A run that meets a sealed block may be repeating it, or going on to the next page with an equal callback.
+-- So it fills a `spare` batch that has no callback. A checkpoint in the block shows that the work is new,
+-- and the spare then becomes the block's batch.
+-- include jobs/_job
+-- include enqueue/_sender
+
+local function read_opened(job, field)
+  return unpacked(call('HGET', job.key, field)) or {}
+end
+
+local function write_opened(job, field, value)
+  local packed, before = value and cmsgpack.pack(value), call('HSTRLEN', job.key, field)
+  if packed then call('HSET', job.key, field, packed) else call('HDEL', job.key, field) end
+  increase(job, 'extra_bytes', (packed and #packed + 100 or 0) - (before > 0 and before + 100 or 0))
+end
+
+local function live_blocks(record, round)
+  local blocks = {}
+  for _, block in ipairs(type(record.blocks) == 'table' and record.blocks or {}) do
+    if type(block) == 'table' and type(block.id) == 'string' then
+      if type(block.spare) ~= 'string' then block.spare = nil end
+      if block.spare and block.sealed ~= round then block.id, block.spare, block.sealed = block.spare, nil, nil end
+      if not block.sealed or block.sealed == round then blocks[#blocks + 1] = block end
+    end
+  end
+  return blocks
+end
+
+local function find_block(opened, test)
+  for i, block in ipairs(opened.blocks) do
+    if test(block) then return block, i end
+  end
+end
+
+-- What the sender's job remembers of the batches with this digest. It writes nothing.
+local function opened_batches(sender, digest, filler)
+  local job_id, run = string.match(sender, '^(.*) ([^ ]*)$')
+  local job = load(job_id)
+  local f, head = call('HMGET', job.key, 'cursor', 'snoozes', 'adopted'), read_opened(job, 'opened')
+  local position = redis.sha1hex((f[2] or '') .. (f[1] and '\n' .. f[1] or ''))
+  local round = whole(head[2]) + (head[3] == position and 0 or 1)
+  local salt = type(head[1]) == 'string' and head[1] or filler
+  -- RQ lets a producer use an id again, and that is another job.
+  local field = 'opened:' .. string.sub(redis.sha1hex(salt .. (f[3] or '') .. digest), 1, 20)
+  local record = read_opened(job, field)
+  return {
+    job = job, head = {salt, round, position}, field = field, round = round, run = run,
+    count = record.round == round and record.run == run and whole(record.count) or 0,
+    blocks = live_blocks(record, round),
+  }
+end
+
+local function block_of_filler(opened, filler)
+  return find_block(opened, function(block) return block.filler == filler end)
+end
+
+local function block_of_earlier_round(opened)
+  return find_block(opened, function(block)
+    if block.began == opened.round or block.run == opened.run then return false end
+    local state = not block.sealed and call('HGET', K.batch .. block.id, 'state')
+    return state ~= 'sealed' and state ~= 'complete' -- by its id, so this block has no work left
+  end)
+end
+
+local function next_block_of_round(opened, new_id)
+  opened.count = opened.count + 1
+  local started = read_opened(opened.job, opened.field .. ':' .. opened.count)
+  local id = started.round == opened.round and type(started.id) == 'string' and started.id or new_id
+  opened.started = {round = opened.round, id = id}
+  local block = find_block(opened, function(each) return each.id == id end)
+  if not block then
+    block = {id = id, began = opened.round}
+    opened.blocks[#opened.blocks + 1] = block
+  end
+  return block
+end
+
+-- The block for a `with` that is opening. It writes nothing.
+local function take_block(opened, filler, new_id)
+  local block = block_of_filler(opened, filler) or block_of_earlier_round(opened) or next_block_of_round(opened, new_id)
+  block.filler, block.run = filler, opened.run
+  if block.sealed then block.spare = block.spare or new_id end
+  return block
+end
+
+local function seal_block(opened, filler)
+  local block, i = block_of_filler(opened, filler)
+  if block and block.began == opened.round then
+    table.remove(opened.blocks, i)
+  elseif block then
+    block.sealed, block.spare = opened.round, nil
+  end
+end
+
+-- Each call drops more fields of past rounds than it adds, so a job that goes on for ever stays small.
+local function save_opened(opened)
+  local job, round = opened.job, opened.round
+  write_opened(job, 'opened', opened.head)
+  write_opened(job, opened.field, {round = round, run = opened.run, count = opened.count, blocks = opened.blocks})
+  if opened.started then write_opened(job, opened.field .. ':' .. opened.count, opened.started) end
+  for _, field in ipairs(call('HRANDFIELD', job.key, 10)) do
+    local record = string.sub(field, 1, 7) == 'opened:' and read_opened(job, field)
+    if record and record.round ~= round and #live_blocks(record, round) == 0 then write_opened(job, field, nil) end
+  end
+end

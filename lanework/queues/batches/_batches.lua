@@ -1,0 +1,76 @@
+-- A batch is the hash K.batch, with the sets '<id>/pending' and '<id>/dead' of the jobs that it waits for.
+-- A job is counted as it leaves a set, so never twice. Its `batches` field names the batches that have it.
+-- K.batches lists those under way, and K.ended_batches the rest, each by time.
+-- The callback is a job from the start, so nothing can refuse it when the batch completes.
+-- include batches/_dependents
+
+local BATCH_LIFETIME = 86400000
+
+local function is_under_way(state)
+  return state == 'open' or state == 'sealed'
+end
+
+local function end_batch(id, state)
+  local key = K.batch .. id
+  call('HSET', key, 'state', state, 'ended', now_text)
+  call('ZREM', K.batches, id)
+  call('ZADD', K.ended_batches, now_text, id)
+end
+
+local function complete_if_done(id)
+  local key = K.batch .. id
+  if call('EXISTS', key .. '/pending') == 1 then return end
+  local state, on_dead, callback = unpack(call('HMGET', key, 'state', 'on_dead', 'callback'))
+  local dead = call('SCARD', key .. '/dead')
+  if state ~= 'sealed' or (dead > 0 and on_dead ~= 'continue') then return end
+  -- From here on the counts stand still, whatever becomes of its dead letters.
+  call('HSET', key, 'dead', dead)
+  call('UNLINK', key .. '/dead')
+  end_batch(id, 'complete')
+  local job, other_parents = dependent_of('/' .. id, callback or '')
+  if job then go_on(job, other_parents) end
+end
+
+-- `outcome` is 'finished' or 'canceled'.
+local function leave_batch(id, job_id, outcome)
+  local key = K.batch .. id
+  if call('SREM', key .. '/pending', job_id) == 1 or call('SREM', key .. '/dead', job_id) == 1 then
+    add(key, outcome, 1)
+    complete_if_done(id)
+  end
+end
+
+-- With `keep_results`, a batch's callback is a reader of each of its jobs that has finished.
+local function keep_for_callbacks(job_id, batch_ids, bytes)
+  for _, id in ipairs(batch_ids) do
+    local keeps, callback = unpack(call('HMGET', K.batch .. id, 'keep_results', 'callback'))
+    if keeps == '1' and callback then
+      add_reading_job(job_id, callback)
+      if bytes then add(K.batch .. id, 'result_bytes', bytes) end
+    end
+  end
+end
+
+local function move_in_batches(job, from, to)
+  for _, id in ipairs(words(get_metadata(job, 'batches'))) do
+    if call('SMOVE', K.batch .. id .. from, K.batch .. id .. to, job.id) == 1 then complete_if_done(id) end
+  end
+end
+
+-- A batch's record goes a day after it ended, but not while its callback may yet read it.
+-- Returns true if there are more to expire.
+local function expire_batches(limit)
+  local ended = K.ended_batches
+  local ids = call('ZRANGE', ended, '-inf', format('%d', now - BATCH_LIFETIME), 'BYSCORE', 'LIMIT', 0, limit)
+  for _, id in ipairs(ids) do
+    local key = K.batch .. id
+    local callback = load(call('HGET', key, 'callback') or '')
+    if callback and callback.phase ~= 'finished' and callback.phase ~= 'canceled' then
+      call('ZADD', ended, now_text, id)
+    else
+      call('UNLINK', key, key .. '/pending', key .. '/dead')
+      call('ZREM', ended, id)
+    end
+  end
+  return #ids == limit
+end

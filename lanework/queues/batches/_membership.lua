@@ -1,0 +1,59 @@
+-- How jobs get into batches. The option `batches` names those being filled. `added_by` is a running job
+-- that adds to the batches it is in.
+-- include batches/_batches
+
+local batch_states, batch_waiters = {}, {}
+
+local function batch_state(id)
+  if batch_states[id] == nil then batch_states[id] = call('HGET', K.batch .. id, 'state') end
+  return batch_states[id]
+end
+
+local function waiters_on_batches(ids)
+  if batch_waiters[ids] == nil then batch_waiters[ids] = waiters_on('', words(ids)) or false end
+  return batch_waiters[ids]
+end
+
+-- Returns the batches under way that a job is to join, and the first that would refuse a new job.
+-- A dead letter that is retried after its batch completed must still be able to enqueue.
+local function batches_to_join(options)
+  local ids, seen, closed = {}, {}, nil
+  local function consider(id, may_be_over)
+    if seen[id] then return end
+    seen[id] = true
+    if is_under_way(batch_state(id)) then
+      ids[#ids + 1] = id
+    elseif not may_be_over or batch_state(id) == 'canceled' then
+      closed = closed or id
+    end
+  end
+  for _, id in ipairs(options.batches or {}) do consider(id, false) end
+  if options.added_by then
+    for _, id in ipairs(words(call('HGET', K.job .. options.added_by, 'batches'))) do consider(id, true) end
+  end
+  return ids, closed
+end
+
+local function join_batches(job, ids)
+  local joined = words(get_metadata(job, 'batches'))
+  for _, id in ipairs(ids) do
+    if call('SADD', K.batch .. id .. (job.phase == 'dead' and '/dead' or '/pending'), job.id) == 1 then
+      add(K.batch .. id, 'total', 1)
+      joined[#joined + 1] = id
+    end
+  end
+  set_metadata(job, 'batches', table.concat(joined, ' '))
+  call('HSETNX', job.key, 'batch', ids[1])
+end
+
+-- An enqueue that found its job already there: the batches wait for that one, unless it has ended.
+-- Returns a refusal and its detail, if there is one.
+local function gather_existing(id, ids)
+  local job = #ids > 0 and load(id)
+  if not job or job.phase == 'finished' or job.phase == 'canceled' then return end
+  if job.phase == 'after' then
+    local waiters = waiters_on_batches(table.concat(ids, ' '))
+    if not waiters or waiters[id] then return waiters and 'circle' or 'tangle', id end
+  end
+  join_batches(job, ids)
+end

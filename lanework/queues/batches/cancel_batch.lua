@@ -1,0 +1,28 @@
+#!lua flags=allow-oom
+-- Ends a batch without its callback, and cancels some of its jobs in order. Running ones are told to stop.
+-- ARGV: its id, then those of the jobs. Returns 1, or nil if the batch has completed or is unknown.
+-- include claims/_endings
+
+local id, key, reason = ARGV[1], K.batch .. ARGV[1], 'canceled with its batch'
+local state, callback = unpack(call('HMGET', key, 'state', 'callback'))
+if not state or state == 'complete' then return nil end
+
+local function cancel_job(job_id)
+  local job = load(job_id)
+  if job and job.phase == 'running' then
+    set_metadata(job, 'cancel', reason)
+    call('SADD', K.canceling, job.id)
+  elseif job and job.phase and job.phase ~= 'finished' and job.phase ~= 'canceled' then
+    cancel(job, reason)
+  elseif not job or call('SISMEMBER', key .. '/dead', job_id) == 1 then
+    leave_batch(id, job_id, 'canceled') -- Another tool has deleted or changed it.
+  end
+end
+
+if state ~= 'canceled' then
+  end_batch(id, 'canceled')
+  if callback then cancel_job(callback) end
+end
+for i = 2, #ARGV do cancel_job(ARGV[i]) end
+save_history()
+return done(1)

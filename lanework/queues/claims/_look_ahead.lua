@@ -1,0 +1,82 @@
+-- Claims jobs from behind one for which the consumer has no room: async jobs while its threads are full,
+-- `def` jobs while its loop is, or any but those of the tasks that it avoids.
+-- K.passed says how far a ready list has been read, as '<position> <id> <when that job became ready>', so
+-- that a backlog is read once and not at each call.
+-- include limits/_parking
+
+local PAGE, NEAR_AN_END, DRIFT, MOST_GROUPS, MOST_TAKEN = 300, 5000, 100, 20, 64
+local TAKEN, IMPORT_READS = '#taken', 400
+
+-- A name for the jobs that the consumer has room for, and a test of a task's policy. Nothing if there are none.
+local function wanted_by(room)
+  local threads, loop = room.threads > 0, room.loop > 0
+  local one_is_full = loop and not threads or threads and room.loop_is_full
+  if not (one_is_full or room.avoid and threads) then return end
+  local name = (threads and 't' or '') .. (loop and 'l' or '') .. table.concat(room.avoid or {}, ' ')
+  return name, function(policy) return not policy.avoided and (policy.loop and loop or not policy.loop and threads) end
+end
+
+-- Claims move every position, so the job is looked for near both ends. In between, its position must do.
+local function resume_at(list, mark)
+  local position, id, ready = string.match(mark or '', '^(%d+) (%S+) (%d*)$')
+  local f = id and redis.pcall('HMGET', K.job .. id, 'phase', 'ready') or {}
+  if f[1] ~= 'ready' or f[2] ~= ready then return 0 end
+  position = tonumber(position)
+  local found = call('LPOS', list, id, 'RANK', position < NEAR_AN_END and 1 or -1, 'MAXLEN', NEAR_AN_END)
+  return found and found + 1 or math.max(position - DRIFT, 0)
+end
+
+local function take_from_groups(queue, fits, policy_of, start)
+  local open = K.open_groups .. queue.name
+  for _, group in ipairs(call('LRANGE', open, 0, MOST_GROUPS - 1)) do
+    if not queue.stopped and fits(policy_of(split(group)[2] or '')) then
+      call('LREM', open, 1, group)
+      call('LPUSH', open, group)
+      take_parked(queue.name, group, policy_of, start)
+      queue.has_more = true
+    end
+  end
+end
+
+-- Returns true if the job has left the list.
+local function take_from_list(queue, id, policy, start)
+  local job, data = load_to_run(id, queue.name)
+  if job.status ~= 'queued' or job.lane and not heads_lane(job) then return false end
+  if park_for_memory(job, policy, why_no_room(job)) then return true end
+  if policy.gated then return take_gated(queue.name, job, data, policy, start) end
+  return start(job, data)
+end
+
+local function look_past(queue, room, policy_of, start)
+  local name, fits = wanted_by(room)
+  if not name or queue.serial then return end
+  flush()
+  queue.stopped = nil
+  take_from_groups(queue, fits, policy_of, start)
+
+  local key = K.passed .. queue.name .. '\n' .. name
+  local first = resume_at(queue.key, call('GET', key))
+  local ids, taken, last = call('LRANGE', queue.key, first, first + PAGE - 1), 0, nil
+  for i, id in ipairs(ids) do
+    if queue.stopped or taken == MOST_TAKEN then break end
+    local job = load(id)
+    if job and must_be_imported(job) then
+      -- Adoption reads the front of the list anew each time, so it is called only when half of that is new.
+      queue.stopped = first + i <= IMPORT_READS / 2 and 'strangers' or 'no room'
+    elseif job and job.phase == 'ready' and not fits(policy_of(job.task)) then
+      last = {first + i - 1 - taken, id}
+    elseif job and job.phase == 'ready' and take_from_list(queue, id, policy_of(job.task), start) then
+      call('LSET', queue.key, first + i - 1, TAKEN)
+      taken = taken + 1
+    end
+  end
+
+  if taken > 0 then call('LREM', queue.key, first < call('LLEN', queue.key) / 2 and taken or 0 - taken, TAKEN) end
+  if last then
+    local mark = format('%d %s %s', last[1], last[2], call('HGET', K.job .. last[2], 'ready') or '')
+    call('SET', key, mark, 'PX', 60000)
+  end
+  local has_more = queue.has_more or taken > 0 or last and #ids == PAGE
+  -- The job at the front is still there, so the consumer must go on asking.
+  queue.stopped = (queue.stopped == 'shared' or has_more and not queue.stopped) and 'more' or queue.stopped or 'no room'
+end

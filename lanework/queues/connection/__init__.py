@@ -1,0 +1,1 @@
+"""The way to Redis: URLs, finding the primary, connections, retries and key names."""

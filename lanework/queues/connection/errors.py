@@ -1,0 +1,70 @@
+"""What an error reply from Redis means to the caller."""
+
+from hiredis import ReplyError
+
+from lanework.values.errors import ConfigError, RedisFull
+
+_PASSING = {
+    "READONLY": "the server is a replica, not the primary",
+    "UNBLOCKED": "the server ended the wait",
+    "MOVED": "the app's slot is on another Cluster node",
+    # ASK is never followed: while a slot moves, neither node has all the keys that a script reads.
+    "ASK": "the app's slot is moving to another Cluster node",
+    "TRYAGAIN": "the app's slot is moving to another Cluster node",
+    "CLUSTERDOWN": "the Cluster is down",
+    "MASTERDOWN": "the server has lost its primary",
+    "LOADING": "the server is starting",
+    "BUSY": "a script is blocking the server",
+    "MISCONF": "the server cannot write to its disk",
+    "NOREPLICAS": "the primary has too few replicas",
+}
+# Redis 7.0 and later releases word a script's ACL failure differently, and neither says NOPERM.
+_FORBIDDEN = ("NOPERM", "ERR The user executing the script", "ERR ACL failure in script")
+
+
+class Outage(Exception):
+    """The primary did not serve a request. It may be worth finding it again and repeating the request."""
+
+
+class Silence(Outage):
+    """The server did not answer in time."""
+
+
+class FailingOver(Outage):
+    """A Sentinel is replacing the primary, so what is written to the old one would be lost."""
+
+
+def outage_of(reply: ReplyError) -> Outage | None:
+    text = str(reply)
+    if cause := _PASSING.get(text.partition(" ")[0]):
+        return Outage(f"{cause} ({text.rstrip('.')})")
+    if text.startswith("ERR max number of clients"):
+        return Outage("the server has reached its max number of clients; lower ?max_connections= in the URL")
+    return None
+
+
+def error_of(reply: ReplyError, safe_url: str) -> Exception:
+    if outage := outage_of(reply):
+        return outage
+    text = str(reply)
+    if text.startswith("OOM "):
+        return RedisFull(
+            f"Redis at {safe_url} is full: it is at or near its maxmemory. "
+            "Let workers drain the backlog, discard dead letters, or raise maxmemory."
+        )
+    if text.startswith(("NOAUTH", "ERR Protocol error: unauthenticated")):
+        return ConfigError(
+            f"Redis at {safe_url} needs a password. Put it in the URL, as in redis://:password@host "
+            "or, for a Sentinel's own password, ?sentinel_password=."
+        )
+    if text.startswith(_FORBIDDEN):
+        return ConfigError(
+            f"The Redis user of {safe_url} lacks a permission ({text}). Grant it the keys under the app's "
+            "prefix and the commands +@all -@dangerous +info."
+        )
+    if text.startswith("DENIED"):
+        return ConfigError(f"Redis at {safe_url} is in protected mode. Give it a password, and use that.")
+
+    from redis import ResponseError  # Importing redis takes longer than all the rest of Lanework.
+
+    return ResponseError(text.removeprefix("ERR "))

@@ -1,0 +1,109 @@
+-- K.idempotency maps a digest of task and key to '<id> <fingerprint of the arguments>' until the job finishes.
+-- Then two records (history/_expiring_records.lua) replace that: 'k<digest>' has the same facts, and 'j<id>' says it finished.
+-- An id that is too long for a record stays in K.idempotency, as every id did in format 1. There '#<id>' maps
+-- back to the digest, and K.idempotency_expiry says when both go.
+-- include jobs/_job
+-- include history/_expiring_records
+-- hot: key_digest compact recorded_owner key_owner take_key
+
+local function key_digest(task, key)
+  return string.sub(redis.sha1hex(task .. '\n' .. key), 1, 32)
+end
+
+local WIDTHS = {'>I1', '>I2', '>I3', '>I4', '>I5', '>I6'}
+
+-- Hex digits and UUIDs take half the room as bytes. The first byte says what the text was.
+local function compact(text)
+  local hex = #text == 36 and string.find(text, '^........%-....%-....%-....%-') and string.gsub(text, '%-', '', 4) or text
+  if #hex % 2 == 1 or not string.find(hex, '^[0-9a-f]*$') then return 't' .. text end
+  local bytes = hex == text and 'x' or 'u'
+  for i = 1, #hex, 12 do
+    local digits = string.sub(hex, i, i + 11)
+    bytes = bytes .. struct.pack(WIDTHS[#digits / 2], tonumber(digits, 16))
+  end
+  return bytes
+end
+
+local function expanded(bytes)
+  local kind, text = string.sub(bytes, 1, 1), string.sub(bytes, 2)
+  if kind == 't' then return text end
+  text = format(string.rep('%02x', #text), string.byte(text, 1, -1))
+  return kind == 'x' and text or (string.gsub(text, '^(........)(....)(....)(....)', '%1-%2-%3-%4-'))
+end
+
+local function recorded_owner(digest)
+  return string.match(call('HGET', K.idempotency, digest) or '', '^([^ ]+) (.*)')
+end
+
+-- The id and fingerprint of the job that has this key, if any.
+local function key_owner(digest)
+  local id, fingerprint = recorded_owner(digest)
+  if id then
+    local expiry = call('ZSCORE', K.idempotency_expiry, id)
+    if expiry and is_unexpired(tonumber(expiry)) or not expiry and call('EXISTS', K.job .. id) == 1 then
+      return id, fingerprint
+    end
+  end
+  local record = get_record('k' .. compact(digest))
+  local id_ends = record and string.byte(record)
+  if id_ends then return expanded(string.sub(record, 2, id_ends)), expanded(string.sub(record, id_ends + 1)) end
+end
+
+-- Whether a job with a key has finished. This outlasts its place in the history.
+local function has_finished(id)
+  return get_record('j' .. compact(id)) or is_unexpired(tonumber(call('ZSCORE', K.idempotency_expiry, id)) or 0)
+end
+
+local function take_key(digest, id, fingerprint)
+  call('HSET', K.idempotency, digest, id .. ' ' .. (fingerprint or ''))
+end
+
+local function free_key(digest, id)
+  if recorded_owner(digest) == id then call('HDEL', K.idempotency, digest) end
+end
+
+local function keep_in_full(name, value, milliseconds)
+  call('HSET', K.idempotency, '#' .. name, value)
+  call('ZADD', K.idempotency_expiry, format('%d', now + milliseconds), name)
+end
+
+local function keep_key(digest, id, milliseconds)
+  local owner, fingerprint = recorded_owner(digest)
+  local short = compact(id)
+  local record = owner == id and #short < 255 and string.char(#short + 1) .. short .. compact(fingerprint)
+  if record and put_record('k' .. compact(digest), record, milliseconds) then
+    put_record('j' .. short, '', milliseconds)
+    call('HDEL', K.idempotency, digest)
+  else
+    keep_in_full(id, digest, milliseconds)
+  end
+end
+
+-- An outbox hands out an id before Redis has seen the job, and may send it again much later. A receipt,
+-- 'r<id>' or '#@<id>', names the job that the id came to stand for, and expires as a key does.
+local RECEIPT_LIFETIME = 86400000
+
+local function receipt_for(id)
+  local owner = get_record('r' .. compact(id))
+  if owner then return owner == '' and id or expanded(owner) end
+  return call('HGET', K.idempotency, '#@' .. id)
+end
+
+local function keep_receipt(id, owner)
+  -- A worker of format 1 may send the same row, and looks only in K.idempotency.
+  if is_older_format or not put_record('r' .. compact(id), owner == id and '' or compact(owner), RECEIPT_LIFETIME) then
+    keep_in_full('@' .. id, owner, RECEIPT_LIFETIME)
+  end
+  return owner
+end
+
+-- Returns true if there are more to expire.
+local function expire_keys(limit)
+  local ids = call('ZRANGE', K.idempotency_expiry, '-inf', now_text, 'BYSCORE', 'LIMIT', 0, limit)
+  for _, id in ipairs(ids) do
+    free_key(call('HGET', K.idempotency, '#' .. id) or '', id)
+    batch('HDEL', K.idempotency, '#' .. id)
+    batch('ZREM', K.idempotency_expiry, id)
+  end
+  return expire_records(math.ceil(limit / 30)) or #ids == limit
+end

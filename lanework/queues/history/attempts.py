@@ -1,0 +1,123 @@
+"""Reading the record of a job's runs. history/_attempts.lua describes what is stored."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from itertools import chain, zip_longest
+from typing import Any
+
+import msgpack
+
+from lanework.queues.connection.client import Client
+from lanework.queues.connection.keys import Key
+from lanework.queues.jobs.records import Phase, read_info, timestamp
+from lanework.queues.scripting import scripts
+from lanework.queues.scripting.scripts import number, text
+
+PART_SEPARATOR = "\x1f"
+"""Stands between a traceback's messages and its frames, on their way to Redis."""
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_GARBAGE = (ValueError, TypeError, AttributeError, LookupError, OverflowError, msgpack.UnpackException)
+_LOST_FRAMES = b"\n  [These frames are no longer in Redis.]\n"
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One run of a job, or several in a row that ended alike without an error.
+
+    `ending` is finished or running; retry, dead, crash, or lapse for a worker that vanished; or, for a run
+    that did not fail, snooze, checkpoint, requeued, outage or canceled. Then `message` says why it ended.
+    """
+
+    ending: str
+    worker: str
+    started_at: datetime | None
+    ended_at: datetime | None
+    error: str | None = None
+    message: str | None = None
+    traceback: str | None = None
+    runs: int = 1
+    """With more than one, `worker` and `started_at` are those of the first, and `ended_at` of the last."""
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """An attempt whose traceback has yet to be joined with its frames."""
+
+    attempt: Attempt
+    messages: Sequence[bytes] = ()
+    digest: bytes | None = None
+
+    def joined(self, frames: Mapping[bytes, bytes]) -> Attempt:
+        between = [_LOST_FRAMES] * (len(self.messages) - 1)
+        if self.digest and self.digest in frames:
+            between = frames[self.digest].split(PART_SEPARATOR.encode())
+        whole = b"".join(chain.from_iterable(zip_longest(self.messages, between, fillvalue=b"")))
+        return replace(self.attempt, traceback=_tidy(whole))
+
+
+def read_attempts(client: Client, job_id: str) -> list[Attempt]:
+    (stored,) = client.pipeline([("LRANGE", Key.attempts.under(client.prefix, job_id), 0, -1)])
+    entries = list(_newest_first(stored)) if type(stored) is list else []
+    frames = _read_frames(client, list({entry.digest for entry in entries if entry.digest}))
+    attempts = [entry.joined(frames) for entry in reversed(entries)]
+    info = read_info(client, job_id)
+    # A run that succeeds writes no entry: the job's own fields say it all.
+    if info.phase in (Phase.FINISHED, Phase.RUNNING) and info.started_at:
+        attempts.append(Attempt(info.phase.value, info.worker or "", info.started_at, info.ended_at))
+    return attempts
+
+
+def numbered(attempts: Sequence[Attempt]) -> list[tuple[int, Attempt]]:
+    """Each attempt with the number of its first run."""
+    rows, first = [], 1
+    for attempt in attempts:
+        rows.append((first, attempt))
+        first += attempt.runs
+    return rows
+
+
+def _newest_first(stored: Sequence[bytes]) -> Iterator[_Entry]:
+    later_worker, later_text = b"", b""
+    for packed in reversed(stored):
+        with contextlib.suppress(*_GARBAGE):
+            fields = scripts.unpack(packed)
+            if type(fields[1]) is bytes:
+                yield _format_1_entry(*fields)
+                continue
+            ending, started, ended, runs, worker, said = fields[:6]
+            later_worker = later_worker if worker is False else worker
+            later_text = said or later_text
+            error, message, parts, digest = scripts.unpack(later_text)
+            attempt = Attempt(
+                text(ending),
+                text(later_worker),
+                _moment(started),
+                _moment(ended),
+                _tidy(error),
+                _tidy(message),
+                runs=number(runs) or 1,
+            )
+            messages = [part if type(part) is bytes else message.join(part) for part in parts]
+            yield _Entry(attempt, messages, digest if type(digest) is bytes else None)
+
+
+def _format_1_entry(*fields: Any) -> _Entry:
+    ending, worker, started, ended, error, message, traceback = map(bytes.strip, fields)
+    times = timestamp(started), timestamp(ended)
+    return _Entry(Attempt(text(ending), text(worker), *times, _tidy(error), _tidy(message)), [traceback])
+
+
+def _read_frames(client: Client, digests: Sequence[bytes]) -> dict[bytes, bytes]:
+    replies = client.pipeline([("HGET", Key.tracebacks.under(client.prefix), digest) for digest in digests])
+    return {digest: reply for digest, reply in zip(digests, replies, strict=True) if type(reply) is bytes}
+
+
+def _tidy(raw: bytes) -> str | None:
+    return text(raw.strip()) or None
+
+
+def _moment(microseconds: int) -> datetime | None:
+    return _EPOCH + timedelta(microseconds=microseconds) if microseconds else None

@@ -1,0 +1,79 @@
+-- Moves the due jobs that RQ's clients or the direct call scheduled to their ready list. Each goes in ahead of
+-- the jobs there that came after it fell due, and have yet to join their lanes.
+-- include imports/_rq_hashes
+-- include lanes/_lanes
+-- include history/_attempts
+
+-- Adoption looks this far into a ready list, which is further than a claim does.
+local IMPORT_WINDOW, MOST_DUE = 400, 1000
+
+local function milliseconds(text)
+  return floor((stamp_to_microseconds(text) or 0) / 1000)
+end
+
+-- When Redis heard of a listed job that is not in its lane yet, or it fell due, as well as that is known.
+local function heard_at(job)
+  local f = call('HMGET', job.key, 'fell_due', 'enqueued_at', 'unjoined')
+  if not awaits_import(job) then return math.min(time_of(f[3] or '') - line_offset(), now) end
+  return restated(f[1] and whole(f[1]) or milliseconds(f[2]))
+end
+
+-- Those that are due, in order. RQ keeps times in whole seconds, so ties go by the time of creation, and no
+-- job counts as due before that.
+local function due_in_order(queue)
+  local jobs = due_rq_jobs(queue, now, MOST_DUE)
+  for i, job in ipairs(jobs) do
+    job.rank, job.created = i, stamp_to_microseconds(call('HGET', job.key, 'created_at')) or 0
+    job.at = math.min(math.max(floor(job.due * 1000 + 0.5), floor(job.created / 1000), 0), now)
+  end
+  table.sort(jobs, function(a, b)
+    if a.at ~= b.at then return a.at < b.at end
+    if a.created ~= b.created then return a.created < b.created end
+    return a.rank < b.rank
+  end)
+  return jobs
+end
+
+local function unschedule_rq_job(job)
+  local due_field = job.scheduled_in == K.schedules and 'due' or 'once_at'
+  call('HSET', job.key, 'status', 'queued', 'enqueued_at', timestamp(), 'fell_due', format('%d', job.at),
+    due_field, format(due_field == 'due' and '%d' or '%.3f', job.due))
+  batch('ZREM', job.scheduled_in, job.id)
+end
+
+-- When the last job came that waits in a ready list to join its lane, if any does.
+local function last_heard_in(queue)
+  local id, list = last_rq_job(queue), K.queue .. queue
+  local job = id and load(id)
+  if not (job and job.status == 'queued' and job.queue == queue and must_be_imported(job)) then return nil end
+  if call('LLEN', list) > 1000 or call('LPOS', list, id) then return heard_at(job) end
+end
+
+-- Adds to the back of the list. A job that belongs further forward stays, with all that follow it, until
+-- adoption gets there. Returns how many moved.
+local function offer_due(queue)
+  local jobs = due_in_order(queue)
+  if not jobs[1] or jobs[1].at <= (last_heard_in(queue) or -math.huge) then return 0 end
+  call('SADD', K.queues, K.queue .. queue)
+  for _, job in ipairs(jobs) do
+    push_rq_job(queue, job.id, call('HGET', job.key, 'enqueue_at_front') == '1')
+    unschedule_rq_job(job)
+  end
+  return #jobs
+end
+
+-- Inserts those that belong among the jobs near the front of the list.
+local function merge_due(queue)
+  local jobs, list, next_job = due_in_order(queue), K.queue .. queue, 1
+  for _, id in ipairs(jobs[1] and call('LRANGE', list, 0, IMPORT_WINDOW - 1) or {}) do
+    local listed, first = jobs[next_job] and load(id), next_job
+    local heard = listed and must_be_imported(listed) and heard_at(listed)
+    while heard and jobs[next_job] and jobs[next_job].at <= heard do next_job = next_job + 1 end
+    -- From the last to the first, so that Redis need not search past those just inserted.
+    for i = next_job - 1, first, -1 do
+      call('LINSERT', list, 'BEFORE', i == next_job - 1 and id or jobs[i + 1].id, jobs[i].id)
+      unschedule_rq_job(jobs[i])
+    end
+  end
+  flush()
+end

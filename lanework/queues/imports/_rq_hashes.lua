@@ -1,0 +1,40 @@
+-- Reading and moving hashes that another program wrote. Any field may hold anything.
+-- include jobs/_job
+-- include registry/_workers
+-- include imports/_rq_ready
+
+local MOST_FIELD_BYTES = 8 * 1024 * 1024 + 65536
+-- In K.deferred, jobs that are not adopted yet are scored in seconds, and all others in milliseconds.
+local LAST_RQ_SCORE = '100000000000'
+
+-- The named fields that are not empty, and their size. One that is too long is named in `oversized`.
+local function read_rq_hash(key, names)
+  local fields, bytes, wanted = {}, 0, {}
+  for _, name in ipairs(names) do
+    if (name == 'data' or name == 'meta') and call('HSTRLEN', key, name) > MOST_FIELD_BYTES then
+      fields.oversized = name
+    else
+      wanted[#wanted + 1] = name
+    end
+  end
+  for i, value in ipairs(call('HMGET', key, unpack(wanted))) do
+    if value and #value > MOST_FIELD_BYTES then
+      fields.oversized = wanted[i]
+    elseif value and value ~= '' then
+      fields[wanted[i]], bytes = value, bytes + #value
+    end
+  end
+  return fields, bytes
+end
+
+-- An old RQ app may share the Redis. `own` is a set of queues that count even while they have no worker.
+local function is_served(queue, own)
+  return (own[queue] or call('EXISTS', K.queue_heartbeats .. queue) == 1) and not stock_worker(queue)
+end
+
+-- Puts a job where stock RQ would, for a worker to adopt. Further arguments are fields to save with it.
+local function offer(key, id, queue, ...)
+  call('SADD', K.queues, K.queue .. queue)
+  push_rq_job(queue, id, call('HGET', key, 'enqueue_at_front') == '1')
+  call('HSET', key, 'status', 'queued', 'enqueued_at', timestamp(), ...)
+end

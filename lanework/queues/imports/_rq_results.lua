@@ -1,0 +1,48 @@
+-- What stock RQ's clients read of the jobs that they enqueued: a stream of results for each.
+-- include jobs/_job
+-- include imports/_rq_ready
+
+local function rq_result_entry(job, kind, field, value)
+  local worker = call('HGET', job.key, 'worker_name') or ''
+  local entry = {'type', kind, 'worker_name', worker, value ~= '' and field or nil, value ~= '' and value or nil}
+  redis.pcall('XADD', K.results .. job.id, 'MAXLEN', 10, '*', unpack(entry))
+  increase(job, 'extra_bytes', 4400 + #value) -- what Redis needs for the smallest stream
+end
+
+local function rq_finished(job, rq_result)
+  -- If a producer used the id again during the run, that call has yet to run.
+  local f = call('HMGET', job.key, 'adopted', 'created_at')
+  if f[1] ~= f[2] then
+    push_rq_job(job.queue, job.id)
+  else
+    rq_result_entry(job, 1, 'return_value', rq_result)
+  end
+end
+
+-- RQ reads an error as base64 of zlib. Lua has neither, and zlib allows a block that is not compressed.
+local function rq_failed(job, failure)
+  if not get_metadata(job, 'stock') then return end
+  local text = failure[3] ~= '' and failure[3] or failure[1] .. ': ' .. failure[2]
+  if #text > 65535 then text = failure[1] end
+  local low, high = 1, 0
+  for i = 1, #text do
+    low = (low + string.byte(text, i)) % 65521
+    high = (high + low) % 65521
+  end
+  local zlib = '\120\1\1' .. struct.pack('<HH', #text, 65535 - #text) .. text .. struct.pack('>HH', high, low)
+  local digits = {string.byte('ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/', 1, -1)}
+  local base64 = string.gsub(zlib, '..?.?', function(three)
+    local a, b, c = string.byte(three, 1, 3)
+    local bits = a * 65536 + (b or 0) * 256 + (c or 0)
+    return string.char(digits[floor(bits / 262144) + 1], digits[floor(bits / 4096) % 64 + 1],
+      b and digits[floor(bits / 64) % 64 + 1] or 61, c and digits[bits % 64 + 1] or 61)
+  end)
+  rq_result_entry(job, 2, 'exc_string', base64)
+end
+
+-- A job that adoption refused has no lane or key yet, so its retry is another adoption.
+local function rq_retried(job)
+  push_rq_job(job.queue, job.id)
+  call('HSET', job.key, 'status', 'queued', 'enqueued_at', timestamp(), 'counted', '1')
+  call('HDEL', job.key, 'phase', 'refused', 'unknown_since', 'ended_at', 'exc_info')
+end

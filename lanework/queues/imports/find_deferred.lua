@@ -1,0 +1,13 @@
+#!lua flags=no-writes
+-- Returns the queues that Lanework serves and on which deferred jobs wait for adoption. ARGV: the app's queues.
+-- include imports/_rq_hashes
+
+local own, found = {}, {}
+for _, queue in ipairs(ARGV) do own[queue] = true end
+for _, key in ipairs(call('SMEMBERS', K.queues)) do
+  local queue = string.sub(key, #(K.queue) + 1)
+  if call('ZCOUNT', K.deferred .. queue, '-inf', LAST_RQ_SCORE) > 0 and is_served(queue, own) then
+    found[#found + 1] = queue
+  end
+end
+return found

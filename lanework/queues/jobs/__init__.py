@@ -1,0 +1,1 @@
+"""Reading jobs, and the Lua that changes one job's record."""

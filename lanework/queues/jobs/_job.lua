@@ -1,0 +1,50 @@
+-- The changes to one job that a plain run does not need.
+-- include jobs/_record
+-- include maintenance/_clock
+-- hot: set_metadata increase defer
+
+local function set_metadata(job, ...)
+  job.more = '1'
+  call('HSET', job.key, 'more', '1', ...)
+end
+
+local function increase(job, field, amount)
+  local value = whole(get_metadata(job, field)) + amount
+  set_metadata(job, field, format('%d', value))
+  return value
+end
+
+local function defer(job, phase, ...)
+  move(job, phase, ...)
+  batch('ZADD', K.deferred .. job.queue, now_text, job.id)
+end
+
+-- For a time that was reckoned from now, and so must move if the clock proves to have been fast.
+local function note_delay(job, due)
+  call('HSET', job.key, 'timer_base', format('%d %d', notice_jump(), due))
+end
+
+-- The timer starts with a serial number, so jobs that fall due together keep their order.
+local function schedule(job, phase, at, ...)
+  if phase == 'backoff' or job.phase == 'running' then note_delay(job, at) end
+  local timer = format('%014d', add(K.settings, 'serial', 1)) .. job.id
+  move(job, phase, 'timer', timer, ...)
+  set_timer(timer, at)
+  batch('ZADD', K.scheduled .. job.queue, format('%.3f', at / 1000), job.id)
+end
+
+local function unschedule(job)
+  batch('ZREM', K.due, call('HGET', job.key, 'timer') or '')
+  call('HDEL', job.key, 'timer', 'timer_base')
+  batch('ZREM', K.scheduled .. job.queue, job.id)
+end
+
+-- Takes an id out of a list if it is near either end. One that stays is skipped when it is reached.
+local function unlist(key, id)
+  flush()
+  for _, direction in ipairs({1, -1}) do
+    if call('LPOS', key, id, 'RANK', direction, 'MAXLEN', 2000) then
+      return call('LREM', key, direction, id)
+    end
+  end
+end

@@ -1,0 +1,108 @@
+-- Reading and moving one job. `phase` is where a job really is; RQ's tools can overwrite `status`.
+-- include scripting/_base
+-- hot: load load_to_run move get_metadata count look_at_end make_ready undefer search_entry index
+
+local STATUS = {
+  ready = 'queued', running = 'started',
+  lane = 'deferred', parked = 'deferred', after = 'deferred',
+  delayed = 'scheduled', backoff = 'scheduled',
+  finished = 'finished', dead = 'failed', canceled = 'canceled',
+}
+
+-- Returns nil where there is no job. A job that stock RQ wrote has no phase until a worker adopts it.
+local function load(id)
+  local key = K.job .. id
+  local f = redis.pcall('HMGET', key, 'phase', 'status', 'origin', 'task', 'lane', 'more')
+  if not (f[1] or f[2]) and (f.err or call('EXISTS', key) == 0) then return nil end
+  return {
+    id = id, key = key, phase = STATUS[f[1]] and f[1], status = f[2], queue = f[3] or 'default',
+    task = f[4] or '', lane = f[5], more = f[6],
+  }
+end
+
+-- For a job that was found in a list of this queue. Its payload follows it. Each field read costs time.
+local function load_to_run(id, queue)
+  local key = K.job .. id
+  local f = redis.pcall('HMGET', key, 'phase', 'status', 'task', 'lane', 'more', 'data')
+  if not STATUS[f[1]] then return load(id), false end
+  -- RQ's client adds fields to a job that it enqueues again.
+  local more = f[5] or f[1] ~= 'ready' and f[2] == 'queued'
+  return {id = id, key = key, phase = f[1], status = f[2], queue = queue, task = f[3] or '', lane = f[4], more = more}, f[6]
+end
+
+local function move(job, phase, ...)
+  job.phase, job.status = phase, STATUS[phase]
+  call('HSET', job.key, 'phase', phase, 'status', job.status, ...)
+end
+
+-- Most jobs have none of the other fields, and `more` saves looking for them.
+local function get_metadata(job, field)
+  return job.more and call('HGET', job.key, field)
+end
+
+-- Stock RQ lets a producer use an id again, or enqueue a job that has ended. So adoption notes the `created_at`
+-- and `enqueued_at` that it saw. A status alone proves nothing, as `job.save()` writes back an old one.
+local function awaits_import(job, or_unjoined)
+  local phase, status = job.phase, job.status
+  if not phase or phase == 'running' then return not phase end
+  local has_changed = (phase == 'finished' or phase == 'canceled') and status ~= phase
+  if not (job.more or has_changed) then return false end
+  local f = call('HMGET', job.key, 'adopted', 'unjoined')
+  if f[1] and f[1] ~= call('HGET', job.key, 'created_at') or or_unjoined and phase == 'ready' and f[2] then return true end
+  if not has_changed then return false end
+  if status == 'queued' then
+    f = call('HMGET', job.key, 'enqueued_at', 'adopted_enqueue')
+    return f[1] and f[1] ~= '' and f[1] ~= f[2]
+  end
+  local listed_in = status == 'scheduled' and K.scheduled or status == 'deferred' and K.deferred
+  return listed_in and call('ZSCORE', listed_in .. job.queue, job.id) and true
+end
+
+-- Whether a claim that meets this job in a ready list must leave it to imports/import_jobs.lua first.
+local function must_be_imported(job)
+  return awaits_import(job, true)
+end
+
+local function count(event, job, amount)
+  local counts = counts_of(job)
+  counts[event] = (counts[event] or 0) + (amount or 1)
+end
+
+-- What this call knows of each ready list. '0' and '-1' are the ids that it found at the ends.
+local list_ends = {}
+
+-- RQ's clients push to a list without a word, so each call looks at an end before it covers it.
+-- 'last_stranger:<queue>' in K.settings then names the job that adoption must reach before lanes are joined.
+local function look_at_end(queue, position)
+  local list = list_ends[queue] or {}
+  if list[position] ~= nil then return list[position] end
+  local id = call('LINDEX', K.queue .. queue, position)
+  list_ends[queue], list[position] = list, id
+  if not id then return false end
+  local f = try('HMGET', K.job .. id, 'phase', 'status', 'adopted')
+  -- A stale id of RQ's may hide others that are not.
+  if STATUS[f[1]] ~= (f[2] or '') or f[3] and (f[1] == 'canceled' or f[3] ~= call('HGET', K.job .. id, 'created_at')) then
+    call(position == '0' and 'HSETNX' or 'HSET', K.settings, 'last_stranger:' .. queue, id)
+  end
+  return id
+end
+
+local function make_ready(job, at_front, ...)
+  look_at_end(job.queue, at_front and '0' or '-1')
+  move(job, 'ready', 'ready', now_text, ...)
+  batch(at_front and 'LPUSH' or 'RPUSH', K.queue .. job.queue, job.id)
+  ringing[job.queue] = true
+end
+
+local function undefer(job)
+  batch('ZREM', K.deferred .. job.queue, job.id)
+end
+
+local function search_entry(field, value, id)
+  return field .. '\n' .. value .. '\0' .. id
+end
+
+local function index(job, field, value)
+  if value then batch('ZADD', K.search, '0', search_entry(field, value, job.id)) end
+end
+-- new frame

@@ -1,0 +1,1 @@
+"""Lanes, which keep the order of the jobs that share a key."""

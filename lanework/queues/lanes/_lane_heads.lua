@@ -1,0 +1,90 @@
+-- A lane is a field of K.lanes: its ids in order, head first, parted by spaces. Past about 16 ids the
+-- field ends in ' +', and the rest wait in the list K.overflow. Only the head is ever ready or running.
+-- include jobs/_record
+-- hot: first_id lane_record read_lanes save_lane lane_head without_head wake_follower advance_lane heads_lane leave_lane
+
+local INLINE_IDS, INLINE_BYTES = 16, 430
+
+local function first_id(record)
+  return string.sub(record, 1, (string.find(record, ' ', 1, true) or 0) - 1)
+end
+
+local lane_records = {}
+local function lane_record(lane)
+  if lane_records[lane] == nil then lane_records[lane] = call('HGET', K.lanes, lane) end
+  return lane_records[lane]
+end
+
+local function read_lanes(lanes)
+  local unread = {}
+  for i = 1, #lanes do
+    if lanes[i] and lane_records[lanes[i]] == nil then unread[#unread + 1] = lanes[i] end
+  end
+  if #unread == 0 then return end
+  for i, record in ipairs(call('HMGET', K.lanes, unpack(unread))) do lane_records[unread[i]] = record end
+end
+
+local function save_lane(lane, record)
+  lane_records[lane] = record
+  batch(record and 'HSET' or 'HDEL', K.lanes, lane, record or nil)
+end
+
+local function lane_head(lane)
+  local record = lane_record(lane)
+  return record and first_id(record)
+end
+
+local function without_head(lane, record)
+  local space = string.find(record, ' ', 1, true)
+  local rest = space and string.sub(record, space + 1)
+  if rest ~= '+' then return rest end
+  flush()
+  local ids = call('LPOP', K.overflow .. lane, INLINE_IDS)
+  return ids and table.concat(ids, ' ') .. (#ids == INLINE_IDS and ' +' or '')
+end
+
+-- For a job in phase 'lane' whose turn has come.
+local function wake_follower(job, at_front)
+  if job.status == 'canceled' then -- by an RQ tool: the claim that meets it sees to that
+    look_at_end(job.queue, '-1')
+    batch('RPUSH', K.queue .. job.queue, job.id)
+  else
+    make_ready(job, at_front, 'head_since', now_text)
+    undefer(job)
+  end
+end
+
+-- Ids of canceled or deleted jobs are skipped, up to a bound for the whole call. The next tick goes on.
+local skips_left = 500
+
+local function advance_lane(lane)
+  local record = lane_record(lane)
+  while true do
+    record = without_head(lane, record)
+    save_lane(lane, record or false)
+    if not record then return end
+    local id = first_id(record)
+    local key = K.job .. id
+    local f = redis.pcall('HMGET', key, 'phase', 'status', 'origin', 'lane')
+    if f[1] == 'lane' and f[4] == lane then
+      return wake_follower({id = id, key = key, phase = f[1], status = f[2], queue = f[3] or 'default'})
+    end
+    skips_left = skips_left - 1
+    if skips_left <= 0 then return call('SADD', K.unfinished_lanes, lane) end
+  end
+end
+
+local function heads_lane(job)
+  return job.lane and lane_head(job.lane) == job.id
+end
+
+-- lanes/_unjoined.lua defines it, and any script that can meet an unjoined job includes that.
+local leave_line
+
+local function leave_lane(job)
+  if heads_lane(job) then
+    advance_lane(job.lane)
+  elseif job.lane and leave_line and get_metadata(job, 'unjoined') then
+    leave_line(job)
+  end
+end

@@ -1,0 +1,137 @@
+-- Limits and paused tasks. A limiter is one allowance: a limit, one tenant's share of it, or a task's pause.
+-- Jobs that must wait are parked in a group, '<queue>\n<task>\n<tenant digest>'. A group stands either in
+-- K.waiters of the limiter that stops it or in K.open_groups of its queue, where claims look first.
+-- A job passes all its limiters in one step or takes none, so limits cannot deadlock.
+-- include jobs/_job
+
+-- A job starts a moment after its claim. This margin keeps real starts within the rate.
+local RATE_MARGIN, CATCH_UP = 0.03, 50
+local TURN = 100
+-- Stands in for a limiter where a group was formed before its task's per_tenant changed.
+local REGROUP = 'regroup'
+
+-- A limit is {name, concurrency, starts, period, per_tenant}, with 0 for what it does not limit.
+local function limiter_of(limit, tenant)
+  return 'limit:' .. limit[1] .. (limit[5] and '\t' .. tenant or '')
+end
+
+local function rate_window(limit)
+  return limit[4] + math.min(limit[4], 1000) * RATE_MARGIN
+end
+
+local function next_start(limit, limiter)
+  local at = tonumber(call('GET', K.pace .. limiter)) or 0
+  if call('LLEN', K.starts .. limiter) >= limit[3] then
+    at = math.max(at, call('LINDEX', K.starts .. limiter, 0 - limit[3]) + rate_window(limit))
+  end
+  return at
+end
+
+-- Gates that opened in this call, and the groups that they opened for. Others must not get there first.
+local offered = {}
+
+-- The first limiter that is shut, and when it opens if that is known.
+local function close_limiter(policy, tenant, group)
+  if policy.paused then return 'task:' .. policy.task end
+  if policy.limits[1] and (tenant == '') == (policy.per_tenant == true) then return REGROUP end
+  for _, limit in ipairs(policy.limits) do
+    local limiter = limiter_of(limit, tenant)
+    if offered[limiter] and not offered[group] then return limiter, now + TURN end
+    local resumes = whole(call('HGET', K.paused, 'limit:' .. limit[1]))
+    if resumes > now then return limiter, resumes end
+    if limit[2] > 0 and whole(call('HGET', K.slots, limiter)) >= limit[2] then return limiter end
+    local at = limit[3] > 0 and next_start(limit, limiter) or 0
+    if at > now then return limiter, math.ceil(at) end
+  end
+end
+
+-- Returns what the claim now holds, each after a newline: '<limiter>' for a slot, '<time> <limiter>' for a start.
+local function pass_limiters(policy, tenant)
+  local held = ''
+  for _, limit in ipairs(policy.limits) do
+    local limiter = limiter_of(limit, tenant)
+    if limit[2] > 0 then
+      add(K.slots, limiter, 1)
+      held = held .. '\n' .. limiter
+    end
+    if limit[3] > 0 then
+      -- The log caps every window. The pace spreads a burst over a second.
+      local window = rate_window(limit)
+      local pace = math.max(tonumber(call('GET', K.pace .. limiter)) or 0, now - CATCH_UP)
+      call('SET', K.pace .. limiter, format('%.3f', pace + math.min(window, 1030) / limit[3]), 'PX', 2000)
+      call('RPUSH', K.starts .. limiter, now_text)
+      held = held .. '\n' .. now_text .. ' ' .. limiter
+      call('LTRIM', K.starts .. limiter, 0 - limit[3], -1)
+      call('PEXPIRE', K.starts .. limiter, format('%d', window + 1000))
+    end
+  end
+  return held
+end
+
+local function tenant_digest(job)
+  return string.sub(redis.sha1hex(get_metadata(job, 'tenant') or ''), 1, 20)
+end
+
+-- Moves a few of a group's jobs to the groups in which they now belong, ahead of the newer jobs there.
+-- The group stays first in its queue until it is empty, so no job passes those that are left.
+local function regroup(group)
+  local queue, task, tenant = unpack(split(group))
+  for _, id in ipairs(call('RPOP', K.parked .. group, 4) or {}) do
+    local job = load(id)
+    if job and job.phase == 'parked' then
+      local new = queue .. '\n' .. task .. '\n' .. (tenant == '' and tenant_digest(job) or '')
+      call('HSET', job.key, 'group', new)
+      if call('LPUSH', K.parked .. new, id) == 1 then
+        call('SADD', K.groups .. queue, new)
+        call('RPUSH', K.open_groups .. queue, new)
+      end
+    end
+  end
+  call('LPUSH', K.open_groups .. queue, group)
+end
+
+local function wait_at(limiter, opens, group)
+  if limiter == REGROUP then return regroup(group) end
+  call('RPUSH', K.waiters .. limiter, group)
+  if opens then set_timer('@' .. limiter, opens) end
+end
+
+local function open_limiter(limiter, how_many)
+  local groups = call('LPOP', K.waiters .. limiter, how_many) or {}
+  for _, group in ipairs(groups) do
+    local queue = string.match(group, '^[^\n]*')
+    call('RPUSH', K.open_groups .. queue, group)
+    ringing[queue], offered[limiter], offered[group] = true, true, true
+  end
+  -- The groups just opened may not use the room, so the others get their turn soon.
+  if #groups == how_many and call('EXISTS', K.waiters .. limiter) == 1 then set_timer('@' .. limiter, now + TURN) end
+end
+
+-- A start goes back to its rate only if the job never began.
+local function leave_limiters(held, never_began)
+  for at, limiter in string.gmatch(held, '\n(%d*) ?([^\n]+)') do
+    if at == '' then
+      if add(K.slots, limiter, -1) <= 0 then call('HDEL', K.slots, limiter) end
+      open_limiter(limiter, 1)
+    elseif never_began and call('LREM', K.starts .. limiter, -1, at) == 1 then
+      open_limiter(limiter, 1)
+    end
+  end
+end
+
+local function park(job, group)
+  defer(job, 'parked', 'group', group)
+  if call('RPUSH', K.parked .. group, job.id) == 1 then call('SADD', K.groups .. job.queue, group) end
+end
+
+local function drop_group_if_empty(group, queue)
+  if call('EXISTS', K.parked .. group) == 1 then return false end
+  call('SREM', K.groups .. queue, group)
+  return true
+end
+
+local function unpark(job)
+  local group = call('HGET', job.key, 'group') or ''
+  unlist(K.parked .. group, job.id)
+  drop_group_if_empty(group, job.queue)
+end

@@ -1,0 +1,46 @@
+-- A queue's concurrency. Workers of two releases may declare different ones, and all obey the worker that
+-- began to serve the queue last. Each queue that has one has a key, so that a claim on others reads nothing.
+-- include scripting/_base
+
+local function declare_concurrency(worker_key, by_queue)
+  if next(by_queue) then
+    call('HSET', worker_key, 'concurrency', cmsgpack.pack(by_queue))
+  else
+    call('HDEL', worker_key, 'concurrency')
+  end
+end
+
+-- `workers` has the one whose terms count most at the end.
+local function concurrency_in_force(workers)
+  local records, undecided, in_force = {}, {}, {}
+  for i, worker in ipairs(workers) do
+    local f = call('HMGET', K.worker .. worker.name, 'queues', 'concurrency')
+    records[i] = {queues = f[1] or '', declared = unpacked(f[2]) or {}}
+    for queue in pairs(records[i].declared) do undecided[queue] = true end
+  end
+  for i = #records, 1, -1 do
+    if not next(undecided) then break end
+    for queue in string.gmatch(records[i].queues, '[^,]+') do
+      local most = undecided[queue] and whole(records[i].declared[queue]) or 0
+      if most > 0 then in_force[queue] = most end
+      undecided[queue] = nil
+    end
+  end
+  return in_force
+end
+
+local function enforce_concurrency(workers)
+  local in_force, names = concurrency_in_force(workers), {}
+  for queue in string.gmatch(call('HGET', K.settings, 'limited_queues') or '', '[^,]+') do
+    if not in_force[queue] then call('DEL', K.concurrency .. queue) end
+  end
+  for queue, most in pairs(in_force) do
+    call('SET', K.concurrency .. queue, format('%d', most))
+    names[#names + 1] = queue
+  end
+  if names[1] then
+    call('HSET', K.settings, 'limited_queues', table.concat(names, ','))
+  else
+    call('HDEL', K.settings, 'limited_queues')
+  end
+end

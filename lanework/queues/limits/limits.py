@@ -1,0 +1,120 @@
+"""Limits and paused tasks, and the jobs that wait for them."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from lanework.queues.connection.client import Client
+from lanework.queues.connection.keys import Key
+from lanework.queues.scripting.replies import at, pairs, read, redis_now, unpacked
+from lanework.queues.scripting.scripts import number, text
+from lanework.tasks.limit import Rate
+
+if TYPE_CHECKING:
+    from lanework.app import App
+
+_MOST_GROUPS, _MOST_FIELDS = 2000, 10_000
+
+_Terms = tuple[int | None, Rate | None, bool]
+
+
+@dataclass(frozen=True)
+class LimitState:
+    """`in_use` and `waiting` are over all tenants. A job under two limits waits for both."""
+
+    name: str
+    concurrency: int | None
+    rate: str | None
+    per_tenant: bool
+    in_use: int
+    waiting: int
+    paused_until: datetime | None
+    tasks: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class PausedTask:
+    name: str
+    since: datetime
+    waiting: int
+    """Jobs that a worker has reached and set aside."""
+
+
+def limit_states(app: App) -> list[LimitState]:
+    """The limits that are in force, and the app's own where no running worker has them."""
+    client = app.client
+    in_force, tasks = _published(client)
+    terms = {name: (limit.concurrency, limit.rate, limit.per_tenant) for name, limit in app.limits.items()}
+    terms |= in_force
+    for task in app.tasks.values():
+        for limit in task.policy.limits:
+            tasks[limit.name].add(task.name)
+    if not terms:
+        return []
+
+    in_use = Counter[str]()
+    for gate, count in _fields(client, Key.slots).items():
+        in_use[gate.partition("\t")[0]] += number(count)
+    paused, parked, now = _fields(client, Key.paused), _parked(client), redis_now(client)
+    states = []
+    for name, (concurrency, rate, per_tenant) in sorted(terms.items()):
+        until = at(paused.get(f"limit:{name}"))
+        states.append(
+            LimitState(
+                name=name,
+                concurrency=concurrency,
+                rate=str(rate) if rate else None,
+                per_tenant=per_tenant,
+                in_use=in_use[f"limit:{name}"],
+                waiting=sum(parked[task] for task in tasks[name] if f"task:{task}" not in paused),
+                paused_until=until if until > now else None,
+                tasks=tuple(sorted(tasks[name])),
+            )
+        )
+    return states
+
+
+def paused_tasks(client: Client) -> list[PausedTask]:
+    paused = {name[5:]: since for name, since in _fields(client, Key.paused).items() if name[:5] == "task:"}
+    parked = _parked(client) if paused else Counter()
+    return [PausedTask(name, at(since), parked[name]) for name, since in sorted(paused.items())]
+
+
+def _fields(client: Client, key: Key) -> dict[str, bytes]:
+    (flat,) = read(client, [("HRANDFIELD", key.under(client.prefix), _MOST_FIELDS, "WITHVALUES")])
+    return {text(name): value for name, value in pairs(flat)}
+
+
+def _parked(client: Client) -> Counter[str]:
+    """By task. Where a queue has more than 2,000 groups (tenants), it is an estimate from that many."""
+    prefix, parked = client.prefix, Counter[str]()
+    (queues,) = read(client, [("SMEMBERS", Key.queues.under(prefix))])
+    keys = [Key.groups.under(prefix, text(q).removeprefix(Key.queue.under(prefix))) for q in queues or ()]
+    for key, total in zip(keys, read(client, [("SCARD", key) for key in keys]), strict=True):
+        if not total:
+            continue
+        groups = [text(group) for group in read(client, [("SRANDMEMBER", key, _MOST_GROUPS)])[0] or ()]
+        sizes = read(client, [("LLEN", Key.parked.under(prefix, group)) for group in groups])
+        sampled = Counter[str]()
+        for group, size in zip(groups, sizes, strict=True):
+            sampled[f"{group}\n".split("\n")[1]] += size or 0
+        parked.update({task: round(size * total / len(groups)) for task, size in sampled.items()})
+    return parked
+
+
+def _published(client: Client) -> tuple[dict[str, _Terms], defaultdict[str, set[str]]]:
+    terms: dict[str, _Terms] = {}
+    tasks: defaultdict[str, set[str]] = defaultdict(set)
+    settings, heartbeats = Key.settings.under(client.prefix), Key.heartbeats.under(client.prefix)
+    packed, any_worker = read(client, [("HGET", settings, "limits_in_force"), ("EXISTS", heartbeats)])
+    with suppress(TypeError, ValueError, AttributeError, OverflowError):
+        for task, limits in unpacked(packed).items() if any_worker else ():
+            for name, concurrency, starts, period, per_tenant in limits:
+                rate = Rate(number(starts), number(period) // 1000) if starts else None
+                terms[text(name)] = (number(concurrency) or None, rate, bool(per_tenant))
+                tasks[text(name)].add(text(task))
+    return terms, tasks

@@ -1,5 +1,0 @@
-#!lua flags=no-writes
--- Returns 1 if a running job is canceled or has lost its claim. ARGV: the job, as lib/sender.lua takes it.
--- include sender
-
-return must_stop(ARGV[1]) and 1 or 0

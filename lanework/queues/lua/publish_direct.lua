@@ -1,6 +1,0 @@
-#!lua flags=allow-oom
--- Stores the direct call's script, and the queue of each task for it. ARGV[1]: msgpack of the fields.
--- include base
-
-for name, value in pairs(cmsgpack.unpack(ARGV[1])) do batch('HSET', K.settings, name, value) end
-return done(1)

@@ -1,0 +1,14 @@
+-- Fires the timers in K.due, those of limits included.
+-- include lanes/_lanes
+-- include limits/_limits
+
+-- For a job that is to run before its time.
+local function fall_due(job)
+  if job.phase == 'backoff' then make_ready(job) else admit(job) end
+  unschedule(job)
+end
+
+-- Returns true if more are due.
+local function fire_timers(limit)
+  return fire_timers_by(now, limit, open_limiter)
+end

@@ -1,0 +1,49 @@
+#!lua flags=allow-oom
+-- Wakes a worker for each queue with ready jobs: stock RQ rings no bell, and a worker can die with a ring.
+-- Also moves the due jobs that stock RQ scheduled, which have no timer. Returns 1 if there are more.
+-- include imports/_rq_due
+
+local lists, left = call('SMEMBERS', K.queues), MOST_DUE
+local name_starts, open_prefix, scheduled_prefix = #(K.queue) + 1, K.open_groups, K.scheduled
+
+-- Due entries of the registry that stand for no scheduled job would hide those that do.
+local function drop_strays(queue)
+  local registry = K.scheduled .. queue
+  for _, id in ipairs(call('ZRANGE', registry, '-inf', format('%.3f', now / 1000), 'BYSCORE', 'LIMIT', 0, 100)) do
+    local job = load(id)
+    if not job or job.status ~= 'scheduled' and STATUS[job.phase] ~= 'scheduled' then
+      left = left - call('ZREM', registry, id)
+    end
+  end
+end
+
+local function look_at(queue)
+  local has_work = call('EXISTS', K.queue .. queue, K.open_groups .. queue) > 0
+  local has_due = left > 0 and call('ZCOUNT', K.scheduled .. queue, '-inf', format('%.3f', now / 1000)) > 0
+  if has_work then batch('SADD', K.active, queue) end
+  if not (has_work or has_due) or call('EXISTS', K.queue_heartbeats .. queue) == 0 then return end
+  ringing[queue] = has_work
+  if has_due then
+    drop_strays(queue)
+    left = left - offer_due(queue)
+  end
+end
+
+-- Most queues are empty, and one command can tell that of many.
+local keys = {}
+for i, list in ipairs(lists) do
+  local queue = string.sub(list, name_starts)
+  keys[3 * i - 2], keys[3 * i - 1], keys[3 * i] = list, open_prefix .. queue, scheduled_prefix .. queue
+end
+
+local function search(from, to, step)
+  for first = from, to, step do
+    local last = math.min(first + step - 1, to)
+    if call('EXISTS', unpack(keys, 3 * first - 2, 3 * last)) > 0 then
+      if first == last then look_at(string.sub(lists[first], name_starts)) else search(first, last, step / 16) end
+    end
+  end
+end
+
+search(1, #lists, 256)
+return done(left < MOST_DUE and 1 or 0)

@@ -1,0 +1,1 @@
+"""What workers tell Redis about themselves and their tasks."""

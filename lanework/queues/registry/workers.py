@@ -1,0 +1,105 @@
+"""Who is at work: workers and schedulers."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from lanework.queues.connection.client import Client
+from lanework.queues.connection.keys import Key
+from lanework.queues.scripting.replies import pairs, read, redis_now
+from lanework.queues.scripting.scripts import number, text
+
+_MOST = 5000
+_FIELDS = ("hostname", "pid", "queues", "version", "birth", "last_heartbeat", "stopping", "rescue", "health")
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    name: str
+    hostname: str
+    pid: int
+    queues: tuple[str, ...]
+    version: str
+    started_at: datetime | None
+    last_heartbeat: datetime | None
+    running: int
+    processes: int
+    alive: bool
+    """False once its lease has run out."""
+    stopping: bool
+    rescue: bool
+    health: str
+    """Is "starting", "working", "stuck", or "restarting" while it replaces all of its processes."""
+
+    @property
+    def is_serving(self) -> bool:
+        """Whether it counts as a worker."""
+        return self.alive and self.health not in ("starting", "stuck")
+
+
+def workers(client: Client) -> list[WorkerInfo]:
+    prefix, now = client.prefix, redis_now(client).timestamp() * 1000
+    heartbeats, consumers = read(
+        client,
+        [
+            ("ZRANGE", Key.heartbeats.under(prefix), 0, _MOST, "REV", "WITHSCORES"),
+            ("ZRANGE", Key.leases.under(prefix), 0, _MOST, "REV"),
+        ],
+    )
+    keys = [Key.claims.under(prefix, text(consumer)) for consumer in consumers or ()]
+    owners = read(client, [("HMGET", key, "#worker", "#call", "#padding") for key in keys])
+    running, processes = Counter[bytes](), Counter[bytes]()
+    for own, size in zip(owners, read(client, [("HLEN", key) for key in keys]), strict=True):
+        if own and own[0] and size:
+            processes[own[0]] += 1
+            running[own[0]] += max(size - sum(map(bool, own)), 0)
+
+    members = sorted(pairs(heartbeats))
+    records = read(client, [("HMGET", Key.worker.under(prefix, text(name)), *_FIELDS) for name, _ in members])
+    found = []
+    for (name, expiry), record in zip(members, records, strict=True):
+        fields = record or [None] * len(_FIELDS)
+        hostname, pid, queues, version, birth, heartbeat, stopping, rescue, health = fields
+        found.append(
+            WorkerInfo(
+                name=text(name),
+                hostname=text(hostname),
+                pid=number(pid),
+                queues=tuple(filter(None, text(queues).split(","))),
+                version=text(version),
+                started_at=_timestamp(birth),
+                last_heartbeat=_timestamp(heartbeat),
+                running=running[name],
+                processes=processes[name],
+                alive=number(expiry) > now,
+                stopping=bool(stopping),
+                rescue=bool(rescue),
+                health=text(health) or "working",
+            )
+        )
+    return found
+
+
+def stuck_workers(client: Client) -> list[WorkerInfo]:
+    """The regular workers that are stuck. While there is none, it reads one field for each worker."""
+    (names,) = read(client, [("ZRANGE", Key.heartbeats.under(client.prefix), 0, _MOST, "REV")])
+    healths = read(
+        client, [("HGET", Key.worker.under(client.prefix, text(n)), "health") for n in names or ()]
+    )
+    if b"stuck" not in healths:
+        return []
+    return [each for each in workers(client) if each.alive and each.health == "stuck" and not each.rescue]
+
+
+def schedulers(client: Client) -> list[str]:
+    """The names of those that are running."""
+    now = round(redis_now(client).timestamp() * 1000)
+    (names,) = read(client, [("ZRANGE", Key.schedulers.under(client.prefix), f"({now}", "+inf", "BYSCORE")])
+    return sorted(map(text, names or ()))
+
+
+def _timestamp(raw: bytes | None) -> datetime | None:
+    try:
+        return datetime.fromisoformat(text(raw)).replace(tzinfo=UTC)
+    except ValueError:
+        return None

@@ -1,0 +1,1 @@
+"""What consistent data is: checking it, and repairing it."""

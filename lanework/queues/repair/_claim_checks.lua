@@ -1,0 +1,155 @@
+-- What consistent claims, limit slots and parked groups are. repair/_consistency.lua says how checks report.
+-- include claims/_endings
+
+local consumers
+local function consumer_of(id)
+  consumers = consumers or call('ZRANGE', K.leases, 0, -1)
+  for _, consumer in ipairs(consumers) do
+    if call('HEXISTS', K.claims .. consumer, id) == 1 then return consumer end
+  end
+end
+
+local function is_claimed(id)
+  flush()
+  return consumer_of(id) ~= nil
+end
+
+local function claim_on(id, consumer)
+  local text = consumer and call('HGET', K.claims .. consumer, id)
+  return text and parse_claim(consumer, text)
+end
+
+-- An entry of K.wip is '<id>:<consumer>-<call>'. All have one score, so they sort by id.
+local function runs_of(job)
+  return call('ZRANGE', K.wip .. job.queue, '[' .. job.id .. ':', '(' .. job.id .. ';', 'BYLEX')
+end
+
+local function consumer_in(run)
+  return string.match(run, ':([^:-]*)[^:]*$') or ''
+end
+
+local function end_unclaimed_run(job)
+  local reason = get_metadata(job, 'cancel')
+  for _, run in ipairs(runs_of(job)) do batch('ZREM', K.wip .. job.queue, run) end
+  if reason then
+    call('SREM', K.canceling, job.id)
+    return cancel(job, reason)
+  end
+  increase(job, 'lapses', 1)
+  record_attempt(job, 'lapse', {'ClaimLost', 'No worker held the job, so how this run ended is not known.', ''})
+  make_ready(job, true)
+end
+
+-- Returns a problem of a running job and its repair, or nothing.
+local function run_problem(job)
+  for _, run in ipairs(runs_of(job)) do
+    local consumer = consumer_in(run)
+    local claim, lease = claim_on(job.id, consumer), call('ZSCORE', K.leases, consumer)
+    if claim and not lease then
+      -- A process that lives renews this lease, and one that does not loses the job in the usual way.
+      return 'was held under no lease', function() call('ZADD', K.leases, format('%d', now + 60000), consumer) end
+    end
+    if claim and job.id .. claim.run == run then return end
+    -- A process whose claims are all gone may run the job until it hears so, or its lease ends.
+    if whole(lease) > now and call('HEXISTS', K.claims .. consumer, '#call') == 0 then return end
+  end
+  local claim = claim_on(job.id, consumer_of(job.id))
+  if not claim then return 'was running with no claim', function() end_unclaimed_run(job) end end
+  if call('ZSCORE', claim.wip, job.id .. claim.run) then return end
+  return 'was in no list', function() call('ZADD', claim.wip, 'inf', job.id .. claim.run) end
+end
+
+-- The limiters at which a group may wait. Only workers' policies tell, so this is nil while its queue has none.
+local function limiters_of(queue, task, tenant)
+  local workers, limiters = call('SRANDMEMBER', K.queue_heartbeats .. queue, 5), {'task:' .. task, 'memory'}
+  for _, key in ipairs(workers) do
+    local policy = unpacked(call('HGET', K.policy .. string.sub(key, #(K.worker) + 1), task)) or {}
+    for _, limit in ipairs(type(policy.limits) == 'table' and policy.limits or {}) do
+      if type(limit) == 'table' and type(limit[1]) == 'string' then limiters[#limiters + 1] = limiter_of(limit, tenant) end
+    end
+  end
+  return workers[1] and limiters
+end
+
+local function may_hold(key, group)
+  return call('LPOS', key, group, 'MAXLEN', 1000) or call('LLEN', key) > 1000
+end
+
+local checked_groups = {}
+
+-- Returns a problem of a parked job's group and its repair, or nothing.
+local function group_problem(queue, group)
+  if checked_groups[group] then return end
+  checked_groups[group] = true
+  local function reopen()
+    call('SADD', K.groups .. queue, group)
+    if not may_hold(K.open_groups .. queue, group) then call('RPUSH', K.open_groups .. queue, group) end
+    ringing[queue] = true
+  end
+  if call('SISMEMBER', K.groups .. queue, group) == 0 then return 'was parked in a group that was in no list', reopen end
+  local _, task, tenant = unpack(split(group))
+  local limiters = limiters_of(queue, task or '', tenant or '')
+  -- While the terms of limits change, groups still wait at the old limiters.
+  if not limiters or may_hold(K.open_groups .. queue, group) or call('HEXISTS', K.limits, 'reopening') == 1 then return end
+  for _, limiter in ipairs(limiters) do
+    local will_open = call('HEXISTS', K.slots, limiter) == 1 or call('ZSCORE', K.due, '@' .. limiter)
+      or limiter == limiters[1] and call('HEXISTS', K.paused, limiter) == 1
+    if will_open and may_hold(K.waiters .. limiter, group) then return end
+  end
+  return 'was parked in a group that nothing would open', function()
+    for _, limiter in ipairs(limiters) do call('LREM', K.waiters .. limiter, 1, group) end
+    reopen()
+  end
+end
+
+local function check_consumer(consumer, found)
+  local fields = call('HRANDFIELD', K.claims .. consumer, 250, 'WITHVALUES')
+  for i = 1, #fields, 2 do
+    -- A job that was deleted while it ran keeps its claim.
+    local job = string.sub(fields[i], 1, 1) ~= '#' and load(fields[i])
+    if job and job.phase and job.phase ~= 'running' then
+      local claim = parse_claim(consumer, fields[i + 1])
+      found(job.id, job.queue, job.phase, 'job ' .. job.id .. ' was claimed but not running', function()
+        release(claim, job.id)
+        leave_limiters(claim.limiters, false)
+      end)
+    end
+  end
+end
+
+-- The slots in use are those that claims name. They can be counted only while one call can read all claims.
+local function check_slots(found)
+  local MOST_CLAIMS, used, claims, texts = 20000, {}, 0, {}
+  flush()
+  for _, consumer in ipairs(call('ZRANGE', K.leases, 0, -1)) do
+    claims = claims + call('HLEN', K.claims .. consumer)
+    if claims > MOST_CLAIMS then return end
+    for _, text in ipairs(call('HVALS', K.claims .. consumer)) do texts[text] = (texts[text] or 0) + 1 end
+  end
+  for text, times in pairs(texts) do
+    for at, limiter in string.gmatch(string.match(text, '^[^\n]*\n?[^\n]*(.*)'), '\n(%d*) ?([^\n]+)') do
+      if at == '' then used[limiter] = (used[limiter] or 0) + times end
+    end
+  end
+  local counted, fields = {}, call('HRANDFIELD', K.slots, MOST_CLAIMS, 'WITHVALUES')
+  for i = 1, #fields, 2 do counted[fields[i]], used[fields[i]] = fields[i + 1], used[fields[i]] or 0 end
+  for limiter, slots in pairs(used) do
+    local count = counted[limiter] or call('HGET', K.slots, limiter)
+    if tonumber(count) ~= slots or slots == 0 then
+      found('', '', '', limiter .. ' counted ' .. whole(count) .. ' slots in use, and claims held ' .. slots, function()
+        if slots > 0 then call('HSET', K.slots, limiter, slots) else call('HDEL', K.slots, limiter) end
+        open_limiter(limiter, 16)
+      end)
+    end
+  end
+end
+
+-- Checks the claims of a few consumers, and after the last of them the slots. The cursor is a rank.
+local function check_claims(cursor, found)
+  local PAGE = 4
+  local page = call('ZRANGE', K.leases, whole(cursor), whole(cursor) + PAGE - 1)
+  for _, consumer in ipairs(page) do check_consumer(consumer, found) end
+  if #page == PAGE then return format('%d', whole(cursor) + PAGE) end
+  check_slots(found)
+  return '0'
+end

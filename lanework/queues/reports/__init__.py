@@ -1,0 +1,1 @@
+"""Read-only summaries for the CLI, the pages, the metrics and the alerts."""

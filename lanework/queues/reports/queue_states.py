@@ -1,0 +1,67 @@
+"""How each queue stands."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lanework.queues.connection.client import Client
+from lanework.queues.scripting import scripts
+from lanework.queues.scripting.scripts import text
+
+_SOON_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class QueueState:
+    """`deferred` includes `blocked`, `limited`, `of_paused_tasks` and `after`. Times are seconds."""
+
+    name: str
+    ready: int = 0
+    deferred: int = 0
+    blocked: int = 0
+    limited: int = 0
+    of_paused_tasks: int = 0
+    after: int = 0
+    releasing: bool = False
+    """Whether jobs whose parents have ended are still being let go."""
+    scheduled: int = 0
+    running: int = 0
+    finished: int = 0
+    dead: int = 0
+    oldest_age: float = 0
+    paused: bool = False
+    closed: bool = False
+    workers: int = 0
+    """Regular workers that can run jobs, so neither those that are starting nor those that are stuck."""
+    starting_workers: int = 0
+    stuck_workers: int = 0
+    rescue_workers: int = 0
+    rescue_deaths: int = 0
+    next_due: float | None = None
+    last_worker: str | None = None
+    """How the last worker left: "stopped", or "vanished", which includes getting stuck."""
+    stock_worker: str | None = None
+
+    @property
+    def waiting(self) -> int:
+        """What counts towards `max_waiting`."""
+        return self.ready + self.deferred - self.blocked - self.after
+
+    @property
+    def has_work(self) -> bool:
+        """Whether a worker has something to do now or within seconds. A lane counts through its head."""
+        due_soon = self.next_due is not None and self.next_due < _SOON_SECONDS
+        return bool(
+            self.running or (not self.paused and (self.ready or self.limited or due_soon or self.releasing))
+        )
+
+    @property
+    def is_dead(self) -> bool:
+        return self.has_work and not self.paused and not self.workers and self.last_worker == "vanished"
+
+
+def queue_states(client: Client, names: Sequence[str] = ()) -> list[QueueState]:
+    """The named queues, or all that Redis knows."""
+    return [
+        QueueState(**{text(key): text(v) if isinstance(v, bytes) else v for key, v in state.items()})  # type: ignore[arg-type]
+        for state in scripts.unpack(scripts.run(client, "reports/read_queues", *names))
+    ]

@@ -1,0 +1,1 @@
+"""Schedules, in rq-scheduler's store."""

@@ -1,0 +1,23 @@
+#!lua flags=allow-oom
+-- Moves due jobs that run once from rq-scheduler's store to their queues, for a worker to adopt.
+-- ARGV: each one's id and the score that was read. Returns how many left the store.
+-- include imports/_rq_due
+
+local released, queues = 0, {}
+for i = 1, #ARGV, 2 do
+  local id, due = ARGV[i], ARGV[i + 1]
+  if call('ZSCORE', K.schedules, id) == due then
+    local job = load(id)
+    if job and job.status ~= 'canceled' then
+      call('HSET', job.key, 'due', due, 'status', 'scheduled')
+      call('ZADD', K.scheduled .. job.queue, due, id)
+      queues[job.queue] = true
+    end
+    released = released + call('ZREM', K.schedules, id)
+  end
+end
+for queue in pairs(queues) do
+  call('SADD', K.queues, K.queue .. queue)
+  offer_due(queue)
+end
+return done(released)

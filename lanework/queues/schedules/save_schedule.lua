@@ -1,0 +1,26 @@
+#!lua flags=allow-oom
+-- Adds or replaces a schedule. It keeps its next tick unless its expression or zone changes.
+-- ARGV[1]: msgpack of {id, the next tick in seconds, fields}. Returns 0 if the code has taken the name.
+-- Keeps to the stored format.
+-- include scripting/_base
+
+local id, due, fields = unpack(cmsgpack.unpack(ARGV[1]))
+local key = K.job .. id
+local old = call('HMGET', key, 'cron', 'tz', 'source', 'status')
+local score = call('ZSCORE', K.schedules, id)
+if score and old[3] == 'code' and fields.source ~= 'code' then return 0 end
+
+if score and old[1] == fields.cron and old[2] == fields.tz and old[4] == 'scheduled' then
+  due = score
+else
+  call('HDEL', key, 'rewound', 'fired')
+end
+stamp_format()
+for name, value in pairs(fields) do batch('HSET', key, name, value) end
+call('HDEL', key, 'phase', 'adopted', 'ended_at', 'reason')
+call('HSET', key, 'status', 'scheduled', 'created_at', timestamp(), 'due', due, 'declared_at', now_text)
+call('ZADD', K.schedules, due, id)
+call('SADD', K.cron, id)
+call('HDEL', K.unused, fields.origin)
+if cjson.decode(fields.tick_options).rerouted then call('SADD', K.routes, fields.origin .. '\n' .. fields.task) end
+return done(1)

@@ -1,0 +1,5 @@
+#!lua flags=no-writes
+-- Returns Redis's time in milliseconds.
+-- include scripting/_base
+
+return now

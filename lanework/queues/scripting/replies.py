@@ -1,0 +1,33 @@
+"""Replies from keys that another tool may have spoiled."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from lanework.queues.connection.client import Client
+from lanework.queues.scripting import scripts
+
+
+def read(client: Client, commands: Sequence[Sequence[Any]]) -> list[Any]:
+    """A key of the wrong type reads as None."""
+    return [None if isinstance(reply, Exception) else reply for reply in client.pipeline(commands)]
+
+
+def pairs(flat: Sequence[bytes] | None) -> list[tuple[bytes, bytes]]:
+    return list(zip(flat[::2], flat[1::2], strict=True)) if flat else []
+
+
+def unpacked(raw: bytes | None) -> Any:
+    try:
+        return scripts.unpack(raw or b"")
+    except (ValueError, TypeError):
+        return None
+
+
+def at(milliseconds: bytes | int | None) -> datetime:
+    return datetime.fromtimestamp(scripts.number(milliseconds) / 1000, UTC)
+
+
+def redis_now(client: Client) -> datetime:
+    """The clock by which every stored time is to be read."""
+    return at(scripts.run(client, "scripting/read_clock"))

@@ -1,0 +1,1 @@
+"""What a run writes as it goes: steps, checkpoints and progress."""

@@ -1,0 +1,198 @@
+"""What is to become of a job that waits for adoption. No message quotes a value: it may be a secret."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
+
+from lanework.queues.connection.keys import Key
+from lanework.queues.schedules.entries import recurrence_of, tick_suffix
+from lanework.queues.scripting.scripts import text
+from lanework.rq.options import RQOptions, listed
+from lanework.tasks.job_request import parse_json
+from lanework.tasks.spec import TaskSpec
+from lanework.tasks.task import NamedTask, Prepared
+from lanework.values import codec
+from lanework.values.codec import Call
+from lanework.values.errors import ConfigError, CorruptData, InvalidValue, TooLarge, Unavailable
+from lanework.values.names import task_name
+from lanework.values.size_limits import check_name
+
+if TYPE_CHECKING:
+    from lanework.app import App
+
+NAMED_OPTIONS = ("lane", "idempotency_key", "subject", "correlation_id", "tenant")
+_JOB_ID = re.compile(r"[A-Za-z0-9_-]{1,512}")
+_UNREADABLE = "(unreadable)"
+_SERIALIZER_ADVICE = (
+    'Give rq.Queue serializer="lanework.rq.Serializer", and rq-scheduler job_class="lanework.rq.Job".'
+)
+
+
+class RQJob(NamedTuple):
+    id: bytes
+    seen: bytes
+    fields: Mapping[str, bytes]
+
+
+class Plan(TypedDict, total=False):
+    """What imports/import_jobs.lua is to do with one job."""
+
+    id: bytes
+    seen: bytes
+    """Tells this job from a later one with the same id."""
+    task: str
+    since: int
+    stock: str
+    data: bytes
+    lane: str
+    options: dict[str, str]
+    fingerprint: str
+    keep_first: bool
+    keeps_options: bool
+    """Its options are in its own fields, as it did not first come from RQ's client."""
+    after: list[str]
+    chains: list[str]
+    """Those that it must join if they exist: see imports/_unknown_tasks.lua."""
+    waits_in: str
+    """The chain to wait in, for a release that can run it, before its refusal counts."""
+    refusal: tuple[str, str]
+    is_schedule: bool
+
+
+class Planner:
+    """For one round of adoption: it reads each task's published description once."""
+
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self._published: dict[str, TaskSpec | None] = {}
+
+    def plan(self, rq_job: RQJob) -> Plan:
+        fields = rq_job.fields
+        plan: Plan = {"id": rq_job.id, "seen": rq_job.seen, "task": _UNREADABLE, "options": {}}
+        if "direct" not in fields:
+            plan["stock"] = "{}"
+        with contextlib.suppress(ValueError, OverflowError):
+            queued = datetime.fromisoformat(text(fields.get("enqueued_at"))).replace(tzinfo=UTC)
+            plan["since"] = max(int(queued.timestamp() * 1000), 0)
+        try:
+            if "oversized" in fields:
+                raise TooLarge(f"The job's {text(fields['oversized'])} is larger than the limit of 8 MiB.")
+            read = _read_direct if "direct" in fields else _read_rq
+            if found := read(fields, plan):
+                self._place(plan, *found, fields)
+        except (CorruptData, InvalidValue, _BadOption) as error:
+            name = "BadOption" if isinstance(error, _BadOption) else type(error).__name__
+            plan["refusal"] = (name, str(error)[:1000].encode(errors="backslashreplace").decode())
+        except (Unavailable, ConfigError):
+            raise
+        except Exception as error:  # Or this job would end each worker that met it.
+            plan["refusal"] = ("CorruptData", f"The job cannot be read ({type(error).__name__}).")
+        return plan
+
+    def _place(self, plan: Plan, call: Call, given: Mapping[str, str], fields: Mapping[str, bytes]) -> None:
+        spelling = hashlib.sha256(repr((len(call.args), sorted(call.kwargs))).encode()).hexdigest()[:16]
+        plan["chains"] = [call.name, f"{call.name} {spelling}"]
+        prepared = self._prepare(plan, call, given)
+        if prepared is None:
+            return
+        options = prepared.options
+        plan["task"] = prepared.task
+        plan["options"] = {name: options[name] for name in NAMED_OPTIONS if name in options}
+        if prepared.lane:
+            plan["lane"] = prepared.lane
+        if "direct" in fields:
+            plan["data"] = prepared.payload
+        if "idempotency_key" in options:
+            plan["fingerprint"], plan["keep_first"] = options["fingerprint"], options["keep_first"]
+        if stored_due := fields.get("once_at") or fields.get("due"):
+            due = max(float(stored_due), 0)
+            plan["options"]["scheduled_for"] = str(round(due * 1000))
+            if "tick_of" in fields and "idempotency_key" in options:
+                plan["options"]["idempotency_key"] += tick_suffix(int(due))
+
+    def _prepare(self, plan: Plan, call: Call, given: Mapping[str, Any]) -> Prepared[Any] | None:
+        """By this app's task, or else by the one that a worker of another release has published."""
+        own = self._app.task_named(call.name).spec if call.name in self._app.tasks else None
+        misfit = None
+        for look_up in (lambda _: own, self._look_up):
+            if spec := look_up(call.name):
+                try:
+                    spec.parameters.check(call.args, call.kwargs)
+                except InvalidValue as error:
+                    misfit = ("BadArguments", str(error)[:1000])
+                else:
+                    task = NamedTask(self._app, call.name, look_up)
+                    return task.using(**given).prepare(*call.args, **call.kwargs)
+        plan["refusal"] = misfit or ("UnknownTask", f"No worker has a task named {call.name[:200]!r}.")
+        plan["waits_in"] = plan["chains"][bool(misfit)]
+        return None
+
+    def _look_up(self, name: str) -> TaskSpec | None:
+        if name not in self._published:
+            encoded = self._app.client.call("HGET", Key.tasks.under(self._app.client.prefix), name)
+            self._published[name] = encoded and TaskSpec.decode(encoded)
+        return self._published[name]
+
+
+class _BadOption(Exception):
+    """A ConfigError would say that the worker itself is set up wrongly."""
+
+
+def _read_direct(fields: Mapping[str, bytes], plan: Plan) -> tuple[Call, dict[str, str]]:
+    request = parse_json(fields.get("data", b""))
+    if type(request) is not dict:
+        raise CorruptData("The job's data is not a JSON object.")
+    # Lua cannot tell [] from {}, and neither can some languages.
+    args, kwargs = request.get("args") or [], request.get("kwargs") or {}
+    if type(args) is not list or type(kwargs) is not dict:
+        raise CorruptData("The job's args must be an array, and its kwargs an object.")
+    plan["task"] = _task_name(request.get("task"))
+    return Call(plan["task"], None, tuple(args), kwargs), _named_options(request)
+
+
+def _read_rq(fields: Mapping[str, bytes], plan: Plan) -> tuple[Call, dict[str, str]] | None:
+    try:
+        call = codec.decode_call(fields.get("data", b""))
+    except CorruptData as error:
+        cause = "The job was pickled, and Lanework never unpickles." if "pickled" in str(error) else error
+        raise CorruptData(f"{cause} {_SERIALIZER_ADVICE}") from None
+    plan["task"] = _task_name(call.name)
+    try:
+        meta = codec.decode(fields["meta"]) if "meta" in fields else {}
+    except CorruptData:
+        meta = None
+    if type(meta) is not dict:
+        raise CorruptData(f"The job's meta is not a dict in Lanework's format. {_SERIALIZER_ADVICE}")
+    if "tick_of" not in fields and ("due" in fields or "cron_string" in meta):
+        try:
+            plan["is_schedule"] = bool(recurrence_of(fields, meta))
+        except ConfigError as error:
+            raise _BadOption(error) from None
+        if plan["is_schedule"]:
+            return None
+    if call.instance is not None and type(call.instance) is not dict:
+        raise CorruptData("The job calls a method of an object. Enqueue a task instead.")
+    plan["stock"] = RQOptions.of(fields, meta).encode()
+    if parents := listed(fields.get("dependency_ids"), "depends_on"):
+        if not all(type(each) is str and _JOB_ID.fullmatch(each) for each in parents):
+            raise CorruptData("The job's depends_on holds something that is not a job's id.")
+        plan["after"] = parents
+    plan["keeps_options"] = "keeps_options" in fields
+    kept = {name: text(fields[name]) for name in NAMED_OPTIONS if name in fields}
+    return call, _named_options(kept) | _named_options(meta) | _named_options(call.instance or {})
+
+
+def _task_name(value: object) -> str:
+    try:
+        return task_name(value)
+    except ConfigError:
+        raise CorruptData("The job's task has a name that no task can have.") from None
+
+
+def _named_options(source: Mapping[Any, Any]) -> dict[str, str]:
+    return {name: check_name(source[name], name) for name in NAMED_OPTIONS if source.get(name) is not None}

@@ -1,0 +1,1 @@
+"""The scheduler: maintenance, cron, rescue and alerts."""

@@ -1,0 +1,103 @@
+"""Delivers alerts. Each hook and the webhook has a thread, so that none holds up the chores or another."""
+
+import asyncio
+import inspect
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
+
+from lanework.app import App
+from lanework.queues.alerts import alerts
+from lanework.queues.alerts.alert import Alert
+from lanework.queues.alerts.alerts import Notification
+from lanework.scheduler.alerts.webhook import Webhook
+from lanework.values.errors import LaneworkError
+from lanework.workers.logs import event, log
+from lanework.workers.outages import RETRY_SECONDS
+
+_HOOK_SECONDS = 30.0
+_WEBHOOK_SECONDS = 600.0
+
+
+class Notifier:
+    def __init__(self, app: App, webhook: Webhook | None, *, hook_seconds: float = _HOOK_SECONDS) -> None:
+        self._app, self._webhook, self._hook_seconds = app, webhook, hook_seconds
+        self._routes: dict[int, _Route] = {}
+        self._in_hand: set[bytes] = set()
+
+    @property
+    def has_recipients(self) -> bool:
+        return bool(self._webhook or self._app.alert_hooks)
+
+    def in_hand(self) -> list[bytes]:
+        return list(self._in_hand)
+
+    def deliver(self, notification: Notification) -> None:
+        alert = notification.alert
+        level = logging.INFO if alert.state == "resolved" else logging.WARNING
+        event(level, str(alert), alert=alert.kind, state=alert.state, subject=alert.subject)
+        errands = {id(hook): partial(self._call, hook, alert) for hook in self._app.alert_hooks}
+        if self._webhook:
+            errands[0] = partial(self._webhook.send, alert, time.monotonic() + _WEBHOOK_SECONDS)
+        if not errands:
+            alerts.mark_delivered(self._app.client, notification.receipt)
+            return
+        self._in_hand.add(notification.receipt)
+        sent = [self._route(recipient).add(delivery) for recipient, delivery in errands.items()]
+        self._route(-1).add(partial(self._sign_for, notification, sent))
+
+    def _route(self, recipient: int) -> "_Route":
+        if recipient not in self._routes:
+            self._routes[recipient] = _Route()
+        return self._routes[recipient]
+
+    def _call(self, hook: Callable[[Alert], object], alert: Alert) -> None:
+        def call() -> None:
+            try:
+                if inspect.iscoroutine(result := hook(alert)):
+                    asyncio.run(result)
+            except BaseException:
+                log.exception("An on_alert hook failed on the %s alert.", alert.kind)
+
+        thread = threading.Thread(target=call, name="alert hook", daemon=True)
+        thread.start()
+        thread.join(self._hook_seconds)
+        if thread.is_alive():
+            log.error("An on_alert hook is still busy with the %s alert. It is not waited for.", alert.kind)
+
+    def _sign_for(self, notification: Notification, sent: list[Future[None]]) -> None:
+        """Until this, Redis keeps the notice, and another process delivers it if this one dies."""
+        wait(sent)
+        while True:
+            with suppress(LaneworkError):
+                alerts.mark_delivered(self._app.client, notification.receipt)
+                break
+            time.sleep(RETRY_SECONDS)
+        self._in_hand.discard(notification.receipt)
+
+
+class _Route:
+    """Runs errands in order. Unlike an executor's thread, it does not keep a stopping process alive."""
+
+    def __init__(self) -> None:
+        self._errands: SimpleQueue[tuple[Callable[[], None], Future[None]]] = SimpleQueue()
+        threading.Thread(target=self._run, name="alerts", daemon=True).start()
+
+    def add(self, delivery: Callable[[], None]) -> Future[None]:
+        done: Future[None] = Future()
+        self._errands.put((delivery, done))
+        return done
+
+    def _run(self) -> None:
+        while True:
+            delivery, done = self._errands.get()
+            try:
+                delivery()
+            except Exception as error:
+                log.error("An alert could not be delivered (%s).", type(error).__name__)
+            done.set_result(None)

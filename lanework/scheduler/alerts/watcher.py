@@ -1,0 +1,82 @@
+"""One health check: reads how things stand, takes the minute's sample, and has the findings announced."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from lanework.app import App
+from lanework.queues.alerts import alerts
+from lanework.queues.alerts.alerts import Finding
+from lanework.queues.alerts.open_alerts import open_alerts
+from lanework.queues.history.memory import memory, usage
+from lanework.queues.maintenance.maintenance import Role
+from lanework.queues.reports.dead_letters import causes
+from lanework.queues.reports.queue_states import QueueState, queue_states
+from lanework.queues.reports.stats import Stats, queue_stats
+from lanework.queues.reports.time_series import Sample, add_sample, last_hour
+from lanework.scheduler.alerts import rules, stuck_workers
+from lanework.scheduler.alerts.notifier import Notifier
+from lanework.tasks.registry import app_queues
+
+
+class Watcher:
+    def __init__(self, app: App, role: Role, notifier: Notifier) -> None:
+        self._app, self._role, self._notifier = app, role, notifier
+        self._minute: datetime | None = None
+        self._samples: dict[str, list[Sample]] = {}
+
+    def check(self) -> None:
+        for notification in alerts.review(self._app.client, self._findings(), self._notifier.in_hand()):
+            self._notifier.deliver(notification)
+
+    def _findings(self) -> list[Finding]:
+        app, client = self._app, self._app.client
+        own = app_queues(app)
+        watch, states = alerts.begin_watch(client, self._role, own), queue_states(client)
+        if (minute := watch.now.replace(second=0, microsecond=0)) != self._minute:
+            self._sample(states)
+            self._minute = minute
+        opened = {(alert.kind, alert.subject): alert.since for alert in open_alerts(client)}
+        dead = causes(client) if any(state.dead for state in states) else []
+        owners = {name: task.policy.owner for name, task in app.tasks.items() if task.policy.owner}
+
+        capacity, was_full = memory(client), ("redis_memory", "redis") in opened
+        findings = list(rules.of_memory(capacity, lambda: usage(client, capacity.used), is_open=was_full))
+        # Someone who only tries a worker has never run a scheduler, and has set up nothing that needs one.
+        if self._role == "worker" and (watch.had_scheduler or app.crons or self._notifier.has_recipients):
+            findings.append(rules.NO_SCHEDULER)
+        for state in states:
+            is_lanework = state.name in own or state.workers or state.last_worker
+            if state.name in watch.watched_elsewhere or (state.stock_worker and not is_lanework):
+                continue
+            is_late = state.deferred and not state.paused and state.oldest_age >= rules.LANE_SECONDS
+            options = app.queues.get(state.name)
+            facts = rules.QueueFacts(
+                state=state,
+                now=watch.now,
+                owner=(options and options.owner) or self._owner_of_tasks(state.name),
+                alert_age=options.alert_age if options else rules.QueueFacts.alert_age,
+                task_owners=owners,
+                causes=[cause for cause in dead if cause.queue == state.name],
+                blocked=alerts.blocked_lanes(client, state.name, rules.LANE_SECONDS) if is_late else [],
+                samples=self._samples.get(state.name, []),
+                opened={kind: since for (kind, subject), since in opened.items() if subject == state.name},
+            )
+            findings += rules.of_queue(facts)
+        findings += stuck_workers.findings(app)
+        return findings + [finding for check in app.health_checks for finding in check()]
+
+    def _owner_of_tasks(self, queue: str) -> str | None:
+        """A queue without an owner belongs to whoever owns all of its tasks."""
+        owners = {task.policy.owner for task in self._app.tasks.values() if task.spec.queue == queue}
+        return owners.pop() if len(owners) == 1 else None
+
+    def _sample(self, states: Sequence[QueueState]) -> None:
+        client = self._app.client
+        totals = {figures.queue: figures for figures in queue_stats(client)}
+        rows = {}
+        for state in states:
+            runs = totals.get(state.name) or Stats(state.name, "")
+            waiting, age = state.ready + state.deferred, round(state.oldest_age * 1000)
+            rows[state.name] = (waiting, age, runs.finished, runs.failed, runs.retried)
+        add_sample(client, rows)
+        self._samples = last_hour(client)

@@ -1,0 +1,92 @@
+"""The duties that rq-scheduler's store brings. Only a scheduler enqueues ticks."""
+
+from lanework.app import App
+from lanework.queues.alerts import alerts
+from lanework.queues.maintenance.maintenance import Role
+from lanework.queues.schedules import entries, ticks
+from lanework.queues.schedules.entries import Entry
+from lanework.queues.scripting.scripts import text
+from lanework.scheduler.maintenance import PeriodicTask
+from lanework.tasks import registry
+from lanework.tasks.schedules import Definition
+from lanework.values.errors import LaneworkError, RedisFull
+from lanework.workers.logs import log
+from lanework.workers.rq_jobs import DeferredImports
+
+_LOOK_SECONDS = 0.5
+_RENEW_SECONDS = 3.0
+_DEFERRED_SECONDS = 1.0
+_MOST_TICKS = 100  # in one round, so that the other maintenance get their turn
+_REFUSALS = {"closed": "is closed", "full": "is full", "stock worker": "has a stock RQ worker"}
+
+
+def periodic_tasks(app: App, role: Role) -> list[PeriodicTask]:
+    runner = ScheduleRunner(app, role)
+    shared = [(_LOOK_SECONDS, runner.look), (_DEFERRED_SECONDS, DeferredImports(app).look)]
+    return [(_RENEW_SECONDS, runner.declare), *shared] if role == "scheduler" else [*shared]
+
+
+class ScheduleRunner:
+    def __init__(self, app: App, role: Role) -> None:
+        self._app, self._fires = app, role == "scheduler"
+        crons = app.crons.items() if self._fires else ()
+        definitions = (Definition.of(name, app.tasks[name].prepare(), cron) for name, cron in crons)
+        self._declared = {definition.id: definition for definition in definitions}
+        self._started = False
+        self._offset = 0
+
+    def declare(self) -> None:
+        """In a rolling deploy the scheduler that started last has its way, for as long as it runs."""
+        client, queues = self._app.client, self._app.queue_names()
+        versions = {definition.id: definition.version for definition in self._declared.values()}
+        to_save, removed = ticks.renew(client, versions, queues)
+        for schedule_id in to_save if self._started else self._declared:
+            self._declared[schedule_id].save(client, "code", "\n".join(queues))
+        self._started = True
+        for name in removed:
+            log.info("Schedule %r is no longer in the code, and was removed.", name)
+
+    def look(self) -> bool:
+        """Act on one page of what is due. Entries that stay due, such as other apps', are paged past."""
+        client = self._app.client
+        page = entries.read_due(client, self._offset, registry.app_queues(self._app))
+        gone = entries.release(client, [entry for entry in page.entries if not entry.recurrence])
+        moved_on = 0
+        for entry in page.entries:
+            if moved_on == _MOST_TICKS:
+                return True
+            moved_on += self._is_mine(entry) and self._tick(entry, page.now)
+        self._offset = self._offset + max(page.looked_at - gone - moved_on, 0) if page.has_more else 0
+        return page.has_more
+
+    def _is_mine(self, entry: Entry) -> bool:
+        if entry.fields.get("source") != b"code":
+            return self._fires
+        declared = self._declared.get(text(entry.id))
+        return declared is not None and declared.version == text(entry.fields.get("version"))
+
+    def _tick(self, entry: Entry, now: int) -> bool:
+        """Returns True if the schedule has moved on to its next tick."""
+        if not entry.recurrence:
+            return False
+        try:
+            fired = ticks.fire(self._app.client, entry, entry.recurrence, now)
+        except RedisFull:  # That has its own alert. The schedule stays due, and the other maintenance go on.
+            return False
+        except LaneworkError:
+            raise
+        except Exception as error:  # Another tool has spoiled this schedule, and the rest must go on.
+            self._alert(entry, f"is damaged ({type(error).__name__}). Remove it, and add it again")
+            return False
+        if fired.result == "skipped":
+            self._alert(entry, f"skipped a tick, as job {fired.detail} of the one before has not ended")
+        elif fired.result == "refused" and fired.is_news:
+            why = _REFUSALS.get(fired.detail, "refuses it")
+            self._alert(entry, f"cannot enqueue its tick, as queue {entry.queue!r} {why}. It keeps trying")
+        return fired.result in ("fired", "moved", "skipped")
+
+    def _alert(self, entry: Entry, what: str) -> None:
+        task, queue = self._app.tasks.get(text(entry.fields.get("task"))), self._app.queues.get(entry.queue)
+        owner = (task and task.policy.owner) or (queue and queue.owner) or None
+        name = entry.name[:200]
+        alerts.report(self._app.client, "skipped_tick", name, f"Schedule {name!r} {what}.", owner)

@@ -1,0 +1,161 @@
+"""The chores that keep jobs moving. Every scheduler does them; while none runs, one worker does."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from lanework.app import App
+from lanework.queues.maintenance import maintenance
+from lanework.queues.maintenance.clock import ClockWatch
+from lanework.queues.maintenance.maintenance import Role
+from lanework.scheduler.maintenance_errors import MaintenanceErrors
+from lanework.tasks import lock
+from lanework.values.errors import ConfigError, Unavailable
+from lanework.workers.logs import log
+from lanework.workers.outages import RETRY_SECONDS, OutageLog
+
+HEALTH_SECONDS = 5.0
+_TICK_SECONDS = 0.2
+_WAKE_SECONDS = 1.0
+_ROLE_SECONDS = 3.0
+_LONGEST_GRACE = 5.0
+# Less than the grace, so that a worker reports a step before a process that missed it reclaims anything.
+_CLOCK_SECONDS = 2.5
+_MOST_REPAIRS_LOGGED = 20
+
+PeriodicTask = tuple[float, Callable[[], object]]
+"""Something to call every so many seconds. If it returns True, it has more to do at once."""
+
+
+class Maintenance:
+    def __init__(self, app: App, name: str, role: Role, periodic_tasks: Sequence[PeriodicTask] = ()) -> None:
+        self._app, self._name, self._role = app, name, role
+        self._periodic_tasks: list[PeriodicTask] = [
+            (_WAKE_SECONDS, partial(maintenance.wake_workers, app.client)),
+            (HEALTH_SECONDS, partial(lock.sweep, app.client)),
+            (HEALTH_SECONDS, self._sweep),
+            *periodic_tasks,
+            *app.periodic_tasks,
+        ]
+        self._due = [0.0] * len(self._periodic_tasks)
+        self._offered = threading.Event()
+        self._stopped = False
+        self._in_touch_since = self._last_tick = self._pause = 0.0
+        self._clock = ClockWatch(app.client, app.lease)
+        self._errors = MaintenanceErrors(app.client)
+
+    def offer(self) -> None:
+        """Tell a worker that nobody seems to be doing the maintenance."""
+        self._offered.set()
+
+    def stop(self) -> None:
+        self._stopped = True
+
+    def run(self) -> None:
+        outage, is_scheduler = OutageLog(), self._role == "scheduler"
+        while not self._stopped:
+            try:
+                pause = self.round()
+                outage.up()
+            except (Unavailable, ConfigError) as error:
+                # A worker's supervisor reports both.
+                if is_scheduler and isinstance(error, ConfigError):
+                    raise
+                if is_scheduler:
+                    outage.down(error)
+                self._last_tick, pause = 0.0, RETRY_SECONDS
+            if self._is_leader():
+                time.sleep(pause)
+            else:
+                self._offered.wait(_CLOCK_SECONDS)
+
+    def round(self) -> float:
+        """Returns how long to wait before the next. Raises only if Redis cannot be used at all."""
+        self._pause = _TICK_SECONDS
+        if self._is_leader():
+            self._tick_all()
+        if not self._is_leader():
+            # After a step back, a leader that has died would seem to hold its role until the clock caught up.
+            self._errors.guard("tick: clock", lambda: _log_steps(self._clock.poll()))
+            return 0
+        for i, (every, periodic_task) in enumerate(self._periodic_tasks):
+            if time.monotonic() >= self._due[i]:
+                has_more = self._errors.guard(_name_of(periodic_task), periodic_task) is True
+                self._due[i] = 0 if has_more else time.monotonic() + every
+                self._pause = 0 if has_more else self._pause
+        return self._pause
+
+    def _is_leader(self) -> bool:
+        return self._role == "scheduler" or self._offered.is_set()
+
+    def _grace(self) -> float:
+        return min(self._app.lease / 2, _LONGEST_GRACE)
+
+    def _tick_all(self) -> None:
+        now, grace = time.monotonic(), self._grace()
+        # After an outage, or any gap that may have been one, live workers get time to renew their leases.
+        if now - self._last_tick > max(grace, 1):
+            self._in_touch_since = now
+        reclaim = now - self._in_touch_since >= grace
+        try:
+            self._tick(reclaim)
+        except Unavailable:
+            raise
+        except Exception:  # One part that fails must not stop the others, so each is now tried alone.
+            parts = maintenance.TICK_PARTS
+        else:
+            parts = ()
+            self._errors.clear(f"tick: {part}" for part in maintenance.TICK_PARTS)
+        for part in parts:
+            self._errors.guard(f"tick: {part}", partial(self._tick, reclaim, part))
+        self._last_tick = now
+
+    def _tick(self, reclaim: bool, only: str = "") -> None:
+        sent, checked_time = time.monotonic(), self._clock.checked_time
+        tick = maintenance.tick(
+            self._app.client,
+            self._name,
+            self._role,
+            _ROLE_SECONDS,
+            reclaim=reclaim,
+            expired_by=checked_time or maintenance.END_OF_TIME,
+            watches_clock=True,
+            only=only,
+            grace=self._grace(),
+        )
+        if tick is None:
+            self._offered.clear()
+            return
+        for consumer in tick.reclaimed:
+            log.warning("The lease of process %s ran out. Its jobs are queued again.", consumer)
+        for worker in tick.vanished:
+            log.warning("Worker %s vanished without signing off.", worker)
+        if tick.next_in is not None:
+            self._pause = min(self._pause, tick.next_in)
+        if only in ("", "clock"):
+            _log_steps(self._clock.check(tick.clock, sent))
+
+    def _sweep(self) -> None:
+        repairs = maintenance.sweep(self._app.client)
+        for repair in repairs[:_MOST_REPAIRS_LOGGED]:
+            log.warning("Repaired: %s.", repair)
+        if len(repairs) > _MOST_REPAIRS_LOGGED:
+            log.warning("Repaired %d more.", len(repairs) - _MOST_REPAIRS_LOGGED)
+
+
+def _log_steps(steps: Sequence[float]) -> None:
+    for seconds in steps:
+        if seconds > 0:
+            effect = "Timers and schedules follow it. Leases are extended, and expiry waits for up to a day."
+        else:
+            effect = "Leases, delays and schedules that it has left too far ahead are moved back."
+        direction = "forward" if seconds > 0 else "back"
+        log.warning("Redis's clock stepped %s by %s s. %s", direction, f"{abs(seconds):,.1f}", effect)
+
+
+def _name_of(periodic_task: Callable[[], object]) -> str:
+    """Such as `cron.ScheduleRunner.look`."""
+    function = periodic_task.func if isinstance(periodic_task, partial) else periodic_task
+    name = getattr(function, "__qualname__", type(function).__name__)
+    return f"{function.__module__.rpartition('.')[2]}.{name}"

@@ -1,0 +1,278 @@
+"""A lock across machines: first come first served, renewed while held, and freed when its holder dies."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
+from queue import Empty, SimpleQueue
+from time import monotonic
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self
+
+from lanework.queues.connection.client import Client
+from lanework.queues.locks.renewer import Renewer, Ticket
+from lanework.queues.scripting import scripts
+from lanework.tasks.run import current_host
+from lanework.values.durations import Duration, seconds
+from lanework.values.errors import InvalidState, LockLost, LockTimeout, Unavailable
+from lanework.values.size_limits import check_name
+
+if TYPE_CHECKING:
+    from lanework.app import App
+
+_NEVER = float("inf")
+_WAKE_SECONDS = 0.2  # A job's timeout reaches a waiting thread only when it wakes. Redis is not asked.
+_WITHDRAW_SECONDS = 0.5
+
+Plan = Iterator[float]
+"""Yields the time until which to wait for news of a ticket, so that threads and tasks share the rules."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Turn:
+    renewer: Renewer
+    ticket: Ticket
+    thread: int
+    task: asyncio.Task[Any] | None
+
+    @property
+    def is_inherited(self) -> bool:
+        return self.renewer.pid != os.getpid()
+
+
+_turns: ContextVar[tuple[_Turn, ...]] = ContextVar("lanework_locks", default=())
+
+
+class Lock:
+    """Made by `app.lock`, for `with` and `async with`. Threads and tasks may share one."""
+
+    def __init__(self, app: App, name: str, wait: Duration | None) -> None:
+        self.name = check_name(name, "The lock's name")
+        self._app = app
+        self._wait = _NEVER if wait is None else seconds(wait, "wait", allow_zero=True)
+        self._held: list[_Turn] = []
+        # An interruption can land on the first instruction of __exit__, where nothing can catch it.
+        weakref.finalize(self, _abandon, self._held)
+
+    def __repr__(self) -> str:
+        return f"<Lock {self.name!r}>"
+
+    @property
+    def fence(self) -> int:
+        """Greater than that of every earlier holder. A store can use it to refuse a stale write."""
+        return self._own_turn().ticket.fence
+
+    def check(self) -> None:
+        """Ask Redis, and raise LockLost unless the lock is still held."""
+        turn = self._own_turn()
+        _follow(turn.ticket, self._confirm(turn))
+
+    async def acheck(self) -> None:
+        turn = self._own_turn()
+        await _afollow(turn.ticket, self._confirm(turn))
+
+    def __enter__(self) -> Self:
+        turn = self._new_turn(blocks=True)
+        try:
+            _follow(turn.ticket, self._take(turn))
+            return self
+        except BaseException:
+            turn.ticket.leaving = True  # First, in case of a second interruption.
+            _follow(turn.ticket, self._leave(turn, _WITHDRAW_SECONDS))
+            raise
+
+    async def __aenter__(self) -> Self:
+        turn = self._new_turn(blocks=False)
+        try:
+            await _afollow(turn.ticket, self._take(turn))
+            return self
+        except (Exception, asyncio.CancelledError):
+            await _afollow(turn.ticket, self._leave(turn, _WITHDRAW_SECONDS))
+            raise
+        except BaseException:  # such as GeneratorExit, after which nothing may be awaited
+            turn.renewer.abandon(turn.ticket)
+            raise
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        try:
+            turn = self._own_turn()
+            _follow(turn.ticket, self._release(turn, error))
+        except BaseException:  # An interruption may have landed before the ticket was marked.
+            _abandon([turn for turn in _turns.get() if turn in self._held])
+            raise
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        turn = self._own_turn()
+        if kind is GeneratorExit:
+            next(self._leave(turn, 0), None)
+        else:
+            await _afollow(turn.ticket, self._release(turn, error))
+
+    def _new_turn(self, *, blocks: bool) -> _Turn:
+        renewer, thread, task = Renewer.of(self._app.client), threading.get_ident(), current_task()
+        others = tuple(each for each in _turns.get() if not each.ticket.leaving)
+        for other in others:
+            is_same_lock = other.renewer is renewer and other.ticket.name == self.name
+            if is_same_lock and other.thread == thread and other.task in (None, task):
+                raise InvalidState(
+                    f"This {'task' if other.task else 'thread'} already holds lock {self.name!r}, and would "
+                    "wait for itself. Take the lock once, around all the code that needs it."
+                )
+        if blocks and task and any((t.name, t.loop_thread) == (self.name, thread) for t in renewer.tickets()):
+            raise InvalidState(
+                f"Waiting for lock {self.name!r} would block the event loop on which another task uses it. "
+                "Take it with `async with`."
+            )
+        ticket = Ticket(
+            renewer.new_id(), self.name, self._app.lease, self._wait > 0, thread if task else None
+        )
+        turn = _Turn(renewer, ticket, thread, task)
+        _turns.set((*others, turn))
+        return turn
+
+    def _own_turn(self) -> _Turn:
+        """The caller's. Some frameworks enter and exit on different threads, so failing that, the latest."""
+        held, own = self._held.copy(), _turns.get()
+        if not held:
+            raise InvalidState(f"Lock {self.name!r} is not held. Use it inside `with app.lock(...) as lock`.")
+        return next((turn for turn in reversed(own) if turn in held), held[-1])
+
+    def _take(self, turn: _Turn) -> Plan:
+        ticket, deadline = turn.ticket, monotonic() + self._wait
+        turn.renewer.attend(ticket)
+        while ticket.asked_at < 0:
+            yield _NEVER
+        while not ticket.fence:
+            error, is_late = ticket.error, monotonic() >= deadline
+            # Only a waiter that has its place in line waits out an outage.
+            if error and (is_late or not ticket.place or not isinstance(error, Unavailable)):
+                raise error
+            if is_late:
+                raise LockTimeout(
+                    f"Lock {self.name!r} did not come free within {self._wait:g} s. "
+                    "Give it a longer wait=, or hold it for less time."
+                )
+            yield deadline
+        self._held.append(turn)
+
+    def _confirm(self, turn: _Turn) -> Plan:
+        ticket, began = turn.ticket, monotonic()
+        if turn.is_inherited:
+            raise LockLost(f"Lock {self.name!r} belongs to the process from which this one was forked.")
+        turn.renewer.attend(ticket)
+        while ticket.asked_at < began and not ticket.ended:
+            yield _NEVER
+        if ticket.ended or monotonic() >= ticket.safe_until:
+            raise self._lost(ticket)
+
+    def _release(self, turn: _Turn, error: BaseException | None) -> Plan:
+        ticket, began = turn.ticket, monotonic()
+        if error is not None and _hold_for_spawned_work(turn):
+            self._held.remove(turn)
+            return
+        yield from self._leave(turn, _NEVER)
+        is_unsure = ticket.failed_leaves and began >= ticket.safe_until
+        if (ticket.lost or is_unsure) and not turn.is_inherited:
+            if error is None:
+                raise self._lost(ticket)
+            if not isinstance(error, LockLost):
+                error.add_note(str(self._lost(ticket)))
+
+    def _leave(self, turn: _Turn, patience: float) -> Plan:
+        """Waits for one request. If that fails, the keeper goes on trying."""
+        ticket, deadline = turn.ticket, monotonic() + patience
+        ticket.leaving = True
+        with suppress(ValueError):
+            self._held.remove(turn)
+        if not turn.is_inherited:
+            turn.renewer.attend(ticket)
+            while not (ticket.ended or ticket.failed_leaves) and monotonic() < deadline:
+                yield deadline
+
+    def _lost(self, ticket: Ticket) -> LockLost:
+        why = "Redis no longer has it" if ticket.lost else "Redis could not be reached to renew it"
+        return LockLost(
+            f"Lock {self.name!r} was lost while it was held: {why}. Someone else may have taken it, "
+            "so check the work that it guarded, or guard that with lock.fence."
+        )
+
+
+def sweep(client: Client) -> bool:
+    """Remove what dead processes left of their locks. Returns True if it should be called again at once."""
+    return bool(scripts.run(client, "locks/sweep_locks"))
+
+
+def free_all_of(client: Client, owner: str) -> None:
+    """For processes that are known to be dead: those whose `lock_keeper.name_owner` began with this."""
+    cursor = b"0"
+    while (cursor := scripts.run(client, "locks/free_locks", owner, cursor)) != b"0":
+        pass
+
+
+def held_here() -> tuple[object, ...]:
+    """A token for each lock block that the caller is inside, as `Host.hold_lock` is given them."""
+    return tuple(turn for turn in _turns.get() if not turn.ticket.leaving)
+
+
+def give_up_own() -> None:
+    """Free the locks that this thread took in this context. For a run that was interrupted and has ended."""
+    own = [turn for turn in _turns.get() if turn.thread == threading.get_ident() and not turn.task]
+    _abandon([turn for turn in own if not _hold_for_spawned_work(turn)])
+
+
+def _hold_for_spawned_work(turn: _Turn) -> bool:
+    """A block that an error cut short may have left calls or subprocesses that still need its lock."""
+    host = current_host()
+    if not (host and host.hold_lock(turn, partial(_abandon, [turn]))):
+        return False
+    _turns.set(tuple(each for each in _turns.get() if each is not turn))
+    return True
+
+
+def _follow(ticket: Ticket, plan: Plan) -> None:
+    news: SimpleQueue[None] = SimpleQueue()
+    listener = partial(news.put, None)
+    try:
+        ticket.listeners.add(listener)
+        for deadline in plan:
+            with suppress(Empty):
+                news.get(timeout=min(max(deadline - monotonic(), 0), _WAKE_SECONDS))
+    finally:
+        ticket.listeners.discard(listener)
+
+
+async def _afollow(ticket: Ticket, plan: Plan) -> None:
+    news = asyncio.Event()
+    listener: Callable[[], object] = partial(asyncio.get_running_loop().call_soon_threadsafe, news.set)
+    try:
+        ticket.listeners.add(listener)
+        for deadline in plan:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None if deadline == _NEVER else deadline - monotonic()):
+                    await news.wait()
+            news.clear()
+    finally:
+        ticket.listeners.discard(listener)
+
+
+def current_task() -> asyncio.Task[Any] | None:
+    try:
+        return asyncio.current_task()
+    except RuntimeError:
+        return None
+
+
+def _abandon(held: list[_Turn]) -> None:
+    for turn in held:
+        turn.renewer.abandon(turn.ticket)

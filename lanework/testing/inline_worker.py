@@ -1,0 +1,147 @@
+"""A worker's whole life, for one job: it signs on, claims, runs, settles and signs off."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+from lanework.app import App
+from lanework.queues.claims import claims
+from lanework.queues.claims.claims import Capacity, Claim, Ending, Outcome, Stop, Turn
+from lanework.queues.registry import heartbeats
+from lanework.tasks.run import RunEnded
+from lanework.testing.records import Ran
+from lanework.values.errors import InvalidState, JobFailed
+from lanework.workers import retry_policy, rq_jobs
+from lanework.workers.child.execution import Execution
+from lanework.workers.child.run_host import ProcessContext
+from lanework.workers.shared_state import SharedState
+
+_ONE_JOB: Capacity = {"threads": 1, "loop": 0, "ahead": 0, "quick": {}}
+
+
+class Crashed(RunEnded):
+    """Stands for the death of the job's process."""
+
+
+class WatchedExecution(Execution):
+    """Keeps what the task returned or raised, and reports each point at which a crash would matter."""
+
+    def __init__(self, context: ProcessContext, claim: Claim, passing: Callable[[str], None]) -> None:
+        super().__init__(context, claim, 0)
+        self.result: Any = None
+        self.error: BaseException | None = None
+        self._passing = passing
+
+    def record_step(self, name: str, result: bytes) -> None:
+        self._passing(f"after step {name!r} acted, before it was recorded")
+        super().record_step(name, result)
+        self._passing(f"after step {name!r} was recorded")
+
+    def checkpoint(self, cursor: bytes) -> None:
+        self._passing("before a checkpoint was saved")
+        super().checkpoint(cursor)
+        self._passing("after a checkpoint")
+
+    def _failed(self, error: BaseException) -> Outcome:
+        self.error = error
+        return super()._failed(error)
+
+    def _finished(self, value: Any) -> Outcome:
+        self.result = value
+        try:
+            self._passing("after it returned, before that was recorded")
+        except Crashed as crash:
+            return self._failed(crash)
+        return super()._finished(value)
+
+
+class InlineWorker:
+    """`everything` is an app with the tasks and queues of all `apps`."""
+
+    def __init__(self, everything: App, apps: Sequence[App], passing: Callable[[str], None]) -> None:
+        self.execution: WatchedExecution | None = None
+        self._everything, self._apps, self._passing = everything, apps, passing
+        self._client = everything.client
+        self._worker, self._consumer = heartbeats.new_name(), heartbeats.new_consumer()
+        self._crashed = False
+
+    def __enter__(self) -> Self:
+        self._shared = SharedState.create(1)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._shared.close()
+        claims.release(self._client, self._consumer, (), close=True)
+        heartbeats.sign_off(self._client, self._worker)
+
+    def claim(self, queues: Sequence[str]) -> WatchedExecution | None:
+        """Takes the next job of the first of these queues to have one."""
+        heartbeats.Registration(self._everything, self._worker, use_loop=False).beat(
+            queues, [self._consumer], [self._consumer]
+        )
+        options = map(self._everything.queue_options, queues)
+        turns = [Turn(queue.name, 0, queue.weight) for queue in options]
+        call, has_more = 0, True
+        while has_more:
+            call += 1
+            reply = claims.exchange(self._client, self._worker, self._consumer, call, (), turns, _ONE_JOB)
+            if reply.claims:
+                return self._prepare(reply.claims[0])
+            has_more = Stop.MORE in reply.stops or any(
+                stop is Stop.RQ_JOBS and rq_jobs.import_jobs(self._everything, queue)
+                for queue, stop in zip(queues, reply.stops, strict=True)
+            )
+        return None
+
+    def run(self, execution: WatchedExecution) -> Ran:
+        if execution.task and execution.task.is_async and _is_loop_running():
+            raise InvalidState(
+                f"{execution.task.name} is async, and so is this test. "
+                "Use `await lanework.adrain()` or `await lanework.arun_one()`."
+            )
+        return self._acknowledge(execution, execution.run())
+
+    async def arun(self, execution: WatchedExecution) -> Ran:
+        if not (execution.task and execution.task.is_async):
+            return self._acknowledge(execution, await asyncio.to_thread(execution.run))
+        return self._acknowledge(execution, await asyncio.create_task(execution.arun()))
+
+    def crash(self) -> None:
+        """The claim goes at once, so Redis refuses whatever the job writes as it unwinds."""
+        if execution := self.execution:
+            outcome = retry_policy.crashed(execution.claim, "was killed", among=0)
+            claims.release(self._client, self._consumer, [outcome], close=False)
+            self._crashed = True
+            raise Crashed
+
+    def _prepare(self, claim: Claim) -> WatchedExecution:
+        app = next((app for app in reversed(self._apps) if claim.task in app.tasks), self._everything)
+        self._shared.post(0, claim.token, claim.job_id, float("inf"))
+        self.execution = WatchedExecution(ProcessContext(app, self._shared), claim, self._passing)
+        return self.execution
+
+    def _acknowledge(self, execution: WatchedExecution, outcome: Outcome) -> Ran:
+        self.execution = None
+        claim, error = execution.claim, execution.error
+        job = execution.context.app.job(claim.job_id)
+        if self._crashed:
+            return Ran(job, claim.task, job.status(), crashed=True)
+        if outcome.ending is Ending.REQUEUE:
+            error = None
+        elif error is not None and not isinstance(error, Exception | SystemExit):
+            raise error  # Ctrl-C, pytest.fail and pytest's timeouts are meant for the test.
+        elif not error and (failure := (outcome.how or {}).get("failure")):
+            hint = " Pass its app to lanework.use(...)." if execution.task is None else ""
+            error = JobFailed(job.id, f"Job {job.id} did not start. {failure.message}{hint}")
+        claims.release(self._client, self._consumer, [outcome], close=False)
+        return Ran(job, claim.task, job.status(), execution.result, error)
+
+
+def _is_loop_running() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

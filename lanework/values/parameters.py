@@ -1,0 +1,202 @@
+"""A task's signature: which calls fit it, and how their arguments are stored and compared."""
+
+import contextlib
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from inspect import Parameter, Signature
+from typing import Any, Self, TypeAlias
+
+from lanework.values import codec
+from lanework.values.errors import CorruptData, InvalidValue
+from lanework.values.flatten import flatten
+from lanework.values.typed import Converter, converter_for, resolve
+
+Arguments: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
+
+_KINDS: dict[str, Any] = {
+    "positional_only": Parameter.POSITIONAL_ONLY,
+    "positional_or_keyword": Parameter.POSITIONAL_OR_KEYWORD,
+    "var_positional": Parameter.VAR_POSITIONAL,
+    "keyword_only": Parameter.KEYWORD_ONLY,
+    "var_keyword": Parameter.VAR_KEYWORD,
+}
+_UNPUBLISHED = object()  # stands for a default that could not be stored
+_MAX_DEFAULT = 4096
+_MAX_SPELLINGS = 256
+
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    _signature = partial(inspect.signature, annotation_format=Format.FORWARDREF)
+else:
+    _signature = partial(inspect.signature)
+
+
+class Parameters:
+    """`names` holds every parameter, and `positional` those that can be given by position."""
+
+    def __init__(self, signature: Signature, namespace: dict[str, Any]) -> None:
+        self._signature = signature
+        self._namespace = namespace
+
+        def named(*kinds: object) -> tuple[str, ...]:
+            return tuple(name for name, each in signature.parameters.items() if each.kind in kinds)
+
+        self.names = tuple(signature.parameters)
+        self.positional = named(Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+        self._keywords = frozenset(named(Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY))
+        self._more_args = next(iter(named(Parameter.VAR_POSITIONAL)), None)
+        self._more_kwargs = next(iter(named(Parameter.VAR_KEYWORD)), None)
+        defaults = {name: each.default for name, each in signature.parameters.items()}
+        self._defaults = {name: value for name, value in defaults.items() if value is not Parameter.empty}
+        self._known_defaults = {
+            name: each for name, each in self._defaults.items() if each is not _UNPUBLISHED
+        }
+        self._required = [
+            name for name in (*self.positional, *named(Parameter.KEYWORD_ONLY)) if name not in self._defaults
+        ]
+        self._fitting: set[object] = set()
+
+    @classmethod
+    def of(cls, function: Callable[..., Any]) -> Self:
+        """Annotations are resolved at first use, so they may name classes defined further down."""
+        return cls(_signature(function), getattr(inspect.unwrap(function), "__globals__", {}))
+
+    def check(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """Raise InvalidValue unless the function can be called so."""
+        # Values play no part, and a program spells its calls in only a few ways.
+        spelling = (len(args), *kwargs) if kwargs else len(args)
+        if spelling not in self._fitting:
+            if problem := self._problem(len(args), kwargs):
+                raise InvalidValue(
+                    f"The arguments do not fit the task's parameters ({', '.join(self.names)}): {problem}."
+                )
+            if len(self._fitting) < _MAX_SPELLINGS and len(kwargs) < _MAX_SPELLINGS:
+                self._fitting.add(spelling)
+
+    def _problem(self, count: int, kwargs: Mapping[str, Any]) -> str | None:
+        if count > len(self.positional) and not self._more_args:
+            return f"too many positional arguments, {count} where it takes {len(self.positional)}"
+        given = set(self.positional[:count])
+        for keyword in kwargs:
+            if type(keyword) is not str:
+                return f"a keyword must be a str, not {type(keyword).__name__}"
+            if keyword in self._keywords:
+                if keyword in given:
+                    return f"{keyword!r} is given twice"
+                given.add(keyword)
+            elif not self._more_kwargs:
+                return f"unexpected keyword argument {keyword[:80]!r}"
+        missing = [repr(name) for name in self._required if name not in given]
+        return f"missing {', '.join(missing)}" if missing else None
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """Return each parameter's value, with defaults applied."""
+        return self._known_defaults | self._given(args, kwargs)
+
+    def _given(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        self.check(args, kwargs)
+        given = dict(zip(self.positional, args, strict=False))
+        if self._more_args:
+            given[self._more_args] = tuple(args[len(self.positional) :])
+        if not self._more_kwargs:
+            given.update(kwargs)
+            return given
+        others = given[self._more_kwargs] = {}
+        for keyword, value in kwargs.items():
+            (given if keyword in self._keywords else others)[keyword] = value
+        return given
+
+    def dump_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        """Return the arguments as plain codec values."""
+        return self._convert(Converter.dump, args, kwargs) if self._converters else (args, kwargs)
+
+    def load_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        """Return the arguments as the function expects them."""
+        return self._convert(Converter.load, args, kwargs) if self._converters else (args, kwargs)
+
+    def dump_result(self, value: Any) -> Any:
+        return self._result.dump(value, "the result") if self._result else value
+
+    def load_result(self, plain: Any) -> Any:
+        return self._result.load(plain, "the result") if self._result else plain
+
+    def _convert(
+        self, convert: Callable[[Converter, Any, str], Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Arguments:
+        def one(name: str | None, value: Any) -> Any:
+            if name not in self._converters or (value is None and self._defaults.get(name, ...) is None):
+                return value
+            return convert(self._converters[name], value, f"argument {name!r}")
+
+        names = self.positional + (self._more_args,) * (len(args) - len(self.positional))
+        return tuple(map(one, names, args)), {
+            keyword: one(keyword if keyword in self._keywords else self._more_kwargs, value)
+            for keyword, value in kwargs.items()
+        }
+
+    @cached_property
+    def _converters(self) -> dict[str, Converter]:
+        return {
+            name: converter
+            for name, parameter in self._signature.parameters.items()
+            if (converter := converter_for(resolve(parameter.annotation, self._namespace)))
+        }
+
+    @cached_property
+    def _result(self) -> Converter | None:
+        return converter_for(resolve(self._signature.return_annotation, self._namespace))
+
+    def fingerprint(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+        """A digest of the call, the same however it is spelled and whether or not it was dumped.
+
+        An argument at its default is left out, so a release that adds a parameter changes no digest.
+        """
+        arguments = {}
+        for name, value in self._given(args, kwargs).items():
+            if name in (self._more_args, self._more_kwargs) and not value:
+                continue
+            try:
+                plain = flatten(value)
+            except InvalidValue as error:
+                raise type(error)(f"Cannot store argument {name!r}: {error}.") from None
+            stored = codec.canonical(plain, f"argument {name!r}")
+            if stored != self._stored_defaults.get(name):
+                arguments[name] = stored
+        return codec.fingerprint(arguments)
+
+    @cached_property
+    def _stored_defaults(self) -> dict[str, bytes]:
+        stored = {}
+        for name, value in self._known_defaults.items():
+            with contextlib.suppress(InvalidValue):
+                if len(form := codec.canonical(flatten(value))) <= _MAX_DEFAULT:
+                    stored[name] = form
+        return stored
+
+    def describe(self) -> list[dict[str, Any]]:
+        """Plain data from which a producer that lacks the code can check, bind and fingerprint calls."""
+        return [
+            {"name": name, "kind": parameter.kind.name.lower(), "optional": name in self._defaults}
+            | ({"default": flatten(parameter.default)} if name in self._stored_defaults else {})
+            for name, parameter in self._signature.parameters.items()
+        ]
+
+    @classmethod
+    def from_description(cls, data: object) -> Self:
+        """The counterpart of `describe`."""
+        if type(data) is list:
+            with contextlib.suppress(ValueError, TypeError, LookupError):
+                return cls(Signature([_described(entry) for entry in data]), {})
+        raise CorruptData(
+            "The task's published parameters are damaged. Restart a worker to publish them anew."
+        )
+
+
+def _described(entry: Any) -> Parameter:
+    default = Parameter.empty
+    if entry["optional"]:
+        default = entry.get("default", _UNPUBLISHED)
+    return Parameter(entry["name"], _KINDS[entry["kind"]], default=default)

@@ -1,0 +1,1 @@
+"""A worker's child process, which claims and runs jobs."""

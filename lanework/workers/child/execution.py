@@ -1,0 +1,260 @@
+"""Runs one claimed job in this process, from its payload to its outcome."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import os
+import signal
+import threading
+from collections.abc import Callable, Coroutine
+from time import monotonic
+from typing import Any
+
+from lanework.queues.claims.claims import Claim, Ending, Failure, How, Outcome
+from lanework.tasks import lock
+from lanework.tasks.options import Policy
+from lanework.tasks.run import Run, RunEnded, running
+from lanework.tasks.task import Task
+from lanework.values import codec
+from lanework.values.errors import CorruptData, InvalidValue, TooLarge
+from lanework.values.exception_groups import leaves
+from lanework.workers import logs, retry_policy, rq_jobs
+from lanework.workers.child import hooks, interrupts
+from lanework.workers.child.run_host import Interruption, ProcessContext, RunHost
+from lanework.workers.failures import describe
+from lanework.workers.shared_state import ON_LOOP, ON_THREAD
+
+_Call = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any], Run]
+
+INTERRUPT_SIGNAL = signal.SIGURG
+"""For a job on the main thread. Apps have no use for it, and it does nothing where it is not handled."""
+
+_DEFAULT_POLICY = Policy()
+
+
+class Execution(RunHost):
+    outcome: Outcome
+    began = 0.0
+    interrupted_at = 0.0
+    on_loop = False
+    """Whether it takes up a place on the loop, and not a thread."""
+    has_spoiled_thread = False
+    """It ended by a BaseException, so an `except Exception` that would have rolled back did not."""
+    has_raised = False
+    _thread = 0
+    _hears_signal = False
+    _coroutine: asyncio.Task[Any] | None = None
+
+    def __init__(self, context: ProcessContext, claim: Claim, slot: int) -> None:
+        self.context, self.claim, self.slot = context, claim, slot
+        self.task: Task[..., Any] | None = context.app.tasks.get(claim.task)
+        self.policy = self.task.policy if self.task else _DEFAULT_POLICY
+        if claim.metadata.stock is not None:
+            self.policy = rq_jobs.policy_for(self.policy, claim.metadata.stock)
+
+    def has_timed_out(self) -> bool:
+        return self.interrupted is Interruption.TIMEOUT
+
+    def is_task(self, task: asyncio.Task[Any]) -> bool:
+        return task is self._coroutine
+
+    def run(self) -> Outcome:
+        """Run on the calling thread. Each job gets its own context, so nothing leaks into the next."""
+        return self.context.variables.copy().run(self._run)
+
+    def _run(self) -> Outcome:
+        call = self.begin(ON_THREAD) or self._unpack()
+        if isinstance(call, Outcome):
+            return call
+        try:
+            try:
+                self._thread = threading.get_ident()
+                if self.interrupted:
+                    raise RunEnded
+                result = self._invoke(call)
+            finally:
+                self._stop_listening()
+        except BaseException as error:
+            self._stop_listening()  # The interrupt may have landed in the call above.
+            self._end_if_forked(error.code if isinstance(error, SystemExit) else 1)
+            if not isinstance(error, Exception | asyncio.CancelledError) and not self.has_yielded:
+                self.has_spoiled_thread = True
+            return self._failed(error)
+        self._end_if_forked(0)
+        return self._finished(result)
+
+    def _end_if_forked(self, code: object) -> None:
+        """A process that the job forked would go on to settle the job and claim others."""
+        if os.getpid() != self.context.pid:
+            os._exit(code if isinstance(code, int) else int(code is not None))
+
+    async def arun(self) -> Outcome:
+        """Run as the current asyncio task, which must have a context of its own."""
+        self._coroutine = asyncio.current_task()
+        try:
+            call = self.begin(ON_LOOP) or self._unpack()
+            if isinstance(call, Outcome):
+                return call
+            function, args, kwargs, run = call
+            try:
+                with hooks.around(self.context.app, run):
+                    result = await function(*args, **kwargs)
+            except BaseException as error:
+                return self._failed(error)
+            return self._finished(result)
+        finally:
+            self._coroutine = None
+
+    def interrupt(self, why: Interruption) -> None:
+        """Ask the job to stop, once. Off the main thread, a blocking call does not hear it."""
+        if self.work and not self.interrupted:
+            self.work.find_descendants()
+        with self.context.interrupting:
+            if self.interrupted or self.is_over:
+                return
+            self.interrupted_at, self.interrupted = monotonic(), why
+            coroutine, thread = self._coroutine, self._thread
+            self.has_spoiled_thread |= bool(thread)
+            if coroutine:
+                # The job's own task is about to raise, and a second interrupt would land in its `finally`.
+                if coroutine is not lock.current_task():
+                    coroutine.get_loop().call_soon_threadsafe(coroutine.cancel)
+            elif thread == threading.get_ident():
+                pass
+            elif thread == threading.main_thread().ident:
+                self._hears_signal = True
+                signal.pthread_kill(thread, INTERRUPT_SIGNAL)
+            elif thread:
+                interrupts.raise_in(thread, RunEnded)
+        if self.work:
+            self.work.stop()
+
+    def on_signal(self) -> None:
+        if self._hears_signal and self._thread:
+            self._hears_signal = False
+            raise RunEnded
+
+    def begin(self, state: int) -> Outcome | None:
+        """Mark the slot as running, or return the outcome of a job that must not start."""
+        shared, slot = self.context.shared, self.slot
+        self.began = monotonic()
+        shared.deadline[slot] = self.began + retry_policy.timeout_of(self.policy)
+        shared.grace[slot] = self.policy.stop_grace
+        # In this order: the supervisor hands back a slot that it finds still waiting after `start_by`.
+        shared.state[slot] = state
+        if monotonic() > shared.start_by[slot] or shared.is_winding_down() or shared.is_canceled(slot):
+            return self.never_began()
+        if self.claim.metadata.stock is not None:
+            return rq_jobs.before_start(self.claim, self.policy)
+        return retry_policy.before_start(self.claim, self.policy)
+
+    def never_began(self) -> Outcome:
+        self.context.shared.mark_never_began(self.slot)
+        return retry_policy.outcome(self.claim, Ending.REQUEUE)
+
+    def stopped(self, where: str = "") -> Outcome:
+        """The outcome of a run that was interrupted."""
+        claim, elapsed, why = self.claim, monotonic() - self.began, self.interrupted or Interruption.CANCEL
+        if why is Interruption.TIMEOUT:
+            return retry_policy.after_timeout(claim, self.policy, elapsed, where, killed=False)
+        return retry_policy.requeued(claim, why.value, elapsed)
+
+    def _unpack(self) -> _Call | Outcome:
+        claim, task = self.claim, self.task
+        try:
+            _, _, args, kwargs = codec.decode_call(claim.payload)
+        except (CorruptData, TooLarge) as error:
+            return retry_policy.dead(claim, self.policy, Failure(type(error).__name__, str(error)))
+        if task is None:
+            failure = retry_policy.unknown_task(claim.task, self.context.app.tasks)
+            return retry_policy.cannot_run(claim, self.policy, failure)
+        parameters = task.spec.parameters
+        try:
+            parameters.check(args, kwargs)
+            args, kwargs = parameters.load_arguments(args, kwargs)
+        except InvalidValue as error:
+            return retry_policy.cannot_run(claim, self.policy, Failure("BadArguments", str(error)))
+        except Exception as error:  # The author's own classes are built here.
+            return self._failed(error)
+        run = Run(claim, task.name, self)
+        running.set(run)
+        return task.function, args, kwargs, run
+
+    def _invoke(self, call: _Call) -> Any:
+        function, args, kwargs, run = call
+        if not self.context.app.job_hooks:
+            return self._resolve(function(*args, **kwargs))
+        with hooks.around(self.context.app, run):
+            return self._resolve(function(*args, **kwargs))
+
+    def _resolve(self, result: Any) -> Any:
+        """An async task is called on a thread if it is behind a plain decorator, or there is one thread."""
+        if result is None or not inspect.iscoroutine(result):
+            return result
+        self._stop_listening()
+        value, error = self.context.run_coroutine(self._await(result))
+        if error is not None:
+            raise error
+        return value
+
+    async def _await(self, coroutine: Coroutine[Any, Any, Any]) -> tuple[Any, BaseException | None]:
+        """Errors are returned, since asyncio would change a cancellation and let SystemExit end the loop."""
+        self._coroutine = asyncio.current_task()
+        try:
+            if self.interrupted:
+                coroutine.close()
+                raise asyncio.CancelledError
+            return await coroutine, None
+        except BaseException as error:
+            return None, error
+        finally:
+            with self.context.interrupting:
+                self._coroutine = None
+
+    def _stop_listening(self) -> None:
+        with self.context.interrupting:
+            if self.interrupted:
+                interrupts.drop_pending()
+            self._thread = 0
+
+    def _failed(self, error: BaseException) -> Outcome:
+        elapsed = monotonic() - self.began
+        if self.interrupted:
+            # The interrupt may have landed between the taking of a lock and the code that releases it.
+            lock.give_up_own()
+            logs.release_own_locks()
+            return self.stopped(describe(error).traceback if self.has_timed_out() else "")
+        if any(isinstance(each, RunEnded) for each in leaves(error)):  # A TaskGroup wraps a checkpoint.
+            return retry_policy.checkpointed(self.claim, elapsed)
+        self.has_raised = True
+        return retry_policy.after_error(
+            self.claim, self.policy, error, elapsed, self.context.app.client.safe_url
+        )
+
+    def _finished(self, value: Any) -> Outcome:
+        claim, policy = self.claim, self.policy
+        microseconds = int((monotonic() - self.began) * 1e6) + 1
+        result = b""
+        how: How | None = None
+        if value is not None and self.task:
+            try:
+                result = codec.encode(self.task.spec.parameters.dump_result(value), "the result")
+            except Exception as error:  # The job succeeded, so it must not run again.
+                how = {"result_error": describe(error).message}
+        if claim.metadata.stock is not None:
+            how = {**(how or {}), **rq_jobs.result_details(result)}
+        keep, keep_key = int(policy.result_ttl * 1000), int(policy.idempotency_ttl * 1000)
+        return Outcome(
+            Ending.FINISH,
+            claim.job_id,
+            claim.token,
+            microseconds,
+            how,
+            result,
+            len(claim.payload),
+            keep,
+            keep_key,
+            claim.task,
+            claim.lane,
+        )

@@ -1,0 +1,76 @@
+"""An isolated process. A job that is alone there has the main thread, so a signal interrupts a sleep."""
+
+import os
+import signal
+import sys
+import threading
+import time
+
+from lanework.queues.locks import renewer
+from lanework.workers.child import hooks
+from lanework.workers.child.execution import Execution
+from lanework.workers.child.isolation.handle import read_claims, write_outcome
+from lanework.workers.child.loops import MainLoop, ThreadLoop
+from lanework.workers.child.run_host import ProcessContext
+from lanework.workers.child.run_watch import WATCH_SECONDS, RunWatch, track_spawned_work
+from lanework.workers.child.runners import LoopJobs, MainThread, Threads
+from lanework.workers.child_config import ChildConfig
+from lanework.workers.processes import handle_signals, kill_own_group, start_thread
+
+
+def main() -> None:
+    config = ChildConfig.receive()
+    shared = config.open_shared_state()
+
+    def note_signal(*_: object) -> None:
+        shared.signaled = True
+
+    handle_signals(note_signal, signal.SIGTERM, signal.SIGINT)  # The worker decides when these jobs stop.
+    renewer.name_owner(config.lock_owner(os.getpid()))
+    tracker, all_ended, writing = track_spawned_work(), threading.Event(), threading.Lock()
+
+    def die_with_parent() -> None:
+        while os.getppid() == config.parent:
+            time.sleep(0.2)
+        kill_own_group()
+
+    start_thread("orphan-watch", die_with_parent)
+    loop = MainLoop() if shared.slots == 1 else ThreadLoop()
+    context = ProcessContext(config.load_app(), shared, loop.run)
+    context.variables.run(hooks.start_process, context.app, loop.run)
+
+    with open(int(sys.argv[1]), "r+b") as file:
+        held = {slot: Execution(context, claim, slot) for slot, claim in enumerate(read_claims(file))}
+        executions = list(held.values())
+
+        def ended(execution: Execution) -> None:
+            with writing:
+                write_outcome(file, execution.outcome)
+                del held[execution.slot]
+                if not held:
+                    all_ended.set()
+
+        def keep_watch() -> None:
+            while not all_ended.wait(WATCH_SECONDS):
+                watch.look()
+
+        watch = RunWatch(context, config, tracker, loop, held, ended)
+        shared.ready = True
+        if isinstance(loop, MainLoop):
+            main_thread = MainThread(loop, watch.returned, lambda _: None)
+            main_thread.submit(executions[0])
+            main_thread.serve_during(keep_watch)
+            return
+        if executions[0].task and executions[0].task.is_async:  # A group's jobs are all of one task.
+            for execution in executions:
+                execution.on_loop = True
+            LoopJobs(context, loop, watch.returned, lambda: None, lambda: None).submit(executions)
+        else:
+            threads = Threads(len(executions), watch.returned, lambda _: None)
+            for execution in executions:
+                threads.submit(execution)
+        keep_watch()
+
+
+if __name__ == "__main__":
+    main()

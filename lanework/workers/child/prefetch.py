@@ -1,0 +1,154 @@
+"""How much to claim, and from which queue. Plain decisions, with no I/O."""
+
+import heapq
+from collections.abc import Iterable, Sequence
+
+from lanework.queues.claims.claims import Exchanged, Stop, Turn
+from lanework.tasks.options import Queue
+
+AHEAD_MICROSECONDS = 10_000
+"""How much work a process claims beyond its free threads."""
+
+ASYNC_BUNCH = 32
+"""How many slow async jobs one call claims. Those that start together end together, in one queue."""
+
+_QUICK_MICROSECONDS = 2_000
+_OVERHEAD_MICROSECONDS = 35
+_REMEMBERED_RUNS = 200
+_MOST_QUICK_TASKS = 32
+_MOST_ASKED = 16
+_LEAST_ASKED_AGAIN = 2
+
+
+def grouping_time(microseconds: int) -> float:
+    """How long to wait after a job of this length for others to end, to settle them in one call."""
+    return 0 if microseconds < _QUICK_MICROSECONDS else min(microseconds / 20e6, 0.001)
+
+
+class RunTimes:
+    """Each task's mean time over its latest runs in this process."""
+
+    def __init__(self) -> None:
+        self._means: dict[str, tuple[float, int]] = {}
+
+    def record(self, task: str, microseconds: int) -> None:
+        mean, runs = self._means.pop(task, (0.0, 0))
+        runs += runs < _REMEMBERED_RUNS
+        self._means[task] = (mean + (microseconds - mean) / runs, runs)
+
+    def last_was_quick(self) -> bool:
+        return next(reversed(self._means.values()), (_QUICK_MICROSECONDS, 0))[0] < _QUICK_MICROSECONDS
+
+    def quick(self) -> dict[str, int]:
+        """The price of claiming one job ahead, for the quick tasks that ran last."""
+        latest = list(self._means.items())[-_MOST_QUICK_TASKS:]
+        return {
+            task: int(mean) + _OVERHEAD_MICROSECONDS
+            for task, (mean, _) in latest
+            if mean < _QUICK_MICROSECONDS
+        }
+
+
+def fair_share(ended: int, running: int) -> int:
+    """How many slow jobs one call takes. The rest ring the bell, which the longest idle process answers."""
+    return ended + max(1, running // 2)
+
+
+def kinds_of_room(threads: int, loop: int) -> frozenset[str]:
+    return frozenset(kind for kind, free in (("threads", threads), ("loop", loop)) if free > 0)
+
+
+class Rotation:
+    """Each claim moves its queue's turn on by 1/weight, and the lowest turn goes next.
+
+    One call asks about a few queues at most. Where there are more, those that were found empty are left out
+    until something says that they have work again. Those whose jobs did not fit the process's room share the
+    places that are left over, until it has room of another kind.
+    """
+
+    def __init__(self, queues: Sequence[Queue]) -> None:
+        self.has_many = len(queues) > _MOST_ASKED
+        self._weights = {queue.name: queue.weight for queue in queues}
+        self._turns = dict.fromkeys(self._weights, 0.0)
+        self._lowest = 0.0
+        self._awake = set(self._weights)
+        self._asked: set[str] = set()
+        self._capacity: frozenset[str] = frozenset()
+        self._unusable: dict[str, frozenset[str]] = {}
+        """The kinds of room that a queue with work could not use. The next one to ask again is first."""
+        weighty = sorted((each for each in queues if each.weight > 1), key=lambda each: -each.weight)
+        self._always = [each.name for each in weighty[: _MOST_ASKED // 2]]
+        self._choose()
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._weights)
+
+    def has_unasked(self) -> bool:
+        """Whether the last call left out a queue that may have a job for the room that is left."""
+        return self.has_many and bool(self._awake.difference(self._asked, self._blocked()))
+
+    def wake(self, names: Iterable[str]) -> None:
+        if self.has_many and (woken := (self._weights.keys() & names) - self._awake):
+            self._awake |= woken
+            self._choose()
+
+    def offer(self, capacity: frozenset[str]) -> None:
+        """Say which kinds of room the next call has."""
+        is_new, self._capacity = capacity != self._capacity, capacity
+        if is_new and self._unusable:
+            self._choose()
+
+    def note_room_left(self, reply: Exchanged, capacity: frozenset[str], *, looked_past: bool) -> None:
+        """Say which kinds of room a call did not use up. Call this before `advance`."""
+        self._capacity, gave_jobs = capacity, {claim.queue for claim in reply.claims}
+        for (name, _, _), stop in zip(self.turns, reply.stops, strict=True):
+            if stop is not Stop.NO_CAPACITY or name in gave_jobs or (capacity and looked_past):
+                self._unusable.pop(name, None)
+            if stop is Stop.NO_CAPACITY and capacity:
+                self._unusable[name] = capacity
+
+    def advance(self, turns: Sequence[float], stops: Sequence[Stop]) -> None:
+        """An idle queue stays at the lowest turn, so it saves up no advantage."""
+        self._asked = {asked.queue for asked in self.turns}
+        busy = self._awake - self._asked if self.has_many else set()
+        for asked, turn, stop in zip(self.turns, turns, stops, strict=True):
+            self._turns[asked.queue] = self._lowest + turn
+            if stop not in (Stop.EMPTY, Stop.SHUT):
+                busy.add(asked.queue)
+        self._awake = busy
+        highest = self._lowest + max(turns, default=0)
+        lowest = min(map(self._turns.__getitem__, busy)) if busy else highest
+        if highest > lowest + 1:
+            lowest = self._close_gaps(highest)
+        self._lowest = max(lowest, self._lowest)
+        self._choose()
+
+    def _close_gaps(self, highest: float) -> float:
+        """Lifts queues that have fallen over a round behind the next, and returns the lowest turn.
+
+        Queues that compete for one kind of room are within a round of each other. So they move together, and
+        keep their order and their shares, however fast the others go.
+        """
+        above, lift = highest, 0.0
+        for name in sorted(self._awake, key=self._turns.__getitem__, reverse=True):
+            turn = max(self._turns[name], self._lowest)
+            lift = max(lift, above - 1 - turn)
+            above = self._turns[name] = turn + lift
+        return above
+
+    def _blocked(self) -> list[str]:
+        return [name for name, unusable in self._unusable.items() if self._capacity <= unusable]
+
+    def _choose(self) -> None:
+        names: Iterable[str] = self._weights
+        if self.has_many:
+            # A blocked queue is still asked now and then, as a job that fits may have joined it.
+            blocked = self._blocked()
+            others = self._awake.difference(blocked) if blocked else self._awake
+            next_up = heapq.nsmallest(_MOST_ASKED, others, key=self._turns.__getitem__)
+            in_order = [*self._always, *blocked[:_LEAST_ASKED_AGAIN], *next_up, *blocked[:_MOST_ASKED]]
+            names = list(dict.fromkeys(in_order))[:_MOST_ASKED]
+        self.turns = [
+            Turn(name, max(self._turns[name] - self._lowest, 0), self._weights[name]) for name in names
+        ]

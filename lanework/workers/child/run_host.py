@@ -1,0 +1,182 @@
+"""The worker's side of `current()`: steps, checkpoints, progress and the job's own enqueues."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import os
+import threading
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, NoReturn
+
+from lanework.app import App
+from lanework.queues.claims.claims import Claim, Ending, LeaseLost
+from lanework.queues.steps import step_store
+from lanework.tasks.options import Policy
+from lanework.tasks.run import RunEnded
+from lanework.tasks.steps import StepRecord
+from lanework.values.errors import Unavailable
+from lanework.workers import retry_policy
+from lanework.workers.child.spawned_work import SpawnedWork
+from lanework.workers.outages import RETRY_SECONDS
+from lanework.workers.shared_state import SharedState
+
+_STALL_LINGERS = 0.5  # The tries between the waits belong to the same stall.
+_LONGEST_QUEUEING = 600.0  # Past this, whatever a job queues for is taken to be stuck.
+
+
+class Interruption(Enum):
+    """Why a run was stopped. The value is what its record says."""
+
+    TIMEOUT = "It ran past its timeout."
+    CANCEL = "The job was canceled."
+    SHUTDOWN = "Its worker shut down."
+    BLOCKED = "It waited for an executor that a stopped job occupied."
+
+
+@dataclass(frozen=True)
+class ProcessContext:
+    """What the runs of one process share."""
+
+    app: App
+    shared: SharedState
+    run_coroutine: Callable[[Coroutine[Any, Any, Any]], Any] = asyncio.run
+    variables: contextvars.Context = field(default_factory=contextvars.copy_context)
+    interrupting: threading.RLock = field(default_factory=threading.RLock)
+    pid: int = field(default_factory=os.getpid)
+
+
+class RunHost:
+    """The defaults are on the class, since most runs change none of them."""
+
+    context: ProcessContext
+    claim: Claim
+    policy: Policy
+    slot: int
+    interrupted: Interruption | None = None
+    pending: Interruption | None = None
+    """An interrupt that waits for a step to end."""
+    work: SpawnedWork | None = None
+    is_over = False
+    enqueued = 0
+    stalled_until = 0.0
+    queued_for = 0.0
+    steps_under_way = 0
+    has_yielded = False
+    _budget_ends = _paused_until = 0.0
+
+    def interrupt(self, why: Interruption) -> None:
+        raise NotImplementedError
+
+    def spawned_work(self) -> SpawnedWork | None:
+        if self.is_over:
+            return None
+        self.work = self.work or SpawnedWork()
+        return self.work
+
+    def sender(self, url: str) -> str:
+        """What a run leaves running enqueues as any producer does, unless the run was stopped."""
+        is_checked = url == self.context.app.client.url and (self.interrupted or not self.is_over)
+        return f"{self.claim.job_id} {self.claim.token}" if is_checked else ""
+
+    def stop(self) -> NoReturn:
+        self.interrupt(Interruption.CANCEL)
+        raise RunEnded
+
+    def expect_room(self, seconds: float) -> None:
+        now = time.monotonic()
+        self._pause_timeout(now, now + seconds)
+        self.stalled_until = max(self.stalled_until, now + seconds + _STALL_LINGERS)
+
+    def wait_for_room(self, seconds: float) -> None:
+        self.expect_room(seconds)
+        time.sleep(seconds)
+
+    def has_queued(self, since: float) -> None:
+        if self.queued_for < _LONGEST_QUEUEING:
+            self.queued_for += self._pause_timeout(since, time.monotonic())
+
+    def _pause_timeout(self, start: float, end: float) -> float:
+        """Several tasks of one job may wait side by side, and each moment counts once."""
+        seconds = end - max(start, self._paused_until)
+        if seconds <= 0 or self.interrupted or self.is_over:
+            return 0
+        self._paused_until = end
+        self.context.shared.deadline[self.slot] += seconds
+        return seconds
+
+    def hold_lock(self, lock: object, release: Callable[[], object]) -> bool:
+        work = None if self.is_over else self.work
+        return bool(work and work.hold_lock(lock, release, is_stopped=bool(self.interrupted)))
+
+    @contextmanager
+    def step_under_way(self, *, once: bool) -> Iterator[None]:
+        unrepeatable_steps = self.context.shared.unrepeatable_steps
+        with self.context.interrupting:
+            if self.pending and not (self.interrupted or self.steps_under_way):
+                self.interrupt(self.pending)
+                raise RunEnded
+            self.steps_under_way += 1
+            unrepeatable_steps[self.slot] += once and not self.is_over
+        try:
+            yield
+        finally:
+            with self.context.interrupting:
+                self.steps_under_way -= 1
+                unrepeatable_steps[self.slot] -= once and not self.is_over
+
+    def read_step(self, name: str) -> StepRecord | None:
+        return self._write("read", name)
+
+    def begin_step(self, name: str) -> StepRecord | None:
+        return self._write("begin", name)
+
+    def record_step(self, name: str, result: bytes) -> None:
+        self._write("record", name, result)
+
+    def abandon_step(self, name: str) -> None:
+        self._write("abandon", name)
+
+    def progress(self, done: int, total: int | None) -> None:
+        self._write("progress", done, "" if total is None else total)
+
+    def in_transaction(self) -> bool:
+        return self.context.app.open_transaction() is not None
+
+    def is_fatal(self, error: Exception) -> bool:
+        url = self.context.app.client.safe_url
+        return retry_policy.after_error(self.claim, self.policy, error, 0, url).ending is Ending.DEAD
+
+    def to_thread(self, function: Callable[..., Any], *args: Any) -> Awaitable[Any]:
+        return self.context.app.to_thread(function, *args)
+
+    def checkpoint(self, cursor: bytes) -> None:
+        self._write("checkpoint", cursor)
+        metadata, shared, now = self.claim.metadata, self.context.shared, time.monotonic()
+        if cursor != metadata.cursor:
+            self.claim = self.claim._replace(
+                metadata=metadata._replace(cursor=cursor, failures=0, crashes=0, lapses=0, outages=0)
+            )
+        if not self.interrupted:
+            shared.deadline[self.slot] = now + retry_policy.timeout_of(self.policy)
+        self._budget_ends = self._budget_ends or now + self.policy.run_budget
+        if now >= self._budget_ends or shared.is_winding_down():
+            self.has_yielded = True
+            raise RunEnded
+
+    def _write(self, action: str, *args: str | bytes | int) -> StepRecord | None:
+        """Waits out an outage with the job's clock stopped. One that outlasts the lease ends the process."""
+        while True:
+            began = time.monotonic()
+            try:
+                return step_store.write(self.context.app.client, self.claim, action, *args)
+            except Unavailable:
+                self._pause_timeout(began, time.monotonic() + RETRY_SECONDS)
+                time.sleep(RETRY_SECONDS)
+            except LeaseLost:
+                break
+        self.stop()

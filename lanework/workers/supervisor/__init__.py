@@ -1,0 +1,1 @@
+"""A worker's main process, which runs no job."""

@@ -1,0 +1,190 @@
+"""The supervisor's talk with Redis, on a thread of its own so that a silent Redis cannot delay a kill."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lanework.app import App
+from lanework.queues.claims import claims
+from lanework.queues.claims.claims import Ending, Outcome
+from lanework.queues.registry import heartbeats
+from lanework.queues.reports.queue_states import queue_states
+from lanework.queues.steps import step_store
+from lanework.scheduler.maintenance import Maintenance
+from lanework.tasks import lock, registry
+from lanework.values.errors import ConfigError, Unavailable
+from lanework.workers.attribution import Attribution, outcomes_of
+from lanework.workers.logs import log, log_outcome
+from lanework.workers.outages import RETRY_SECONDS, OutageLog
+from lanework.workers.settings import WorkerSettings
+from lanework.workers.shared_state import Slot
+from lanework.workers.supervisor.child_handle import ChildHandle
+from lanework.workers.supervisor.coordination import patience
+
+# Jobs are stopped after this share of the lease, so that they are dead before anyone else may start them.
+_USABLE_LEASE = 0.9
+_BUSY_BEAT_SECONDS = 1.0
+_BURST_CHECK_SECONDS = 0.1
+_LONGEST_SLEEP = 0.5
+
+
+@dataclass(frozen=True)
+class Recovery:
+    consumer: str
+    requeued: Sequence[Slot] = ()
+    attributions: Sequence[Attribution] = ()
+    death: str | None = None
+    """How the consumer's process ended, if it has."""
+
+
+class Heartbeat:
+    def __init__(self, app: App, settings: WorkerSettings, name: str, maintenance: Maintenance) -> None:
+        self.children: tuple[ChildHandle, ...] = ()
+        self.canceling: frozenset[str] = frozenset()
+        self.queues = list(settings.queues or app.queue_names())
+        self.registered = self.is_in_touch = self.out_of_work = False
+        self.fatal: ConfigError | None = None
+        self._app, self._settings, self._name, self._maintenance = app, settings, name, maintenance
+        capacity = heartbeats.ProcessSize(settings.threads, settings.async_jobs, settings.max_memory)
+        self._member = heartbeats.Registration(
+            app, name, use_loop=settings.use_loop, rescue=settings.rescue, capacity=capacity
+        )
+        self._health: heartbeats.Health = "starting"
+        self._unreported_for = 0.0
+        self._stuck_jobs: deque[Slot] = deque()
+        self._last_error = ""
+        self._releases: deque[Recovery] = deque()
+        self._alarm = threading.Event()
+        self._stopping = self._leaving = False
+        self._beat_now = True
+        self._beaten_at = 0.0
+        self._routes = 0
+
+    def beat_now(self) -> None:
+        self._beat_now = True
+        self._alarm.set()
+
+    def release(self, release: Recovery) -> None:
+        self._releases.append(release)
+        self._alarm.set()
+
+    def mark_stopping(self, slot: Slot) -> None:
+        self._stuck_jobs.append(slot)
+        self._alarm.set()
+
+    def report(self, health: heartbeats.Health) -> None:
+        """The supervisor's main thread calls this all the time, and so shows that it is not stuck itself."""
+        self._unreported_for = 0
+        if health != self._health:
+            self._health = health
+            self.beat_now()
+
+    def record_stopping(self) -> None:
+        self._stopping = True
+        self.beat_now()
+
+    def leave(self) -> None:
+        self._leaving = True
+        self._alarm.set()
+
+    def run(self) -> None:
+        outage, period = OutageLog(), self._app.lease / 6
+        while True:
+            self._alarm.clear()
+            leaving = self._leaving
+            try:
+                self._work(period)
+                self.is_in_touch, self._last_error = True, ""
+                if leaving:
+                    heartbeats.sign_off(self._app.client, self._name)
+                    return
+                outage.up()
+            except Unavailable as error:
+                outage.down(error)
+                self._beat_now, self.is_in_touch = True, False
+                time.sleep(RETRY_SECONDS)
+            except ConfigError as error:
+                self.fatal = error
+                return
+            except Exception as error:
+                if repr(error) != self._last_error:
+                    self._last_error = repr(error)
+                    log.exception("A call to Redis failed, and will be tried again.")
+                time.sleep(RETRY_SECONDS)
+            else:
+                pause = _BURST_CHECK_SECONDS if self._settings.burst else min(period / 2, _LONGEST_SLEEP)
+                # Not by the clock, which also runs while the whole process is suspended.
+                if not self._alarm.wait(pause):
+                    self._unreported_for += pause
+
+    def _work(self, period: float) -> None:
+        busy = any(child.shared.is_busy() for child in self.children)
+        period = min(period, _BUSY_BEAT_SECONDS) if busy else period
+        if self._beat_now or time.monotonic() >= self._beaten_at + period:
+            self._beat_now = False
+            self._beat(busy)
+        while self._stuck_jobs:
+            step_store.mark_stopping(self._app.client, *self._stuck_jobs.popleft().run)
+        while self._releases:
+            try:
+                self._carry_out(self._releases[0])
+            except (Unavailable, ConfigError):
+                raise
+            except (
+                Exception
+            ):  # The lease's end frees the jobs of a dead child, and other releases must go on.
+                log.exception("Some jobs could not be queued again yet.")
+            self._releases.popleft()
+        if self._settings.burst and not self._stopping:
+            self._find_queues()
+            self.out_of_work = not any(
+                state.has_work for state in queue_states(self._app.client, self.queues)
+            )
+
+    def _beat(self, busy: bool) -> None:
+        if not self.registered:
+            self._find_queues()
+        # With the main thread stuck, nobody would stop a job. So the children's leases are left to end.
+        is_stuck = self._unreported_for > patience(self._app.lease)
+        children, sent_at = () if is_stuck else self.children, time.monotonic()
+        health = "stuck" if is_stuck else self._health
+        new = [child.consumer for child in children if not child.shared.lease_until]
+        consumers = [child.consumer for child in children]
+        calls = [int(child.shared.answered_calls) for child in children]
+        beat = self._member.beat(
+            self.queues, new, consumers, calls=calls, busy=busy, stopping=self._stopping, health=health
+        )
+        self.registered, self._beaten_at, self.canceling = True, sent_at, beat.canceling
+        for child in children:
+            if child.queues != self.queues:
+                child.shared.queues.write(self.queues)
+                child.queues = self.queues
+            if child.consumer in beat.lost:
+                child.lease_lost = True
+            elif not child.has_lease_expired():
+                child.shared.lease_until = sent_at + self._app.lease * _USABLE_LEASE
+        if beat.needs_leader and not self._stopping:
+            self._maintenance.offer()
+        if beat.routes != self._routes:
+            self._find_queues()
+            self._routes = beat.routes
+
+    def _find_queues(self) -> None:
+        if not self._settings.queues:
+            queues = registry.app_queues(self._app)
+            if queues != self.queues:
+                self.queues = queues
+                self.beat_now()
+
+    def _carry_out(self, release: Recovery) -> None:
+        outcomes = [Outcome(Ending.REQUEUE, slot.job_id, slot.token) for slot in release.requeued]
+        canceling = self.canceling
+        charged = outcomes_of(self._app, release.attributions, release.death or "died")
+        outcomes += [outcome for _, outcome in charged]
+        if release.death is not None:
+            lock.free_all_of(self._app.client, release.consumer)
+        claims.release(self._app.client, release.consumer, outcomes, close=release.death is not None)
+        for claim, outcome in charged:
+            log_outcome(claim, outcome, canceled=claim.job_id in canceling)

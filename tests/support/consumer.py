@@ -1,0 +1,89 @@
+"""A worker's calls to Redis without the worker, for tests that take one step at a time."""
+
+from lanework.queues.claims import claims
+from lanework.queues.claims.claims import Ending, Failure, Outcome, Turn
+from lanework.queues.connection.keys import Key
+from lanework.queues.maintenance import maintenance
+from lanework.queues.registry import heartbeats
+from lanework.queues.reports.queue_states import queue_states
+
+DAY = 86_400_000
+
+
+class Consumer:
+    def __init__(self, app, queues=None, *, use_loop=False):
+        self.app, self.queues = app, queues
+        self.worker, self.name = heartbeats.new_name(), heartbeats.new_consumer()
+        self.member = heartbeats.Registration(app, self.worker, use_loop=use_loop)
+        self.calls = 0
+
+    def served(self):
+        return self.queues or self.app.queue_names() or ["default"]
+
+    def beat(self, **state):
+        return self.member.beat(self.served(), [] if self.calls else [self.name], [self.name], **state)
+
+    def exchange(self, outcomes=(), threads=0, *, again=False, **room):
+        if not self.calls:
+            self.beat()
+        self.calls += not again
+        options = map(self.app.queue_options, self.served())
+        turns = [Turn(queue.name, 0, queue.weight) for queue in options]
+        room = {"threads": threads, "loop": 0, "ahead": 0, "quick": {}} | room
+        return claims.exchange(
+            self.app.client, self.worker, self.name, self.calls, list(outcomes), turns, room
+        )
+
+    def claim(self, threads=100):
+        return self.exchange(threads=threads).claims
+
+    def claim_ids(self, threads=100):
+        return [claim.job_id for claim in self.claim(threads)]
+
+    def finish(self, *claimed, result=b"", keep=DAY, keep_key=DAY):
+        return self.exchange(
+            Outcome(
+                Ending.FINISH,
+                c.job_id,
+                c.token,
+                1,
+                None,
+                result,
+                len(c.payload),
+                keep,
+                keep_key,
+                c.task,
+                c.lane,
+            )
+            for c in claimed
+        )
+
+    def end(self, claim, ending, **how):
+        return self.exchange([Outcome(ending, claim.job_id, claim.token, 1, how)])
+
+    def fail(self, claim, delay=60):
+        return self.end(claim, Ending.RETRY, failure=Failure("Boom", "it broke"), delay=delay * 1000)
+
+    def dead_letter(self, claim, hold=True):
+        return self.end(claim, Ending.DEAD, failure=Failure("Boom", "it broke"), hold=hold, spent=True)
+
+    def drain(self):
+        """Finishes all that can run, and returns the ids in the order in which they ran."""
+        ids = []
+        while claimed := self.claim():
+            ids += [claim.job_id for claim in claimed]
+            self.finish(*claimed)
+        return ids
+
+
+def advance(app, seconds, *, reclaim=False):
+    """Moves Redis's clock, as the scripts see it, and does the maintenance that are then due."""
+    app.client.call(
+        "HINCRBY", Key.settings.under(app.client.prefix), "clock", round(seconds * 1000), retry=False
+    )
+    while maintenance.tick(app.client, "test", "scheduler", 0, reclaim=reclaim).next_in == 0:
+        pass
+
+
+def state(app, queue="default"):
+    return queue_states(app.client, [queue])[0]
