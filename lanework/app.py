@@ -9,8 +9,8 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
-from lanework.queues.admin import admin
 from lanework.queues.connection.client import Client
+from lanework.queues.store import Store
 from lanework.tasks import producer
 from lanework.tasks.full_redis import Pausing, acomplete, complete
 from lanework.tasks.functions import Origin, check_function, default_name
@@ -96,21 +96,21 @@ class App:
         return self._url or os.environ.get("LANEWORK_REDIS_URL") or os.environ.get("REDIS_URL") or None
 
     @cached_property
-    def client(self) -> Client:
-        return self._client_for(self.configured_url or DEFAULT_URL)
+    def store(self) -> Store:
+        return self._store_at(self.configured_url or DEFAULT_URL)
 
-    def _client_for(self, url: str) -> Client:
+    def _store_at(self, url: str) -> Store:
         # A silent connection must be noticed in time to renew the lease on another.
-        return Client(url, timeout=min(max(self.lease / 4, 1), 5))
+        return Store(Client(url, timeout=min(max(self.lease / 4, 1), 5)))
 
     def use_url(self, url: str | None) -> None:
         """Point the app at another Redis, or with None at the one that the environment names."""
-        client = None if url is None else self._client_for(url)
-        if previous := self.__dict__.pop("link", None):
-            previous.close()
+        store = None if url is None else self._store_at(url)
+        if previous := self.__dict__.pop("store", None):
+            previous.client.close()
         self._url, self._registry = url, TaskRegistry(self)
-        if client:
-            self.client = client
+        if store:
+            self.store = store
 
     @overload
     def task(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> AsyncTask[P, R]: ...
@@ -204,7 +204,7 @@ class App:
             positive(concurrency, "concurrency"),
             None if rate is None else Rate.parse(rate),
             of_type(per_tenant, bool, "per_tenant"),
-            lambda name, duration: admin.hold_limit(self.client, name, duration),
+            lambda name, duration: self.store.admin.hold_limit(name, duration),
         )
         if self.limits.setdefault(name, limit) != limit:
             raise ConfigError(f"Limit {name!r} is declared twice, with different options.")

@@ -28,14 +28,14 @@ def shared_server():
 def app(shared_server):
     """An app with no tasks, on an empty Redis."""
     app = App(shared_server.url)
-    app.client.call("FLUSHALL")
+    app.store.client.call("FLUSHALL")
     yield app
-    app.client.close()
+    app.store.client.close()
 
 
 @pytest.fixture
 def redis(app):
-    return app.client.redis_py()
+    return app.store.client.redis_py()
 
 
 @pytest.fixture
@@ -47,5 +47,5 @@ def consumer(app):
 @pytest.fixture
 def project(app, tmp_path):
     """A user's folder with a tasks.py, and real workers on it."""
-    with Project(tmp_path, app.client.url) as project:
+    with Project(tmp_path, app.store.client.url) as project:
         yield project

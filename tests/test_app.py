@@ -68,12 +68,12 @@ def test_a_generator_is_refused_since_calling_it_would_run_nothing():
 
 
 def test_the_url_comes_from_the_argument_then_the_environment(monkeypatch):
-    assert App().client.url == "redis://localhost:6379/0"
+    assert App().store.client.url == "redis://localhost:6379/0"
     monkeypatch.setenv("REDIS_URL", "redis://127.0.0.1:1")
-    assert App().client.url.endswith(":1")
+    assert App().store.client.url.endswith(":1")
     monkeypatch.setenv("LANEWORK_REDIS_URL", "redis://127.0.0.1:2")
-    assert App().client.url.endswith(":2")
-    assert App("redis://127.0.0.1:3").client.url.endswith(":3")
+    assert App().store.client.url.endswith(":2")
+    assert App("redis://127.0.0.1:3").store.client.url.endswith(":3")
 
 
 def test_a_script_that_enqueues_its_own_tasks_names_them_as_the_worker_will(project):

@@ -49,7 +49,7 @@ def test_the_rq_guides_steps_move_a_small_app(app, project):
     [("cron.md", 0, 1), ("other-services.md", 4, 2), ("migrating-from-celery.md", 1, 0)],
 )
 def test_a_pages_python_runs(app, monkeypatch, page, accepted, schedules):
-    monkeypatch.setenv("REDIS_URL", app.client.url)
+    monkeypatch.setenv("REDIS_URL", app.store.client.url)
     names = {"__name__": "page"}
     exec("\n".join(block for language, block in blocks(page) if language == "python"), names)
     PeriodicTasks(names["app"])

@@ -107,5 +107,5 @@ def open_app(*, uses_code: bool = False) -> App:
     app = load_app(spec) if spec and (uses_code or not url) else App()
     if url:
         app.use_url(url)
-    click.get_current_context().call_on_close(app.client.close)
+    click.get_current_context().call_on_close(app.store.client.close)
     return app

@@ -29,7 +29,7 @@ def import_jobs(
     app: App, queue: str, where: Literal["queued", "deferred"], patience: float, offset: int = 0
 ) -> Round:
     """One bounded round. A job that no known task fits waits `patience` seconds for one."""
-    reply = scripts.run(app.client, "imports/read_rq_jobs", queue, where, offset)
+    reply = scripts.run(app.store.client, "imports/read_rq_jobs", queue, where, offset)
     looked_at, rows, any_unjoined = scripts.unpack(reply)
     planner, plans, parents = Planner(app), [], 0
     stop_at = time.thread_time() + _PLANNING_SECONDS
@@ -42,10 +42,12 @@ def import_jobs(
     if not (plans or any_unjoined):
         return Round(looked_at, 0)
     moved, not_repeated = scripts.run(
-        app.client, "imports/import_jobs", scripts.pack((queue, where, patience * 1000, plans))
+        app.store.client, "imports/import_jobs", scripts.pack((queue, where, patience * 1000, plans))
     )
     return Round(looked_at, moved, tuple(map(text, not_repeated)))
 
 
 def queues_with_deferred(app: App) -> list[str]:
-    return [text(queue) for queue in scripts.run(app.client, "imports/find_deferred", *app.queue_names())]
+    return [
+        text(queue) for queue in scripts.run(app.store.client, "imports/find_deferred", *app.queue_names())
+    ]

@@ -134,7 +134,9 @@ class Planner:
 
     def _look_up(self, name: str) -> TaskSpec | None:
         if name not in self._published:
-            encoded = self._app.client.call("HGET", Key.tasks.under(self._app.client.prefix), name)
+            encoded = self._app.store.client.call(
+                "HGET", Key.tasks.under(self._app.store.client.prefix), name
+            )
             self._published[name] = encoded and TaskSpec.decode(encoded)
         return self._published[name]
 

@@ -1,9 +1,7 @@
 """The duties that rq-scheduler's store brings. Only a scheduler enqueues ticks."""
 
 from lanework.app import App
-from lanework.queues.alerts import alerts
 from lanework.queues.maintenance.maintenance import Role
-from lanework.queues.schedules import entries, ticks
 from lanework.queues.schedules.entries import Entry
 from lanework.queues.scripting.scripts import text
 from lanework.scheduler.maintenance import PeriodicTask
@@ -37,20 +35,20 @@ class ScheduleRunner:
 
     def declare(self) -> None:
         """In a rolling deploy the scheduler that started last has its way, for as long as it runs."""
-        client, queues = self._app.client, self._app.queue_names()
+        store, queues = self._app.store, self._app.queue_names()
         versions = {definition.id: definition.version for definition in self._declared.values()}
-        to_save, removed = ticks.renew(client, versions, queues)
+        to_save, removed = store.ticks.renew(versions, queues)
         for schedule_id in to_save if self._started else self._declared:
-            self._declared[schedule_id].save(client, "code", "\n".join(queues))
+            self._declared[schedule_id].save(store.client, "code", "\n".join(queues))
         self._started = True
         for name in removed:
             log.info("Schedule %r is no longer in the code, and was removed.", name)
 
     def look(self) -> bool:
         """Act on one page of what is due. Entries that stay due, such as other apps', are paged past."""
-        client = self._app.client
-        page = entries.read_due(client, self._offset, registry.app_queues(self._app))
-        gone = entries.release(client, [entry for entry in page.entries if not entry.recurrence])
+        store = self._app.store
+        page = store.entries.read_due(self._offset, registry.app_queues(self._app))
+        gone = store.entries.enqueue_due([entry for entry in page.entries if not entry.recurrence])
         moved_on = 0
         for entry in page.entries:
             if moved_on == _MOST_TICKS:
@@ -70,7 +68,7 @@ class ScheduleRunner:
         if not entry.recurrence:
             return False
         try:
-            fired = ticks.fire(self._app.client, entry, entry.recurrence, now)
+            fired = self._app.store.ticks.fire(entry, entry.recurrence, now)
         except RedisFull:  # That has its own alert. The schedule stays due, and the other maintenance go on.
             return False
         except LaneworkError:
@@ -89,4 +87,4 @@ class ScheduleRunner:
         task, queue = self._app.tasks.get(text(entry.fields.get("task"))), self._app.queues.get(entry.queue)
         owner = (task and task.policy.owner) or (queue and queue.owner) or None
         name = entry.name[:200]
-        alerts.report(self._app.client, "skipped_tick", name, f"Schedule {name!r} {what}.", owner)
+        self._app.store.alerts.report("skipped_tick", name, f"Schedule {name!r} {what}.", owner)

@@ -32,8 +32,8 @@ class Maintenance:
     def __init__(self, app: App, name: str, role: Role, periodic_tasks: Sequence[PeriodicTask] = ()) -> None:
         self._app, self._name, self._role = app, name, role
         self._periodic_tasks: list[PeriodicTask] = [
-            (_WAKE_SECONDS, partial(maintenance.wake_workers, app.client)),
-            (HEALTH_SECONDS, partial(lock.sweep, app.client)),
+            (_WAKE_SECONDS, partial(app.store.maintenance.wake_workers)),
+            (HEALTH_SECONDS, partial(lock.sweep, app.store.client)),
             (HEALTH_SECONDS, self._sweep),
             *periodic_tasks,
             *app.periodic_tasks,
@@ -42,8 +42,8 @@ class Maintenance:
         self._offered = threading.Event()
         self._stopped = False
         self._in_touch_since = self._last_tick = self._pause = 0.0
-        self._clock = ClockWatch(app.client, app.lease)
-        self._errors = MaintenanceErrors(app.client)
+        self._clock = ClockWatch(app.store.client, app.lease)
+        self._errors = MaintenanceErrors(app.store)
 
     def offer(self) -> None:
         """Tell a worker that nobody seems to be doing the maintenance."""
@@ -113,8 +113,7 @@ class Maintenance:
 
     def _tick(self, reclaim: bool, only: str = "") -> None:
         sent, checked_time = time.monotonic(), self._clock.checked_time
-        tick = maintenance.tick(
-            self._app.client,
+        tick = self._app.store.maintenance.run_round(
             self._name,
             self._role,
             _ROLE_SECONDS,
@@ -137,7 +136,7 @@ class Maintenance:
             _log_steps(self._clock.check(tick.clock, sent))
 
     def _sweep(self) -> None:
-        repairs = maintenance.sweep(self._app.client)
+        repairs = self._app.store.maintenance.sweep()
         for repair in repairs[:_MOST_REPAIRS_LOGGED]:
             log.warning("Repaired: %s.", repair)
         if len(repairs) > _MOST_REPAIRS_LOGGED:

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from time import monotonic
 
-from lanework.queues.connection.client import Client
-from lanework.queues.maintenance import maintenance
+from lanework.queues.store import Store
 from lanework.values.errors import ConfigError, Unavailable
 from lanework.workers.logs import log
 
@@ -27,8 +26,8 @@ class _Trouble:
 
 
 class MaintenanceErrors:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self._troubles: dict[str, _Trouble] = {}
 
     def guard(self, name: str, work: Callable[[], object]) -> object:
@@ -50,7 +49,7 @@ class MaintenanceErrors:
 
     def _failed(self, name: str, error: Exception) -> None:
         if isinstance(error, Unavailable | ConfigError):
-            maintenance.check_redis(self._client)
+            self._store.maintenance.check_redis()
         trouble, now = self._troubles.setdefault(name, _Trouble()), monotonic()
         trouble.failures += 1
         if isinstance(error, Unavailable) and trouble.failures == 1:  # An outage may just have ended.
@@ -67,4 +66,4 @@ class MaintenanceErrors:
                 "The log of the scheduler, or of the worker that stands in for it, has the error."
             )
             with contextlib.suppress(Exception):  # The alerts may be what is damaged, and the log has it.
-                maintenance.report_failure(self._client, name, message)
+                self._store.maintenance.report_failure(name, message)

@@ -12,9 +12,8 @@ from dataclasses import dataclass
 
 from lanework.app import App
 from lanework.queues.registry.heartbeats import ProcessSize
-from lanework.queues.registry.rescues import RescueTurn, abandoned_queues, lost_capacities
-from lanework.queues.registry.workers import workers
-from lanework.queues.reports.queue_states import QueueState, queue_states
+from lanework.queues.registry.rescues import RescueTurn
+from lanework.queues.reports.queue_states import QueueState
 from lanework.scheduler.maintenance import HEALTH_SECONDS
 from lanework.tasks.registry import app_queues
 from lanework.workers.logs import log
@@ -46,7 +45,7 @@ class _Rescue:
 class Rescuer:
     def __init__(self, app: App, settings: WorkerSettings, scheduler: str) -> None:
         self._app, self._settings = app, settings
-        self._turn = RescueTurn(app.client, scheduler, _TURN_SECONDS)
+        self._turn = RescueTurn(app.store.client, scheduler, _TURN_SECONDS)
         self._rescue: _Rescue | None = None
 
     def check(self) -> None:
@@ -67,21 +66,21 @@ class Rescuer:
     def _abandoned(self) -> list[QueueState]:
         """The queues that a rescue worker should serve, if one runs."""
         app = self._app
-        if not (abandoned := abandoned_queues(app.client)):
+        if not (abandoned := app.store.rescues.abandoned_queues()):
             return []
         names = [name for name in app_queues(app) if name in abandoned and app.queue_options(name).rescue]
-        states = queue_states(app.client, names) if names else []
+        states = app.store.queues.states(names) if names else []
         return [state for state in states if not state.workers and state.rescue_deaths < MOST_DEATHS]
 
     def _start(self, states: Sequence[QueueState]) -> None:
         dead, settings, queues = [state for state in states if state.is_dead], self._settings, _names(states)
         log.warning("The workers of %s have vanished or are stuck. Starting a rescue worker.", _listed(dead))
         options = ["--app", settings.app, "--processes", "1", "--burst", "--rescue"]
-        options += _capacity_options(lost_capacities(self._app.client, queues))
+        options += _capacity_options(self._app.store.rescues.lost_capacities(queues))
         process = ManagedProcess(
             ["lanework", "worker", *queues, *options],
             environment={
-                "LANEWORK_REDIS_URL": self._app.client.url,
+                "LANEWORK_REDIS_URL": self._app.store.client.url,
                 "LANEWORK_LOG_LEVEL": settings.log_level,
                 "LANEWORK_LOG_FORMAT": settings.log_format,
             },
@@ -113,12 +112,12 @@ class Rescuer:
             self._dismiss(rescue, "The rescue is stuck")
 
     def _has_regular_worker(self, queues: set[str]) -> bool:
-        return bool(queues) and any(state.workers for state in queue_states(self._app.client, list(queues)))
+        return bool(queues) and any(state.workers for state in self._app.store.queues.states(list(queues)))
 
     def _is_stuck(self, rescue: _Rescue) -> bool:
         """One that hangs before it registers, or is frozen, cannot say so."""
         own = (socket.gethostname(), rescue.process.pid)
-        healths = [w.health for w in workers(self._app.client) if w.alive and (w.hostname, w.pid) == own]
+        healths = [w.health for w in self._app.store.workers.all() if w.alive and (w.hostname, w.pid) == own]
         # A long gap between two looks was an outage, which is not the worker's fault.
         now = time.monotonic()
         passed, rescue.looked_at = min(now - rescue.looked_at, HEALTH_SECONDS), now

@@ -26,13 +26,13 @@ def run_scheduler(app: App, settings: WorkerSettings) -> None:
     maintenance = Maintenance(app, name, "scheduler", periodic_tasks)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: maintenance.stop())
-    log.info("Scheduler %s runs on %s.", name, app.client.safe_url)
+    log.info("Scheduler %s runs on %s.", name, app.store.client.safe_url)
     try:
         maintenance.run()
     finally:
         with contextlib.suppress(
             Exception
         ):  # Its role ends by itself, and the rescue worker must still stop.
-            heartbeats.sign_off(app.client, name)
+            app.store.heartbeats.sign_off(name)
         rescuer.stop()
     log.info("Scheduler %s stopped.", name)

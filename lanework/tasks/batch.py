@@ -11,10 +11,8 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from lanework.queues.admin.admin import Action
-from lanework.queues.admin.selection import Selection
 from lanework.queues.connection.client import Client
 from lanework.queues.enqueue.errors import refusal_error
-from lanework.queues.jobs import listings
 from lanework.queues.jobs.records import moment
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.scripts import number, text
@@ -166,7 +164,7 @@ class Batch:
         return _inside(self._context).run(self._app.enqueue_many, prepared, wait)
 
     def info(self) -> BatchInfo:
-        return read_batch(self._app.client, self.id)
+        return read_batch(self._app.store.client, self.id)
 
     def callback(self) -> Job[Any]:
         """The job of `on_complete`. It is `deferred` until the batch completes."""
@@ -176,14 +174,14 @@ class Batch:
 
     def cancel(self) -> bool:
         """Cancel its callback and every job that it waits for. Returns False if it had completed."""
-        client = self._app.client
-        if not scripts.run(client, "batches/cancel_batch", self.id, confirm=True):
+        store = self._app.store
+        if not scripts.run(store.client, "batches/cancel_batch", self.id, confirm=True):
             return self.info().state is not BatchState.COMPLETE
         # It takes no more jobs now, so these are all.
-        with Selection(client, Action.CANCEL) as selection:
-            selection.take(listings.batch_jobs(client, self.id))
+        with store.selections.new(Action.CANCEL) as selection:
+            selection.take(store.listings.batch_jobs(self.id))
             for chunk in selection.chunks():
-                scripts.run(client, "batches/cancel_batch", self.id, *chunk, confirm=True)
+                scripts.run(store.client, "batches/cancel_batch", self.id, *chunk, confirm=True)
         return True
 
     async def ainfo(self) -> BatchInfo:
@@ -232,14 +230,14 @@ class Batch:
         return BatchContext(app, text(reply[2]) or None, outer, filler=filler, digest=digest)
 
     def _send_open(self, *args: str | bytes) -> Any:
-        return making_room(self._app.client, lambda: self._send("batches/open_batch", *args))
+        return making_room(self._app.store.client, lambda: self._send("batches/open_batch", *args))
 
     def _sender(self) -> str:
         host = current_host()
-        return host.sender(self._app.client.url) if host else ""
+        return host.sender(self._app.store.client.url) if host else ""
 
     def _send(self, script: str, *args: str | bytes) -> Any:
-        reply = scripts.run(self._app.client, script, self._sender(), *args, confirm=True)
+        reply = scripts.run(self._app.store.client, script, self._sender(), *args, confirm=True)
         if reply == b"stop" and (host := current_host()):
             host.stop()
         return reply

@@ -9,7 +9,6 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from lanework.queues.history.memory import memory, usage
 from lanework.queues.scripting import scripts
 from lanework.tasks.run import current_host
 from lanework.values.errors import Unavailable
@@ -34,12 +33,12 @@ class DeadlockCheck:
 
     def cause(self, waited: float, full_queue: str = "") -> str | None:
         """Why waiting cannot help, if it cannot. `full_queue` is the one at its max_waiting, if any."""
-        client, host = self._app.client, current_host()
-        if waited < self._check_at or not host or not (sender := host.sender(client.url)):
+        store, host = self._app.store, current_host()
+        if waited < self._check_at or not host or not (sender := host.sender(store.client.url)):
             return None
         self._check_at = waited + _CHECK_EVERY_SECONDS
         with suppress(Unavailable):
-            if found := scripts.run(client, "enqueue/find_deadlock", sender, full_queue, retry=False):
+            if found := scripts.run(store.client, "enqueue/find_deadlock", sender, full_queue, retry=False):
                 (kind, name), (jobs, holders) = map(scripts.text, found[:2]), found[2:]
                 if full_queue or self._has_filled_redis(host.enqueued * holders):
                     held = f"lane {name!r}" if kind == "lane" else f"a slot of {kind} {name!r}"
@@ -51,5 +50,5 @@ class DeadlockCheck:
 
     def _has_filled_redis(self, enqueued: int) -> bool:
         """Where something else has, that may pass. And the next job would only fail in the same way."""
-        parts = usage(self._app.client, memory(self._app.client).used)
+        parts = self._app.store.memory.usage(self._app.store.memory.read().used)
         return parts.largest == "waiting_jobs" and enqueued >= parts.waiting_jobs / 4

@@ -13,8 +13,8 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, TypeVar
 
 from lanework.queues.connection.client import Client
-from lanework.queues.history.memory import memory, usage
 from lanework.queues.scripting import scripts
+from lanework.queues.store import Store
 from lanework.tasks.deadlock import DeadlockCheck
 from lanework.tasks.run import current, current_host
 from lanework.values.errors import RedisFull, Unavailable
@@ -34,7 +34,7 @@ _ALERT_EVERY_SECONDS, _ALERT_LASTS_MILLISECONDS = 10.0, 60_000
 def history_budget(app: App) -> int:
     if app.history_budget:
         return app.history_budget
-    maxmemory = int(app.client.info("memory").get("maxmemory", 0))
+    maxmemory = int(app.store.client.info("memory").get("maxmemory", 0))
     return min(_HISTORY_BUDGET, maxmemory // 4 or _HISTORY_BUDGET)
 
 
@@ -78,9 +78,9 @@ def waiting_for_room(app: App, call: Callable[[], T]) -> Pausing[T]:
 
 def stop_if_canceled(app: App) -> None:
     """Ends the calling job if Redis would refuse its enqueue. An outage is left to the caller's next call."""
-    if (host := current_host()) and (sender := host.sender(app.client.url)):
+    if (host := current_host()) and (sender := host.sender(app.store.client.url)):
         with suppress(Unavailable):
-            if scripts.run(app.client, "enqueue/check_sender", sender, retry=False):
+            if scripts.run(app.store.client, "enqueue/check_sender", sender, retry=False):
                 host.stop()
 
 
@@ -123,7 +123,7 @@ def _why_full(client: Client, second: int) -> str:
     """Worked out once a second at most, however many calls are refused."""
     return (
         f"Redis at {client.safe_url} is full: it is at or near its maxmemory. "
-        f"{usage(client, memory(client).used).explanation}"
+        f"{Store(client).memory.usage(Store(client).memory.read().used).explanation}"
     )
 
 
@@ -137,7 +137,7 @@ def _alert(app: App) -> None:
     )
     with suppress(Unavailable):
         scripts.run(
-            app.client,
+            app.store.client,
             "alerts/report",
             "waiting_for_room",
             name,

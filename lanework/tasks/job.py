@@ -9,9 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from lanework.queues.admin import admin
 from lanework.queues.admin.admin import Action
-from lanework.queues.history.attempts import Attempt, read_attempts
+from lanework.queues.history.attempts import Attempt
 from lanework.queues.jobs import records
 from lanework.queues.jobs.records import JobInfo, Missing, Status, StepInfo
 from lanework.queues.scripting.scripts import text
@@ -76,17 +75,17 @@ class Job(Generic[R]):
 
     def info(self) -> JobInfo:
         try:
-            return records.read_info(self._app.client, self._real_id())
+            return self._app.store.jobs.info(self._real_id())
         except JobNotFound:
             self._read()  # It says so if the job was lost.
             raise
 
     def attempts(self) -> list[Attempt]:
         """Oldest first, with those from before any `retry()`."""
-        return read_attempts(self._app.client, self._real_id())
+        return self._app.store.attempts.read(self._real_id())
 
     def steps(self) -> list[StepInfo]:
-        return records.read_steps(self._app.client, self._real_id())
+        return self._app.store.jobs.steps(self._real_id())
 
     def result(self, timeout: Duration | None = None) -> R:
         """Wait for the result. Raises JobFailed for a dead letter or a canceled job, and TimeoutError.
@@ -126,13 +125,11 @@ class Job(Generic[R]):
 
     def mark_step_done(self, name: str, result: Any = None) -> None:
         """Record a step's result, for one whose effect you have found to be in place."""
-        admin.override_step(
-            self._app.client, self._real_id(), name, codec.encode(result, "the step's result")
-        )
+        self._app.store.admin.override_step(self._real_id(), name, codec.encode(result, "the step's result"))
 
     def redo_step(self, name: str) -> None:
         """Forget a step, so that the next run does it."""
-        admin.override_step(self._app.client, self._real_id(), name, None)
+        self._app.store.admin.override_step(self._real_id(), name, None)
 
     async def astatus(self) -> Status:
         return await self._to_thread(self.status)
@@ -167,11 +164,11 @@ class Job(Generic[R]):
         return result
 
     def _real_id(self) -> str:
-        return records.real_id(self._app.client, self.id)
+        return self._app.store.jobs.real_id(self.id)
 
     def _change(self, action: Action) -> Status | None:
         """The status that rules the action out, if one does."""
-        (reply,) = admin.change_jobs(self._app.client, action, [self._real_id()])
+        (reply,) = self._app.store.admin.change_jobs(action, [self._real_id()])
         if reply == "done":
             return None
         return self.status() if reply == "missing" else records.status_of(None, reply.encode())
@@ -189,15 +186,15 @@ class Job(Generic[R]):
     def _stop_reading(self, reader: str) -> None:
         """The token of a caller that is interrupted, or cannot reach Redis, lapses by itself."""
         with suppress(Unavailable):
-            records.remove_reader(self._app.client, self.id, reader)
+            self._app.store.jobs.remove_reader(self.id, reader)
 
     def _timed_out(self, timeout: Duration | None) -> TimeoutError:
         return TimeoutError(f"Job {self.id} has no result after {timeout} s. Is a worker serving its queue?")
 
     def _read(self, *names: str, reader: str | None = None) -> list[bytes | None] | Missing | None:
         """Its phase, its status and the named fields. Raises JobNotFound where the job cannot have ended."""
-        found = records.find_fields(
-            self._app.client, self.id, "phase", "status", *names, reader=reader, since=self._since
+        found = self._app.store.jobs.find_fields(
+            self.id, "phase", "status", *names, reader=reader, since=self._since
         )
         if isinstance(found, Missing):
             if not self._seen:

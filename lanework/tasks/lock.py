@@ -120,7 +120,7 @@ class Lock:
             await _afollow(turn.ticket, self._release(turn, error))
 
     def _new_turn(self, *, blocks: bool) -> _Turn:
-        renewer, thread, task = Renewer.of(self._app.client), threading.get_ident(), current_task()
+        renewer, thread, task = Renewer.of(self._app.store.client), threading.get_ident(), current_task()
         others = tuple(each for each in _turns.get() if not each.ticket.leaving)
         for other in others:
             is_same_lock = other.renewer is renewer and other.ticket.name == self.name

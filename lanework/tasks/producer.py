@@ -124,8 +124,8 @@ def deliver(
     args: list[str | bytes] = []
     for job_id, prepared in zip(ids, chunk, strict=True):
         args += job_arguments(app, prepared, job_id)
-    client, script = app.client, "enqueue/enqueue" if any(args[5::6]) else "enqueue/enqueue_plain"
-    sender, kind = host.sender(client.url) if host else "", _producer_kind(app, len(chunk))
+    store, script = app.store, "enqueue/enqueue" if any(args[5::6]) else "enqueue/enqueue_plain"
+    sender, kind = host.sender(store.client.url) if host else "", _producer_kind(app, len(chunk))
     try:
         began, accepted, duplicates, *refusal = _run_enqueue(app, script, (sender, kind, *args))
     except RedisFull:
@@ -146,19 +146,19 @@ def deliver(
         return jobs, None
     refused = refusal_error(chunk[accepted], *refusal)
     if type(refused) is Unavailable:
-        refused.url = client.safe_url
+        refused.url = store.client.safe_url
     return jobs, refused
 
 
 def _run_enqueue(app: App, script: str, args: Sequence[str | bytes]) -> Any:
     """A try whose reply was lost may have written. So a job that then waits for room repeats that call."""
-    client, began = app.client, time.monotonic()
+    store, began = app.store, time.monotonic()
 
     def run(first_try: float = 0) -> Any:
-        return scripts.run(client, script, *args, confirm=True, mark_repeat=True, first_try=first_try)
+        return scripts.run(store.client, script, *args, confirm=True, mark_repeat=True, first_try=first_try)
 
     try:
-        return making_room(client, run)
+        return making_room(store.client, run)
     except FullOnRepeat as error:
         if not current_host():
             raise
@@ -166,7 +166,7 @@ def _run_enqueue(app: App, script: str, args: Sequence[str | bytes]) -> Any:
 
     def repeat() -> Any:
         try:
-            return making_room(client, lambda: run(began))
+            return making_room(store.client, lambda: run(began))
         except FullOnRepeat as error:
             raise RedisFull(str(error)) from None
 
@@ -179,7 +179,7 @@ def _run_enqueue(app: App, script: str, args: Sequence[str | bytes]) -> Any:
 def _producer_kind(app: App, jobs: int) -> str:
     """How close to full Redis may be for this call, as history/_memory.lua names it."""
     host = current_host()
-    if not host or not host.sender(app.client.url):
+    if not host or not host.sender(app.store.client.url):
         return "outside"
     return "bulk" if host.enqueued + jobs * _BYTES_PER_JOB > _FOLLOW_UP_BYTES else "follow-up"
 

@@ -30,7 +30,9 @@ class TaskRegistry:
         if task := self._app.tasks.get(name):
             encoded = task.spec.encode()
         else:
-            encoded = self._app.client.call("HGET", Key.tasks.under(self._app.client.prefix), name)
+            encoded = self._app.store.client.call(
+                "HGET", Key.tasks.under(self._app.store.client.prefix), name
+            )
         if encoded is None:
             return None
         spec = TaskSpec.decode(encoded)
@@ -41,19 +43,19 @@ class TaskRegistry:
 def publish(app: App) -> None:
     tasks = {name: task.spec.encode() for name, task in app.tasks.items()}
     queues = {name: app.queue_options(name).max_waiting or 0 for name in app.queue_names()}
-    scripts.run(app.client, "registry/publish", scripts.pack([tasks, queues]))
+    scripts.run(app.store.client, "registry/publish", scripts.pack([tasks, queues]))
     direct_call.publish(app)
     declare_queues(app)
 
 
 def declare_queues(app: App) -> None:
     """Keeps the app's own queues from being forgotten as unused, for a week."""
-    scripts.run(app.client, "registry/declare_queues", *app.queue_names())
+    scripts.run(app.store.client, "registry/declare_queues", *app.queue_names())
 
 
 def app_queues(app: App) -> list[str]:
     """The app's own queues, and those to which a job of one of its tasks was sent with `using(queue=...)`."""
-    routes = sorted(app.client.call("SMEMBERS", Key.routes.under(app.client.prefix)))
+    routes = sorted(app.store.client.call("SMEMBERS", Key.routes.under(app.store.client.prefix)))
     pairs = (scripts.text(route).partition("\n") for route in routes)
     return list(
         dict.fromkeys(

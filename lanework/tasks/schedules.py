@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
 from lanework.queues.jobs.records import moment
-from lanework.queues.schedules.entries import Entry, read_schedules
+from lanework.queues.schedules.entries import Entry
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.scripts import text
 from lanework.tasks.task import Prepared
@@ -58,17 +58,17 @@ class Schedules:
     def add(self, name: str, prepared: Prepared[Any], expression: str, tz: str = "UTC") -> None:
         """Enqueue a prepared call at each tick. This replaces an earlier schedule of that name."""
         definition = Definition.of(name, prepared, Cron(expression, tz))
-        if name in self._app.crons or not definition.save(self._app.client, "runtime"):
+        if name in self._app.crons or not definition.save(self._app.store.client, "runtime"):
             raise ConfigError(f"The schedule {name!r} is declared with @app.cron. Use another name.")
 
     def remove(self, name: str) -> bool:
         """Returns False if there was none. One that the code declares is back once a scheduler starts."""
         ids = (schedule_id(check_name(name, "The schedule's name")), name)
-        return bool(scripts.run(self._app.client, "schedules/remove_schedule", *ids))
+        return bool(scripts.run(self._app.store.client, "schedules/remove_schedule", *ids))
 
     def list(self) -> builtins.list[Schedule]:
         """By name. Of those that rq-scheduler wrote, it finds the ones among the 1,000 entries due first."""
-        return sorted(map(_describe, read_schedules(self._app.client)), key=lambda each: each.name)
+        return sorted(map(_describe, self._app.store.entries.read_schedules()), key=lambda each: each.name)
 
     async def aadd(self, name: str, prepared: Prepared[Any], expression: str, tz: str = "UTC") -> None:
         await to_thread(self.add, name, prepared, expression, tz)

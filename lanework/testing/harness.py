@@ -11,9 +11,8 @@ from typing import Any, TypeVar, cast
 
 from lanework.app import App
 from lanework.queues.connection.keys import Key
-from lanework.queues.maintenance import maintenance
-from lanework.queues.reports.queue_states import queue_states
 from lanework.queues.scripting.scripts import number
+from lanework.queues.store import Store
 from lanework.scheduler import cron
 from lanework.tasks import registry
 from lanework.tasks.run import running
@@ -192,12 +191,12 @@ class Harness:
 
     def _queues(self, only: str | None) -> list[str]:
         """The heaviest first."""
-        names = [only] if only else sorted(state.name for state in queue_states(self._sandbox.client))
+        names = [only] if only else sorted(state.name for state in self._sandbox.store.queues.states())
         return sorted(names or ["default"], key=lambda name: -self._everything.queue_options(name).weight)
 
     def _skip_wait(self, queue: str | None, fast_forward: bool) -> bool:
         """Moves the clock to the next timer, if a job that the drain should run is waiting for one."""
-        states = [each for each in queue_states(self._sandbox.client, self._queues(queue)) if not each.paused]
+        states = [each for each in self._sandbox.store.queues.states(self._queues(queue)) if not each.paused]
         if not any(each.limited or (fast_forward and each.scheduled) for each in states):
             return False
         if any(each.ready for each in states):
@@ -218,7 +217,7 @@ class Harness:
     def _tick(self) -> None:
         client = self._sandbox.client
         while (
-            tick := maintenance.tick(client, _SCHEDULER, "scheduler", 0, reclaim=False)
+            tick := Store(client).maintenance.run_round(_SCHEDULER, "scheduler", 0, reclaim=False)
         ) and tick.next_in == 0:
             pass
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from lanework.app import App
-from lanework.queues.claims import claims
 from lanework.queues.claims.claims import Capacity, Claim, Ending, Outcome, Stop, Turn
 from lanework.queues.registry import heartbeats
 from lanework.tasks.run import RunEnded
@@ -63,7 +62,7 @@ class InlineWorker:
     def __init__(self, everything: App, apps: Sequence[App], passing: Callable[[str], None]) -> None:
         self.execution: WatchedExecution | None = None
         self._everything, self._apps, self._passing = everything, apps, passing
-        self._client = everything.client
+        self._store = everything.store
         self._worker, self._consumer = heartbeats.new_name(), heartbeats.new_consumer()
         self._crashed = False
 
@@ -73,8 +72,8 @@ class InlineWorker:
 
     def __exit__(self, *error: object) -> None:
         self._shared.close()
-        claims.release(self._client, self._consumer, (), close=True)
-        heartbeats.sign_off(self._client, self._worker)
+        self._store.claims.recover(self._consumer, (), close=True)
+        self._store.heartbeats.sign_off(self._worker)
 
     def claim(self, queues: Sequence[str]) -> WatchedExecution | None:
         """Takes the next job of the first of these queues to have one."""
@@ -86,7 +85,7 @@ class InlineWorker:
         call, has_more = 0, True
         while has_more:
             call += 1
-            reply = claims.exchange(self._client, self._worker, self._consumer, call, (), turns, _ONE_JOB)
+            reply = self._store.claims.exchange(self._worker, self._consumer, call, (), turns, _ONE_JOB)
             if reply.claims:
                 return self._prepare(reply.claims[0])
             has_more = Stop.MORE in reply.stops or any(
@@ -112,7 +111,7 @@ class InlineWorker:
         """The claim goes at once, so Redis refuses whatever the job writes as it unwinds."""
         if execution := self.execution:
             outcome = retry_policy.crashed(execution.claim, "was killed", among=0)
-            claims.release(self._client, self._consumer, [outcome], close=False)
+            self._store.claims.recover(self._consumer, [outcome], close=False)
             self._crashed = True
             raise Crashed
 
@@ -135,7 +134,7 @@ class InlineWorker:
         elif not error and (failure := (outcome.how or {}).get("failure")):
             hint = " Pass its app to lanework.use(...)." if execution.task is None else ""
             error = JobFailed(job.id, f"Job {job.id} did not start. {failure.message}{hint}")
-        claims.release(self._client, self._consumer, [outcome], close=False)
+        self._store.claims.recover(self._consumer, [outcome], close=False)
         return Ran(job, claim.task, job.status(), execution.result, error)
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from lanework.app import App
 from lanework.queues.connection.keys import Key
-from lanework.queues.jobs import records
 from lanework.queues.jobs.records import JobInfo, Status
 from lanework.queues.scripting.scripts import text
+from lanework.queues.store import Store
 from lanework.tasks.job import Job
 from lanework.testing.sandbox import WatchedClient
 from lanework.values import codec
@@ -46,7 +46,7 @@ class Ran:
 def waiting_jobs(client: WatchedClient, app: App) -> list[Enqueued]:
     prefix = Key.job.under(client.prefix)
     ids = [text(key).removeprefix(prefix) for key in client.call("KEYS", f"{prefix}*")]
-    infos = [info for info in records.read_infos(client, ids) if info.status in _WAITING]
+    infos = [info for info in Store(client).jobs.infos(ids) if info.status in _WAITING]
     infos.sort(key=lambda info: (str(info.created_at), client.positions.get(info.id, 0), info.id))
     payloads = client.pipeline([("HGET", prefix + info.id, "data") for info in infos])
     return [_enqueued(app, info, payload) for info, payload in zip(infos, payloads, strict=True)]

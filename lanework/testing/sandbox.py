@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from threading import Lock
 from typing import Any, Self
 
@@ -11,12 +12,13 @@ import pytest
 
 from lanework.app import App
 from lanework.queues.connection.client import Client, Script
+from lanework.queues.store import Store
 
 _JOB_IDS = slice(2, None, 6)  # among the arguments of enqueue/_enqueue_all.lua
 
 
 class WatchedClient(Client):
-    """A real link that also notes the order of enqueues, which ids made in one millisecond do not tell."""
+    """A real client that also notes the order of enqueues, which ids made in one millisecond do not tell."""
 
     def __init__(self, url: str, after_enqueue: Callable[[], None]) -> None:
         super().__init__(url)
@@ -52,20 +54,24 @@ class Sandbox:
                 self._client = client
             return self._client
 
+    @cached_property
+    def store(self) -> Store:
+        return Store(self.client)
+
     @contextmanager
     def installed(self) -> Iterator[Self]:
-        """A property on the class outranks whatever link an app has, or is given by `use_url` meanwhile."""
+        """A property on the class outranks whatever store an app has, or is given by `use_url` meanwhile."""
 
-        def link_of(app: App) -> Client:
+        def store_of(app: App) -> Store:
             self.apps[app] = None
-            return self.client
+            return self.store
 
-        def keep_for_later(app: App, client: Client) -> None:
-            vars(app)["link"] = client
+        def keep_for_later(app: App, store: Store) -> None:
+            vars(app)["store"] = store
 
         try:
-            self._patch.setattr(App, "link", property(link_of, keep_for_later))
-            self._patch.setattr(App, "configured_url", property(lambda app: link_of(app).url))
+            self._patch.setattr(App, "store", property(store_of, keep_for_later))
+            self._patch.setattr(App, "configured_url", property(lambda app: store_of(app).client.url))
             yield self
         finally:
             self._patch.undo()

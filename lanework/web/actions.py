@@ -7,10 +7,8 @@ from flask import Blueprint, redirect, render_template, request, url_for
 from werkzeug.wrappers import Response
 
 from lanework.app import App
-from lanework.queues.admin import admin
 from lanework.queues.admin.admin import Action
-from lanework.queues.admin.selection import CauseName, Criteria, Selection, change_all
-from lanework.queues.jobs import records
+from lanework.queues.admin.selection import CauseName, Criteria
 from lanework.queues.scripting.replies import at, redis_now
 from lanework.web.wording import counted
 
@@ -21,12 +19,12 @@ def blueprint(app: App) -> Blueprint:
     actions = Blueprint("actions", __name__, url_prefix="/change")
 
     def apply(action: str, job_id: str, endpoint: str, /, **where: Any) -> Response:
-        done = admin.change_jobs(app.client, Action(action), [job_id]).count("done")
+        done = app.store.admin.change_jobs(Action(action), [job_id]).count("done")
         return _report(action, 1, done, endpoint, **where)
 
     @actions.route("/job/<any(retry,discard,cancel):action>", methods=["GET", "POST"])
     def job(action: str) -> str | Response:
-        info = records.read_info(app.client, request.args["id"])
+        info = app.store.jobs.info(request.args["id"])
         if request.method != "POST":
             return render_template("confirm.html", action=action, count=1, job=info)
         if request.args.get("back") == "overview":
@@ -39,12 +37,14 @@ def blueprint(app: App) -> Blueprint:
     @actions.route("/cause/<any(retry,discard):action>", methods=["GET", "POST"])
     def cause(action: str) -> str | Response:
         # A job that dies after the question was asked is not part of the answer.
-        until = request.form.get("until", type=int) or round(redis_now(app.client).timestamp() * 1000)
+        until = request.form.get("until", type=int) or round(redis_now(app.store.client).timestamp() * 1000)
         cause = requested_cause()
         criteria = Criteria(cause=cause, until=at(until) + timedelta(microseconds=999))
         if request.method == "POST":
-            return _report(action, *change_all(app.client, Action(action), criteria), "pages.dead_letters")
-        with Selection(app.client, Action(action)) as selection:
+            return _report(
+                action, *app.store.selections.change_all(Action(action), criteria), "pages.dead_letters"
+            )
+        with app.store.selections.new(Action(action)) as selection:
             selection.gather(criteria)
             count = len(selection)
         return render_template("confirm.html", action=action, count=count, cause=cause, until=until)

@@ -13,7 +13,7 @@ from typing import Any
 from flask import Blueprint, Response, request, url_for
 
 from lanework.app import App
-from lanework.queues.jobs.records import Status, read_infos
+from lanework.queues.jobs.records import Status
 from lanework.tasks import producer
 from lanework.tasks.batch import read_batch
 from lanework.tasks.job import Job
@@ -74,7 +74,7 @@ def blueprint(app: App) -> Blueprint:
 
     @api.get("/batches/<batch_id>")
     def batch(batch_id: str) -> Response:
-        info = read_batch(app.client, check_name(batch_id, "The batch's id"))
+        info = read_batch(app.store.client, check_name(batch_id, "The batch's id"))
         return _json(asdict(info) | {"progress": info.progress}, 200)
 
     @api.get("/openapi.json")
@@ -141,7 +141,7 @@ def _receipts(app: App, jobs: Sequence[Job[Any]]) -> list[dict[str, Any]]:
     """The jobs are stored, so an outage now must not turn the answer into a refusal."""
     statuses: dict[str, Status] = {}
     with suppress(LaneworkError):
-        found = {info.id: info.status for info in read_infos(app.client, [job.id for job in jobs])}
+        found = {info.id: info.status for info in app.store.jobs.infos([job.id for job in jobs])}
         statuses = {job.id: found.get(job.id, Status.FINISHED) for job in jobs}
     return [{"id": job.id, "status": statuses.get(job.id), "duplicate": job.duplicate} for job in jobs]
 

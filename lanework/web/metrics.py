@@ -8,13 +8,7 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from lanework.app import App
-from lanework.queues.alerts.open_alerts import open_alerts
-from lanework.queues.history.memory import memory
-from lanework.queues.lanes.lanes import lane_counts
 from lanework.queues.limits.limits import limit_states
-from lanework.queues.registry.workers import schedulers
-from lanework.queues.reports.queue_states import queue_states
-from lanework.queues.reports.stats import task_stats
 from lanework.queues.scripting.replies import redis_now
 from lanework.values.errors import ConfigError, Unavailable
 
@@ -56,7 +50,7 @@ def blueprint(app: App) -> Blueprint:
     def healthz() -> Response:
         """Anyone may ask, so it tells no more than this."""
         try:
-            redis_now(app.client)
+            redis_now(app.store.client)
         except (Unavailable, ConfigError):
             return Response("Redis is unavailable.\n", 503, mimetype="text/plain")
         return Response("ok\n", mimetype="text/plain")
@@ -76,12 +70,12 @@ class _Collector(Collector):
         return [_gauge("redis_up", "1 if Redis answered.", [({}, bool(metrics))]), *metrics]
 
     def _of_queues(self) -> Iterator[Metric]:
-        states = queue_states(self._app.client)
+        states = self._app.store.queues.states()
         for name, field, about in _QUEUE_GAUGES:
             yield _gauge(name, about, (({"queue": state.name}, getattr(state, field)) for state in states))
 
     def _of_tasks(self) -> Iterator[Metric]:
-        rows = [({"queue": each.queue, "task": each.task}, each) for each in task_stats(self._app.client)]
+        rows = [({"queue": each.queue, "task": each.task}, each) for each in self._app.store.stats.by_task()]
         for name, field, about in _TASK_COUNTERS:
             yield _counter(name, about, ((labels, getattr(each, field)) for labels, each in rows))
         times = ((labels, each.microseconds / 1e6) for labels, each in rows)
@@ -95,14 +89,16 @@ class _Collector(Collector):
         yield _gauge("limit_waiting_jobs", "Jobs held back.", ((k, state.waiting) for k, state in rows))
 
     def _of_the_whole(self) -> Iterator[Metric]:
-        client = self._app.client
-        (lanes, held), room = lane_counts(client), memory(client)
+        store = self._app.store
+        (lanes, held), room = store.lanes.counts(), store.memory.read()
         yield _gauge("lanes", "Lanes that have jobs.", [({}, lanes)])
         yield _gauge("held_lanes", "Lanes that a dead letter holds.", [({}, held)])
-        yield _gauge("schedulers", "Running schedulers.", [({}, len(schedulers(client)))])
+        yield _gauge("schedulers", "Running schedulers.", [({}, len(store.workers.schedulers()))])
         yield _gauge("redis_used_bytes", "Memory that Redis uses.", [({}, room.used)])
         yield _gauge("redis_limit_bytes", "Its maxmemory, or its machine's memory.", [({}, room.limit)])
-        alerts = [{"kind": a.kind, "subject": a.subject, "owner": a.owner or ""} for a in open_alerts(client)]
+        alerts = [
+            {"kind": a.kind, "subject": a.subject, "owner": a.owner or ""} for a in store.open_alerts.read()
+        ]
         yield _gauge("alert_open", "1 for each open alert.", ((labels, 1) for labels in alerts))
 
 

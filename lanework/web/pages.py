@@ -6,16 +6,7 @@ from flask import Blueprint, g, redirect, render_template, request, url_for
 from werkzeug.wrappers import Response
 
 from lanework.app import App
-from lanework.queues.alerts import open_alerts
-from lanework.queues.history.attempts import read_attempts
-from lanework.queues.jobs import records
-from lanework.queues.lanes import lanes
 from lanework.queues.limits import limits
-from lanework.queues.registry import workers
-from lanework.queues.reports import stats, time_series
-from lanework.queues.reports.dead_letters import causes, dead_ids
-from lanework.queues.reports.queue_states import queue_states
-from lanework.queues.reports.search import search as search_index
 from lanework.queues.scripting.replies import redis_now
 from lanework.tasks.batch import list_batches
 from lanework.web import actions, charts, wording
@@ -31,65 +22,63 @@ def blueprint(app: App) -> Blueprint:
     pages.add_app_template_global(jobs_url)
 
     def render(name: str, **values: Any) -> str:
-        g.now = redis_now(app.client)
+        g.now = redis_now(app.store.client)
         return render_template(f"{name}.html", notification=actions.notification(), page_size=PAGE, **values)
 
     @pages.get("/")
     def overview() -> str:
-        client = app.client
+        store = app.store
         return render(
             "overview",
-            queues=sorted(queue_states(client), key=lambda q: (-(q.ready + q.deferred + q.running), q.name)),
-            hour=time_series.last_hour(client),
+            queues=sorted(store.queues.states(), key=lambda q: (-(q.ready + q.deferred + q.running), q.name)),
+            hour=store.time_series.last_hour(),
             draw=charts.draw,
-            alerts=open_alerts.open_alerts(client),
-            tasks=sorted(stats.task_stats(client), key=lambda task: -(task.accepted or task.runs)),
-            causes=causes(client),
-            held=lanes.held_lanes(client, 10),
-            held_count=lanes.lane_counts(client)[1],
+            alerts=store.open_alerts.read(),
+            tasks=sorted(store.stats.by_task(), key=lambda task: -(task.accepted or task.runs)),
+            causes=store.dead_letters.causes(),
+            held=store.lanes.held(10),
+            held_count=store.lanes.counts()[1],
             limits=limits.limit_states(app),
-            paused=limits.paused_tasks(client),
+            paused=store.limits.paused_tasks(),
             schedules=app.schedules.list(),
-            batches=list_batches(client, 10),
-            workers=workers.workers(client),
-            schedulers=workers.schedulers(client),
+            batches=list_batches(store.client, 10),
+            workers=store.workers.all(),
+            schedulers=store.workers.schedulers(),
         )
 
     @pages.get("/dead-letters")
     def dead_letters() -> str:
-        return render("dead_letters", causes=causes(app.client))
+        return render("dead_letters", causes=app.store.dead_letters.causes())
 
     @pages.get("/dead-letters/cause")
     def cause() -> str:
         cause, offset = actions.requested_cause(), _offset()
-        ids = dead_ids(app.client, *cause, offset=offset, limit=PAGE + 1)
-        jobs = records.read_infos(app.client, ids[:PAGE])
+        ids = app.store.dead_letters.ids(*cause, offset=offset, limit=PAGE + 1)
+        jobs = app.store.jobs.infos(ids[:PAGE])
         return render("cause", cause=cause, jobs=jobs, offset=offset, has_more=len(ids) > PAGE)
 
     @pages.get("/lane")
     def lane() -> str:
         offset = _offset()
-        lane = lanes.read_lane(app.client, request.args["name"], offset=offset, limit=PAGE)
+        lane = app.store.lanes.read(request.args["name"], offset=offset, limit=PAGE)
         return render("lane", lane=lane, offset=offset)
 
     @pages.get("/jobs/<path:job_id>")
     def job(job_id: str) -> str:
-        job_id = records.real_id(app.client, job_id)
+        job_id = app.store.jobs.real_id(job_id)
         return render(
             "job",
-            job=records.read_info(app.client, job_id),
-            attempts=read_attempts(app.client, job_id),
-            steps=records.read_steps(app.client, job_id),
+            job=app.store.jobs.info(job_id),
+            attempts=app.store.attempts.read(job_id),
+            steps=app.store.jobs.steps(job_id),
         )
 
     @pages.get("/search")
     def search() -> str | Response:
         query = request.args.get("q", "")
         # What is pasted often brings a space along.
-        jobs = search_index(app.client, query, limit=PAGE) or search_index(
-            app.client, query.strip(), limit=PAGE
-        )
-        if not jobs and query.strip() and records.read_infos(app.client, [query.strip()]):
+        jobs = app.store.search.find(query, limit=PAGE) or app.store.search.find(query.strip(), limit=PAGE)
+        if not jobs and query.strip() and app.store.jobs.infos([query.strip()]):
             return redirect(url_for(".job", job_id=query.strip()))
         return render("search", query=query, jobs=jobs)
 

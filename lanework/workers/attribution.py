@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from lanework.app import App
-from lanework.queues.claims import claims
 from lanework.queues.claims.claims import Claim, Outcome
 from lanework.tasks.options import Policy
 from lanework.workers import retry_policy, rq_jobs
@@ -59,7 +58,7 @@ def unacknowledged_attributions(shared: SharedState) -> list[Attribution]:
 
 def outcomes_of(app: App, attributions: Sequence[Attribution], death: str) -> list[tuple[Claim, Outcome]]:
     """Reads the jobs again, since a checkpoint may have reset their counts."""
-    current = claims.reread(app.client, [attribution.slot.run for attribution in attributions])
+    current = app.store.claims.reread([attribution.slot.run for attribution in attributions])
     return [
         (claim, _outcome(app, claim, each, death)) for claim, each in zip(current, attributions, strict=True)
     ]

@@ -8,9 +8,8 @@ import socket
 import sys
 
 from lanework.app import App
-from lanework.queues.connection.client import Client
 from lanework.queues.registry import heartbeats
-from lanework.queues.registry.workers import schedulers, workers
+from lanework.queues.store import Store
 from lanework.values.errors import ConfigError, Unavailable
 
 
@@ -18,7 +17,7 @@ def main(arguments: list[str]) -> int:
     match arguments:
         case [("worker" | "scheduler") as role, ("ready" | "alive") as question]:
             try:
-                healths = _healths_here(App().client, role)
+                healths = _healths_here(App().store, role)
             except (Unavailable, ConfigError) as error:
                 print(error)
                 # The process waits for Redis by itself, and a restart would cut its jobs short.
@@ -33,15 +32,17 @@ def main(arguments: list[str]) -> int:
     return 2
 
 
-def _healths_here(client: Client, role: str) -> set[str]:
+def _healths_here(store: Store, role: str) -> set[str]:
     if role == "worker":
         host = socket.gethostname()
         return {
             each.health
-            for each in workers(client)
+            for each in store.workers.all()
             if each.alive and each.hostname == host and not each.rescue
         }
-    return {"working" for name in schedulers(client) if _host_of(name) == _host_of(heartbeats.new_name())}
+    return {
+        "working" for name in store.workers.schedulers() if _host_of(name) == _host_of(heartbeats.new_name())
+    }
 
 
 def _host_of(name: str) -> str:

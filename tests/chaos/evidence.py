@@ -6,7 +6,6 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 
 from lanework import Unavailable
-from lanework.queues.reports.queue_states import queue_states
 from tests.chaos.fleet import QUEUES
 from tests.chaos.history import RECORD, Event, Flavour, Harm, origin_of
 
@@ -35,7 +34,7 @@ def logging_progress(fleet):
     def log():
         while not ended.wait(_PROGRESS_SECONDS):
             with suppress(Unavailable):
-                states = queue_states(fleet.app.client, QUEUES)
+                states = fleet.app.store.queues.states(QUEUES)
                 counts = (
                     f"{sum(getattr(state, name) for state in states)} {name}"
                     for name in ("ready", "deferred", "scheduled", "running", "dead")

@@ -37,7 +37,7 @@ _ROLES = {"worker": 3, "producer": 1, "scheduler": 1}
 
 def set_clock(fleet, milliseconds):
     """Puts Redis's clock, as the scripts see it, so far ahead."""
-    client = fleet.app.client
+    client = fleet.app.store.client
     note(fleet.folder, f"the clock is set {milliseconds // 1000} s ahead")
     with fleet.history.harm(Harm.CLOCK_STEP):
         client.call("HSET", Key.settings.under(client.prefix), "clock", milliseconds)

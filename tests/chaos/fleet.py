@@ -13,7 +13,6 @@ import psutil
 
 from lanework import App, InvalidState, JobNotFound, Unavailable
 from lanework.queues.connection.keys import Key
-from lanework.queues.reports.queue_states import queue_states
 from lanework.values.codec import decode_call
 from tests.chaos import remote
 from tests.chaos.callers import Callers
@@ -112,7 +111,7 @@ class Fleet:
                 member.proxy.close()
         self.remote.close()
         self.history.close()
-        self.app.client.close()
+        self.app.store.client.close()
 
     def add(self, role, *arguments):
         number, proxy = len(self.members) + 1, self._port and Proxy(self._port)
@@ -146,7 +145,9 @@ class Fleet:
     def fill_history(self):
         """Has the workers finish jobs until the first of them has had to make room."""
         self._await(
-            lambda: self.app.client.call("HEXISTS", Key.tasks.under(self.app.client.prefix), "filler")
+            lambda: self.app.store.client.call(
+                "HEXISTS", Key.tasks.under(self.app.store.client.prefix), "filler"
+            )
         )
         filler = self.app.task_named("filler")
         first = filler.enqueue()
@@ -163,7 +164,7 @@ class Fleet:
 
     def finished(self):
         """By Redis's own count, without the jobs that filled the history."""
-        counts = self.app.client.call("HGETALL", Key.counts.under(self.app.client.prefix))
+        counts = self.app.store.client.call("HGETALL", Key.counts.under(self.app.store.client.prefix))
         return sum(
             int(count)
             for name, count in zip(counts[::2], counts[1::2], strict=True)
@@ -171,7 +172,7 @@ class Fleet:
         )
 
     def _is_idle(self):
-        states = queue_states(self.app.client, QUEUES)
+        states = self.app.store.queues.states(QUEUES)
         return not any(s.ready + s.deferred + s.scheduled + s.running + s.dead for s in states)
 
     def drain(self):
@@ -185,7 +186,7 @@ class Fleet:
                 if finished != (finished := self.finished()):
                     moved_at = time.monotonic()
             time.sleep(0.1)
-        self.complaints.append(f"The work was left undone: {queue_states(self.app.client, QUEUES)}")
+        self.complaints.append(f"The work was left undone: {self.app.store.queues.states(QUEUES)}")
 
     def stop(self):
         self._close()
@@ -226,7 +227,7 @@ class Fleet:
 
     def _notice_stalls(self):
         """A machine or a disk that stands still is an outage too, though nobody ordered it."""
-        self.app.client.call("PING")
+        self.app.store.client.call("PING")
         since, self._answered_at = self._answered_at, time.monotonic()
         if self._answered_at - since > self.lease / 2:
             self.history.write(Event.HARM_BEGAN, Harm.OUTAGE, at=since)
@@ -234,7 +235,7 @@ class Fleet:
 
     def _retry_dead_letters(self):
         """What an operator does: ask the remote service what really happened, then retry."""
-        client = self.app.client
+        client = self.app.store.client
         for queue in QUEUES:
             for job_id in client.call("ZRANGE", Key.failed.under(client.prefix, queue), 0, 50):
                 job = self.app.job(job_id.decode())

@@ -4,7 +4,6 @@ import time
 
 from lanework.local_redis import LocalRedis
 from lanework.queues.connection.keys import Key
-from lanework.queues.maintenance import maintenance
 from tests.chaos import evidence
 from tests.chaos.checker import VIOLATIONS, check
 from tests.chaos.faults import Faults
@@ -62,7 +61,7 @@ def judge(fleet):
     if fleet.complaints:
         verdict.violations["other failures"] = fleet.complaints
     if verdict.violations:  # The search for stray keys would change what is there.
-        evidence.save_keys(fleet.folder, fleet.app.client.redis_py())
+        evidence.save_keys(fleet.folder, fleet.app.store.client.redis_py())
     if strays := stray_keys(fleet.app):
         verdict.violations["stray keys"] = strays
     return verdict
@@ -71,8 +70,8 @@ def judge(fleet):
 def stray_keys(app):
     """What is left once everything that expires has had the time to."""
     advance(app, 30 * 86400, reclaim=True)
-    maintenance.sweep(app.client)
-    client, prefix = app.client.redis_py(), app.client.prefix
+    app.store.maintenance.sweep()
+    client, prefix = app.store.client.redis_py(), app.store.client.prefix
     allowed = tuple(key.under(prefix) for key in (*_LASTING, *_CAPPED))
     names = (key.decode() for key in client.scan_iter(count=1000))
     return sorted(name for name in names if not name.startswith(allowed) and client.pttl(name) == -1)

@@ -156,11 +156,11 @@ def a_job_enqueues_into_a_full_redis(fleet):
     offer(fleet, [(Flavour.GATED, 1, 7), (Flavour.ENQUEUES, 2, 7)])
     fleet.add_worker()
     until(lambda: starts(fleet, 1))
-    fleet.app.client.call("CONFIG", "SET", "maxmemory", 1)
+    fleet.app.store.client.call("CONFIG", "SET", "maxmemory", 1)
     open_gate(fleet, 1)
-    until(lambda: "errorstat_OOM" in fleet.app.client.info("errorstats") and starts(fleet, 2))
+    until(lambda: "errorstat_OOM" in fleet.app.store.client.info("errorstats") and starts(fleet, 2))
     time.sleep(0.5)
-    fleet.app.client.call("CONFIG", "SET", "maxmemory", 0)
+    fleet.app.store.client.call("CONFIG", "SET", "maxmemory", 0)
 
 
 @scene(lease=3)

@@ -28,7 +28,7 @@ def soak(folder, *, seconds, seed, rate=400):
         samples = {}
         for _ in range(_SAMPLES):
             time.sleep(seconds / _SAMPLES)
-            samples.setdefault("Redis", []).append(fleet.app.client.info("memory")["used_memory"])
+            samples.setdefault("Redis", []).append(fleet.app.store.client.info("memory")["used_memory"])
             for member in watched:
                 used = sum(process.memory_info().rss for process in member.family())
                 samples.setdefault(f"{member.role} {member.number}", []).append(used)

@@ -37,7 +37,7 @@ def run(app, tmp_path, monkeypatch):
 
     def invoke(*arguments, env=None, stdin=None):
         unset = dict.fromkeys(("_LANEWORK_REDIS_URL_OPTION", "FORCE_COLOR", "TTY_COMPATIBLE", "PORT"))
-        variables = unset | {"LANEWORK_REDIS_URL": app.client.url} | (env or {})
+        variables = unset | {"LANEWORK_REDIS_URL": app.store.client.url} | (env or {})
         result = CliRunner().invoke(cli, list(map(str, arguments)), stdin, variables, catch_exceptions=False)
         return Ran(result.exit_code, result.stdout, result.stderr)
 

@@ -1,7 +1,7 @@
 import pytest
 
 from lanework.queues.admin.admin import Action
-from lanework.queues.admin.selection import Criteria, Selection, count_done
+from lanework.queues.admin.selection import Criteria, count_done
 from lanework.queues.claims.claims import Ending, Failure
 from tests.support.consumer import advance, state
 from tests.support.rq_clients import ImportingConsumer, rq_queue
@@ -87,7 +87,7 @@ def test_a_job_that_fails_again_at_once_is_not_taken_twice(app, ship, consumer, 
 
     jobs = app.enqueue_many(ship.prepare() for _ in range(250))
     fail_all()
-    with Selection(app.client, action) as selection:
+    with app.store.selections.new(action) as selection:
         selection.gather(Criteria())
         for _ in selection.apply():
             fail_all()
@@ -125,7 +125,7 @@ def test_cancel_takes_the_stock_jobs_that_wait_for_an_unknown_task(run, app, shi
 def test_canceling_a_long_lane_never_lets_one_of_its_jobs_start(app, ship, consumer):
     app.enqueue_many(ship.using(lane="a").prepare() for _ in range(700))
     (head,) = consumer.claim()
-    with Selection(app.client, Action.CANCEL) as selection:
+    with app.store.selections.new(Action.CANCEL) as selection:
         selection.gather(Criteria())
         assert list(selection)[-1] == head.job_id
         assert sum(map(count_done, selection.apply())) == 700

@@ -5,10 +5,7 @@ import pytest
 import rq
 
 from lanework.local_redis import LocalRedis
-from lanework.queues.admin import admin
 from lanework.queues.connection.keys import Key
-from lanework.queues.maintenance import maintenance
-from lanework.queues.repair import audit
 from tests.support.consumer import Consumer
 
 
@@ -16,7 +13,7 @@ from tests.support.consumer import Consumer
 def jobs(app, ship, mail, consumer):
     """One in each state."""
     made = {name: ship.enqueue() for name in ("finished", "dead", "backoff", "running")}
-    admin.switch_task(app.client, "pause", "mail")
+    app.store.admin.switch_task("pause", "mail")
     made["parked"] = mail.enqueue()
     finished, dead, backoff, _ = consumer.claim()
     consumer.finish(finished)
@@ -35,14 +32,14 @@ def test_jobs_in_every_state_are_accounted_for(run, jobs):
 
 @pytest.mark.parametrize("phase", ["ready", "lane", "parked", "delayed", "backoff", "running", "dead"])
 def test_a_deleted_job_is_missing_even_while_its_id_is_listed(run, app, redis, jobs, phase):
-    redis.delete(Key.job.under(app.client.prefix, jobs[phase].id))
+    redis.delete(Key.job.under(app.store.client.prefix, jobs[phase].id))
     ran = run("check", "--json")
     assert (ran.code, ran.json["missing"]) == (1, 1)
 
 
 def test_a_loss_stays_until_it_is_written_off_and_the_next_one_shows(run, app, redis, ship, consumer):
     def lose():
-        redis.delete(Key.job.under(app.client.prefix, ship.enqueue().id))
+        redis.delete(Key.job.under(app.store.client.prefix, ship.enqueue().id))
         consumer.drain()
 
     lose()
@@ -66,16 +63,16 @@ def test_a_loss_stays_until_it_is_written_off_and_the_next_one_shows(run, app, r
     ],
 )
 def test_a_job_in_no_list_is_named_and_cannot_be_written_off(run, app, redis, jobs, phase, key, suffix):
-    redis.delete(key.under(app.client.prefix, suffix))
+    redis.delete(key.under(app.store.client.prefix, suffix))
     ran = run("check")
     assert ran.code == 1 and ran.row(jobs[phase].id)[2] == phase
     run("check", "--write-off", 1).fails(1, "may not be lost")
 
 
 def test_check_is_green_again_once_the_sweep_has_put_a_job_back(run, app, redis, jobs):
-    redis.delete(Key.failed.under(app.client.prefix, "default"))
+    redis.delete(Key.failed.under(app.store.client.prefix, "default"))
     assert run("check").code == 1
-    maintenance.sweep(app.client)
+    app.store.maintenance.sweep()
     assert run("check").code == 0
 
 
@@ -85,7 +82,7 @@ def test_stock_rq_jobs_deep_in_a_list_neither_hide_a_loss_nor_count_as_one(run, 
     queue.enqueue("ship")
     ours = app.enqueue_many(ship.prepare() for _ in range(1200))
     assert run("cancel", canceled.id).code == run("check").code == 0
-    redis.delete(Key.job.under(app.client.prefix, ours[600].id))
+    redis.delete(Key.job.under(app.store.client.prefix, ours[600].id))
     assert run("check", "--json").json["missing"] == 1
 
 
@@ -108,8 +105,8 @@ def test_jobs_on_the_move_raise_no_false_alarm(app, ship):
     thread.start()
     try:
         while len(rounds) < 40 and thread.is_alive():
-            assert not any(account.missing for account in audit.accounts(app.client))
-            assert not audit.unlisted_jobs(app.client).total
+            assert not any(account.missing for account in app.store.audit.accounts())
+            assert not app.store.audit.unlisted_jobs().total
     finally:
         stop.set()
         thread.join()

@@ -82,7 +82,7 @@ def test_dev_brings_its_own_redis_stops_it_last_and_finds_its_data_again(project
 
     second = start_dev(free_url, "--no-web").says("private Redis")
     assert job.result(0) == "done"
-    producer.client.close()
+    producer.store.client.close()
     assert second.stop() == 0
 
 
@@ -92,25 +92,25 @@ def test_an_app_may_use_redis_while_it_is_imported(project, start_dev, free_url)
 
 
 def test_an_app_that_names_its_own_redis_leaves_no_private_one(project, app, start_dev, free_url):
-    (project.folder / "tasks.py").write_text(TASKS.replace("App()", f"App({app.client.url!r})"))
-    running = start_dev(free_url, "--no-web").says(f"serves default on {app.client.safe_url}")
+    (project.folder / "tasks.py").write_text(TASKS.replace("App()", f"App({app.store.client.url!r})"))
+    running = start_dev(free_url, "--no-web").says(f"serves default on {app.store.client.safe_url}")
     with pytest.raises(Unavailable):
-        App(free_url).client.call("PING")
+        App(free_url).store.client.call("PING")
     assert not (project.folder / ".lanework").exists()
     assert running.stop() == 0 and "private" not in running.output
 
 
 def test_dev_uses_a_redis_that_listens_and_a_second_ctrl_c_does_not_wait(project, app, start_dev):
-    running = start_dev(app.client.url, "--no-web", "--shutdown-grace", "1h").says("serves default")
+    running = start_dev(app.store.client.url, "--no-web", "--shutdown-grace", "1h").says("serves default")
     reaches(app.task_named("tasks.slow").enqueue(), "started")
     project.saw("began")
     until(lambda: running.process.send_signal(signal.SIGINT) or running.process.poll() is not None)
     assert running.wait() == 0
-    assert app.client.call("PING") and not (project.folder / ".lanework").exists()
+    assert app.store.client.call("PING") and not (project.folder / ".lanework").exists()
 
 
 def test_dev_stops_everything_when_a_part_cannot_start(app, start_dev, taken_port):
-    running = start_dev(app.client.url, "--port", str(taken_port))
+    running = start_dev(app.store.client.url, "--port", str(taken_port))
     assert running.wait() == 1
     assert "Cannot listen" in running.output and "`lanework web` exited with status 1" in running.output
 

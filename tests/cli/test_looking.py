@@ -3,7 +3,6 @@
 import json
 import signal
 
-from lanework.queues.admin import admin
 from lanework.queues.claims.claims import Ending, Failure
 from tests.support.project import until
 from tests.support.rq_clients import ImportingConsumer, rq_queue
@@ -18,7 +17,7 @@ def test_status_shows_queues_workers_lanes_limits_schedules_and_batches(run, app
     with app.batch(id="letters"):
         mail.enqueue()
     app.schedules.add("nightly", mail.prepare(), "0 3 * * *")
-    admin.switch_queue(app.client, "pause", "mail")
+    app.store.admin.switch_queue("pause", "mail")
 
     ran = run("status")
     assert "1 worker, no scheduler" in ran.out

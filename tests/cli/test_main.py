@@ -8,7 +8,6 @@ import pytest
 
 from lanework.cli import values
 from lanework.cli.main import cli
-from lanework.queues.admin import admin
 from tests.support.consumer import advance
 from tests.support.project import reaches
 
@@ -77,11 +76,11 @@ def test_a_broken_app_is_named_by_line_and_does_not_stop_an_operator(run, app, t
     (tmp_path / "broken.py").write_text("import os\nraise OSError('one\\ntwo')\n")
     env = {"LANEWORK_APP": "broken"}
     run("status", env=env).fails(1, "broken.py, line 2", "OSError")
-    assert run("status", "--redis-url", app.client.url, env=env).code == 0
+    assert run("status", "--redis-url", app.store.client.url, env=env).code == 0
 
 
 def test_the_app_is_named_before_or_after_the_command_and_beats_the_variable(run, app, tmp_path):
-    (tmp_path / "shop.py").write_text(APP.format(url=app.client.url))
+    (tmp_path / "shop.py").write_text(APP.format(url=app.store.client.url))
     env = {"LANEWORK_APP": "nowhere"}
     assert run("-A", "shop", "enqueue", "shop.add", 1, 2, env=env).code == 0
     assert run("enqueue", "shop.add", 1, 2, "-A", "shop", env=env).code == 0
@@ -91,7 +90,7 @@ def test_the_app_is_named_before_or_after_the_command_and_beats_the_variable(run
 def test_the_option_beats_the_apps_own_url_and_the_variable_does_not(run, app, tmp_path, dead_port):
     (tmp_path / "shop.py").write_text(APP.format(url=f"redis://127.0.0.1:{dead_port}"))
     run("-A", "shop", "enqueue", "shop.add", 1, 2).fails(3, str(dead_port))
-    assert run("-A", "shop", "--redis-url", app.client.url, "enqueue", "shop.add", 1, 2).code == 0
+    assert run("-A", "shop", "--redis-url", app.store.client.url, "enqueue", "shop.add", 1, 2).code == 0
 
 
 def test_a_workers_options_come_from_variables_but_rescue_never_does(monkeypatch):
@@ -151,7 +150,7 @@ def test_a_misspelled_name_does_not_pass_for_a_paused_or_empty_queue(run, app, m
     run("drain", "mial").fails(1, "no queue 'mial'")
     assert not run("status", "--json").json["queues"][0]["paused"]
     assert run("pause", "new", "--force").code == 0
-    admin.switch_task(app.client, "pause", "later")
+    app.store.admin.switch_task("pause", "later")
     assert run("resume", "new", "--task", "later").code == 0
 
 
@@ -161,5 +160,5 @@ def test_a_rescue_worker_uses_the_redis_that_its_scheduler_was_given(app, projec
     consumer.beat()
     advance(app, 60, reclaim=True)
     advance(app, 0, reclaim=True)
-    project.start("scheduler", "--redis-url", app.client.url, env={"LANEWORK_QUEUES": "other"})
+    project.start("scheduler", "--redis-url", app.store.client.url, env={"LANEWORK_QUEUES": "other"})
     reaches(job, "finished")

@@ -9,7 +9,7 @@ import pytest
 
 from lanework import QueueClosed
 from lanework.queues.connection.keys import Key
-from lanework.queues.maintenance import maintenance
+from lanework.queues.store import Store
 from tests.support.consumer import state
 from tests.support.project import reaches
 
@@ -125,9 +125,9 @@ def check_completeness_after_an_incident(stage):
 
 
 def write_off_a_loss(stage):
-    client = stage.app.client
+    client = stage.app.store.client
     client.call("DEL", Key.job.under(client.prefix, stage.ship.enqueue(7).id))
-    maintenance.sweep(client)  # as a scheduler would
+    Store(client).maintenance.sweep()  # as a scheduler would
     assert stage.run("check").code == 1
     (stage.project.folder / "lost.jsonl").write_text('{"task": "shop.ship", "args": [7]}\n')
     assert "Enqueued 1 job." in stage.play()

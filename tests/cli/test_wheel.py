@@ -40,7 +40,7 @@ def test_the_wheel_is_whole_and_runs_a_users_tasks_outside_the_checkout(app, tmp
     (folder / "tasks.py").write_text(TASKS)
 
     def lanework(*arguments):
-        env = os.environ | {"LANEWORK_REDIS_URL": app.client.url, "PYTHONPATH": ""}
+        env = os.environ | {"LANEWORK_REDIS_URL": app.store.client.url, "PYTHONPATH": ""}
         return subprocess.check_output([home / "bin/lanework", *arguments], cwd=folder, env=env, text=True)
 
     job = app.job(lanework("enqueue", "-A", "tasks", "tasks.add", "2", "3").strip())

@@ -57,7 +57,7 @@ def test_jobs_match_committed_rows_through_killed_producers_and_an_outage(librar
         until(lambda: count("lanework_outbox") == 0, PATIENCE, "the relay")
         app = App(redis.url)
         until(lambda: not (state(app).has_work or state(app).deferred), PATIENCE, "the worker")
-        app.client.close()
+        app.store.client.close()
 
     events, rows = project.events(), query("SELECT lane, token FROM orders ORDER BY id")
     engine.dispose()

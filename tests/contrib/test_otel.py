@@ -101,7 +101,7 @@ def test_a_trace_follows_a_job_through_a_worker(project, redis, tmp_path):
     job = tasks.parent.using(correlation_id="request-1").enqueue("4111-1111")
     context.detach(token)
     pauses, _ = tasks.pauses.enqueue(), tasks.hangs.enqueue()
-    redis.hset(Key.job.under(tasks.app.client.prefix, pauses.id), "trace", "[damaged")
+    redis.hset(Key.job.under(tasks.app.store.client.prefix, pauses.id), "trace", "[damaged")
     project.burst()
     tasks.provider.shutdown()
     tasks.out.close()

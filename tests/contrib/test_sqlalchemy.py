@@ -96,7 +96,7 @@ def test_an_async_session_sends_after_its_commit(shop, database_url, consumer, s
 
 
 def test_a_commit_stands_while_redis_is_down_and_the_schedulers_duty_sends_later(app, shop, consumer):
-    url = app.client.url
+    url = app.store.client.url
     with LocalRedis() as stopped:
         stopped.stop()
         app.use_url(stopped.url)
@@ -137,7 +137,7 @@ def test_a_row_that_outlives_its_sending_makes_no_second_job(app, shop, consumer
         row = connection.execute(shop.outbox.table.select()).mappings().one()
     shop.outbox.relay()
     assert consumer.drain() == [job.id]
-    assert redis.delete(Key.job.under(app.client.prefix, job.id))
+    assert redis.delete(Key.job.under(app.store.client.prefix, job.id))
     with shop.engine.begin() as connection:
         connection.execute(shop.outbox.table.insert().values(**row))
     shop.outbox.relay()

@@ -68,7 +68,7 @@ def test_events_apply_once_and_in_order_however_late_they_are_redelivered(app, c
         ]
 
     advance(app, 29 * 86400)
-    assert not app.client.call("EXISTS", Key.job.under(app.client.prefix, paid.json()["job"]))
+    assert not app.store.client.call("EXISTS", Key.job.under(app.store.client.prefix, paid.json()["job"]))
     assert deliver(client).json() == {"job": paid.json()["job"], "duplicate": True}
     assert client.get(paid.headers["Location"]).json()["status"] == "finished"
 

@@ -7,9 +7,7 @@ import pytest
 
 from lanework import App
 from lanework.queues.alerts import alerts
-from lanework.queues.alerts.open_alerts import open_alerts
 from lanework.queues.maintenance import clock
-from lanework.queues.reports.time_series import add_sample, last_hour
 from lanework.queues.scripting import scripts
 from lanework.scheduler import cron
 from tests.support.clock import HOUR, YEAR, Maintainer, redis_time, step
@@ -112,10 +110,10 @@ def test_no_mix_of_steps_makes_a_dead_workers_jobs_wait_longer_than_a_lease(app,
     consumer.claim()
     jump(HOUR)
     step(app, -HOUR)
-    watch, sent = clock.ClockWatch(app.client, app.lease), time.monotonic()
-    watch.check(clock.Reading(*scripts.run(app.client, "maintenance/watch_clock")), sent)
+    watch, sent = clock.ClockWatch(app.store.client, app.lease), time.monotonic()
+    watch.check(clock.Reading(*scripts.run(app.store.client, "maintenance/watch_clock")), sent)
     step(app, 2 * HOUR)
-    clock.repair(app.client)
+    clock.repair(app.store.client)
     watch.poll()
     jump(-2 * HOUR)
     advance(app, 31, reclaim=True)
@@ -164,7 +162,7 @@ def test_a_step_forward_holds_expiry_back_so_keys_and_results_survive_it(app, re
 
 def test_a_step_forward_does_not_take_a_result_from_a_caller_that_waits(app, redis, task, consumer, jump):
     job = task.enqueue()
-    scripts.run(app.client, "jobs/await_job", "caller", 0, job.id, "phase")
+    scripts.run(app.store.client, "jobs/await_job", "caller", 0, job.id, "phase")
     consumer.finish(*consumer.claim(), keep=0.001)
     advance(app, 1)
     for size in (HOUR, 2, 2):
@@ -302,25 +300,25 @@ def test_a_repeated_enqueue_is_not_in_doubt_for_a_year(app, redis, task, consume
 
 def test_a_repeated_enqueue_does_not_run_its_job_again_after_a_step_forward(app, task, consumer, jump):
     call = ("", "", "id", "default", "ship", b"", "", "")
-    scripts.run(app.client, "enqueue/enqueue", *call)
+    scripts.run(app.store.client, "enqueue/enqueue", *call)
     consumer.finish(*consumer.claim(), keep=1)
     advance(app, 1)
     jump(HOUR)
-    assert scripts.run(app.client, "enqueue/enqueue", *call, 2000)[3] == b"unsure"
+    assert scripts.run(app.store.client, "enqueue/enqueue", *call, 2000)[3] == b"unsure"
 
 
 def test_alerts_resolve_and_samples_go_on_after_a_step_back(app, jump):
     jump(YEAR)
     for _ in range(3):
         advance(app, 60)
-        add_sample(app.client, {"default": (1, 0, 0, 0, 0)})
-    alerts.review(app.client, [alerts.Finding("oldest_age", "default", "It is late.")], [])
+        app.store.time_series.add_sample({"default": (1, 0, 0, 0, 0)})
+    app.store.alerts.review([alerts.Finding("oldest_age", "default", "It is late.")], [])
     jump(-YEAR)
-    assert open_alerts(app.client)[0].since.timestamp() == about(redis_time(app))
+    assert app.store.open_alerts.read()[0].since.timestamp() == about(redis_time(app))
     advance(app, 60)
-    add_sample(app.client, {"default": (1, 0, 0, 0, 0)})
-    assert [each.alert.state for each in alerts.review(app.client, [], [])] == ["firing", "resolved"]
-    assert [round(sample.minutes) for sample in last_hour(app.client)["default"]] == [1, 1, 1]
+    app.store.time_series.add_sample({"default": (1, 0, 0, 0, 0)})
+    assert [each.alert.state for each in app.store.alerts.review([], [])] == ["firing", "resolved"]
+    assert [round(sample.minutes) for sample in app.store.time_series.last_hour()["default"]] == [1, 1, 1]
 
 
 class TestSchedules:
@@ -381,7 +379,7 @@ class TestSchedules:
         timetables = []
         for expression in ("0 * * * *", "30 * * * *"):
             release = App()
-            release.client = app.client
+            release.store.client = app.store.client
             release.cron(expression, name="report")(lambda: None)
             timetables.append(cron.ScheduleRunner(release, "scheduler"))
             timetables[-1].declare()

@@ -13,10 +13,8 @@ from lanework import App
 from lanework.queues.claims import claims
 from lanework.queues.claims.claims import Ending, LeaseLost
 from lanework.queues.connection.client import Script
-from lanework.queues.maintenance import maintenance
-from lanework.queues.repair import audit
-from lanework.queues.reports.queue_states import queue_states
 from lanework.queues.scripting import scripts
+from lanework.queues.store import Store
 from lanework.tasks import registry
 from lanework.values import codec
 from lanework.workers import rq_jobs
@@ -48,7 +46,7 @@ class Scene:
 
     def __init__(self, url):
         self.app = app = App(url, lease=10**6)
-        self.redis = app.client.redis_py()
+        self.redis = app.store.client.redis_py()
         self.step = step = app.task(name="step", lane="{lane}")(lambda lane, n: None)
         limits = [app.limit("one", concurrency=1)]
         limited = app.task(name="limited", lane="{lane}", limits=limits)(lambda lane, n: None)
@@ -84,10 +82,12 @@ class Scene:
 
     def direct(self, job_id, lane, n, delay=0):
         job = json.dumps({"task": "step", "args": [lane, n], "delay": delay})
-        scripts.run(self.app.client, "enqueue/enqueue_v1", job_id, job)
+        scripts.run(self.app.store.client, "enqueue/enqueue_v1", job_id, job)
 
     def restore(self):
-        self.app.client.pipeline([("FLUSHALL",), *(("RESTORE", key, 0, dump) for key, dump in self.dump)])
+        self.app.store.client.pipeline(
+            [("FLUSHALL",), *(("RESTORE", key, 0, dump) for key, dump in self.dump)]
+        )
         self.consumer.calls = self._calls
 
     def let_pass(self, seconds):
@@ -95,13 +95,13 @@ class Scene:
 
     def unended(self):
         keys = [key for key in self.redis.keys("rq:job:*") if b":depend" not in key]
-        rows = self.app.client.pipeline([("HMGET", key, "status", "phase") for key in keys])
+        rows = self.app.store.client.pipeline([("HMGET", key, "status", "phase") for key in keys])
         return {key.decode()[7:]: row for key, row in zip(keys, rows, strict=True) if row[0] not in ENDED}
 
     def run_to_the_end(self):
         """As after a worker's process has ended. Returns what is wrong."""
-        client, ran, faults = self.app.client, defaultdict(list), set()
-        claims.release(client, self.consumer.name, [], close=True)
+        client, ran, faults = self.app.store.client, defaultdict(list), set()
+        Store(client).claims.recover(self.consumer.name, [], close=True)
         consumer = ImportingConsumer(self.app)
         for _ in range(8):
             while claimed := consumer.claim():
@@ -110,20 +110,20 @@ class Scene:
                 for lane, n in (codec.decode_call(claim.payload).args for claim in claimed):
                     ran[lane].append(n)
                 consumer.finish(*claimed)
-            maintenance.sweep(client)
+            Store(client).maintenance.sweep()
             if not (unended := self.unended()):
                 break
             for job_id, (_, phase) in unended.items():
                 if phase == b"dead":
                     self.app.job(job_id).retry()
             advance(self.app, 100, reclaim=True)
-            maintenance.wake_workers(client)
+            Store(client).maintenance.wake_workers()
         faults |= {f"lane {lane} ran as {order}" for lane, order in ran.items() if order != sorted(order)}
         faults |= {f"a job is left {phase or status}" for status, phase in unended.values()}
-        faults |= {job.problem for job in audit.unlisted_jobs(client).first}
+        faults |= {job.problem for job in Store(client).audit.unlisted_jobs().first}
         faults |= {
             "jobs still count"
-            for s in queue_states(client)
+            for s in Store(client).queues.states()
             if s.waiting or s.running or s.scheduled or s.dead
         }
         return faults | {f"{name} is left" for name in TRANSIENT if self.redis.exists(f"rq:lw:{name}")}
@@ -135,9 +135,9 @@ TRANSIENT = ("lanes", "slots", "unjoined", "held")
 
 @pytest.fixture
 def scene(app):
-    scene = Scene(app.client.url)
+    scene = Scene(app.store.client.url)
     yield scene
-    scene.app.client.close()
+    scene.app.store.client.close()
 
 
 def enqueue_behind_timers(scene):
@@ -153,7 +153,7 @@ def import_what_is_due(scene):
 
 def wake_when_due(scene):
     scene.let_pass(60)
-    maintenance.wake_workers(scene.app.client)
+    scene.app.store.maintenance.wake_workers()
 
 
 def enqueue_when_clear(scene):
@@ -178,7 +178,7 @@ ACTIONS = {
     "retry later": ("claims/exchange", lambda s: s.consumer.fail(s.held["slot"])),
     "bury": ("claims/exchange", lambda s: s.consumer.dead_letter(s.held["running"])),
     "tick": ("maintenance/maintain", lambda s: advance(s.app, 60)),
-    "hand back": ("claims/recover", lambda s: claims.release(s.app.client, s.consumer.name, [], close=True)),
+    "hand back": ("claims/recover", lambda s: s.app.store.claims.recover(s.consumer.name, [], close=True)),
     "retry": ("admin/change_jobs", lambda s: s.jobs["dead"].retry()),
     "cancel a head": ("admin/change_jobs", lambda s: s.jobs["ready"].cancel()),
     "cancel a dead letter": ("admin/change_jobs", lambda s: s.jobs["dead"].cancel()),
@@ -210,7 +210,7 @@ def test_a_script_that_fails_at_any_write_breaks_no_order_and_strands_no_job(sce
     for nth in range(1, 200):
         scene.restore()
         try:
-            with failing(scene.app.client, name, nth):
+            with failing(scene.app.store.client, name, nth):
                 act(scene)
         except ResponseError as error:
             (command,) = re.findall(r"injected at (\w+)", str(error))
@@ -225,7 +225,7 @@ def test_a_script_that_fails_at_any_write_breaks_no_order_and_strands_no_job(sce
 def test_jobs_that_ended_before_their_script_failed_still_leave_the_history(scene):
     job = scene.jobs["last"]
     with (
-        failing(scene.app.client, "admin/change_jobs", 1, "ZADD"),
+        failing(scene.app.store.client, "admin/change_jobs", 1, "ZADD"),
         pytest.raises(ResponseError, match="injected"),
     ):
         job.cancel()
@@ -248,7 +248,7 @@ def test_a_string_at_any_key_fails_no_script_and_strands_no_job(scene):
             scene.consumer.fail(scene.held["running"])
             scene.consumer.finish(scene.held["slot"])
         for _ in range(2):
-            maintenance.sweep(scene.app.client)
+            scene.app.store.maintenance.sweep()
         if found := scene.run_to_the_end():
             faults[key] = found
     assert len(keys) > 25

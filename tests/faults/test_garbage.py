@@ -10,14 +10,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from lanework import App, LaneworkError, Snooze, current
-from lanework.queues.admin import admin
-from lanework.queues.claims import claims
 from lanework.queues.claims.claims import LeaseLost
 from lanework.queues.connection.keys import Key
 from lanework.queues.jobs.records import Status
-from lanework.queues.maintenance import maintenance
 from lanework.queues.registry.rescues import RescueTurn
-from lanework.queues.reports.queue_states import queue_states
+from lanework.queues.store import Store
 from lanework.scheduler import alerts, cron
 from lanework.tasks import batch, registry
 from lanework.web import create_app
@@ -42,7 +39,7 @@ class World:
 
     def __init__(self, url):
         self.app = app = App(url, lease=10**6)
-        self.redis, self.site = app.client.redis_py(), Site(app, Board.create(1))
+        self.redis, self.site = app.store.client.redis_py(), Site(app, Board.create(1))
         limits = [app.limit("both", concurrency=1, rate="1000/h")]
 
         @app.task(name="rich", limits=limits, lane="{n}", idempotency_key="{n}", subject="s", max_age=10**6)
@@ -76,7 +73,7 @@ class World:
             self.jobs["ready"] = plain.using(lane="r").enqueue("snooze")
         self.jobs["delayed"] = plain.using(delay=50, queue="other").enqueue()
         self.jobs["after"] = plain.using(after=[self.jobs["ready"]]).enqueue()
-        admin.switch_queue(app.client, "pause", "other")
+        app.store.admin.switch_queue("pause", "other")
         app.limits["both"].pause(30)
         self.redis.sadd(Key.canceling.under("rq:"), "gone")
         self.redis.sadd(Key.unfinished_lanes.under("rq:"), "gone")
@@ -95,8 +92,8 @@ class World:
         for periodic_task in self.periodic_tasks:
             periodic_task()
         self.web = create_app(app, login=lambda environ: True).test_client()
-        maintenance.tick(app.client, "stand-in", "worker", 0, reclaim=False)
-        RescueTurn(app.client, "scheduler", 0).hold(["default"])
+        app.store.maintenance.run_round("stand-in", "worker", 0, reclaim=False)
+        RescueTurn(app.store.client, "scheduler", 0).hold(["default"])
         self.redis.hset(Key.settings.under("rq:"), mapping={"sweep:jobs": 0, "max_waiting:default": 100})
         self._calls = consumer.calls
         self._dump = [(key, self.redis.dump(key)) for key in sorted(self.redis.keys())]
@@ -107,7 +104,9 @@ class World:
         return [claim]
 
     def restore(self):
-        self.app.client.pipeline([("FLUSHALL",), *(("RESTORE", key, 0, dump) for key, dump in self._dump)])
+        self.app.store.client.pipeline(
+            [("FLUSHALL",), *(("RESTORE", key, 0, dump) for key, dump in self._dump)]
+        )
         self.consumer.calls, self._spoiled = self._calls, []
 
     def places(self):
@@ -128,7 +127,7 @@ class World:
         kind, key, field = place
         command = {b"hash": ("HSET", key, field), b"list": ("LPUSH", key), b"set": ("SADD", key)}
         command |= {b"zset": ("ZADD", key, 0), b"string": ("SET", key)}
-        self.app.client.call(*command[kind], value)
+        self.app.store.client.call(*command[kind], value)
         self._spoiled += [job for job in self.jobs.values() if job.id.encode() in key]
 
     def run(self, claim):
@@ -143,11 +142,11 @@ class World:
     def read(self):
         app = self.app
         readers = [
-            lambda: queue_states(app.client),
-            lambda: batch.list_batches(app.client),
+            lambda: app.store.queues.states(),
+            lambda: batch.list_batches(app.store.client),
             app.schedules.list,
         ]
-        readers += [lambda: registry.TaskRegistry(App(app.client.url)).spec("rich")]
+        readers += [lambda: registry.TaskRegistry(App(app.store.client.url)).spec("rich")]
         readers += [lambda: app.tasks["plain"].using(lane="held").enqueue()]
         readers += [
             lambda: app.tasks["plain"].using(delay=5).enqueue(),
@@ -162,7 +161,7 @@ class World:
             assert self.web.get(page).status_code != 500, page[:12]
 
     def do_a_workers_rounds(self):
-        client, claimed = self.app.client, self.running
+        client, claimed = self.app.store.client, self.running
         with contextlib.suppress(LeaseLost):
             for _ in range(3):
                 self.consumer.beat()
@@ -173,19 +172,19 @@ class World:
             self.app.queue_options(queue)
         for periodic_task in self.periodic_tasks:
             periodic_task()
-        maintenance.wake_workers(client)
-        maintenance.sweep(client)
-        claims.release(client, self.consumer.name, [], close=True)
+        Store(client).maintenance.wake_workers()
+        Store(client).maintenance.sweep()
+        Store(client).claims.recover(self.consumer.name, [], close=True)
         advance(self.app, 10**7, reclaim=True)
 
 
 @pytest.fixture
 def world(app, caplog):
     caplog.set_level("CRITICAL", "lanework")
-    world = World(app.client.url)
+    world = World(app.store.client.url)
     yield world
     world.site.board.close()
-    world.app.client.close()
+    world.app.store.client.close()
 
 
 def test_garbage_in_any_one_place_stops_no_worker_and_no_reader(world):

@@ -12,7 +12,7 @@ def distant(app, proxy):
     distant = App(proxy.url)
     distant.task(name="work")(lambda: None)
     yield distant
-    distant.client.close()
+    distant.store.client.close()
 
 
 def between_tries(monkeypatch, client, action):
@@ -45,7 +45,7 @@ def test_a_job_that_ran_and_left_the_history_before_its_enqueue_is_repeated_runs
         consumer.finish(claim, keep=0)
         advance(app, 0)
 
-    between_tries(monkeypatch, distant.client, run_and_forget)
+    between_tries(monkeypatch, distant.store.client, run_and_forget)
     proxy.drop_reply(on=b"EVAL")
     with pytest.raises(Unavailable) as caught:
         distant.tasks["work"].enqueue()
@@ -56,7 +56,9 @@ def test_a_job_that_ran_and_left_the_history_before_its_enqueue_is_repeated_runs
 def test_a_stored_job_is_not_reported_as_refused_if_redis_fills_before_the_repeat(
     distant, proxy, shared_server, monkeypatch
 ):
-    between_tries(monkeypatch, distant.client, lambda: ask(shared_server, "CONFIG", "SET", "maxmemory", 1))
+    between_tries(
+        monkeypatch, distant.store.client, lambda: ask(shared_server, "CONFIG", "SET", "maxmemory", 1)
+    )
     proxy.drop_reply(on=b"EVAL")
     try:
         with pytest.raises(Unavailable) as caught:

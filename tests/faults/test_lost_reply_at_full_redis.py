@@ -4,7 +4,6 @@ import pytest
 
 from lanework import App
 from lanework.local_redis import LocalRedis
-from lanework.queues.alerts.open_alerts import open_alerts
 from tests.support.consumer import state
 from tests.support.project import until
 
@@ -17,7 +16,7 @@ exchange = Connection.exchange
 def losing_one_reply(connection, request, *args, **options):
     replies = exchange(connection, request, *args, **options)
     if b"the part" in request and not isinstance(replies[0], Exception) and first_time("loss"):
-        app.client.call("CONFIG", "SET", "maxmemory", 1)
+        app.store.client.call("CONFIG", "SET", "maxmemory", 1)
         raise Outage("the reply was lost")
     return replies
 
@@ -43,14 +42,14 @@ def app():
     with LocalRedis() as server:
         app = App(server.url)
         yield app
-        app.client.close()
+        app.store.client.close()
 
 
 @pytest.mark.parametrize("name", ["in_thread", "on_loop"])
 def test_the_job_waits_for_room_and_neither_it_nor_its_enqueue_is_repeated(app, project, name):
     job = getattr(project.define(TASKS), name).enqueue()
     project.worker("default")
-    until(lambda: "waiting_for_room" in [alert.kind for alert in open_alerts(app.client)])
-    app.client.call("CONFIG", "SET", "maxmemory", 0)
+    until(lambda: "waiting_for_room" in [alert.kind for alert in app.store.open_alerts.read()])
+    app.store.client.call("CONFIG", "SET", "maxmemory", 0)
     assert app.job(job.result(30)).status() == "queued"
     assert (len(project.events()), state(app, "later").ready) == (1, 1)

@@ -51,11 +51,11 @@ def test_a_connection_that_goes_silent_is_replaced_before_the_lease_ends(app, pr
         job = tasks.gated.enqueue("a")
         project.worker()
         project.saw("start", "a")
-        (consumer,) = app.client.call("ZRANGE", "rq:lw:leases", 0, -1)
+        (consumer,) = app.store.client.call("ZRANGE", "rq:lw:leases", 0, -1)
         proxy.silence(on=b"stopping")  # a heartbeat
         until(lambda: proxy.strikes)
-        renewed = app.client.call("ZSCORE", "rq:lw:leases", consumer)
-        until(lambda: app.client.call("ZSCORE", "rq:lw:leases", consumer) != renewed)
+        renewed = app.store.client.call("ZSCORE", "rq:lw:leases", consumer)
+        until(lambda: app.store.client.call("ZSCORE", "rq:lw:leases", consumer) != renewed)
         proxy.silence(on=job.id.encode())  # its settle
         project.allow("a")
         reaches(app.job(job.id), "finished")
@@ -120,6 +120,6 @@ def test_memory_stays_flat_though_jobs_finish_faster_than_a_chore_could_trim_the
         for burst in range(8):  # No tick or sweep ever runs.
             app.enqueue_many(work.prepare(burst * 2000 + n) for n in range(2000))
             assert len(consumer.drain()) == 2000
-            used.append(app.client.info("memory")["used_memory"])
-        app.client.close()
+            used.append(app.store.client.info("memory")["used_memory"])
+        app.store.client.close()
     assert max(used[4:]) < used[3] * 1.1 < 8_000_000

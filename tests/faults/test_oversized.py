@@ -80,7 +80,7 @@ def test_python_refuses_oversized_arguments_and_names(project, tasks):
             "doubling": doubled(0, 40), "wide": [[0] * 100_000] * 100_000, "deep": deep, "looped": looped,
             "number": 1 << 2**27,
         }
-        queue = rq.Queue(connection=app.client.redis_py(), serializer="lanework.rq.Serializer")
+        queue = rq.Queue(connection=app.store.client.redis_py(), serializer="lanework.rq.Serializer")
         ways = {
             "enqueue": echo.enqueue, "keyed": echo.using(idempotency_key="k").enqueue,
             "named": app.task_named("echo").enqueue,

@@ -23,5 +23,5 @@ def test_spoiled_counts_stop_no_batch(app, redis):
 
 def test_a_spoiled_notice_number_stops_no_alert(app, redis):
     redis.hset("rq:lw:settings", "notice", "garbage")
-    scripts.run(app.client, "alerts/report", "kind", "subject", "message", "", 1000)
+    scripts.run(app.store.client, "alerts/report", "kind", "subject", "message", "", 1000)
     assert redis.zcard("rq:lw:notices") == 1

@@ -18,13 +18,8 @@ from hypothesis.stateful import (
 from lanework import App, IdempotencyConflict, InvalidState, QueueClosed
 from lanework.queues.admin import admin
 from lanework.queues.admin.admin import Action
-from lanework.queues.claims import claims
 from lanework.queues.claims.claims import Ending, Failure, LeaseLost, Outcome
 from lanework.queues.connection.keys import Key
-from lanework.queues.jobs import records
-from lanework.queues.maintenance import maintenance
-from lanework.queues.reports.queue_states import queue_states
-from lanework.queues.steps import step_store
 from lanework.values import codec
 from tests.chaos.run import stray_keys
 from tests.model.model import ENDED, KEEP, KEEP_KEY, SLOTS, Job, Model
@@ -53,7 +48,7 @@ class Transitions(RuleBasedStateMachine):
     def __init__(self, url):
         super().__init__()
         self.app = app = App(url, lease=10**6)
-        self.client, self.model = app.client, Model()
+        self.client, self.model = app.store.client, Model()
         self.client.call("FLUSHALL")
         self.client.run = repeating(self.client.run)
         app.task(name="plain")(lambda argument: None)
@@ -161,8 +156,8 @@ class Transitions(RuleBasedStateMachine):
     @rule(number=picks, stale=st.booleans())
     def hand_back_for_a_stuck_child(self, number, stale):
         consumer, claim, job, is_held = self.some_run(number, stale)
-        claims.release(
-            self.client, consumer.name, [Outcome(Ending.REQUEUE, job.id, claim.token)], close=False
+        self.app.store.claims.recover(
+            consumer.name, [Outcome(Ending.REQUEUE, job.id, claim.token)], close=False
         )
         if is_held:
             self.model.settle(job, "handback")
@@ -174,7 +169,7 @@ class Transitions(RuleBasedStateMachine):
             self.client.call("ZADD", Key.leases.under(self.client.prefix), "XX", 0, consumer.name)
             advance(self.app, 0, reclaim=True)
         else:
-            claims.release(self.client, consumer.name, [], close=True)
+            self.app.store.claims.recover(consumer.name, [], close=True)
         for owner, claim in self.live_runs():
             if owner is consumer:
                 self.model.settle(self.model.jobs[claim.job_id], "handback")
@@ -187,9 +182,9 @@ class Transitions(RuleBasedStateMachine):
         args = {"record": ("step", b"result"), "checkpoint": (b"%d" % (number % 2),)}.get(action, ("step",))
         if not is_held:
             with pytest.raises(LeaseLost):
-                step_store.write(self.client, claim, action, *args)
+                self.app.store.steps.write(claim, action, *args)
             return
-        found, before = step_store.write(self.client, claim, action, *args), job.steps.get("step")
+        found, before = self.app.store.steps.write(claim, action, *args), job.steps.get("step")
         if action == "begin":
             assert (found is None) == (before in (None, claim.token))
             job.steps.setdefault("step", claim.token)
@@ -208,13 +203,13 @@ class Transitions(RuleBasedStateMachine):
     def override_a_step(self, number, done):
         job = pick(self.model.having("dead"), number)
         if done:
-            admin.override_step(self.client, job.id, "step", codec.encode(1, "the result"))
+            self.app.store.admin.override_step(job.id, "step", codec.encode(1, "the result"))
             job.steps["step"] = "done"
         elif job.steps.pop("step", None):
-            admin.override_step(self.client, job.id, "step", None)
+            self.app.store.admin.override_step(job.id, "step", None)
         else:
             with pytest.raises(InvalidState):
-                admin.override_step(self.client, job.id, "step", None)
+                self.app.store.admin.override_step(job.id, "step", None)
 
     @precondition(lambda self: self.model.jobs)
     @rule(
@@ -227,7 +222,7 @@ class Transitions(RuleBasedStateMachine):
         phases = {Action.CANCEL: ("ready", "lane", "after", "delayed", "backoff", "running", "dead")}
         fitting = model.having(*phases.get(action, ("backoff",) if action is Action.WAKE else ("dead",)))
         job = pick((apt and fitting) or list(model.jobs.values()), number)
-        assert (admin.change_jobs(self.client, action, [job.id]) == ["done"]) == (job in fitting)
+        assert (self.app.store.admin.change_jobs(action, [job.id]) == ["done"]) == (job in fitting)
         if job not in fitting:
             return
         if action is Action.RETRY:
@@ -243,7 +238,7 @@ class Transitions(RuleBasedStateMachine):
     @rule(number=picks)
     def forget(self, number):
         job = pick(list(self.model.jobs.values()), number)
-        admin.change_jobs(self.client, Action.FORGET, [job.id])
+        self.app.store.admin.change_jobs(Action.FORGET, [job.id])
         job.forgotten |= job.phase in ENDED
 
     @rule(name=one_of((*QUEUES, *TASKS)))
@@ -254,14 +249,14 @@ class Transitions(RuleBasedStateMachine):
 
     @rule()
     def close_or_open(self):
-        admin.switch_queue(self.client, "open" if self.model.closed else "close", "other")
+        self.app.store.admin.switch_queue("open" if self.model.closed else "close", "other")
         self.model.closed ^= {"other"}
 
     @rule(seconds=waits)
     def let_time_pass(self, seconds):
         advance(self.app, seconds)
         self.model.advance(seconds)
-        maintenance.sweep(self.client)
+        self.app.store.maintenance.sweep()
         assert not self.counts()["repaired"]
 
     def counts(self):
@@ -273,13 +268,13 @@ class Transitions(RuleBasedStateMachine):
     @invariant()
     def redis_agrees_with_the_model(self):
         model = self.model
-        infos = records.read_infos(self.client, list(model.jobs))
+        infos = self.app.store.jobs.infos(list(model.jobs))
         assert {info.id: info.phase.replace("parked", "ready") for info in infos} == {
             job.id: job.phase for job in model.jobs.values() if not model.is_forgotten(job)
         }
         counts = self.counts()
         assert +Counter({name: counts[name] for name in ("accepted", "dead", *ENDED)}) == model.counts
-        for state in queue_states(self.client, QUEUES):
+        for state in self.app.store.queues.states(QUEUES):
             phases = Counter(job.phase for job in model.jobs.values() if job.queue == state.name)
             held = [lane[1:] for lane in model.lanes.values() if lane and lane[0].phase == "dead"]
             assert state.ready + state.deferred == phases["ready"] + phases["lane"] + phases["after"]
@@ -312,7 +307,7 @@ class Transitions(RuleBasedStateMachine):
 
 def test_the_scripts_do_what_the_model_does_though_each_is_run_twice(app):
     run_state_machine_as_test(
-        lambda: Transitions(app.client.url),
+        lambda: Transitions(app.store.client.url),
         settings=settings(
             max_examples=int(os.environ.get("MODEL_EXAMPLES", 25)),
             stateful_step_count=50,

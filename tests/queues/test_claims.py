@@ -4,10 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from lanework import ConfigError
-from lanework.queues.claims import claims
 from lanework.queues.claims.claims import Ending, LeaseLost, Outcome, Turn
-from lanework.queues.maintenance import maintenance
-from lanework.queues.steps import step_store
 from lanework.workers.child.prefetch import Rotation
 from tests.support.consumer import Consumer, advance, state
 
@@ -21,7 +18,7 @@ def test_a_claim_stands_when_the_reclaimer_runs_just_after_it(app, task, consume
     job = task.enqueue()
     (claim,) = consumer.claim()
     advance(app, 0, reclaim=True)
-    maintenance.sweep(app.client)
+    app.store.maintenance.sweep()
     assert Consumer(app).claim() == []
     assert consumer.finish(claim).refused == set()
     assert job.status() == "finished"
@@ -44,7 +41,7 @@ def test_a_run_that_lost_its_claim_changes_nothing(app, task, consumer):
     with pytest.raises(LeaseLost):
         consumer.dead_letter(stale)
     with pytest.raises(LeaseLost):
-        step_store.write(app.client, stale, "checkpoint", b"1")
+        app.store.steps.write(stale, "checkpoint", b"1")
     assert consumer.beat().lost == {consumer.name}
     assert (job.status(), fresh.metadata.failures, fresh.metadata.lapses) == ("started", 0, 1)
     other.finish(fresh)
@@ -100,8 +97,8 @@ def claim_ahead(consumer, threads, quick):
     consumer.calls += 1
     room = {"threads": threads, "loop": 0, "ahead": 10_000, "quick": dict.fromkeys(quick, 1000)}
     turns = [Turn("default", 0, 1)]
-    return claims.exchange(
-        consumer.app.client, consumer.worker, consumer.name, consumer.calls, [], turns, room
+    return consumer.app.store.claims.exchange(
+        consumer.worker, consumer.name, consumer.calls, [], turns, room
     ).claims
 
 
@@ -130,7 +127,7 @@ def test_a_queue_that_never_empties_leaves_the_others_their_weights_share(app, t
     rotation, taken = Rotation(queues), Counter()
     for call in range(2, 2 + 240 // threads):
         room = {"threads": threads, "loop": 0, "ahead": 0, "quick": {}}
-        reply = claims.exchange(app.client, consumer.worker, consumer.name, call, [], rotation.turns, room)
+        reply = app.store.claims.exchange(consumer.worker, consumer.name, call, [], rotation.turns, room)
         rotation.advance(reply.turns, reply.stops)
         taken.update(claim.queue for claim in reply.claims)
     assert taken == pytest.approx({"big": 160, "mid": 64, "small": 16}, abs=1)
@@ -178,14 +175,14 @@ def test_the_sweep_puts_back_a_job_that_is_in_no_list(app, task, consumer, redis
     jobs = app.enqueue_many([task.prepare()] * 3)
     redis.lrem("rq:queue:default", 1, jobs[1].id)
     advance(app, 1)
-    assert maintenance.sweep(app.client) == [f"job {jobs[1].id} was in no list"]
+    assert app.store.maintenance.sweep() == [f"job {jobs[1].id} was in no list"]
     assert sorted(consumer.drain()) == sorted(job.id for job in jobs)
 
 
 def test_the_sweep_leaves_a_sound_backlog_alone(app, task):
     app.enqueue_many(task.using(lane=f"{n % 900}").prepare() for n in range(2000))
     advance(app, 1)
-    assert maintenance.sweep(app.client) == []
+    assert app.store.maintenance.sweep() == []
 
 
 def test_one_task_finished_in_two_queues_is_counted_in_each(app, redis):

@@ -10,8 +10,6 @@ import rq
 
 from lanework import QueueFull
 from lanework.queues.connection.keys import Key
-from lanework.queues.maintenance import maintenance
-from lanework.queues.repair import audit
 from lanework.tasks import registry
 from lanework.workers import rq_jobs
 from tests.support.consumer import advance, state
@@ -25,7 +23,7 @@ class Producers:
     """Every way in. RQ's client stamps jobs with a clock that follows Redis's, but for `skew` seconds."""
 
     def __init__(self, app):
-        self.app, self.redis, self.skew = app, app.client.redis_py(), 0
+        self.app, self.redis, self.skew = app, app.store.client.redis_py(), 0
         app.queue("other")
         self.step = app.task(name="step", lane="{lane}")(lambda lane, n: None)
         self.plain = app.task(name="plain")(lambda: None)
@@ -57,20 +55,20 @@ class Producers:
 
     def maintenance(self):
         advance(self.app, 0)
-        while maintenance.wake_workers(self.app.client):
+        while self.app.store.maintenance.wake_workers():
             pass
         PeriodicTasks(self.app, "worker")
 
     def run_all(self):
         """Returns the numbers of each lane, as they ran. Nothing may be amiss before, or left after."""
-        assert audit.unlisted_jobs(self.app.client).first == []
+        assert self.app.store.audit.unlisted_jobs().first == []
         calls = self.consumer.calls_run()
         self.maintenance()
         calls += self.consumer.calls_run()
         lanes = {}
         for lane, n in filter(None, calls):
             lanes.setdefault(lane, []).append(n)
-        assert not any(each.missing or each.waiting for each in audit.accounts(self.app.client))
+        assert not any(each.missing or each.waiting for each in self.app.store.audit.accounts())
         assert self.redis.exists("rq:lw:unjoined", "rq:lw:lanes") == 0
         return lanes
 
@@ -176,7 +174,7 @@ def test_a_job_in_another_queue_goes_on_once_the_unjoined_job_ahead_of_it_is_rem
     removals = {"cancel": app.job(ahead).cancel, "rq cancel": theirs.cancel, "delete": theirs.delete}
     removals.get(removal, rq_queue(app).empty)()
     if removal != "cancel":
-        maintenance.sweep(app.client)
+        app.store.maintenance.sweep()
     assert ways.consumer.drain() == [behind]
 
 
@@ -232,7 +230,7 @@ def test_dead_letters_that_rq_requeues_join_in_that_order(app, ways):
     for each in ids:
         rq_queue(app).failed_job_registry.requeue(each)
     ways.send("python", 8)
-    maintenance.sweep(app.client)
+    app.store.maintenance.sweep()
     assert ways.run_all() == {"a": list(range(9))}
 
 
@@ -327,9 +325,9 @@ def test_an_app_without_strangers_pays_for_their_order_by_the_call_and_not_by_th
 
 def test_empty_queues_cost_the_ring_next_to_nothing_and_one_with_work_is_active(app, redis, ways):
     redis.sadd("rq:queues", *(f"rq:queue:empty-{n}" for n in range(1000)))
-    maintenance.wake_workers(app.client)
-    assert commands(redis, lambda: maintenance.wake_workers(app.client)) < 10
+    app.store.maintenance.wake_workers()
+    assert commands(redis, lambda: app.store.maintenance.wake_workers()) < 10
     ways.send("python", 0)
     redis.delete("rq:lw:active")
-    maintenance.wake_workers(app.client)
+    app.store.maintenance.wake_workers()
     assert redis.smembers("rq:lw:active") == {b"default"}

@@ -2,7 +2,6 @@ import pytest
 
 from lanework import InvalidState, QueueFull
 from lanework.queues.claims.claims import Ending
-from lanework.queues.maintenance import maintenance
 from tests.support.consumer import advance, state
 
 
@@ -142,9 +141,9 @@ def test_a_lane_whose_head_is_deleted_while_it_runs_moves_only_once_that_run_is_
     head, behind = task.enqueue("a"), task.enqueue("a")
     (claim,) = consumer.claim()
     redis.delete(f"rq:job:{head.id}")
-    assert maintenance.sweep(app.client) == []
+    assert app.store.maintenance.sweep() == []
     consumer.fail(claim)
-    assert "had lost its head" in maintenance.sweep(app.client)[0]
+    assert "had lost its head" in app.store.maintenance.sweep()[0]
     assert consumer.drain() == [behind.id]
 
 

@@ -1,7 +1,6 @@
 import pytest
 
 from lanework import ConfigError, QueueClosed
-from lanework.queues.admin import admin
 from lanework.queues.claims.claims import Ending, Outcome, Stop
 from tests.support.consumer import Consumer, advance, state
 
@@ -132,30 +131,30 @@ def test_a_queues_concurrency_holds_across_workers(app, consumer):
 
 
 def test_a_paused_queue_takes_jobs_and_gives_none(app, consumer):
-    admin.switch_queue(app.client, "pause", "default")
+    app.store.admin.switch_queue("pause", "default")
     job = limited(app, "job").enqueue()
     assert (consumer.claim(), state(app).has_work) == ([], False)
-    admin.switch_queue(app.client, "resume", "default")
+    app.store.admin.switch_queue("resume", "default")
     assert consumer.drain() == [job.id]
 
 
 def test_a_paused_task_waits_while_the_rest_of_its_queue_runs(app, consumer):
     paused, other = limited(app, "paused"), limited(app, "other")
-    admin.switch_task(app.client, "pause", "paused")
+    app.store.admin.switch_task("pause", "paused")
     waiting, passing = app.enqueue_many([paused.prepare()] * 3), other.enqueue()
     assert (consumer.drain(), state(app).has_work) == ([passing.id], False)
-    admin.switch_task(app.client, "resume", "paused")
+    app.store.admin.switch_task("resume", "paused")
     assert consumer.drain() == [job.id for job in waiting]
 
 
 def test_a_closed_queue_refuses_producers_and_still_drains(app, consumer):
     task = limited(app, "job")
     job = task.enqueue()
-    admin.switch_queue(app.client, "close", "default")
+    app.store.admin.switch_queue("close", "default")
     with pytest.raises(QueueClosed, match="lanework open default"):
         task.enqueue()
     assert consumer.drain() == [job.id]
-    admin.switch_queue(app.client, "open", "default")
+    app.store.admin.switch_queue("open", "default")
     assert task.enqueue().status() == "queued"
 
 

@@ -2,8 +2,6 @@
 
 import pytest
 
-from lanework.queues.maintenance import maintenance
-from lanework.queues.repair import audit
 from tests.support.consumer import advance, state
 from tests.support.rq_clients import ImportingConsumer
 
@@ -20,12 +18,12 @@ def limited(app):
 
 def repair(app, problem):
     """Both must name the problem in the same words, and it must be gone afterwards."""
-    reported = [job.problem for job in audit.unlisted_jobs(app.client).first if problem in job.problem]
+    reported = [job.problem for job in app.store.audit.unlisted_jobs().first if problem in job.problem]
     assert reported
-    assert set(reported) <= set(maintenance.sweep(app.client))
+    assert set(reported) <= set(app.store.maintenance.sweep())
     for _ in range(3):  # A lost lane's jobs wait for a whole sweep that finds no more.
-        maintenance.sweep(app.client)
-    assert (audit.unlisted_jobs(app.client).first, maintenance.sweep(app.client)) == ([], [])
+        app.store.maintenance.sweep()
+    assert (app.store.audit.unlisted_jobs().first, app.store.maintenance.sweep()) == ([], [])
 
 
 def ids(jobs):
@@ -55,7 +53,7 @@ def test_a_job_whose_process_may_still_run_it_waits_for_that_lease_to_end(app, r
     job = step.enqueue()
     consumer.claim()
     redis.delete(f"rq:lw:claims:{consumer.name}")
-    assert (maintenance.sweep(app.client), job.status()) == ([], "started")
+    assert (app.store.maintenance.sweep(), job.status()) == ([], "started")
     advance(app, app.lease + 1, reclaim=True)
     repair(app, "running with no claim")
     assert job.status() == "queued"
@@ -159,11 +157,11 @@ def test_a_key_of_the_wrong_type_is_moved_aside_and_logged_and_goes_in_a_week(
     consumer.fail(*consumer.claim(), delay=0)
     assert consumer.drain() == ids(jobs)
     assert redis.get(f"rq:lw:damaged:{key}") == b"garbage"
-    assert maintenance.sweep(app.client) == [
+    assert app.store.maintenance.sweep() == [
         f"key rq:{key} held the wrong type, and was moved to rq:lw:damaged:{key}"
     ]
     advance(app, 8 * 86400)
-    maintenance.sweep(app.client)
+    app.store.maintenance.sweep()
     assert redis.keys("*damaged*") == []
 
 

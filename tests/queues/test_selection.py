@@ -1,9 +1,8 @@
 import pytest
 
 from lanework import App
-from lanework.queues.admin import admin
 from lanework.queues.admin.admin import Action
-from lanework.queues.admin.selection import Criteria, Selection, change_all
+from lanework.queues.admin.selection import Criteria, Selection
 from lanework.queues.claims.claims import Ending, Failure
 from lanework.queues.scripting.scripts import script
 from lanework.rq.importing import import_jobs
@@ -29,7 +28,7 @@ def dead_letter_in_turn(consumer, count, hold=False):
 
 
 def retry_all(app):
-    return change_all(app.client, Action.RETRY, Criteria())
+    return app.store.selections.change_all(Action.RETRY, Criteria())
 
 
 def test_a_lane_is_replayed_in_its_order_whatever_its_causes_and_queues(app, task, consumer):
@@ -58,7 +57,7 @@ def test_dead_letters_that_a_lane_went_on_without_run_before_the_one_that_holds_
     jobs = app.enqueue_many([task.prepare()] * (passed + 1 + followers))
     dead_letter_in_turn(consumer, passed)
     dead_letter_in_turn(consumer, 1, hold=True)
-    with Selection(app.client, Action.RETRY) as selection:
+    with app.store.selections.new(Action.RETRY) as selection:
         selection.gather(Criteria())
         replies, ran = [], []
         for chunk in selection.apply():
@@ -73,10 +72,10 @@ def test_a_replay_goes_on_past_a_lost_reply_and_a_job_discarded_meanwhile(app, t
     first, discarded, *others = app.enqueue_many([task.prepare()] * 5)
     dead_letter_in_turn(consumer, 3)
     dead_letter_in_turn(consumer, 1, hold=True)
-    app.client.call("SCRIPT", "LOAD", script("admin/retry_behind").source)
+    app.store.client.call("SCRIPT", "LOAD", script("admin/retry_behind").source)
     with (
         Proxy(shared_server.port) as proxy,
-        Selection(client := App(proxy.url).client, Action.RETRY) as selection,
+        Selection(client := App(proxy.url).store.client, Action.RETRY) as selection,
     ):
         selection.gather(Criteria())
         discarded.discard()
@@ -104,7 +103,7 @@ def test_jobs_from_rq_that_died_in_one_call_are_replayed_in_their_order(app):
 def test_ids_are_taken_in_their_lanes_order_however_they_are_given(app, task, consumer):
     jobs = app.enqueue_many([task.prepare()] * 5)
     dead_letter_in_turn(consumer, 5)
-    with Selection(app.client, Action.RETRY) as selection:
+    with app.store.selections.new(Action.RETRY) as selection:
         selection.take(reversed(ids(jobs)))
         assert list(*selection.apply()) == ids(jobs)
     assert consumer.drain() == ids(jobs)
@@ -115,7 +114,7 @@ def test_a_cancel_takes_a_lane_from_its_back_though_it_was_enqueued_in_another_o
     late = app.enqueue_many(task.using(delay=1000 - n).prepare() for n in range(600))
     early = app.enqueue_many([task.prepare()] * 20)
     advance(app, 1001)
-    with Selection(app.client, Action.CANCEL) as selection:
+    with app.store.selections.new(Action.CANCEL) as selection:
         selection.gather(Criteria())
         assert list(selection) == ids([never_due, *late, *reversed(early)])
 
@@ -123,10 +122,10 @@ def test_a_cancel_takes_a_lane_from_its_back_though_it_was_enqueued_in_another_o
 def test_no_job_runs_after_a_canceled_one_while_a_worker_takes_from_the_lanes(app, task, consumer):
     lanes = {name: app.enqueue_many([task.using(lane=name).prepare()] * 30) for name in "abc"}
     ran = []
-    with Selection(app.client, Action.CANCEL) as selection:
+    with app.store.selections.new(Action.CANCEL) as selection:
         selection.gather(Criteria(spare_running=True))
         for n, job_id in enumerate(selection):
-            admin.change_jobs(app.client, Action.CANCEL, [job_id])
+            app.store.admin.change_jobs(Action.CANCEL, [job_id])
             if n % 7 == 0:
                 consumer.finish(*(claimed := consumer.claim()))
                 ran += [claim.job_id for claim in claimed]
@@ -138,11 +137,11 @@ def test_no_job_runs_after_a_canceled_one_while_a_worker_takes_from_the_lanes(ap
 
 def test_a_job_that_arrives_during_the_search_is_left_alone(app, task):
     before, after = app.enqueue_many([task.prepare()] * 1200), []
-    with Selection(app.client, Action.CANCEL) as selection:
+    with app.store.selections.new(Action.CANCEL) as selection:
         selection.gather(Criteria(), lambda _: after.extend(app.enqueue_many([task.prepare()] * 20)))
         assert after and set(selection) == set(ids(before))
 
 
 def test_a_job_stamped_by_a_clock_that_was_ahead_is_still_found(app, task, redis):
     redis.hset(f"rq:job:{task.enqueue().id}", "created_at", "2999-01-01T00:00:00.000000Z")
-    assert change_all(app.client, Action.CANCEL, Criteria()) == (1, 1)
+    assert app.store.selections.change_all(Action.CANCEL, Criteria()) == (1, 1)

@@ -5,7 +5,6 @@ from collections import Counter
 
 import pytest
 
-from lanework.queues.claims import claims
 from lanework.queues.claims.claims import Stop
 from lanework.tasks.options import Queue
 from lanework.workers.child.prefetch import Rotation, kinds_of_room
@@ -120,8 +119,8 @@ def test_empty_queues_are_left_out_of_claims_until_they_have_work(app, consumer,
     def exchange():
         consumer.calls += 1
         room = {"threads": 8, "loop": 0, "ahead": 0, "quick": {}, "many_queues": True, "list_active": True}
-        reply = claims.exchange(
-            app.client, consumer.worker, consumer.name, consumer.calls, [], rotation.turns, room
+        reply = app.store.claims.exchange(
+            consumer.worker, consumer.name, consumer.calls, [], rotation.turns, room
         )
         rotation.advance(reply.turns, reply.stops)
         rotation.wake(reply.active)
@@ -160,7 +159,7 @@ def test_queues_keep_their_shares_beside_one_that_needs_other_room(app, blocking
     consumer.exchange()
     for call in range(2, 42):
         room = {"threads": 1, "loop": loop, "ahead": 0, "quick": {}}
-        reply = claims.exchange(app.client, consumer.worker, consumer.name, call, [], rotation.turns, room)
+        reply = app.store.claims.exchange(consumer.worker, consumer.name, call, [], rotation.turns, room)
         rotation.advance(reply.turns, reply.stops)
         taken.update(claim.queue for claim in reply.claims)
         assert max(turn.turn for turn in rotation.turns) <= 2.001
@@ -200,7 +199,7 @@ def test_many_queues_of_an_avoided_task_are_asked_once_and_hide_no_other_job(app
     room = {"threads": 8, "loop": 0, "ahead": 0, "quick": {}, "avoid": ["blocking"], "look_past": True}
     for call in range(2, 5):
         assert rotation.has_unasked()
-        reply = claims.exchange(app.client, consumer.worker, consumer.name, call, [], rotation.turns, room)
+        reply = app.store.claims.exchange(consumer.worker, consumer.name, call, [], rotation.turns, room)
         rotation.note_room_left(reply, kinds_of_room(threads=7, loop=0), looked_past=True)
         rotation.advance(reply.turns, reply.stops)
         taken += [claim.job_id for claim in reply.claims]

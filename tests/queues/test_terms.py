@@ -4,17 +4,15 @@ import pytest
 
 from lanework import App
 from lanework.queues.claims.claims import Stop
-from lanework.queues.limits import terms
 from lanework.queues.limits.limits import limit_states
-from lanework.queues.registry import heartbeats
 from tests.support.consumer import Consumer, advance
 
 
 @pytest.fixture
 def release(app):
     def start(health="working", queue_concurrency=None, serves=None, **limit):
-        code = App(app.client.url)
-        code.client = app.client
+        code = App(app.store.client.url)
+        code.store.client = app.store.client
         code.queue("default", concurrency=queue_concurrency)
         limits = [code.limit("api", **limit)] if limit else []
         code.task(name="call", limits=limits, tenant="{tenant}")(lambda tenant: None)
@@ -51,7 +49,7 @@ def test_jobs_stop_waiting_for_a_limit_that_was_raised_or_removed(app, release, 
     jobs = enqueue(old, "aaaaa")
     assert ids(claim_all(old)) == jobs[:1]
     if old_worker == "has gone":
-        heartbeats.sign_off(app.client, old.worker)
+        app.store.heartbeats.sign_off(old.worker)
     new = release(**after)
     jobs += enqueue(new, "a")
     advance(app, 1.1)
@@ -64,7 +62,7 @@ def test_a_lowered_limit_binds_the_old_workers_until_the_new_ones_have_gone(app,
     enqueue(old, "aaaaaa")
     assert len(claim_all(old)) == 1
     assert [limit.concurrency for limit in limit_states(old.app)] == [1]
-    heartbeats.sign_off(app.client, new.worker)
+    app.store.heartbeats.sign_off(new.worker)
     old.beat()
     assert len(claim_all(old)) == 3
 
@@ -117,7 +115,7 @@ def test_many_tenants_are_reopened_in_slices_and_no_new_job_passes_a_parked_one(
     assert 0 < redis.llen("rq:lw:open:default") <= 500
     later = enqueue(new, tenants)
     ran = ids(claim_all(new))
-    while terms.enforce(app.client):
+    while app.store.terms.enforce():
         pass
     ran += ids(claim_all(new))
     position = {job: i for i, job in enumerate(ran)}
@@ -129,7 +127,7 @@ def test_jobs_that_were_parked_before_terms_were_recorded_are_reopened(app, rele
     old = release(rate="1/d")
     jobs = enqueue(old, "aaa")
     claim_all(old)
-    heartbeats.sign_off(app.client, old.worker)
+    app.store.heartbeats.sign_off(old.worker)
     redis.hdel("rq:lw:settings", "limits_in_force")
     assert ids(claim_all(release())) == jobs[1:]
 
@@ -138,8 +136,8 @@ def test_a_deploy_with_the_same_terms_reopens_nothing(app, release, redis):
     old = release(rate="1/d")
     enqueue(old, "aaa")
     claim_all(old)
-    heartbeats.sign_off(app.client, old.worker)
-    assert not terms.enforce(app.client)
+    app.store.heartbeats.sign_off(old.worker)
+    assert not app.store.terms.enforce()
     release(rate="1/d")
     assert not redis.exists("rq:lw:open:default")
 
@@ -153,8 +151,8 @@ def test_all_workers_obey_the_newest_concurrency_of_a_queue(release, before, aft
 
 def test_a_queue_gets_its_earlier_concurrency_back_in_a_rollback(app, release):
     old, new = release(queue_concurrency=2), release()
-    heartbeats.sign_off(app.client, new.worker)
-    terms.enforce(app.client)
+    app.store.heartbeats.sign_off(new.worker)
+    app.store.terms.enforce()
     enqueue(old, "aaaa")
     assert len(claim_all(old)) == 2
 

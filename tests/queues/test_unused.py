@@ -3,12 +3,8 @@
 import pytest
 
 from lanework import App
-from lanework.queues.admin import admin
 from lanework.queues.maintenance.unused_queues import UNUSED_SECONDS, Forgetting
 from lanework.queues.registry import heartbeats
-from lanework.queues.repair import audit
-from lanework.queues.reports.queue_states import queue_states
-from lanework.queues.reports.time_series import add_sample, last_hour
 from lanework.scheduler import alerts
 from lanework.scheduler.rescue import Rescuer
 from lanework.tasks import registry
@@ -51,7 +47,7 @@ def an_hour_passes(app, meanwhile=lambda: None):
 
 
 def known(app):
-    return [each.name for each in queue_states(app.client)]
+    return [each.name for each in app.store.queues.states()]
 
 
 def mentions(redis, word):
@@ -61,9 +57,9 @@ def mentions(redis, word):
 
 
 def commands(app, action):
-    before = app.client.info("stats")["total_commands_processed"]
+    before = app.store.client.info("stats")["total_commands_processed"]
     action()
-    return app.client.info("stats")["total_commands_processed"] - before
+    return app.store.client.info("stats")["total_commands_processed"] - before
 
 
 def test_an_unused_queue_leaves_nothing_and_works_again_at_its_next_job(app, redis, ship, worker):
@@ -84,7 +80,7 @@ def test_an_unused_queue_leaves_nothing_and_works_again_at_its_next_job(app, red
     worker.queues = registry.app_queues(app)
     worker.beat()
     assert (len(set(routes)), state(app, "customer").workers, worker.drain()) == (3, 1, [job.id])
-    assert [(each.accepted, each.missing) for each in audit.accounts(app.client)] == [(1, 0), (0, 0)]
+    assert [(each.accepted, each.missing) for each in app.store.audit.accounts()] == [(1, 0), (0, 0)]
 
 
 def test_a_worker_that_was_told_to_serve_the_queue_registers_again(app, worker):
@@ -140,10 +136,10 @@ def test_a_queue_in_use_is_kept(app, redis, ship, worker, use):
     if use == "lost":
         redis.delete(f"rq:job:{ship.enqueue().id}", "rq:queue:customer")
     elif use in ("pause", "close"):
-        admin.switch_queue(app.client, use, "customer")
+        app.store.admin.switch_queue(use, "customer")
     an_hour_passes(app, uses.get(use, lambda: None))
     assert "customer" in registry.app_queues(app)
-    assert sum(each.missing for each in audit.accounts(app.client)) == (use == "lost")
+    assert sum(each.missing for each in app.store.audit.accounts()) == (use == "lost")
 
 
 def test_a_job_that_comes_just_before_the_last_step_keeps_its_queue(app, ship, worker):
@@ -165,8 +161,8 @@ def test_a_queue_with_a_schedule_is_kept(app, ship, worker):
 
 
 def test_another_apps_queue_and_stock_rqs_are_kept(app, worker):
-    other = App(app.client.url)
-    other.client = app.client
+    other = App(app.store.client.url)
+    other.store.client = app.store.client
     other.queue("customer")
     registry.publish(other)
     rq_queue(app, "legacy").enqueue("os.getpid").delete()
@@ -188,7 +184,7 @@ def test_a_vanished_workers_marks_go_with_the_queue(app, redis, ship):
 
 def test_empty_queues_cost_an_idle_worker_and_scheduler_about_a_command_each_per_health_check(app, ship):
     names = [f"q{n}" for n in range(1000)]
-    app.client.call("SADD", "rq:lw:routes", *(f"{name}\nship" for name in names))
+    app.store.client.call("SADD", "rq:lw:routes", *(f"{name}\nship" for name in names))
     worker, rescuer = Consumer(app, names), Rescuer(app, WorkerSettings("tasks"), "scheduler")
     check_health = alerts.periodic_tasks(app, "scheduler")[0][1]
     worker.beat()
@@ -203,10 +199,11 @@ def test_empty_queues_cost_an_idle_worker_and_scheduler_about_a_command_each_per
 def test_the_samples_hold_an_idle_queue_once_and_read_as_if_they_held_it_each_minute(app, redis):
     for minute in range(6):
         rows = {"idle": (0, 0, 7, 0, 0), "bursty": (0, 0, 60 * (minute >= 3), 0, 0)}
-        add_sample(app.client, rows | ({"new": (0, 0, 30, 0, 0)} if minute >= 4 else {}))
+        app.store.time_series.add_sample(rows | ({"new": (0, 0, 30, 0, 0)} if minute >= 4 else {}))
         advance(app, 60)
     assert sum(b"idle" in entry for entry in redis.lrange("rq:lw:samples", 0, -1)) == 1
     rates = {
-        queue: [round(s.finished, -1) for s in samples] for queue, samples in last_hour(app.client).items()
+        queue: [round(s.finished, -1) for s in samples]
+        for queue, samples in app.store.time_series.last_hour().items()
     }
     assert rates == {"idle": [0] * 5, "bursty": [0, 0, 60, 0, 0], "new": [0, 0, 0, 30, 0]}

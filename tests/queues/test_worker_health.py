@@ -2,9 +2,6 @@
 
 import pytest
 
-from lanework.queues.alerts.open_alerts import open_alerts
-from lanework.queues.maintenance import maintenance
-from lanework.queues.registry import heartbeats
 from lanework.queues.registry.rescues import RescueTurn
 from lanework.scheduler import alerts
 from tests.support.consumer import Consumer, advance, state
@@ -23,7 +20,7 @@ def vanish(app):
 
 def stop(consumer, health="working"):
     consumer.beat(stopping=True, health=health)
-    heartbeats.sign_off(consumer.app.client, consumer.worker)
+    consumer.app.store.heartbeats.sign_off(consumer.worker)
 
 
 def test_a_stuck_worker_keeps_its_lease_and_leaves_its_queue_dead_until_it_works_again(app, consumer):
@@ -47,7 +44,7 @@ def test_a_queue_dies_when_only_a_stuck_worker_is_left(app, consumer):
 @pytest.mark.parametrize("health", ["starting", "stuck"])
 def test_a_worker_that_never_gets_to_work_hides_no_dead_queue_and_resets_no_deaths(app, consumer, health):
     vanish(app)
-    RescueTurn(app.client, "scheduler", 15).record_deaths({"default": 2})
+    RescueTurn(app.store.client, "scheduler", 15).record_deaths({"default": 2})
     consumer.beat(health=health)
     assert (state(app).is_dead, state(app).rescue_deaths) == (True, 2)
     stop(consumer, health)
@@ -63,7 +60,7 @@ def test_a_deploy_leaves_no_dead_queue_at_any_step(app, consumer):
     for step in (
         lambda: consumer.beat(health="starting"),  # it replaces its only process
         lambda: consumer.beat(health="stuck", stopping=True),  # it drains
-        lambda: heartbeats.sign_off(app.client, consumer.worker),
+        lambda: app.store.heartbeats.sign_off(consumer.worker),
         lambda: new.beat(health="starting"),
         lambda: stop(new, "starting"),
     ):
@@ -81,9 +78,9 @@ def test_a_worker_that_gives_up_starting_leaves_its_queue_dead(app, consumer):
 def test_a_stuck_worker_hands_the_chores_to_another(app, consumer):
     other = Consumer(app)
     consumer.beat()
-    assert maintenance.tick(app.client, consumer.worker, "worker", 3, reclaim=False)
+    assert app.store.maintenance.run_round(consumer.worker, "worker", 3, reclaim=False)
     assert not consumer.beat(health="stuck").needs_leader
-    assert maintenance.tick(app.client, consumer.worker, "worker", 3, reclaim=False) is None
+    assert app.store.maintenance.run_round(consumer.worker, "worker", 3, reclaim=False) is None
     advance(app, 4)
     assert other.beat().needs_leader
 
@@ -99,7 +96,7 @@ def test_a_stuck_worker_is_an_alert_at_once_only_if_jobs_wait_for_it(app, consum
         consumer.beat(health="stuck")
         for _, periodic_task in periodic_tasks:
             periodic_task()
-        return {alert.kind for alert in open_alerts(app.client)}
+        return {alert.kind for alert in app.store.open_alerts.read()}
 
     assert kinds_after(0) == (set() if has_other_worker else {"stuck_worker", "dead_queue"})
     assert "stuck_worker" in [kinds_after(10) for _ in range(13)][-1]

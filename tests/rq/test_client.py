@@ -11,7 +11,6 @@ import pytest
 import rq
 
 from lanework import App
-from lanework.queues.maintenance import maintenance
 from lanework.rq import Serializer
 from lanework.tasks import registry
 from lanework.values import codec
@@ -128,7 +127,7 @@ class TestStockTools:
             (consumer.dead_letter if head == "dead" else consumer.fail)(*consumer.claim())
             jobs[0].refresh()
         getattr(jobs[0], action)()
-        maintenance.sweep(app.client)
+        app.store.maintenance.sweep()
         assert consumer.calls_run() == [(2,), (3,)]
         now = state(app)
         assert (now.deferred, now.blocked, now.dead, now.scheduled) == (0, 0, 0, 0)
@@ -139,10 +138,10 @@ class TestStockTools:
         (running,) = consumer.claim()
         jobs[0].refresh()
         getattr(jobs[0], action)()
-        maintenance.sweep(app.client)
+        app.store.maintenance.sweep()
         assert consumer.claim() == []
         consumer.fail(running)
-        maintenance.sweep(app.client)
+        app.store.maintenance.sweep()
         assert consumer.calls_run() == [(2,), (3,)]
 
     @pytest.mark.parametrize("action", ["delete", "cancel"])
@@ -153,7 +152,7 @@ class TestStockTools:
 
     def test_a_lane_goes_on_when_the_queue_is_emptied(self, app, lane):
         rq_queue(app).empty()
-        maintenance.sweep(app.client)
+        app.store.maintenance.sweep()
         assert lane[0].calls_run() == [(2,), (3,)]
 
     def test_a_requeued_dead_letter_runs_first(self, app, lane):
@@ -161,15 +160,15 @@ class TestStockTools:
         consumer.dead_letter(*consumer.claim())
         rq_queue(app).failed_job_registry.requeue(jobs[0].id)
         assert consumer.calls_run() == [(1,), (2,), (3,)]
-        assert (state(app).dead, state(app).blocked, app.client.call("TTL", jobs[0].key)) == (0, 0, -1)
+        assert (state(app).dead, state(app).blocked, app.store.client.call("TTL", jobs[0].key)) == (0, 0, -1)
 
 
 def test_laneworks_scheduler_class_follows_rqs_key_prefix(app):
-    shop = App(f"{app.client.url}?prefix=shop")
+    shop = App(f"{app.store.client.url}?prefix=shop")
     shop.task(name="hello")(lambda: None)
     producer = f"""
 import datetime, redis, lanework.rq
-scheduler = lanework.rq.Scheduler(connection=redis.Redis.from_url({app.client.url!r}))
+scheduler = lanework.rq.Scheduler(connection=redis.Redis.from_url({app.store.client.url!r}))
 print(scheduler.enqueue_in(datetime.timedelta(), "hello").id)
 """
     job_id = subprocess.check_output(
@@ -177,7 +176,7 @@ print(scheduler.enqueue_in(datetime.timedelta(), "hello").id)
     )
     PeriodicTasks(shop)
     assert ImportingConsumer(shop).drain() == [job_id.strip()]
-    shop.client.close()
+    shop.store.client.close()
 
 
 @pytest.mark.parametrize("producer", ["lanework", "rq", "direct"])
@@ -217,7 +216,7 @@ class TestEnqueueJob:
         job = finished(endings[ending], lane=lane)
         for _ in range(2):
             rq_queue(app).enqueue_job(job)
-            maintenance.sweep(app.client)
+            app.store.maintenance.sweep()
             (claim,) = consumer.claim()
             assert (claim.job_id, claim.lane, codec.decode_call(claim.payload).args) == (job.id, lane, (1,))
             consumer.finish(claim)
@@ -232,9 +231,9 @@ class TestEnqueueJob:
     def test_a_finished_job_can_be_scheduled_again(self, app, consumer, finished):
         job = finished()
         rq_queue(app).schedule_job(job, datetime.now(UTC) + timedelta(hours=1))
-        maintenance.sweep(app.client)
+        app.store.maintenance.sweep()
         advance(app, 3700)
-        maintenance.wake_workers(app.client)
+        app.store.maintenance.wake_workers()
         assert consumer.drain() == [job.id]
 
     def test_a_key_that_still_stands_is_honoured_and_says_so(self, app, consumer, finished, caplog):
@@ -256,5 +255,5 @@ class TestEnqueueJob:
     def test_a_job_that_is_taken_off_the_queue_again_stays_finished(self, app, consumer, finished):
         job = finished()
         rq_queue(app).remove(rq_queue(app).enqueue_job(job))
-        maintenance.sweep(app.client)
+        app.store.maintenance.sweep()
         assert (consumer.claim(), job.get_status()) == ([], "finished")

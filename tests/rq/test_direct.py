@@ -6,7 +6,6 @@ import pytest
 import rq
 from redis import ResponseError
 
-from lanework.queues.maintenance import maintenance
 from lanework.tasks import registry
 from lanework.values import codec
 from tests.support.consumer import advance
@@ -45,7 +44,7 @@ def test_a_lane_runs_in_the_order_of_the_calls_and_a_delayed_job_joins_when_due(
         call(name, {"task": "t", "args": [order], "lane": "mine"})
     (head,) = consumer.claim()
     advance(app, 61)
-    maintenance.wake_workers(app.client)
+    app.store.maintenance.wake_workers()
     consumer.finish(head)
     assert [head.job_id, *consumer.drain()] == ["a", "b", "late"]
 

@@ -13,7 +13,6 @@ from rq.rate_limit import RateLimit
 
 from lanework import App
 from lanework.queues.claims.claims import Ending, Outcome
-from lanework.queues.maintenance import maintenance
 from lanework.rq.options import RQOptions
 from lanework.tasks import registry
 from lanework.tasks.options import Policy
@@ -109,7 +108,7 @@ def test_one_idempotency_key_gives_one_run_whoever_enqueues(app, consumer, queue
 class TestUnknownTask:
     def deploy(self, app, function=lambda lane, n: None, name="new"):
         release = App()
-        release.client = app.client
+        release.store.client = app.store.client
         release.task(name=name, lane="{lane}")(function)
         registry.publish(release)
 
@@ -127,7 +126,7 @@ class TestUnknownTask:
         (head,) = consumer.claim()
         consumer.finish(head)
         assert (head.lane, consumer.calls_run()) == ("a", [("a", n) for n in range(1, 121)])
-        assert not [field for field in app.client.call("HKEYS", "rq:lw:settings") if b"chain" in field]
+        assert not [field for field in app.store.client.call("HKEYS", "rq:lw:settings") if b"chain" in field]
 
     def test_after_an_hour_it_is_a_dead_letter_whose_retry_still_gets_the_lane(self, app, consumer, queue):
         job = queue.enqueue("new", "a", 1)
@@ -356,10 +355,10 @@ def test_rqs_own_scheduled_jobs_join_their_lane_when_due_and_ties_keep_their_ord
         queue.enqueue_at(soon, "step", "a", n, meta={"interval": 5})
     theirs = rq_queue(app, "old").enqueue_at(soon, "old.task")
     queue.enqueue("step", "a", 0)
-    maintenance.wake_workers(app.client)
+    app.store.maintenance.wake_workers()
     assert consumer.calls_run() == [("a", 0)]
     advance(app, 7201)
-    maintenance.wake_workers(app.client)
+    app.store.maintenance.wake_workers()
     (first,) = consumer.claim()
     consumer.finish(first)
     assert first.metadata.scheduled_for == soon.timestamp() * 1000
@@ -399,7 +398,7 @@ class TestDependsOn:
             PeriodicTasks(app)
         getattr(parent, action)()
         PeriodicTasks(app)
-        maintenance.sweep(app.client)
+        app.store.maintenance.sweep()
         assert app.job(child.id).info().reason.endswith(f"job {parent.id}, which was {reason}")
 
     def test_a_wait_that_could_never_end_is_a_dead_letter(self, app, consumer, queue):

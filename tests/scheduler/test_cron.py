@@ -6,7 +6,6 @@ import rq_scheduler
 from rq.exceptions import DeserializationError
 
 from lanework import App
-from lanework.queues.schedules import entries, ticks
 from lanework.queues.scripting import scripts
 from lanework.scheduler import cron
 from lanework.values.errors import ConfigError, InvalidValue
@@ -21,7 +20,7 @@ HOUR = 3600
 
 
 def set_clock(app, moment):
-    advance(app, moment.timestamp() - scripts.run(app.client, "scripting/read_clock") / 1000)
+    advance(app, moment.timestamp() - scripts.run(app.store.client, "scripting/read_clock") / 1000)
 
 
 def tick_of(claim):
@@ -44,7 +43,7 @@ def release(app, consumer):
 
     def make(expression="@hourly", **options):
         other = App()
-        other.client = app.client
+        other.store.client = app.store.client
         decorator = other.cron(expression, name="report", **options) if expression else other.task(**options)
         decorator(lambda: None)
         return other
@@ -70,10 +69,10 @@ def test_a_tick_is_one_fresh_job_however_many_schedulers_run(app, consumer, rele
 def test_a_scheduler_that_read_a_tick_and_stalled_adds_nothing(app, consumer, release):
     scheduler = PeriodicTasks(release())
     advance(app, HOUR)
-    page = entries.read_due(app.client, 0, ["default"])
+    page = app.store.entries.read_due(0, ["default"])
     scheduler()
     assert len(consumer.drain()) == 1
-    assert ticks.fire(app.client, page.entries[0], page.entries[0].recurrence, page.now).result == "gone"
+    assert app.store.ticks.fire(page.entries[0], page.entries[0].recurrence, page.now).result == "gone"
     assert consumer.claim() == []
 
 
@@ -207,7 +206,7 @@ def test_a_changed_schedule_follows_the_newest_scheduler_and_then_a_rollback(app
     old, new = PeriodicTasks(release("0 * * * *")), PeriodicTasks(release("30 * * * *"))
     minutes = []
     for _ in range(2 * 360):
-        app.client.call("HINCRBY", "rq:lw:settings", "clock", 10_000)
+        app.store.client.call("HINCRBY", "rq:lw:settings", "clock", 10_000)
         if minutes:
             new = None
         for scheduler in filter(None, (old, new)):
@@ -251,7 +250,7 @@ def test_schedules_are_added_replaced_listed_and_removed_at_run_time(app, consum
     (claim,) = consumer.claim()
     assert (claim.lane, app.schedules.list()[0].last_job) == ("user:7", claim.job_id)
     assert [asyncio.run(app.schedules.aremove("digest for 7")) for _ in range(2)] == [True, False]
-    assert app.client.call("KEYS", "*cron*") == []
+    assert app.store.client.call("KEYS", "*cron*") == []
 
 
 def test_a_schedule_may_send_its_jobs_to_a_queue_that_has_no_worker_yet(app, consumer):

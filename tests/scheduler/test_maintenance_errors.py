@@ -3,8 +3,6 @@
 import pytest
 
 from lanework import ConfigError, RedisFull, Unavailable
-from lanework.queues.alerts import alerts
-from lanework.queues.alerts.open_alerts import open_alerts
 from tests.support.clock import Maintainer, step
 from tests.support.consumer import advance
 
@@ -17,7 +15,7 @@ def deny(redis):
 
 
 def failing(app):
-    return [alert.subject for alert in open_alerts(app.client) if alert.kind == "maintenance_failed"]
+    return [alert.subject for alert in app.store.open_alerts.read() if alert.kind == "maintenance_failed"]
 
 
 @pytest.mark.parametrize("error", [KeyError, RedisFull, Unavailable, ConfigError])
@@ -31,7 +29,7 @@ def test_a_duty_that_fails_is_logged_once_and_alerts_and_the_next_still_runs(app
 
     scheduler = Maintainer(app, periodic_tasks=[(0, broken), (0, lambda: calls.append(1))])
     scheduler()
-    (alert,) = open_alerts(app.client)
+    (alert,) = app.store.open_alerts.read()
     assert alert.subject.endswith("broken") and error.__name__ in alert.message
     assert "hunter2" not in alert.message
     scheduler()
@@ -39,8 +37,8 @@ def test_a_duty_that_fails_is_logged_once_and_alerts_and_the_next_still_runs(app
     assert len(calls) >= 8
     assert [record.levelname for record in caplog.records] == ["ERROR", "INFO"]
     advance(app, 31)
-    alerts.review(app.client, [], [])
-    assert open_alerts(app.client) == []
+    app.store.alerts.review([], [])
+    assert app.store.open_alerts.read() == []
 
 
 def test_a_part_of_the_tick_that_fails_leaves_the_other_parts_and_the_duties_running(

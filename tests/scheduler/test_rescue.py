@@ -5,10 +5,8 @@ import contextlib
 import psutil
 import pytest
 
-from lanework.queues.admin import admin
 from lanework.queues.registry import heartbeats
 from lanework.queues.registry.heartbeats import ProcessSize
-from lanework.queues.registry.workers import workers
 from lanework.scheduler.rescue import Rescuer
 from lanework.workers import processes
 from lanework.workers.settings import WorkerSettings
@@ -70,7 +68,7 @@ def worker_of(app, queues, capacity=None):
 
 
 def rescued_queues(app):
-    return [worker.queues for worker in workers(app.client) if worker.rescue and not worker.stopping]
+    return [worker.queues for worker in app.store.workers.all() if worker.rescue and not worker.stopping]
 
 
 def test_one_worker_rescues_all_queues_with_the_lowest_settings_of_those_that_vanished(
@@ -80,7 +78,7 @@ def test_one_worker_rescues_all_queues_with_the_lowest_settings_of_those_that_va
     worker_of(app, ["a", "paused", "opted-out"], ProcessSize(1, 500, None))
     worker_of(app, ["a"], ProcessSize(4, 20, 150 * MIB))
     worker_of(app, ["b"], ProcessSize(16, 100, 200 * MIB))
-    admin.switch_queue(app.client, "pause", "paused")
+    app.store.admin.switch_queue("pause", "paused")
     for queue in app.queue_names():
         tasks.job.using(queue=queue).enqueue(queue)
     advance(app, 31, reclaim=True)
@@ -122,7 +120,7 @@ def test_a_stuck_rescue_worker_counts_as_one_that_died(project, tasks, rescuers,
     project.define(TASKS + "\n    app.on_process_start(lambda: wait_for('never'))")
 
     def has_died():
-        for worker in workers(app.client):
+        for worker in app.store.workers.all():
             if worker.rescue and worker.alive:  # as it would say itself after a lease
                 redis.hset(f"rq:worker:{worker.name}", "health", "stuck")
         return state(app, "a").rescue_deaths

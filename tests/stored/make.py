@@ -57,7 +57,7 @@ def ended_jobs():
         jobs["finished member"] = note.enqueue("finished member")
     for job in jobs.values():
         reaches(job, "finished")
-    admin.change_jobs(app.client, admin.Action.FORGET, [jobs["key alone"].id, jobs["receipt"].id])
+    app.store.admin.change_jobs(admin.Action.FORGET, [jobs["key alone"].id, jobs["receipt"].id])
     jobs["canceled"] = note.using(delay=600).enqueue("canceled")
     jobs["canceled"].cancel()
     return jobs
@@ -65,7 +65,7 @@ def ended_jobs():
 
 def waiting_jobs():
     long, held = note.using(lane="long"), note.using(lane="held")
-    admin.switch_task(app.client, "pause", "paused")
+    app.store.admin.switch_task("pause", "paused")
     jobs = {"backoff": flaky.using(lane="long").enqueue("backoff")}
     jobs |= {f"long {n}": long.enqueue(f"long {n}") for n in range(20)}
     jobs["adopted"] = app.job(rq_queue(app).enqueue("note", "adopted", meta={"lane": "long"}).id)
@@ -81,7 +81,7 @@ def waiting_jobs():
     jobs["report"] = batch.callback()
     jobs["kept"] = tasks.brief.using(delay=1).enqueue()
     jobs["reader"] = echo.using(after=[jobs["kept"]], delay=3600).enqueue("reader")
-    until(lambda: app.client.call("EXISTS", Key.kept.under("rq:")), what="the parent to be kept")
+    until(lambda: app.store.client.call("EXISTS", Key.kept.under("rq:")), what="the parent to be kept")
     app.schedules.add("digest", note.prepare("digest"), "0 10 * * *", tz="Asia/Tokyo")
     rq_scheduler_for(app).enqueue_at(START + timedelta(hours=1), "note", "rq-scheduler")
     stock_delayed = rq_queue(app).enqueue_at(START + timedelta(hours=1), "note", "stock delayed")
@@ -116,14 +116,14 @@ def untouched_jobs():
         "compressed": echo.enqueue(tasks.COMPRESSIBLE),
         "typed": tasks.typed.enqueue(tasks.ORDER, customer=tasks.CUSTOMER),
         "stock": app.job(rq_queue(app).enqueue("note", "stock").id),
-        "direct": app.job(scripts.run(app.client, "enqueue/enqueue_v1", "direct-1", request).decode()),
+        "direct": app.job(scripts.run(app.store.client, "enqueue/enqueue_v1", "direct-1", request).decode()),
         "stock in lane": app.job(rq_queue(app).enqueue("echo", 1, meta={"lane": "mixed"}).id),
         "unjoined": echo.using(lane="mixed").enqueue(2),
     }
 
 
 def make(project):
-    redis = app.client.redis_py()
+    redis = app.store.client.redis_py()
     dump.set_clock(redis, int(START.timestamp() * 1000))
     (project.folder / "anonymous.py").write_text(ANONYMOUS_APP)
     project.env |= {"LANEWORK_APP": "anonymous", "PYTHONPATH": str(ROOT)}
@@ -135,7 +135,7 @@ def make(project):
     jobs["canceling"].cancel()
     jobs |= untouched_jobs()
     return {
-        "made_at": scripts.run(app.client, "scripting/read_clock"),
+        "made_at": scripts.run(app.store.client, "scripting/read_clock"),
         "jobs": {label: job.id for label, job in jobs.items()},
         "step_keys": {event[1]: event[2] for event in project.events() if event[0] == "effect"},
         "keys": dump.read(redis),

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from lanework import IdempotencyConflict, ResultExpired
-from lanework.queues.admin import admin
 from lanework.queues.connection.keys import FORMAT_VERSION, Key
 from lanework.queues.scripting import scripts
 from lanework.values import codec, extension_types
@@ -36,7 +35,7 @@ def stored(request, app, redis):
     stored = load(request.param)
     dump.write(redis, stored["keys"])
     dump.set_clock(redis, stored["made_at"])
-    tasks.app.use_url(app.client.url)
+    tasks.app.use_url(app.store.client.url)
     yield stored
     tasks.app.use_url(None)
 
@@ -91,7 +90,7 @@ def test_workers_finish_everything_in_order_and_repeat_no_step(app, redis, proje
     jobs["charge"].mark_step_done("charge", "seen at the bank")
     for label in ("charge", "dead", "dead member"):
         jobs[label].retry()
-    admin.switch_task(app.client, "resume", "paused")
+    app.store.admin.switch_task("resume", "paused")
 
     for label in RUN_WITH_THEIR_LABEL:
         assert jobs[label].result(45) == label.upper()

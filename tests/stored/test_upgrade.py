@@ -19,7 +19,7 @@ def stored(app, redis):
     stored = json.loads(dump.path_of(1).read_text())
     dump.write(redis, stored["keys"])
     dump.set_clock(redis, stored["made_at"])
-    tasks.app.use_url(app.client.url)
+    tasks.app.use_url(app.store.client.url)
     yield stored
     tasks.app.use_url(None)
 
@@ -40,9 +40,11 @@ def test_an_outbox_sends_beside_an_old_worker_and_leaves_receipts_that_both_form
     send_as_outbox(tasks.note.using(lane="new").prepare("row"), "row-1")
     send_as_outbox(tasks.keyed.prepare("new key"), "row-2")
     assert redis.hmget("rq:lw:idempotency", "#@row-1", "#@row-2") == [b"row-1", first.id.encode()]
-    assert None not in redis.zmscore(Key.idempotency_expiry.under(app.client.prefix), ["@row-1", "@row-2"])
+    assert None not in redis.zmscore(
+        Key.idempotency_expiry.under(app.store.client.prefix), ["@row-1", "@row-2"]
+    )
     assert (stored_format(redis), redis.keys("rq:lw:records*")) == (1, [])
-    dump.set_clock(redis, scripts.run(app.client, "scripting/read_clock") + 31_000)
+    dump.set_clock(redis, scripts.run(app.store.client, "scripting/read_clock") + 31_000)
     Consumer(tasks.app).beat()
     redis.delete("rq:job:row-1")
     send_as_outbox(tasks.note.using(lane="new").prepare("row"), "row-1")
@@ -81,6 +83,6 @@ def test_whatever_needs_the_new_format_waits_until_the_old_workers_have_gone(app
     with pytest.raises(Unavailable, match=r"earlier release.*Stop them"):
         call()
     assert stored_format(redis) == 1
-    dump.set_clock(redis, scripts.run(app.client, "scripting/read_clock") + 31_000)
+    dump.set_clock(redis, scripts.run(app.store.client, "scripting/read_clock") + 31_000)
     call()
     assert stored_format(redis) == 2

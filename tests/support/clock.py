@@ -10,13 +10,13 @@ HOUR, YEAR = 3600, 365 * 86_400
 
 def step(app, seconds):
     """Unlike `advance`, this tells nobody. The clock cannot go back past the true time."""
-    app.client.call(
-        "HINCRBY", Key.settings.under(app.client.prefix), "clock", round(seconds * 1000), retry=False
+    app.store.client.call(
+        "HINCRBY", Key.settings.under(app.store.client.prefix), "clock", round(seconds * 1000), retry=False
     )
 
 
 def redis_time(app):
-    return scripts.run(app.client, "scripting/read_clock") / 1000
+    return scripts.run(app.store.client, "scripting/read_clock") / 1000
 
 
 class Maintainer:

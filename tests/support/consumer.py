@@ -1,11 +1,8 @@
 """A worker's calls to Redis without the worker, for tests that take one step at a time."""
 
-from lanework.queues.claims import claims
 from lanework.queues.claims.claims import Ending, Failure, Outcome, Turn
 from lanework.queues.connection.keys import Key
-from lanework.queues.maintenance import maintenance
 from lanework.queues.registry import heartbeats
-from lanework.queues.reports.queue_states import queue_states
 
 DAY = 86_400_000
 
@@ -30,9 +27,7 @@ class Consumer:
         options = map(self.app.queue_options, self.served())
         turns = [Turn(queue.name, 0, queue.weight) for queue in options]
         room = {"threads": threads, "loop": 0, "ahead": 0, "quick": {}} | room
-        return claims.exchange(
-            self.app.client, self.worker, self.name, self.calls, list(outcomes), turns, room
-        )
+        return self.app.store.claims.exchange(self.worker, self.name, self.calls, list(outcomes), turns, room)
 
     def claim(self, threads=100):
         return self.exchange(threads=threads).claims
@@ -78,12 +73,12 @@ class Consumer:
 
 def advance(app, seconds, *, reclaim=False):
     """Moves Redis's clock, as the scripts see it, and does the maintenance that are then due."""
-    app.client.call(
-        "HINCRBY", Key.settings.under(app.client.prefix), "clock", round(seconds * 1000), retry=False
+    app.store.client.call(
+        "HINCRBY", Key.settings.under(app.store.client.prefix), "clock", round(seconds * 1000), retry=False
     )
-    while maintenance.tick(app.client, "test", "scheduler", 0, reclaim=reclaim).next_in == 0:
+    while app.store.maintenance.run_round("test", "scheduler", 0, reclaim=reclaim).next_in == 0:
         pass
 
 
 def state(app, queue="default"):
-    return queue_states(app.client, [queue])[0]
+    return app.store.queues.states([queue])[0]

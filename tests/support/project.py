@@ -108,7 +108,7 @@ class Project:
             running.kill()
             print(f"--- {running.process.args[3:]}\n{running.output[-6000:]}")  # shown if the test failed
         for app in self._apps:
-            app.client.close()
+            app.store.client.close()
 
     def define(self, source, *, lease=30, module="tasks"):
         """Writes the module, with `app` and the probes in place, and imports it for the test."""

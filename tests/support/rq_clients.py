@@ -12,11 +12,11 @@ from tests.support.consumer import Consumer
 
 
 def rq_queue(app, name="default"):
-    return rq.Queue(name, connection=app.client.redis_py(), serializer="lanework.rq.Serializer")
+    return rq.Queue(name, connection=app.store.client.redis_py(), serializer="lanework.rq.Serializer")
 
 
 def rq_scheduler_for(app, name="default"):
-    return rq_scheduler.Scheduler(name, connection=app.client.redis_py(), job_class="lanework.rq.Job")
+    return rq_scheduler.Scheduler(name, connection=app.store.client.redis_py(), job_class="lanework.rq.Job")
 
 
 class ImportingConsumer(Consumer):
@@ -57,5 +57,5 @@ class PeriodicTasks:
 
 
 def counted(app, event):
-    counts = app.client.redis_py().hgetall(Key.counts.under(app.client.prefix))
+    counts = app.store.client.redis_py().hgetall(Key.counts.under(app.store.client.prefix))
     return sum(int(n) for field, n in counts.items() if field.startswith(f"{event}\n".encode()))

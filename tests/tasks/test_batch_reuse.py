@@ -8,7 +8,6 @@ import pytest
 from lanework import App, Run
 from lanework.queues.claims.claims import Ending
 from lanework.queues.scripting.scripts import script
-from lanework.queues.steps import step_store
 from lanework.tasks.batch import list_batches
 from lanework.tasks.run import RunEnded, running
 from lanework.values import codec
@@ -32,7 +31,7 @@ class Filler:
         raise RunEnded
 
     def checkpoint(self, cursor):
-        step_store.write(self.app.client, self.claim, "checkpoint", codec.encode(cursor))
+        self.app.store.steps.write(self.claim, "checkpoint", codec.encode(cursor))
 
     @contextmanager
     def run(self, ending=Ending.REQUEUE, **how):
@@ -91,7 +90,7 @@ def test_a_repeat_of_an_ended_batch_enqueues_ordinary_jobs(app, filler, part, re
     with filler.run(), app.batch(on_complete=report.prepare()) as second:
         job = part.enqueue()
     assert (second.id, job.info().batch, consumer.drain()) == (first.id, None, [job.id])
-    assert (callbacks(app), len(list_batches(app.client))) == ((0, 0), fate != "expired")
+    assert (callbacks(app), len(list_batches(app.store.client))) == ((0, 0), fate != "expired")
 
 
 def test_batches_are_told_apart_by_their_callbacks_and_then_by_their_order(app, filler, report):
@@ -118,7 +117,7 @@ def test_a_block_around_checkpoints_fills_one_batch(app, filler, part, report, c
         with filler.run(), app.batch(on_complete=report.prepare()) as again:
             pass
     assert (again.id, batch.info().finished, callbacks(app)) == (batch.id, 3, (1, 0))
-    assert len(list_batches(app.client)) == 1
+    assert len(list_batches(app.store.client)) == 1
 
 
 def test_a_batch_for_each_page_calls_back_for_each(app, filler, part, report, consumer):
@@ -214,7 +213,7 @@ def test_a_batch_that_was_sealed_by_its_id_does_not_swallow_the_next_page(app, f
 
 def test_lost_replies_do_not_change_which_batch_is_which(app, filler, report, shared_server):
     for name in ("batches/open_batch", "batches/seal_batch"):
-        app.client.call("SCRIPT", "LOAD", script(name).source)
+        app.store.client.call("SCRIPT", "LOAD", script(name).source)
     with Proxy(shared_server.port) as proxy, filler.run():
         remote = App(proxy.url)
         proxy.drop_reply(on=script("batches/open_batch").sha.encode())
@@ -222,7 +221,7 @@ def test_lost_replies_do_not_change_which_batch_is_which(app, filler, report, sh
             proxy.drop_reply(on=script("batches/seal_batch").sha.encode())
         with remote.batch(on_complete=report.prepare()) as second:
             pass
-        remote.client.close()
+        remote.store.client.close()
     with filler.run():
         for earlier in (first, second):
             with app.batch(on_complete=report.prepare()) as batch:
@@ -250,4 +249,4 @@ def test_a_canceled_job_neither_seals_nor_opens_a_batch(app, filler, report):
             filler.job.cancel()
         with pytest.raises(RunEnded), app.batch(id="late"):
             pytest.fail("It opened.")
-    assert ([info.state for info in list_batches(app.client)], callbacks(app)) == (["open"], (0, 1))
+    assert ([info.state for info in list_batches(app.store.client)], callbacks(app)) == (["open"], (0, 1))

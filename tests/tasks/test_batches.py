@@ -15,7 +15,6 @@ from lanework import (
     Run,
 )
 from lanework.queues.connection.keys import Key
-from lanework.queues.maintenance import maintenance
 from lanework.queues.scripting.scripts import script
 from lanework.tasks import producer
 from lanework.tasks.batch import list_batches
@@ -166,7 +165,7 @@ def test_a_callback_whose_key_has_another_job_is_refused(app, report):
     batch = app.batch(on_complete=report.using(idempotency_key="k").prepare())
     with pytest.raises(IdempotencyConflict, match=job.id), batch:
         pass
-    assert list_batches(app.client) == []
+    assert list_batches(app.store.client) == []
 
 
 def test_a_job_adds_to_its_batch_without_sealing_it(app, task, report, consumer):
@@ -249,7 +248,7 @@ def test_the_callback_is_enqueued_though_its_queue_is_full_and_closed_and_redis_
         task.enqueue()
         claimed = consumer.claim()
     report.enqueue()
-    redis.hset(Key.settings.under(app.client.prefix), "closed:reports", 1)
+    redis.hset(Key.settings.under(app.store.client.prefix), "closed:reports", 1)
     with pytest.raises(QueueClosed):
         report.enqueue()
     redis.config_set("maxmemory", 1)
@@ -267,13 +266,13 @@ def test_lost_replies_change_no_count(app, task, report, consumer, shared_server
         remote = App(proxy.url)
         proxy.drop_reply(on=script("batches/open_batch").sha.encode())
         for name in ("batches/open_batch", "enqueue/enqueue", "batches/seal_batch"):
-            app.client.call("SCRIPT", "LOAD", script(name).source)
+            app.store.client.call("SCRIPT", "LOAD", script(name).source)
         with remote.batch(id="lossy", on_complete=report.prepare()):
             proxy.drop_reply(on=script("enqueue/enqueue").sha.encode())
             remote.enqueue_many([task.prepare()] * 3)
             consumer.drain()
             proxy.drop_reply(on=script("batches/seal_batch").sha.encode())
-        remote.client.close()
+        remote.store.client.close()
     assert (proxy.strikes, counts(app.batch(id="lossy"))) == (3, ("complete", 0, 3, 0, 0))
     assert (callbacks(app), state(app, "reports").deferred) == (1, 0)
 
@@ -283,11 +282,11 @@ def test_jobs_that_an_rq_tool_deleted_count_as_canceled(app, task, report, consu
         jobs = app.enqueue_many([task.prepare()] * 300)
     consumer.dead_letter(*consumer.claim(1))
     (still_running,) = consumer.claim(1)
-    redis.delete(*(Key.job.under(app.client.prefix, job.id) for job in jobs))
-    maintenance.sweep(app.client)
+    redis.delete(*(Key.job.under(app.store.client.prefix, job.id) for job in jobs))
+    app.store.maintenance.sweep()
     assert counts(batch) == ("sealed", 1, 0, 0, 299)
     consumer.finish(still_running)
-    maintenance.sweep(app.client)
+    app.store.maintenance.sweep()
     assert callbacks(app) == 1
 
 
@@ -312,8 +311,8 @@ def test_its_record_goes_a_day_after_it_ended_unless_the_callback_has_yet_to_run
     with pytest.raises(RunEnded), app.batch(id="open"):
         raise RunEnded
     advance(app, 86401)
-    assert [info.id for info in list_batches(app.client)] == ["open", "done"]
-    assert (len(list_batches(app.client, 1)), batch.cancel()) == (1, False)
+    assert [info.id for info in list_batches(app.store.client)] == ["open", "done"]
+    assert (len(list_batches(app.store.client, 1)), batch.cancel()) == (1, False)
     consumer.queues = ["reports"]
     consumer.drain()
     app.batch(id="open").cancel()
@@ -351,7 +350,7 @@ def test_a_job_held_by_a_transaction_can_neither_join_a_batch_nor_wait(app, task
 
 def test_keep_results_is_stored_and_needs_a_callback(app, report, redis):
     with app.batch(id="b", on_complete=report.prepare(), keep_results=True):
-        assert redis.hget(Key.batch.under(app.client.prefix, "b"), "keep_results") == b"1"
+        assert redis.hget(Key.batch.under(app.store.client.prefix, "b"), "keep_results") == b"1"
     with pytest.raises(InvalidValue, match="Give it on_complete"):
         app.batch(keep_results=True)
     with pytest.raises(InvalidValue, match="True or False"):
@@ -363,4 +362,6 @@ def test_canceling_a_batch_never_moves_a_follower_to_the_head_of_its_lane(app, t
         jobs = app.enqueue_many([task.using(lane="a").prepare()] * 450)
     assert batch.cancel()
     assert counts(batch) == ("canceled", 0, 0, 0, 450)
-    assert not any(redis.hexists(Key.job.under(app.client.prefix, job.id), "head_since") for job in jobs)
+    assert not any(
+        redis.hexists(Key.job.under(app.store.client.prefix, job.id), "head_since") for job in jobs
+    )

@@ -3,7 +3,6 @@
 import pytest
 
 from lanework.queues.claims.claims import Ending, Failure, LeaseLost
-from lanework.queues.steps import step_store
 from tests.support.project import reaches
 
 
@@ -16,11 +15,11 @@ def task(app):
 def test_no_further_step_begins_but_one_that_has_begun_is_recorded(app, task, consumer, action):
     job = task.enqueue()
     (claim,) = consumer.claim()
-    step_store.write(app.client, claim, "begin", "charge")
+    app.store.steps.write(claim, "begin", "charge")
     assert job.cancel()
-    step_store.write(app.client, claim, "record", "charge", b"\xc0")
+    app.store.steps.write(claim, "record", "charge", b"\xc0")
     with pytest.raises(LeaseLost):
-        step_store.write(app.client, claim, action, "mail")
+        app.store.steps.write(claim, action, "mail")
     assert [(step.name, step.done) for step in job.steps()] == [("charge", True)]
 
 

@@ -14,4 +14,4 @@ def test_a_cancel_that_no_replica_confirms_is_not_reported_as_done():
             for handle in (job, batch):
                 with pytest.raises(Unavailable, match="no replica confirmed"):
                     handle.cancel()
-        app.client.close()
+        app.store.client.close()

@@ -30,7 +30,7 @@ def app():
     with LocalRedis(args=["--maxmemory", "10mb"]) as server:
         app = App(server.url)
         yield app
-        app.client.close()
+        app.store.client.close()
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ import pytest
 from lanework import App, InvalidState, InvalidValue, JobFailed, JobNotFound, TooLarge
 from lanework.queues.admin import admin
 from lanework.queues.connection.keys import Key
-from lanework.queues.maintenance import maintenance
 from lanework.tasks import producer
 from tests.support.consumer import advance, state
 from tests.support.proxy import Proxy
@@ -19,7 +18,7 @@ def task(app):
 
 
 def leftovers(app):
-    return app.client.call("KEYS", "*lw:dependents*") + app.client.call("KEYS", "*lw:releasing")
+    return app.store.client.call("KEYS", "*lw:dependents*") + app.store.client.call("KEYS", "*lw:releasing")
 
 
 def test_a_job_starts_once_all_its_parents_have_finished(app, task, consumer):
@@ -96,7 +95,7 @@ def test_many_dependents_are_released_in_slices_in_order_though_the_parent_leave
     assert state(app).ready == 250
     ran = consumer.drain()
     assert state(app).has_work, "--burst must not leave between two slices"
-    admin.change_jobs(app.client, admin.Action.FORGET, [parent.id])
+    app.store.admin.change_jobs(admin.Action.FORGET, [parent.id])
     advance(app, 1)
     with pytest.raises(JobNotFound):
         parent.status()
@@ -149,8 +148,8 @@ def test_waiting_jobs_neither_fill_nor_age_their_queue(app, task, consumer):
 def test_a_parent_that_an_rq_tool_deleted_ends_its_dependents(app, task, redis):
     parent = task.enqueue()
     child = task.using(after=[parent]).enqueue()
-    redis.delete(Key.job.under(app.client.prefix, parent.id))
-    maintenance.sweep(app.client)
+    redis.delete(Key.job.under(app.store.client.prefix, parent.id))
+    app.store.maintenance.sweep()
     with pytest.raises(JobFailed, match="which was deleted"):
         child.result(0)
 
@@ -161,12 +160,12 @@ def test_a_lost_reply_makes_one_dependent(app, task, consumer, shared_server):
         remote = App(proxy.url)
         proxy.drop_reply(on=parent.id.encode())
         child = remote.submit(task.using(after=[parent]).prepare())
-        remote.client.close()
+        remote.store.client.close()
     assert (proxy.strikes, consumer.drain()) == (1, [parent.id, child.id])
 
 
 def test_a_dependent_that_an_rq_tool_canceled_does_not_run(app, task, consumer, redis):
     parent = task.enqueue()
     child = task.using(after=[parent]).enqueue()
-    redis.hset(Key.job.under(app.client.prefix, child.id), "status", "canceled")
+    redis.hset(Key.job.under(app.store.client.prefix, child.id), "status", "canceled")
     assert (consumer.drain(), child.status()) == ([parent.id], "canceled")

@@ -7,8 +7,6 @@ import pytest
 
 from lanework import App, RedisFull, Unavailable
 from lanework.local_redis import LocalRedis
-from lanework.queues.alerts.open_alerts import open_alerts
-from lanework.queues.history.memory import memory
 from lanework.values import codec
 from tests.support.consumer import Consumer, state
 from tests.support.project import reaches, until
@@ -65,7 +63,7 @@ def app():
     with LocalRedis(args=["--maxmemory", "10mb"]) as server:
         app = App(server.url)
         yield app
-        app.client.close()
+        app.store.client.close()
 
 
 @pytest.fixture
@@ -74,7 +72,7 @@ def tasks(project):
 
 
 def waits_for_room(app):
-    until(lambda: "waiting_for_room" in [alert.kind for alert in open_alerts(app.client)])
+    until(lambda: "waiting_for_room" in [alert.kind for alert in app.store.open_alerts.read()])
 
 
 def test_jobs_that_fill_redis_can_still_enqueue_their_follow_ups(app, tasks, project):
@@ -92,7 +90,7 @@ def test_a_job_that_enqueues_more_than_fits_waits_and_goes_on_where_it_was(app, 
     job, consumer, ran = getattr(tasks, name).enqueue(1200), Consumer(app, ["later"]), []
     project.worker("default")
     waits_for_room(app)
-    assert memory(app.client).used < 10 * 2**20, "room is left for the follow-ups of other jobs"
+    assert app.store.memory.read().used < 10 * 2**20, "room is left for the follow-ups of other jobs"
     while len(ran) < 1200:
         claimed = until(lambda: consumer.claim(20))
         ran += [codec.decode_call(claim.payload).args[0] for claim in claimed]
@@ -171,7 +169,7 @@ def test_an_outage_names_the_redis_that_did_not_answer():
     app = App(f"redis://:hunter2@127.0.0.1:{free_port()}")
     with pytest.raises(Unavailable) as raised:
         app.task(name="job")(lambda: None).enqueue()
-    assert pickle.loads(pickle.dumps(raised.value)).url == app.client.safe_url
+    assert pickle.loads(pickle.dumps(raised.value)).url == app.store.client.safe_url
 
 
 def test_a_running_job_that_is_canceled_shows_as_stopping(app, consumer):

@@ -37,11 +37,11 @@ def proxy(shared_server):
 
 
 def waiting(app, name="a"):
-    return app.client.call("ZCARD", Key.lock.under(app.client.prefix, f"line:{name}"))
+    return app.store.client.call("ZCARD", Key.lock.under(app.store.client.prefix, f"line:{name}"))
 
 
 def leftovers(app):
-    return app.client.call("KEYS", "*:lock*")
+    return app.store.client.call("KEYS", "*:lock*")
 
 
 def take(app, name="a", wait=60):
@@ -55,7 +55,7 @@ def try_once(app):
 
 
 def test_waiters_get_the_lock_in_the_order_in_which_they_asked(app, pool):
-    apps, order = [app, App(app.client.url)], []
+    apps, order = [app, App(app.store.client.url)], []
 
     def queue_up(number):
         with apps[number % 2].lock("a") as lock:
@@ -87,13 +87,13 @@ def test_threads_that_share_one_lock_object_never_overlap(app, pool):
 
 def test_a_release_rings_the_next_waiter_which_does_not_poll(app, pool, monkeypatch):
     monkeypatch.setattr("lanework.queues.locks.renewer._LONGEST_PLACE_LEASE", 3600)
-    patient = App(app.client.url, lease=3600)  # It would next ask by itself in 20 minutes.
+    patient = App(app.store.client.url, lease=3600)  # It would next ask by itself in 20 minutes.
     with patient.lock("a"):
         waiter = pool.submit(take, patient)
         until(lambda: waiting(app))
-        app.client.call("CONFIG", "RESETSTAT")
+        app.store.client.call("CONFIG", "RESETSTAT")
         time.sleep(0.3)
-        assert "cmdstat_zscore" not in app.client.info("commandstats")
+        assert "cmdstat_zscore" not in app.store.client.info("commandstats")
     assert waiter.result(30)
 
 
@@ -109,12 +109,12 @@ def test_a_wait_that_runs_out_raises_and_leaves_the_line(app, pool, wait):
 
 def test_a_held_lock_is_renewed(app):
     def lease_ends():
-        return app.client.call("ZSCORE", Key.locks.under(app.client.prefix), "a")
+        return app.store.client.call("ZSCORE", Key.locks.under(app.store.client.prefix), "a")
 
-    with App(app.client.url, lease=1).lock("a"):
+    with App(app.store.client.url, lease=1).lock("a"):
         first = float(lease_ends())
         until(lambda: float(lease_ends()) > first)
-        assert [app.client.call("TTL", key) for key in leftovers(app)] == [-1, -1]
+        assert [app.store.client.call("TTL", key) for key in leftovers(app)] == [-1, -1]
 
 
 @pytest.fixture
@@ -129,7 +129,7 @@ def dead_users(app):
         for _ in range(4):
             threading.Thread(target=hold).start()
     """
-    with subprocess.Popen([sys.executable, "-c", source, app.client.url]) as process:
+    with subprocess.Popen([sys.executable, "-c", source, app.store.client.url]) as process:
         try:
             until(lambda: waiting(app) == 3)
         finally:
@@ -145,16 +145,16 @@ def test_a_dead_holder_and_dead_waiters_give_way_when_their_leases_end(app, dead
 
 
 def test_the_sweep_removes_a_lock_whose_users_all_died(app, dead_users):
-    lock.sweep(app.client)
+    lock.sweep(app.store.client)
     assert leftovers(app)
     advance(app, 30)
-    assert lock.sweep(app.client) is False
+    assert lock.sweep(app.store.client) is False
     assert leftovers(app) == []
 
 
 @pytest.mark.parametrize("is_watched", [False, True])
 def test_steps_of_the_clock_do_not_give_a_held_lock_away(app, pool, is_watched):
-    other, watch = App(app.client.url), Maintainer(app) if is_watched else lambda: None
+    other, watch = App(app.store.client.url), Maintainer(app) if is_watched else lambda: None
     with app.lock("a") as lock:
         waiter = pool.submit(take, other)
         until(lambda: waiting(app))
@@ -163,7 +163,7 @@ def test_steps_of_the_clock_do_not_give_a_held_lock_away(app, pool, is_watched):
             for _ in range(2):
                 with pytest.raises(LockTimeout):
                     take(other, wait=0)
-                lock.sweep(app.client)
+                lock.sweep(app.store.client)
                 watch()
         lock.check()
     assert waiter.result(30)
@@ -175,7 +175,7 @@ def test_a_waiter_goes_by_its_own_clock_however_often_redis_steps(app, redis, po
         return places and int(places[0]) / 1000 > redis_time(app)
 
     with app.lock("a") as lock:
-        waiter = pool.submit(take, App(app.client.url, lease=1))
+        waiter = pool.submit(take, App(app.store.client.url, lease=1))
         for _ in range(3):
             step(app, HOUR)
             until(has_asked_again)
@@ -198,7 +198,7 @@ def test_a_step_back_does_not_keep_a_dead_holders_lock(app, request, by):
     advance(app, 0)
     advance(app, -HOUR)
     for is_free in (False, True):
-        lock.sweep(app.client) if by == "sweep" else try_once(app)
+        lock.sweep(app.store.client) if by == "sweep" else try_once(app)
         assert (leftovers(app) == []) == is_free
         advance(app, 31)
 
@@ -213,7 +213,7 @@ def test_a_waiter_wakes_by_itself_when_the_holders_lease_ends(app, proxy):
 
 
 def test_a_lost_lock_raises_from_check_and_on_exit_and_spares_the_new_holder(app):
-    other = App(app.client.url).lock("a")
+    other = App(app.store.client.url).lock("a")
     with pytest.raises(LockLost, match="no longer has it"), app.lock("a") as lock:
         advance(app, 31)
         other.__enter__()
@@ -224,7 +224,7 @@ def test_a_lost_lock_raises_from_check_and_on_exit_and_spares_the_new_holder(app
 
 def test_the_blocks_own_error_is_not_hidden_by_the_loss(app):
     with pytest.raises(KeyError) as raised, app.lock("a"):
-        app.client.call("FLUSHALL")
+        app.store.client.call("FLUSHALL")
         raise KeyError
     assert "was lost" in raised.value.__notes__[0]
 
@@ -243,7 +243,7 @@ def test_a_waiter_keeps_its_place_through_an_outage(app, proxy, pool, monkeypatc
         first = pool.submit(take, App(proxy.url))
         until(lambda: waiting(app) == 1)
         proxy.cut()
-        app.client.call("DEL", Key.lock.under(app.client.prefix, "line:a"))
+        app.store.client.call("DEL", Key.lock.under(app.store.client.prefix, "line:a"))
         second = pool.submit(take, app)
         until(lambda: waiting(app) == 1)
         proxy.heal()
@@ -277,7 +277,7 @@ def test_a_grant_needs_a_replica_and_the_fence_grows_across_a_failover():
         os.kill(servers.replica.pid, signal.SIGCONT)
         servers.primary.kill()
         ask(servers.replica, "REPLICAOF", "NO", "ONE")
-        ask(servers.replica, "HDEL", Key.settings.under(app.client.prefix), "clock")
+        ask(servers.replica, "HDEL", Key.settings.under(app.store.client.prefix), "clock")
         assert take(App(servers.replica.url), "c") > before
 
 
@@ -321,7 +321,7 @@ def test_fifty_async_waiters_need_no_threads_and_one_blocked_connection(app):
             total = value + 1
 
     def connections():
-        return app.client.info("stats")["total_connections_received"]
+        return app.store.client.info("stats")["total_connections_received"]
 
     async def main():
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))

@@ -95,7 +95,7 @@ def test_a_service_without_the_code_gets_the_tasks_queue_templates_and_checks(ap
     task = app.task(
         name="ship", aliases=["old"], queue="orders", lane="o:{order}", idempotency_key="{order}"
     )(lambda order, express=False: None)
-    elsewhere = App(app.client.url)
+    elsewhere = App(app.store.client.url)
     with pytest.raises(InvalidValue, match="No worker has published"):
         elsewhere.task_named("ship").enqueue(7)
     registry.publish(app)
@@ -117,19 +117,19 @@ def test_an_unreachable_server_is_named_without_its_password():
 
 
 def test_a_process_that_forks_after_using_the_app_shares_no_connection(app, ship):
-    parents = app.client.call("CLIENT", "ID")
+    parents = app.store.client.call("CLIENT", "ID")
     children = []
     for n in range(3):
         if not (pid := os.fork()):
             try:
-                own = app.client.call("CLIENT", "ID") != parents
+                own = app.store.client.call("CLIENT", "ID") != parents
                 right = all(ship.enqueue(f"{n}-{i}").info().lane == f"order:{n}-{i}" for i in range(30))
                 os._exit(0 if own and right else 1)
             finally:
                 os._exit(2)
         children.append(pid)
     assert [os.waitpid(pid, 0)[1] for pid in children] == [0, 0, 0]
-    assert (app.client.call("CLIENT", "ID"), state(app).ready) == (parents, 90)
+    assert (app.store.client.call("CLIENT", "ID"), state(app).ready) == (parents, 90)
 
 
 def test_result_gives_the_value_or_says_why_there_is_none(app, ship, consumer):
@@ -191,10 +191,10 @@ def test_history_stays_within_a_quarter_of_maxmemory_as_jobs_settle():
         app = App(server.url)
         task, consumer = app.task(name="job")(lambda: None), Consumer(app)
         consumer.exchange()
-        before = app.client.info("memory")["used_memory"]
+        before = app.store.client.info("memory")["used_memory"]
         for _ in range(20):
             jobs = app.enqueue_many([task.prepare()] * 1000)
             consumer.drain()
-        assert int(app.client.info("memory")["used_memory"]) - int(before) < 2.75 * 2**20
+        assert int(app.store.client.info("memory")["used_memory"]) - int(before) < 2.75 * 2**20
         assert jobs[-1].status() == "finished"
         assert 2000 < state(app).finished < 4000

@@ -31,10 +31,10 @@ def test_redis_starts_empty_and_no_url_gets_past(lanework):
         assert len(lanework.drain()) == 1
 
 def test_asked_for_by_name(request):
-    assert request.getfixturevalue("lanework").url == app.client.url
+    assert request.getfixturevalue("lanework").url == app.store.client.url
 
 def test_without_the_fixture_the_app_is_as_it_was():
-    assert app.client.url == {url!r}
+    assert app.store.client.url == {url!r}
 
 def test_that_fails(lanework):
     greet.enqueue("")
@@ -44,14 +44,14 @@ def test_that_fails(lanework):
 
 def test_a_users_suite_gets_the_fixture_and_never_touches_its_own_redis(app, tmp_path):
     def connections():
-        return app.client.info("stats")["total_connections_received"]
+        return app.store.client.info("stats")["total_connections_received"]
 
-    (tmp_path / "test_tasks.py").write_text(USERS_TESTS.format(url=app.client.url))
+    (tmp_path / "test_tasks.py").write_text(USERS_TESTS.format(url=app.store.client.url))
     before = connections()
     output = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-p", "lanework"],
         cwd=tmp_path,
-        env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "LANEWORK_REDIS_URL": app.client.url},
+        env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "LANEWORK_REDIS_URL": app.store.client.url},
         capture_output=True,
         text=True,
     ).stdout

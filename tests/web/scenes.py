@@ -8,7 +8,6 @@ from rq.registry import FailedJobRegistry
 
 from lanework.queues.claims.claims import Ending, Failure, Outcome
 from lanework.queues.connection.keys import Key
-from lanework.queues.steps import step_store
 from lanework.values import codec
 
 SECRET = "hunter2"
@@ -47,9 +46,9 @@ def every_state(app, consumer):
     add("running", charge)
     add("parked", charge)
     (claim,) = consumer.claim()
-    step_store.write(app.client, claim, "record", HTML, codec.encode(SECRET))
-    step_store.write(app.client, claim, "checkpoint", codec.encode(SECRET))
-    step_store.write(app.client, claim, "progress", 3, 4)
+    app.store.steps.write(claim, "record", HTML, codec.encode(SECRET))
+    app.store.steps.write(claim, "checkpoint", codec.encode(SECRET))
+    app.store.steps.write(claim, "progress", 3, 4)
     add("lane", lane=HTML)
     add("delayed", delay=600)
     add("canceled")
@@ -61,7 +60,7 @@ def every_state(app, consumer):
 
 def foreign_jobs(app, tripwire):
     """Ids of pickled jobs from stock RQ, and of records that are no jobs at all."""
-    redis, prefix = app.client.redis_py(), app.client.prefix
+    redis, prefix = app.store.client.redis_py(), app.store.client.prefix
     queue = rq.Queue(connection=redis)
     first = queue.enqueue(
         "shop.pay", SECRET, Tripwire(tripwire), meta={"card": SECRET, "x": Tripwire(tripwire)}

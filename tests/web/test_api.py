@@ -9,7 +9,6 @@ from waitress.buffers import OverflowableBuffer
 
 import lanework.web
 from lanework import App
-from lanework.queues.admin import admin
 from lanework.tasks import registry
 from lanework.tasks.job_request import FIELDS, MAX_JSON
 from tests.support.consumer import state
@@ -42,7 +41,7 @@ def http(app):
 
     app.queue("small", max_waiting=2)
     registry.publish(app)
-    with served(App(app.client.url)) as client:  # as a web process that lacks the code
+    with served(App(app.store.client.url)) as client:  # as a web process that lacks the code
         client.event_hooks["response"] = [conforms]
         yield client
 
@@ -155,7 +154,7 @@ def test_a_body_that_says_it_is_too_large_is_not_read(app, monkeypatch):
 
 
 def test_a_closed_queue_is_503(app, http):
-    admin.switch_queue(app.client, "close", "default")
+    app.store.admin.switch_queue("close", "default")
     assert post(http, ship()).json()["code"] == "queue_closed"
 
 

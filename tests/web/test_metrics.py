@@ -4,7 +4,6 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 from lanework import App
-from lanework.queues.alerts import alerts
 from tests.support.proxy import Proxy
 from tests.support.served import served
 
@@ -28,7 +27,7 @@ def test_metrics_count_queues_tasks_limits_and_alerts(app, consumer):
     consumer.finish(second)
     consumer.claim()
     odd = 'a "b"\\\nlanework_redis_up 0'
-    alerts.report(app.client, "event", odd, "It happened.")
+    app.store.alerts.report("event", odd, "It happened.")
 
     with served(app) as http:
         metrics = scrape(http)

@@ -6,7 +6,6 @@ from urllib.parse import urlencode
 
 import pytest
 
-from lanework.queues.alerts.alerts import report
 from lanework.queues.claims.claims import Ending, Failure
 from lanework.queues.reports.time_series import Sample
 from lanework.web import charts, wording
@@ -62,7 +61,7 @@ def test_the_overview_lists_batches_schedules_and_alerts(app, consumer, client):
         app.enqueue_many(ship.prepare() for _ in range(4))
     consumer.finish(*consumer.claim(1))
     app.schedules.add(HTML, ship.prepare(SECRET), "0 3 * * *", "Europe/Warsaw")
-    report(app.client, "schedule", "ship", HTML, "fulfilment")
+    app.store.alerts.report("schedule", "ship", HTML, "fulfilment")
     page = client.get("/")
     assert "feed-7 sealed" in words(page, "batches") and "1 of 4 finished" in words(page, "batches")
     assert f"{HTML} ship on default 0 3 * * * Europe/Warsaw in " in words(page, "schedules")

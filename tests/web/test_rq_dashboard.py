@@ -5,7 +5,6 @@ import pytest
 
 from lanework import App, JobNotFound
 from lanework.queues.jobs.records import Status
-from lanework.queues.registry.workers import workers
 from lanework.web import create_app
 from tests.support.consumer import Consumer, advance, state
 from tests.support.project import until
@@ -47,7 +46,7 @@ def test_every_route_answers_with_jobs_in_every_state(app, consumer, client, pos
         path = reply.request.path
         allowed = {404} if "gone" in path or "string" in path else {200, 409} if "/rq/job/" in path else {200}
         assert reply.status_code in allowed, path
-        assert SECRET.encode() not in reply.data and app.client.url.encode() not in reply.data, path
+        assert SECRET.encode() not in reply.data and app.store.client.url.encode() not in reply.data, path
     assert not (tmp_path / "unpickled").exists()
     routes = client.application.url_map.bind("localhost")
     reached = {routes.match(r.request.path, r.request.method)[0] for r in replies if r.status_code == 200}
@@ -66,7 +65,7 @@ def test_no_get_changes_anything(app, consumer, redis, client, tmp_path):
 
 @pytest.mark.parametrize("prefix", ["", "?prefix={shop}"])
 def test_each_registry_lists_its_jobs_under_any_key_prefix(app, prefix):
-    app = App(app.client.url + prefix)
+    app = App(app.store.client.url + prefix)
     consumer = Consumer(app)
     jobs = every_state(app, consumer)
     client = create_app(app, login=lambda environ: True).test_client()
@@ -191,14 +190,14 @@ rq.cli.main(["info", "--url", sys.argv[1]])
 def test_looking_while_a_worker_is_dead_fails_and_loses_no_job(app, consumer, client):
     app.lease = 1  # RQ's tools go by the real clock, so the lease must really run out
     jobs = every_state(app, consumer)
-    until(lambda: not workers(app.client)[0].alive)
+    until(lambda: not app.store.workers.all()[0].alive)
     phases = {job.id: job.info().phase for job in jobs.values()}
     before, paths = state(app), list(pages_about(phases))
     for path in paths:
         client.get(path)
     assert client.get("/rq/0/data/workers.json").json["workers"][0]["remark"] == "(not responding)"
     look = subprocess.run(
-        [sys.executable, "-c", STOCK_LOOK, app.client.url, *paths], capture_output=True, text=True
+        [sys.executable, "-c", STOCK_LOOK, app.store.client.url, *paths], capture_output=True, text=True
     )
     assert look.returncode == 0 and "1 executing" in look.stdout, look.stderr[-2000:]
 

@@ -1,4 +1,3 @@
-from lanework.queues.maintenance import maintenance
 from lanework.queues.registry import heartbeats
 from lanework.workers.probe import main
 from tests.support.consumer import advance
@@ -7,22 +6,22 @@ from tests.support.proxy import Proxy
 
 
 def test_a_probe_passes_while_this_hosts_process_has_a_lease(app, consumer, monkeypatch):
-    monkeypatch.setenv("LANEWORK_REDIS_URL", app.client.url)
+    monkeypatch.setenv("LANEWORK_REDIS_URL", app.store.client.url)
 
     def codes():
         return [main([role, question]) for role in ("worker", "scheduler") for question in ("ready", "alive")]
 
-    maintenance.tick(app.client, "another-host-1-abcdef", "scheduler", 60, reclaim=False)
+    app.store.maintenance.run_round("another-host-1-abcdef", "scheduler", 60, reclaim=False)
     assert codes() == [1, 1, 1, 1]
     consumer.beat()
     assert codes() == [0, 0, 1, 1]
     advance(app, 31)
-    maintenance.tick(app.client, heartbeats.new_name(), "scheduler", 60, reclaim=False)
+    app.store.maintenance.run_round(heartbeats.new_name(), "scheduler", 60, reclaim=False)
     assert codes() == [1, 1, 0, 0]
 
 
 def test_a_worker_is_ready_only_while_it_works_and_alive_unless_it_is_stuck(app, consumer, monkeypatch):
-    monkeypatch.setenv("LANEWORK_REDIS_URL", app.client.url)
+    monkeypatch.setenv("LANEWORK_REDIS_URL", app.store.client.url)
     heartbeats.Registration(app, heartbeats.new_name(), use_loop=False, rescue=True).beat(["default"], [], [])
     codes = []
     for health in ("starting", "working", "starting", "stuck"):
@@ -32,7 +31,7 @@ def test_a_worker_is_ready_only_while_it_works_and_alive_unless_it_is_stuck(app,
 
 
 def test_a_scheduler_whose_loop_is_stuck_fails_both_probes(app, project, monkeypatch):
-    monkeypatch.setenv("LANEWORK_REDIS_URL", app.client.url)
+    monkeypatch.setenv("LANEWORK_REDIS_URL", app.store.client.url)
     project.define("app.duties.append((0, lambda: allowed('hang') and (record('hangs'), wait_for('never'))))")
     project.start("scheduler")
     until(lambda: main(["scheduler", "ready"]) == 0)

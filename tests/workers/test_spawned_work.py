@@ -48,14 +48,14 @@ def test_a_lane_and_a_lock_are_held_until_the_calls_given_to_any_executor_have_e
         project.saw("unwound", kind)
     tasks.behind.enqueue("another lane").result(45)
     assert {job.status() for job in (*heads, early)} == {"started"}
-    assert len(tasks.app.client.call("KEYS", "rq:lw:lock:state:*")) == 3
+    assert len(tasks.app.store.client.call("KEYS", "rq:lw:lock:state:*")) == 3
     project.allow("the end")
     for job in followers:
         job.result(45)
     events = project.events()
     assert all(events.index(("ended", kind)) < events.index(("behind", kind)) for kind in (*kinds, "early"))
     assert [job.status() for job in (*heads, early)] == ["canceled"] * 3 + ["finished"]
-    until(lambda: not tasks.app.client.call("KEYS", "rq:lw:lock:state:*"))
+    until(lambda: not tasks.app.store.client.call("KEYS", "rq:lw:lock:state:*"))
 
 
 def test_a_stopped_jobs_subprocesses_are_gone_before_its_lane_moves_and_its_neighbours_are_not(project):
@@ -255,7 +255,7 @@ def test_queueing_for_the_workers_threads_and_connections_is_left_out_of_a_timeo
 
         @app.task(timeout=1.5, max_attempts=1)
         def on_connection():
-            app.client.call("BLPOP", "nothing", 0.2)
+            app.store.client.call("BLPOP", "nothing", 0.2)
     """)
     jobs = tasks.app.enqueue_many([tasks.on_executor.prepare()] * 30 + [tasks.on_connection.prepare()] * 60)
     project.burst("--threads", 60, "--log-level", "warning")

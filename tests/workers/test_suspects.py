@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-from lanework.queues.steps import step_store
 from tests.support.consumer import Consumer, advance, state
 from tests.support.project import reaches, until
 
@@ -38,7 +37,7 @@ def test_jobs_lost_with_a_worker_twice_are_suspects_and_only_those_that_began_ar
     for crashes in range(3):
         claims = {claim.job_id: claim for claim in Consumer(app).claim()}
         assert (claims[waiting.id].metadata.lost_with, claims[tried.id].metadata.crashes) == (2, crashes)
-        step_store.write(app.client, claims[tried.id], "try", 1)
+        app.store.steps.write(claims[tried.id], "try", 1)
         lose_worker(app)
     assert (len(tried.attempts()), tried.info().crashes) == (5, 3)
     assert (len(waiting.attempts()), waiting.info().crashes) == (2, 0)
@@ -60,10 +59,10 @@ def test_a_suspect_that_may_kill_its_container_has_the_whole_worker_to_itself(pr
     tasks.other.enqueue("before")
     project.worker(processes=2)
     project.saw("began", "before")
-    app.client.call("HSET", "rq:lw:paused", "queue:suspects", 1)
+    app.store.client.call("HSET", "rq:lw:paused", "queue:suspects", 1)
     for name in "ab":
-        app.client.call("HSET", f"rq:job:{tasks.suspect.enqueue(name).id}", "more", 1, "lost_with", 2)
-    app.client.call("HDEL", "rq:lw:paused", "queue:suspects")
+        app.store.client.call("HSET", f"rq:job:{tasks.suspect.enqueue(name).id}", "more", 1, "lost_with", 2)
+    app.store.client.call("HDEL", "rq:lw:paused", "queue:suspects")
     until(lambda: state(app, "suspects").running)
     project.allow("before")
     until(lambda: len(project.events()) == 3)

@@ -104,7 +104,7 @@ def test_an_isolated_job_whose_process_cannot_start_spends_an_attempt(project):
     project.worker()
     until(lambda: job.info().error == "StartFailed")
     project.allow("database")
-    admin.change_jobs(tasks.app.client, admin.Action.WAKE, [job.id])
+    tasks.app.store.admin.change_jobs(admin.Action.WAKE, [job.id])
     assert (job.result(45), job.info().failures, job.info().crashes) == ("ran", 1, 0)
 
 

@@ -21,7 +21,6 @@ from examples.shop.demo.worker import Worker
 from examples.shop.tasks import app
 from lanework import Job, LaneworkError, Status
 from lanework.local_redis import LocalRedis
-from lanework.queues.reports.queue_states import queue_states
 
 FAILURE_RATE = 0.1
 STALL_SECONDS = 45
@@ -71,7 +70,7 @@ def watch(workers: Sequence[Worker], carrier: FlakyCarrier, jobs: Sequence[Job],
     living, recorded, moved_at = list(workers), 0, time.monotonic()
     with Screen(console, orders * 5 - 1, orders) as screen:
         while True:
-            (queue,) = queue_states(app.client, ["default"])
+            (queue,) = app.store.queues.states(["default"])
             if (count := len(store.ledger())) > recorded:
                 recorded, moved_at = count, time.monotonic()
             screen.show(

@@ -9,8 +9,6 @@ import click
 from lanework.app import App
 from lanework.cli import options, output, values
 from lanework.cli.options import Decorator
-from lanework.queues.admin import admin, selection
-from lanework.queues.reports.queue_states import queue_states
 from lanework.values.errors import InvalidValue
 from lanework.values.names import plain_name, task_name
 
@@ -80,11 +78,11 @@ def _switch(
     if not force:
         way_out = " If it is yet to come, add --force."
         require_queues(app, queues, way_out)
-        _require("task", tasks, {*app.tasks, *selection.known_tasks(app.client)}, way_out)
+        _require("task", tasks, {*app.tasks, *app.store.selections.known_tasks()}, way_out)
     for queue in queues:
-        admin.switch_queue(app.client, action, queue)
+        app.store.admin.switch_queue(action, queue)
     for task in tasks:
-        admin.switch_task(app.client, "pause" if action == "pause" else "resume", task)
+        app.store.admin.switch_task("pause" if action == "pause" else "resume", task)
     if as_json:
         return output.print_json({"action": action, "queues": queues, "tasks": tasks})
     for kind, names in (("Queue", queues), ("Task", tasks)):
@@ -94,8 +92,8 @@ def _switch(
 
 def require_queues(app: App, names: Sequence[str], way_out: str = "") -> None:
     """A slip of the finger must not pass for a queue that is paused, or empty."""
-    known = {*app.queue_names(), *(state.name for state in queue_states(app.client))}
-    known |= {state.name for state in queue_states(app.client, names) if state.paused or state.closed}
+    known = {*app.queue_names(), *(state.name for state in app.store.queues.states())}
+    known |= {state.name for state in app.store.queues.states(names) if state.paused or state.closed}
     _require("queue", names, known, way_out)
 
 

@@ -12,9 +12,7 @@ from lanework.cli import options, output, values
 from lanework.cli.commands.admin import require_queues
 from lanework.cli.options import Decorator, explicit
 from lanework.queues.admin.admin import Action
-from lanework.queues.admin.selection import Criteria, Selection, applies_to, count_done
-from lanework.queues.jobs import records
-from lanework.queues.schedules.entries import one_off_jobs
+from lanework.queues.admin.selection import Criteria, applies_to, count_done
 from lanework.values.errors import InvalidValue, LaneworkError
 
 _SHOWN = 20
@@ -88,7 +86,7 @@ def act(
     if ids:
         return _act_on_ids(app, action, ids, dry_run, as_json)
     require_queues_or_stored(app, queues)
-    with Selection(app.client, action) as selection:
+    with app.store.selections.new(action) as selection:
         with output.progress("Looking") as advance:
             selection.gather(criteria, advance)
         if dry_run:
@@ -110,20 +108,20 @@ def require_queues_or_stored(app: App, names: Sequence[str]) -> None:
     try:
         require_queues(app, names)
     except InvalidValue:
-        stored = {job.queue for job in one_off_jobs(app.client)}
+        stored = {job.queue for job in app.store.entries.one_off_jobs()}
         require_queues(app, [name for name in names if name not in stored])
 
 
 def _act_on_ids(app: App, action: Action, given: Sequence[str], dry_run: bool, as_json: bool) -> None:
-    ids = list(dict.fromkeys(records.real_id(app.client, job_id) for job_id in given))
+    ids = list(dict.fromkeys(app.store.jobs.real_id(job_id) for job_id in given))
     if dry_run:
-        found = {info.id: info for info in records.read_infos(app.client, ids)}
+        found = {info.id: info for info in app.store.jobs.infos(ids)}
         replies = [
             "missing" if info is None else "done" if applies_to(action, info) else info.status
             for info in map(found.get, ids)
         ]
     else:
-        with Selection(app.client, action) as selection:
+        with app.store.selections.new(action) as selection:
             selection.take(ids)
             by_id = {job_id: reply for chunk in selection.apply() for job_id, reply in chunk.items()}
         replies = [by_id[job_id] for job_id in ids]
@@ -149,7 +147,7 @@ def _report(
             {"action": action, "dry_run": done is None, "matched": matched, "changed": done or 0} | sample
         )
     elif done is None:
-        jobs = output.jobs_table(None, records.read_infos(app.client, first), more=matched - len(first))
+        jobs = output.jobs_table(None, app.store.jobs.infos(first), more=matched - len(first))
         output.show(jobs, output.plain(f"Would {action} {output.count(matched, noun)}. Nothing was changed."))
     else:
         rest = f" Another {matched - done:,} had moved on meanwhile." if done < matched else ""

@@ -8,9 +8,8 @@ import click
 from lanework.cli import options, output
 from lanework.cli.server_report import Finding, Level, server_findings
 from lanework.queues.connection.client import Client
-from lanework.queues.history.memory import memory, usage
-from lanework.queues.repair import audit
 from lanework.queues.repair.audit import Account, Unlisted
+from lanework.queues.store import Store
 from lanework.values.errors import InvalidState
 
 _STYLES = {Level.OK: "green", Level.WARNING: "yellow", Level.PROBLEM: "red"}
@@ -31,14 +30,15 @@ def check(write_off: int | None, as_json: bool) -> None:
     It reads every job, a few at a time, and is safe under load. It exits with 1 if it finds a problem.
     """
     # The app's own link would refuse an unsafe server instead of describing it.
-    with closing(Client(options.open_app().client.url, check_server=False)) as client:
-        in_use = usage(client, memory(client).used)
+    with closing(Client(options.open_app().store.client.url, check_server=False)) as client:
+        store = Store(client)
+        in_use = store.memory.usage(store.memory.read().used)
         findings = server_findings(client.info("default"), in_use)
         with output.progress("Reading jobs") as advance:
-            accounts, unlisted = audit.accounts(client, advance), audit.unlisted_jobs(client, advance)
+            accounts, unlisted = store.audit.accounts(advance), store.audit.unlisted_jobs(advance)
         if write_off:
             _check_write_off(write_off, accounts, unlisted)
-            accounts = audit.write_off(client, accounts)
+            accounts = store.audit.write_off(accounts)
     missing = sum(account.missing for account in accounts)
     is_sound = not missing and not unlisted.total and all(f.level is not Level.PROBLEM for f in findings)
     if as_json:

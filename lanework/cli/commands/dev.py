@@ -55,7 +55,9 @@ def dev(queues: tuple[str, ...], port: int | None, web: bool, **settings: Any) -
         logs.configure(settings["log_level"], settings["log_format"])
         if is_private:
             log.info(
-                "Started a private Redis at %s. Its data is in %s.", app.client.safe_url, _FOLDER.absolute()
+                "Started a private Redis at %s. Its data is in %s.",
+                app.store.client.safe_url,
+                _FOLDER.absolute(),
             )
         commands = {"worker": ["--", *queues], "scheduler": []}
         if web and has_web_extra():
@@ -63,8 +65,12 @@ def dev(queues: tuple[str, ...], port: int | None, web: bool, **settings: Any) -
         elif web:
             log.info(MISSING_EXTRA)
         environment = {f"LANEWORK_{name.upper()}": str(v) for name, v in settings.items() if v is not None}
-        environment |= {"LANEWORK_APP": spec, "LANEWORK_REDIS_URL": app.client.url, "LANEWORK_BURST": ""}
-        app.client.call("PING")
+        environment |= {
+            "LANEWORK_APP": spec,
+            "LANEWORK_REDIS_URL": app.store.client.url,
+            "LANEWORK_BURST": "",
+        }
+        app.store.client.call("PING")
         running: dict[str, ManagedProcess] = {}
         stack.callback(_stop, running, settings["shutdown_grace"] + _SIGN_OFF_SECONDS, signals)
         for name, arguments in commands.items():
@@ -99,7 +105,7 @@ def _open_app_with_redis(stack: ExitStack) -> tuple[App, bool]:
 
 
 def _private_redis(app: App) -> LocalRedis | None:
-    address = urlsplit(app.client.url)
+    address = urlsplit(app.store.client.url)
     if app.configured_url or not address.port:
         return None
     try:

@@ -13,9 +13,7 @@ from lanework.app import App
 from lanework.cli import options, output, values
 from lanework.cli.commands.bulk import require_queues_or_stored
 from lanework.cli.commands.status import held_lanes_table
-from lanework.queues.lanes.lanes import held_lanes
-from lanework.queues.reports.queue_states import QueueState, queue_states
-from lanework.queues.schedules.entries import one_off_jobs
+from lanework.queues.reports.queue_states import QueueState
 from lanework.rq.importing import queues_with_deferred
 
 TIMED_OUT = 4
@@ -60,7 +58,7 @@ def drain(queues: tuple[str, ...], timeout: float | None, due_within: float | No
     outcome, rest = _wait(app, queues, timeout, due_within)
     lanes = [
         lane
-        for lane in (held_lanes(app.client, _NAMED_LANES) if outcome == "held" else ())
+        for lane in (app.store.lanes.held(_NAMED_LANES) if outcome == "held" else ())
         if lane.blocked and (not queues or not set(queues).isdisjoint(lane.queues))
     ]
     if as_json:
@@ -126,11 +124,11 @@ def _look(app: App) -> list[QueueState]:
     """Every queue, with its one-off jobs in rq-scheduler's store counted as scheduled."""
     # The store comes first, since jobs leave it for the queues.
     stored: dict[str, dict[str, float]] = defaultdict(dict)
-    for job in one_off_jobs(app.client):
+    for job in app.store.entries.one_off_jobs():
         stored[job.queue][job.id] = job.due_in
-    states = {state.name: state for state in queue_states(app.client)}
+    states = {state.name: state for state in app.store.queues.states()}
     if unlisted := sorted(stored.keys() - states.keys()):
-        states |= {state.name: state for state in queue_states(app.client, unlisted)}
+        states |= {state.name: state for state in app.store.queues.states(unlisted)}
     for name, jobs in stored.items():
         state = states[name]
         next_due = min(*jobs.values(), math.inf if state.next_due is None else state.next_due)

@@ -10,9 +10,7 @@ from lanework.cli import options, output
 from lanework.cli.commands import bulk
 from lanework.cli.commands.admin import require_queues
 from lanework.queues.admin.admin import Action
-from lanework.queues.admin.selection import Criteria, Selection
-from lanework.queues.jobs import records
-from lanework.queues.reports.dead_letters import all_causes
+from lanework.queues.admin.selection import Criteria
 
 _SHOWN_CAUSES = 30
 
@@ -46,14 +44,14 @@ def list_dead_letters(
     """Show dead letters by cause, and the latest of them."""
     app, criteria = options.open_app(), Criteria(queues, tasks, errors, since)
     require_queues(app, queues)
-    with Selection(app.client, Action.RETRY) as selection:
+    with app.store.selections.new(Action.RETRY) as selection:
         with output.progress("Looking") as advance:
             selection.gather(criteria, advance)
-        total, jobs = len(selection), records.read_infos(app.client, selection.latest(limit))
+        total, jobs = len(selection), app.store.jobs.infos(selection.latest(limit))
         counts = selection.count_by_cause()
     causes = [
         replace(cause, count=counts[key])
-        for cause in all_causes(app.client)
+        for cause in app.store.dead_letters.all_causes()
         if (key := (cause.queue, cause.task, cause.error)) in counts
     ]
     causes.sort(key=lambda cause: -cause.count)

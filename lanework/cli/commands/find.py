@@ -3,7 +3,7 @@
 import click
 
 from lanework.cli import options, output, values
-from lanework.queues.reports.search import FIELDS, search
+from lanework.queues.reports.search import FIELDS
 
 
 @click.command()
@@ -23,7 +23,7 @@ def find(value: str, by: tuple[str, ...], limit: int, as_json: bool) -> None:
     VALUE must match in full. The newest come first. It exits with 1 if there is none.
     """
     fields = [field.replace("-", "_") for field in by] or FIELDS
-    jobs = search(options.open_app().client, value, fields=fields, limit=limit + 1)
+    jobs = options.open_app().store.search.find(value, fields=fields, limit=limit + 1)
     if as_json:
         output.print_json(jobs[:limit])
     elif jobs:

@@ -13,11 +13,10 @@ from lanework.app import App
 from lanework.cli import options, output, values
 from lanework.cli.output import ago, plain, span, table
 from lanework.queues.alerts.alert import Alert
-from lanework.queues.alerts.open_alerts import open_alerts
-from lanework.queues.lanes.lanes import HeldLane, held_lanes, lane_counts
-from lanework.queues.limits.limits import LimitState, PausedTask, limit_states, paused_tasks
-from lanework.queues.registry.workers import WorkerInfo, schedulers, workers
-from lanework.queues.reports.queue_states import QueueState, queue_states
+from lanework.queues.lanes.lanes import HeldLane
+from lanework.queues.limits.limits import LimitState, PausedTask, limit_states
+from lanework.queues.registry.workers import WorkerInfo
+from lanework.queues.reports.queue_states import QueueState
 from lanework.tasks.batch import BatchInfo, list_batches
 from lanework.tasks.schedules import Schedule
 from lanework.values.errors import Unavailable
@@ -42,22 +41,22 @@ class _Overview:
 
     @classmethod
     def read(cls, app: App) -> Self:
-        client = app.client
-        queues = queue_states(client)
+        store = app.store
+        queues = store.queues.states()
         if unused := sorted(set(app.queue_names()).difference(queue.name for queue in queues)):
-            queues += queue_states(client, unused)
+            queues += store.queues.states(unused)
         return cls(
-            redis=client.safe_url,
-            alerts=open_alerts(client),
+            redis=store.client.safe_url,
+            alerts=store.open_alerts.read(),
             queues=queues,
-            workers=workers(client),
-            schedulers=schedulers(client),
-            held_lane_count=lane_counts(client)[1],
-            held_lanes=held_lanes(client),
-            paused_tasks=paused_tasks(client),
+            workers=store.workers.all(),
+            schedulers=store.workers.schedulers(),
+            held_lane_count=store.lanes.counts()[1],
+            held_lanes=store.lanes.held(),
+            paused_tasks=store.limits.paused_tasks(),
             limits=limit_states(app),
             schedules=app.schedules.list(),
-            batches=list_batches(client),
+            batches=list_batches(store.client),
         )
 
     def print_json(self) -> None:

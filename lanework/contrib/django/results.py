@@ -13,8 +13,7 @@ from django.utils import timezone
 from lanework.contrib.django.framework import base
 from lanework.contrib.django.instance import app
 from lanework.contrib.django.transactions import transactions
-from lanework.queues.history.attempts import Attempt, read_attempts
-from lanework.queues.jobs import records
+from lanework.queues.history.attempts import Attempt
 from lanework.queues.jobs.records import Status
 from lanework.tasks.run import Run
 from lanework.values import codec
@@ -74,10 +73,10 @@ def find(job_id: str, tasks: Mapping[str, Any]) -> Any:
 
 def _in_redis(job_id: str, tasks: Mapping[str, Any]) -> Any:
     with contextlib.suppress(JobNotFound, ResultExpired):
-        _, fields = records.read_fields(app.client, job_id, "data")
+        _, fields = app.store.jobs.read_fields(job_id, "data")
         if not (fields and fields[0] and (result := _from_payload(job_id, fields[0], tasks))):
             return None
-        result = _with_history(result, records.real_id(app.client, job_id))
+        result = _with_history(result, app.store.jobs.real_id(job_id))
         if result.status == _STATE.SUCCESSFUL:
             _returning(result, app.job(job_id).result(0))
         return result
@@ -100,7 +99,7 @@ def _from_payload(job_id: str, payload: bytes, tasks: Mapping[str, Any]) -> Any:
 
 
 def _with_history(result: Any, job_id: str) -> Any:
-    info, runs = records.read_info(app.client, job_id), read_attempts(app.client, job_id)
+    info, runs = app.store.jobs.info(job_id), app.store.attempts.read(job_id)
     attempts = [run for run in runs if run.ending not in _PAUSES]
     state = _STATES.get(info.status, _STATE.READY)
     return replace(

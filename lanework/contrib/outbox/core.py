@@ -151,7 +151,7 @@ class _OlderRowsFirst:
                 # That id is the older job's, and the caller must not take it for its own.
                 raise Unavailable(
                     "Older jobs of this lane wait in the outbox, and could not be sent to Redis at "
-                    f"{self._app.client.safe_url}. Nothing was enqueued. Try again, or enqueue inside a "
+                    f"{self._app.store.client.safe_url}. Nothing was enqueued. Try again, or enqueue inside a "
                     "transaction.",
                     url=error.url,
                 ) from error

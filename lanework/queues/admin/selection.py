@@ -7,17 +7,17 @@ from datetime import UTC, datetime, timedelta
 from itertools import groupby, islice
 from typing import Any, NamedTuple, Self, TypeVar
 
-from lanework.queues.admin import admin
-from lanework.queues.admin.admin import Action
+from lanework.queues.admin.admin import Action, Admin
 from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
-from lanework.queues.jobs import listings
+from lanework.queues.jobs.listings import Listings
 from lanework.queues.jobs.records import JobInfo, Phase, Status, timestamp
-from lanework.queues.reports.queue_states import queue_states
-from lanework.queues.schedules import entries
+from lanework.queues.reports.queue_states import Queues
+from lanework.queues.schedules.entries import Entries
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.replies import read
 from lanework.queues.scripting.scripts import number, text
+from lanework.queues.subject import Subject
 from lanework.values import codec
 from lanework.values.errors import CorruptData, TooLarge
 
@@ -148,7 +148,7 @@ class Selection:
         if self._action is Action.RETRY:
             yield from self._retry_behind_earlier_ones()
         for chunk in self.chunks():
-            yield dict(zip(chunk, admin.change_jobs(self._client, self._action, chunk), strict=True))
+            yield dict(zip(chunk, Admin(self._client).change_jobs(self._action, chunk), strict=True))
 
     def _states(self, criteria: Criteria) -> Sequence[Status | Phase]:
         if self._action is Action.WAKE:
@@ -168,10 +168,10 @@ class Selection:
             yield from self._scan(wanted, "ZSCAN", Key.dead.under(client.prefix, "\n".join(criteria.cause)))
         elif registry:
             for queue in set(criteria.queues) or self._all_queues():
-                yield from self._scan(wanted, "ZSCAN", listings.key_of(client, queue, registry))
+                yield from self._scan(wanted, "ZSCAN", Listings(client).key_of(queue, registry))
         else:
             # The store comes first, since jobs leave it for the queues.
-            for chunk in _chunks(job.id for job in entries.one_off_jobs(client)):
+            for chunk in _chunks(job.id for job in Entries(client).one_off_jobs()):
                 yield self._select(wanted, "IDS", *chunk)
             # A waiting job may move between lists while they are read, so those are found by their records.
             yield from self._scan(wanted, "SCAN")
@@ -189,7 +189,7 @@ class Selection:
     def _all_queues(self) -> set[str]:
         """With those that an RQ tool has struck off its list of queues."""
         causes = self._client.call("SMEMBERS", Key.causes.under(self._client.prefix))
-        listed = {state.name for state in queue_states(self._client)}
+        listed = {state.name for state in Queues(self._client).states()}
         return listed | {text(cause).partition("\n")[0] for cause in causes}
 
     def _job(self, row: Sequence[Any]) -> _Job:
@@ -229,7 +229,7 @@ class Selection:
         ids = (
             job_id
             for chunk in _chunks(lane for (lane,) in lanes)
-            for job_id in listings.lanes_from_the_back(self._client, chunk)
+            for job_id in Listings(self._client).lanes_from_the_back(chunk)
         )
         self._store.executemany(
             f"UPDATE jobs SET stage = {_FOLLOWER}, place = ? WHERE id = ? AND stage = {_UNJOINED}",
@@ -255,10 +255,10 @@ class Selection:
         up_to_holder = f"place <= (SELECT place {dead} = ?1 AND id = ?2)"
         query = f"SELECT id {dead} = ?1 AND {up_to_holder} ORDER BY place DESC LIMIT ?3"
         for chunk in _chunks(lane for (lane,) in lanes):
-            for lane, head in zip(chunk, listings.lane_heads(self._client, chunk), strict=True):
+            for lane, head in zip(chunk, Listings(self._client).lane_heads(chunk), strict=True):
                 holder = head
                 while len(ids := [i for (i,) in self._store.execute(query, (lane, holder, _CHUNK))]) > 1:
-                    holder, retried = admin.retry_behind(self._client, ids)
+                    holder, retried = Admin(self._client).retry_behind(ids)
                     # Those that it passed over are no longer dead, and get their replies with the rest.
                     self._store.executemany(
                         "UPDATE jobs SET phase = '', is_done = ? WHERE id = ?",
@@ -273,11 +273,27 @@ class Selection:
         return self._store.execute("SELECT * FROM copy ORDER BY rowid")
 
 
-def change_all(client: Client, action: Action, criteria: Criteria) -> tuple[int, int]:
-    """Returns how many jobs matched, and how many of them were changed."""
-    with Selection(client, action) as selection:
-        selection.gather(criteria)
-        return len(selection), sum(map(count_done, selection.apply()))
+class Selections(Subject):
+    def new(self, action: Action) -> Selection:
+        return Selection(self._client, action)
+
+    def change_all(self, action: Action, criteria: Criteria) -> tuple[int, int]:
+        """Returns how many jobs matched, and how many of them were changed."""
+        with Selection(self._client, action) as selection:
+            selection.gather(criteria)
+            return len(selection), sum(map(count_done, selection.apply()))
+
+    def known_tasks(self) -> set[str]:
+        """Those that a worker has published, that a job has named, or that are paused."""
+        keys = (Key.tasks, Key.counts, Key.paused)
+        published, counted, paused = self._client.pipeline(
+            [("HKEYS", key.under(self._client.prefix)) for key in keys]
+        )
+        return {
+            *map(text, published),
+            *(text(field).rpartition("\n")[2] for field in counted if field.startswith(b"accepted\n")),
+            *(text(field).removeprefix("task:") for field in paused if field.startswith(b"task:")),
+        }
 
 
 def count_done(replies: dict[str, str]) -> int:
@@ -288,17 +304,6 @@ def applies_to(action: Action, job: JobInfo) -> bool:
     if action is Action.CANCEL:
         return job.status not in (Status.FINISHED, Status.CANCELED)
     return job.phase is (Phase.BACKOFF if action is Action.WAKE else Phase.DEAD)
-
-
-def known_tasks(client: Client) -> set[str]:
-    """Those that a worker has published, that a job has named, or that are paused."""
-    keys = (Key.tasks, Key.counts, Key.paused)
-    published, counted, paused = client.pipeline([("HKEYS", key.under(client.prefix)) for key in keys])
-    return {
-        *map(text, published),
-        *(text(field).rpartition("\n")[2] for field in counted if field.startswith(b"accepted\n")),
-        *(text(field).removeprefix("task:") for field in paused if field.startswith(b"task:")),
-    }
 
 
 def _task_in(payload: bytes | None) -> str | None:

@@ -6,12 +6,12 @@ from datetime import datetime
 
 from lanework.queues.alerts.alert import Alert, AlertState
 from lanework.queues.alerts.open_alerts import alert_of
-from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
 from lanework.queues.maintenance.maintenance import Role
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.replies import at
 from lanework.queues.scripting.scripts import text
+from lanework.queues.subject import Subject
 
 _EVENT_MILLISECONDS = 3_600_000
 # A trouble that comes and goes, or that only one of two schedulers sees, stays one alert.
@@ -56,43 +56,44 @@ class BlockedLane:
     seconds: float
 
 
-def report(client: Client, kind: str, subject: str, message: str, owner: str | None = None) -> None:
-    """Raise an alert for a one-off event. It resolves an hour after the last such report."""
-    scripts.run(client, "alerts/report", kind, subject, message, owner or "", _EVENT_MILLISECONDS)
+class Alerts(Subject):
+    def report(self, kind: str, subject: str, message: str, owner: str | None = None) -> None:
+        """Raise an alert for a one-off event. It resolves an hour after the last such report."""
+        scripts.run(self._client, "alerts/report", kind, subject, message, owner or "", _EVENT_MILLISECONDS)
 
+    def begin_watch(self, role: Role, queues: Sequence[str]) -> Watch:
+        now, had_scheduler, others = scripts.run(self._client, "alerts/begin_watch", role, *queues)
+        return Watch(at(now), bool(had_scheduler), frozenset(map(text, others)))
 
-def begin_watch(client: Client, role: Role, queues: Sequence[str]) -> Watch:
-    now, had_scheduler, others = scripts.run(client, "alerts/begin_watch", role, *queues)
-    return Watch(at(now), bool(had_scheduler), frozenset(map(text, others)))
+    def blocked_lanes(self, queue: str, seconds: float) -> list[BlockedLane]:
+        """Some of the lanes in which a job of this queue has waited that long behind one head."""
+        for _ in range(_SLICES_PER_CHECK):
+            seen_all, found = scripts.run(
+                self._client, "lanes/find_blocked_lanes", queue, round(seconds * 1000)
+            )
+            if found or seen_all:
+                break
+        return [
+            BlockedLane(text(lane), text(head), text(task), text(phase), milliseconds / 1000)
+            for lane, head, task, phase, milliseconds in found
+        ]
 
+    def review(self, findings: Iterable[Finding], in_hand: Sequence[bytes]) -> list[Notification]:
+        """Returns the notices that the caller must now deliver, besides those whose receipts it has in hand."""
+        rows = [
+            (f.kind, f.subject, f.message, f.owner or "", round(f.patience * 1000), _LINGER_MILLISECONDS)
+            for f in findings
+        ]
+        notifications = []
+        for receipt in sorted(
+            scripts.run(self._client, "alerts/review_alerts", scripts.pack([rows, in_hand]))
+        ):
+            state, _, record = receipt.partition(b"\n")[2].partition(b"\n")
+            if state in _STATES and (alert := alert_of(record, _STATES[state])):
+                notifications.append(Notification(alert, receipt))
+            else:
+                self.mark_delivered(receipt)
+        return notifications
 
-def blocked_lanes(client: Client, queue: str, seconds: float) -> list[BlockedLane]:
-    """Some of the lanes in which a job of this queue has waited that long behind one head."""
-    for _ in range(_SLICES_PER_CHECK):
-        seen_all, found = scripts.run(client, "lanes/find_blocked_lanes", queue, round(seconds * 1000))
-        if found or seen_all:
-            break
-    return [
-        BlockedLane(text(lane), text(head), text(task), text(phase), milliseconds / 1000)
-        for lane, head, task, phase, milliseconds in found
-    ]
-
-
-def review(client: Client, findings: Iterable[Finding], in_hand: Sequence[bytes]) -> list[Notification]:
-    """Returns the notices that the caller must now deliver, besides those whose receipts it has in hand."""
-    rows = [
-        (f.kind, f.subject, f.message, f.owner or "", round(f.patience * 1000), _LINGER_MILLISECONDS)
-        for f in findings
-    ]
-    notifications = []
-    for receipt in sorted(scripts.run(client, "alerts/review_alerts", scripts.pack([rows, in_hand]))):
-        state, _, record = receipt.partition(b"\n")[2].partition(b"\n")
-        if state in _STATES and (alert := alert_of(record, _STATES[state])):
-            notifications.append(Notification(alert, receipt))
-        else:
-            mark_delivered(client, receipt)
-    return notifications
-
-
-def mark_delivered(client: Client, receipt: bytes) -> None:
-    client.call("ZREM", Key.notifications.under(client.prefix), receipt)
+    def mark_delivered(self, receipt: bytes) -> None:
+        self._client.call("ZREM", Key.notifications.under(self._client.prefix), receipt)

@@ -3,17 +3,18 @@
 from contextlib import suppress
 
 from lanework.queues.alerts.alert import Alert, AlertState
-from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
 from lanework.queues.scripting.replies import at, pairs, read, unpacked
 from lanework.queues.scripting.scripts import text
+from lanework.queues.subject import Subject
 
 
-def open_alerts(client: Client) -> list[Alert]:
-    """Newest first."""
-    (flat,) = read(client, [("HGETALL", Key.alerts.under(client.prefix))])
-    alerts = [alert for _, record in pairs(flat) if (alert := alert_of(record))]
-    return sorted(alerts, key=lambda alert: (alert.since, alert.kind, alert.subject), reverse=True)
+class OpenAlerts(Subject):
+    def read(self) -> list[Alert]:
+        """Newest first."""
+        (flat,) = read(self._client, [("HGETALL", Key.alerts.under(self._client.prefix))])
+        alerts = [alert for _, record in pairs(flat) if (alert := alert_of(record))]
+        return sorted(alerts, key=lambda alert: (alert.since, alert.kind, alert.subject), reverse=True)
 
 
 def alert_of(record: bytes, state: AlertState = "firing") -> Alert | None:

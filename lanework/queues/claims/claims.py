@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
-from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.scripts import number, text
+from lanework.queues.subject import Subject
 
 MOST_CLAIMS = 300  # in one call, as in claims/_claim.lua
 MOST_OUTCOMES = 400
@@ -173,72 +173,89 @@ class LeaseLost(Exception):
     """The consumer's jobs have been given to others, or the one job in question is canceled."""
 
 
-def exchange(
-    client: Client,
-    worker: str,
-    consumer: str,
-    call: int,
-    outcomes: Sequence[Outcome],
-    turns: Sequence[Turn],
-    room: Capacity,
-) -> Exchanged:
-    """Settle and claim in one call. After an error, repeat it with the same `call` number and outcomes."""
-    reply = scripts.run(
-        client, "claims/exchange", scripts.pack((consumer, call, worker, *_sort(outcomes), turns, room))
-    )
-    if reply is None:
-        raise LeaseLost
-    now, rows, states, refused, next_timer, canceled, active = scripts.unpack(reply)
-    token = f"{consumer}-{call}"
-    claims = [
-        Claim(
-            job_id.decode(),
-            token,
-            queue.decode(),
-            task.decode(errors="replace"),
-            lane.decode(errors="replace") if lane else None,
-            payload or b"",
-            now,
-            _metadata(metadata) if metadata else _NO_METADATA,
+class Claims(Subject):
+    def exchange(
+        self,
+        worker: str,
+        consumer: str,
+        call: int,
+        outcomes: Sequence[Outcome],
+        turns: Sequence[Turn],
+        room: Capacity,
+    ) -> Exchanged:
+        """Settle and claim in one call. After an error, repeat it with the same `call` number and outcomes."""
+        reply = scripts.run(
+            self._client,
+            "claims/exchange",
+            scripts.pack((consumer, call, worker, *_sort(outcomes), turns, room)),
         )
-        for job_id, queue, task, lane, payload, metadata in zip(*[iter(rows)] * 6, strict=True)
-    ]
-    return Exchanged(
-        claims,
-        [turn for turn, _ in states],
-        [_STOPS[stop] for _, stop in states],
-        set(map(text, refused)),
-        (next_timer - now) / 1000 if next_timer else None,
-        set(map(text, canceled)),
-        list(map(text, active)),
-    )
-
-
-def release(client: Client, consumer: str, outcomes: Sequence[Outcome], *, close: bool) -> None:
-    """Settle runs on a consumer's behalf. With `close`, hand back its other claims and end its lease."""
-    for start in range(0, len(outcomes), MOST_OUTCOMES):
-        scripts.run(
-            client, "claims/recover", scripts.pack((consumer, outcomes[start : start + MOST_OUTCOMES], False))
+        if reply is None:
+            raise LeaseLost
+        now, rows, states, refused, next_timer, canceled, active = scripts.unpack(reply)
+        token = f"{consumer}-{call}"
+        claims = [
+            Claim(
+                job_id.decode(),
+                token,
+                queue.decode(),
+                task.decode(errors="replace"),
+                lane.decode(errors="replace") if lane else None,
+                payload or b"",
+                now,
+                _metadata(metadata) if metadata else _NO_METADATA,
+            )
+            for job_id, queue, task, lane, payload, metadata in zip(*[iter(rows)] * 6, strict=True)
+        ]
+        return Exchanged(
+            claims,
+            [turn for turn, _ in states],
+            [_STOPS[stop] for _, stop in states],
+            set(map(text, refused)),
+            (next_timer - now) / 1000 if next_timer else None,
+            set(map(text, canceled)),
+            list(map(text, active)),
         )
-    while close and not scripts.run(client, "claims/recover", scripts.pack((consumer, (), True))):
-        pass
 
+    def recover(self, consumer: str, outcomes: Sequence[Outcome], *, close: bool) -> None:
+        """Settle runs on a consumer's behalf. With `close`, hand back its other claims and end its lease."""
+        for start in range(0, len(outcomes), MOST_OUTCOMES):
+            scripts.run(
+                self._client,
+                "claims/recover",
+                scripts.pack((consumer, outcomes[start : start + MOST_OUTCOMES], False)),
+            )
+        while close and not scripts.run(self._client, "claims/recover", scripts.pack((consumer, (), True))):
+            pass
 
-def reread(client: Client, runs: Sequence[tuple[str, str]]) -> list[Claim]:
-    """For each token and id, the claim as it stands now, without its payload."""
-    if not runs:
-        return []
-    names = ("origin", "task", "lane", "since", "failures", "crashes", "subject", "correlation_id", "stock")
-    now = scripts.run(client, "scripting/read_clock")
-    rows = client.pipeline([("HMGET", Key.job.under(client.prefix, job_id), *names) for _, job_id in runs])
-    found = []
-    for (token, job_id), row in zip(runs, rows, strict=True):
-        queue, task, lane, *others = row if isinstance(row, list) else [None] * len(names)
-        metadata = _metadata(
-            {name.encode(): value for name, value in zip(names[3:], others, strict=True) if value}
+    def reread(self, runs: Sequence[tuple[str, str]]) -> list[Claim]:
+        """For each token and id, the claim as it stands now, without its payload."""
+        if not runs:
+            return []
+        names = (
+            "origin",
+            "task",
+            "lane",
+            "since",
+            "failures",
+            "crashes",
+            "subject",
+            "correlation_id",
+            "stock",
         )
-        found.append(Claim(job_id, token, text(queue), text(task), text(lane) or None, b"", now, metadata))
-    return found
+        now = scripts.run(self._client, "scripting/read_clock")
+        rows = self._client.pipeline(
+            [("HMGET", Key.job.under(self._client.prefix, job_id), *names) for _, job_id in runs]
+        )
+        found = []
+        for (token, job_id), row in zip(runs, rows, strict=True):
+            queue, task, lane, *others = row if isinstance(row, list) else [None] * len(names)
+            metadata = _metadata(
+                {name.encode(): value for name, value in zip(names[3:], others, strict=True) if value}
+            )
+            found.append(
+                Claim(job_id, token, text(queue), text(task), text(lane) or None, b"", now, metadata)
+            )
+        return found
 
 
 def _sort(outcomes: Sequence[Outcome]) -> tuple[list[tuple[Any, ...]], list[Outcome]]:

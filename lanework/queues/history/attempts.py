@@ -9,11 +9,11 @@ from typing import Any
 
 import msgpack
 
-from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
-from lanework.queues.jobs.records import Phase, read_info, timestamp
+from lanework.queues.jobs.records import Jobs, Phase, timestamp
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.scripts import number, text
+from lanework.queues.subject import Subject
 
 PART_SEPARATOR = "\x1f"
 """Stands between a traceback's messages and its frames, on their way to Redis."""
@@ -58,16 +58,25 @@ class _Entry:
         return replace(self.attempt, traceback=_tidy(whole))
 
 
-def read_attempts(client: Client, job_id: str) -> list[Attempt]:
-    (stored,) = client.pipeline([("LRANGE", Key.attempts.under(client.prefix, job_id), 0, -1)])
-    entries = list(_newest_first(stored)) if type(stored) is list else []
-    frames = _read_frames(client, list({entry.digest for entry in entries if entry.digest}))
-    attempts = [entry.joined(frames) for entry in reversed(entries)]
-    info = read_info(client, job_id)
-    # A run that succeeds writes no entry: the job's own fields say it all.
-    if info.phase in (Phase.FINISHED, Phase.RUNNING) and info.started_at:
-        attempts.append(Attempt(info.phase.value, info.worker or "", info.started_at, info.ended_at))
-    return attempts
+class Attempts(Subject):
+    def read(self, job_id: str) -> list[Attempt]:
+        (stored,) = self._client.pipeline(
+            [("LRANGE", Key.attempts.under(self._client.prefix, job_id), 0, -1)]
+        )
+        entries = list(_newest_first(stored)) if type(stored) is list else []
+        frames = self._read_frames(list({entry.digest for entry in entries if entry.digest}))
+        attempts = [entry.joined(frames) for entry in reversed(entries)]
+        info = Jobs(self._client).info(job_id)
+        # A run that succeeds writes no entry: the job's own fields say it all.
+        if info.phase in (Phase.FINISHED, Phase.RUNNING) and info.started_at:
+            attempts.append(Attempt(info.phase.value, info.worker or "", info.started_at, info.ended_at))
+        return attempts
+
+    def _read_frames(self, digests: Sequence[bytes]) -> dict[bytes, bytes]:
+        replies = self._client.pipeline(
+            [("HGET", Key.tracebacks.under(self._client.prefix), digest) for digest in digests]
+        )
+        return {digest: reply for digest, reply in zip(digests, replies, strict=True) if type(reply) is bytes}
 
 
 def numbered(attempts: Sequence[Attempt]) -> list[tuple[int, Attempt]]:
@@ -108,11 +117,6 @@ def _format_1_entry(*fields: Any) -> _Entry:
     ending, worker, started, ended, error, message, traceback = map(bytes.strip, fields)
     times = timestamp(started), timestamp(ended)
     return _Entry(Attempt(text(ending), text(worker), *times, _tidy(error), _tidy(message)), [traceback])
-
-
-def _read_frames(client: Client, digests: Sequence[bytes]) -> dict[bytes, bytes]:
-    replies = client.pipeline([("HGET", Key.tracebacks.under(client.prefix), digest) for digest in digests])
-    return {digest: reply for digest, reply in zip(digests, replies, strict=True) if type(reply) is bytes}
 
 
 def _tidy(raw: bytes) -> str | None:

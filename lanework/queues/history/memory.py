@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from lanework.queues.connection.client import Client
 from lanework.queues.scripting import scripts
+from lanework.queues.subject import Subject
 
 
 @dataclass(frozen=True)
@@ -18,12 +18,6 @@ class Memory:
         """True a little before producers are refused."""
         reserve = max(self.limit / 10, min(2.5 * 2**20, self.limit / 4))  # as in history/_memory.lua
         return bool(self.limit) and self.limit - self.used <= reserve * (1.7 if was_so else 1.3)
-
-
-def memory(client: Client) -> Memory:
-    info = client.info("memory")
-    used = info.get("used_memory", 0) - info.get("mem_not_counted_for_evict", 0)
-    return Memory(used, info.get("maxmemory") or info.get("total_system_memory", 0))
 
 
 @dataclass(frozen=True)
@@ -64,6 +58,20 @@ class Usage:
         )
 
 
+class MemoryReport(Subject):
+    def read(self) -> Memory:
+        info = self._client.info("memory")
+        used = info.get("used_memory", 0) - info.get("mem_not_counted_for_evict", 0)
+        return Memory(used, info.get("maxmemory") or info.get("total_system_memory", 0))
+
+    def usage(self, used: int) -> Usage:
+        """`used` is all that Redis uses. The estimates are scaled down if they add up to more."""
+        *estimates, parked = scripts.run(self._client, "history/read_memory")
+        scale = min(used / max(sum(estimates), 1), 1)
+        waiting, dead, history, kept, records = sizes = [int(size * scale) for size in estimates]
+        return Usage(waiting, dead, history, kept, records, used - sum(sizes), parked)
+
+
 _PARTS = {
     "waiting_jobs": (
         "waiting jobs",
@@ -78,14 +86,6 @@ _PARTS = {
     ),
     "other": ("everything else", "Look for other data in this Redis, as with `redis-cli --memkeys`"),
 }
-
-
-def usage(client: Client, used: int) -> Usage:
-    """`used` is all that Redis uses. The estimates are scaled down if they add up to more."""
-    *estimates, parked = scripts.run(client, "history/read_memory")
-    scale = min(used / max(sum(estimates), 1), 1)
-    waiting, dead, history, kept, records = sizes = [int(size * scale) for size in estimates]
-    return Usage(waiting, dead, history, kept, records, used - sum(sizes), parked)
 
 
 def _size(size: int) -> str:

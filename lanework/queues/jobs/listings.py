@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
 from lanework.queues.jobs.records import Status
 from lanework.queues.scripting.replies import read
 from lanework.queues.scripting.scripts import text
+from lanework.queues.subject import Subject
 
 _KEYS = {
     Status.QUEUED: Key.queue,
@@ -21,78 +21,72 @@ _KEYS = {
 _SLICE = 500
 
 
-def queue_names(client: Client) -> list[str]:
-    keys = client.call("SMEMBERS", Key.queues.under(client.prefix))
-    return sorted(text(key).removeprefix(Key.queue.under(client.prefix)) for key in keys)
+class Listings(Subject):
+    def queue_names(self) -> list[str]:
+        keys = self._client.call("SMEMBERS", Key.queues.under(self._client.prefix))
+        return sorted(text(key).removeprefix(Key.queue.under(self._client.prefix)) for key in keys)
 
+    def counts(self, queues: Sequence[str]) -> dict[str, dict[Status, int]]:
+        sizes = iter(read(self._client, [self._size(queue, status) for queue in queues for status in Status]))
+        return {queue: {status: next(sizes) or 0 for status in Status} for queue in queues}
 
-def counts(client: Client, queues: Sequence[str]) -> dict[str, dict[Status, int]]:
-    sizes = iter(read(client, [_size(client, queue, status) for queue in queues for status in Status]))
-    return {queue: {status: next(sizes) or 0 for status in Status} for queue in queues}
+    def page(
+        self, queue: str, status: Status, offset: int, size: int, *, backwards: bool = False
+    ) -> tuple[int, list[str]]:
+        """How many jobs there are, and the ids of `size` of them."""
+        first, last = (-offset - size, -offset - 1) if backwards else (offset, offset + size - 1)
+        command = "LRANGE" if status is Status.QUEUED else "ZRANGE"
+        total, members = read(
+            self._client, [self._size(queue, status), (command, self.key_of(queue, status), first, last)]
+        )
+        ids = [_job_id(member, status) for member in members or ()]
+        return total or 0, ids[::-1] if backwards else ids
 
+    def key_of(self, queue: str, status: Status) -> str:
+        return _KEYS[status].under(self._client.prefix, queue)
 
-def page(
-    client: Client, queue: str, status: Status, offset: int, size: int, *, backwards: bool = False
-) -> tuple[int, list[str]]:
-    """How many jobs there are, and the ids of `size` of them."""
-    first, last = (-offset - size, -offset - 1) if backwards else (offset, offset + size - 1)
-    command = "LRANGE" if status is Status.QUEUED else "ZRANGE"
-    total, members = read(
-        client, [_size(client, queue, status), (command, key_of(client, queue, status), first, last)]
-    )
-    ids = [_job_id(member, status) for member in members or ()]
-    return total or 0, ids[::-1] if backwards else ids
+    def lane_heads(self, lanes: Sequence[str]) -> list[str]:
+        """Their first ids, or "" for a lane that is empty."""
+        return [ids[0] if ids else "" for ids in self._lane_fronts(lanes)]
 
+    def lanes_from_the_back(self, lanes: Sequence[str]) -> Iterator[str]:
+        """Each lane's ids, last first. They are read against the way in which they move, so some come twice."""
+        longer, offset = lanes, 0
+        while longer:
+            keys = [Key.overflow.under(self._client.prefix, lane) for lane in longer]
+            slices = read(self._client, [("LRANGE", key, -offset - _SLICE, -offset - 1) for key in keys])
+            yield from (text(job_id) for ids in slices for job_id in reversed(ids or ()))
+            longer = [lane for lane, ids in zip(longer, slices, strict=True) if len(ids or ()) == _SLICE]
+            offset += _SLICE
+        yield from (job_id for ids in self._lane_fronts(lanes) for job_id in reversed(ids))
 
-def key_of(client: Client, queue: str, status: Status) -> str:
-    return _KEYS[status].under(client.prefix, queue)
+    def batch_jobs(self, batch_id: str) -> Iterator[str]:
+        """The jobs that a batch waits for, some of them twice. One that moves between its sets is still met."""
+        for part in ("dead", "pending", "dead"):
+            key, cursor = Key.batch.under(self._client.prefix, f"{batch_id}/{part}"), None
+            while cursor != b"0":
+                (reply,) = read(self._client, [("SSCAN", key, cursor or 0, "COUNT", _SLICE)])
+                cursor, ids = reply or (b"0", [])
+                yield from map(text, ids)
 
+    def running_by_worker(self) -> dict[str, list[str]]:
+        """The ids that each worker's processes have claimed."""
+        consumers = self._client.call("ZRANGE", Key.leases.under(self._client.prefix), 0, -1)
+        keys = [Key.claims.under(self._client.prefix, text(consumer)) for consumer in consumers]
+        replies = read(
+            self._client, [each for key in keys for each in (("HGET", key, "#worker"), ("HKEYS", key))]
+        )
+        running: dict[str, list[str]] = defaultdict(list)
+        for worker, fields in zip(replies[::2], replies[1::2], strict=True):
+            running[text(worker)] += [text(f) for f in fields or () if not f.startswith(b"#")]
+        return dict(running)
 
-def lane_heads(client: Client, lanes: Sequence[str]) -> list[str]:
-    """Their first ids, or "" for a lane that is empty."""
-    return [ids[0] if ids else "" for ids in _lane_fronts(client, lanes)]
+    def _lane_fronts(self, lanes: Sequence[str]) -> list[list[str]]:
+        (records,) = read(self._client, [("HMGET", Key.lanes.under(self._client.prefix), *lanes)])
+        return [text(record).removesuffix(" +").split() for record in records or [None] * len(lanes)]
 
-
-def lanes_from_the_back(client: Client, lanes: Sequence[str]) -> Iterator[str]:
-    """Each lane's ids, last first. They are read against the way in which they move, so some come twice."""
-    longer, offset = lanes, 0
-    while longer:
-        keys = [Key.overflow.under(client.prefix, lane) for lane in longer]
-        slices = read(client, [("LRANGE", key, -offset - _SLICE, -offset - 1) for key in keys])
-        yield from (text(job_id) for ids in slices for job_id in reversed(ids or ()))
-        longer = [lane for lane, ids in zip(longer, slices, strict=True) if len(ids or ()) == _SLICE]
-        offset += _SLICE
-    yield from (job_id for ids in _lane_fronts(client, lanes) for job_id in reversed(ids))
-
-
-def batch_jobs(client: Client, batch_id: str) -> Iterator[str]:
-    """The jobs that a batch waits for, some of them twice. One that moves between its sets is still met."""
-    for part in ("dead", "pending", "dead"):
-        key, cursor = Key.batch.under(client.prefix, f"{batch_id}/{part}"), None
-        while cursor != b"0":
-            (reply,) = read(client, [("SSCAN", key, cursor or 0, "COUNT", _SLICE)])
-            cursor, ids = reply or (b"0", [])
-            yield from map(text, ids)
-
-
-def running_by_worker(client: Client) -> dict[str, list[str]]:
-    """The ids that each worker's processes have claimed."""
-    consumers = client.call("ZRANGE", Key.leases.under(client.prefix), 0, -1)
-    keys = [Key.claims.under(client.prefix, text(consumer)) for consumer in consumers]
-    replies = read(client, [each for key in keys for each in (("HGET", key, "#worker"), ("HKEYS", key))])
-    running: dict[str, list[str]] = defaultdict(list)
-    for worker, fields in zip(replies[::2], replies[1::2], strict=True):
-        running[text(worker)] += [text(f) for f in fields or () if not f.startswith(b"#")]
-    return dict(running)
-
-
-def _lane_fronts(client: Client, lanes: Sequence[str]) -> list[list[str]]:
-    (records,) = read(client, [("HMGET", Key.lanes.under(client.prefix), *lanes)])
-    return [text(record).removesuffix(" +").split() for record in records or [None] * len(lanes)]
-
-
-def _size(client: Client, queue: str, status: Status) -> tuple[str, str]:
-    return "LLEN" if status is Status.QUEUED else "ZCARD", key_of(client, queue, status)
+    def _size(self, queue: str, status: Status) -> tuple[str, str]:
+        return "LLEN" if status is Status.QUEUED else "ZCARD", self.key_of(queue, status)
 
 
 def _job_id(member: bytes, status: Status) -> str:

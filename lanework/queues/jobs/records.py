@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
 
-from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.scripts import number, text
+from lanework.queues.subject import Subject
 from lanework.values.errors import JobNotFound
 
 
@@ -125,27 +125,75 @@ class Missing:
     forgotten: int
 
 
-def find_fields(
-    client: Client, job_id: str, *fields: str, reader: str | None = None, since: int = 0
-) -> tuple[int, list[bytes | None] | None] | Missing:
-    """Redis's time in milliseconds, and the fields, or None once only the idempotency record is left.
+class Jobs(Subject):
+    def find_fields(
+        self, job_id: str, *fields: str, reader: str | None = None, since: int = 0
+    ) -> tuple[int, list[bytes | None] | None] | Missing:
+        """Redis's time in milliseconds, and the fields, or None once only the idempotency record is left.
 
-    `reader` is the token of a caller that waits for the result, which Redis then keeps for some seconds.
-    It is empty for one that looks only once. Redis also spares the jobs that have ended after `since`.
-    """
-    script = ("read_job",) if reader is None else ("await_job", reader, str(since))
-    reply = scripts.run(client, *script, job_id, *fields)
-    if isinstance(reply, bytes):
-        reply = scripts.run(client, *script, reply, *fields)
-    if not isinstance(reply, list):
-        return Missing(number(reply))
-    return reply[0], reply[1] if len(reply) > 1 else None
+        `reader` is the token of a caller that waits for the result, which Redis then keeps for some seconds.
+        It is empty for one that looks only once. Redis also spares the jobs that have ended after `since`.
+        """
+        script = ("read_job",) if reader is None else ("await_job", reader, str(since))
+        reply = scripts.run(self._client, *script, job_id, *fields)
+        if isinstance(reply, bytes):
+            reply = scripts.run(self._client, *script, reply, *fields)
+        if not isinstance(reply, list):
+            return Missing(number(reply))
+        return reply[0], reply[1] if len(reply) > 1 else None
 
+    def read_fields(self, job_id: str, *fields: str) -> tuple[int, list[bytes | None] | None]:
+        if isinstance(found := self.find_fields(job_id, *fields), Missing):
+            raise not_found(job_id)
+        return found
 
-def read_fields(client: Client, job_id: str, *fields: str) -> tuple[int, list[bytes | None] | None]:
-    if isinstance(found := find_fields(client, job_id, *fields), Missing):
-        raise not_found(job_id)
-    return found
+    def remove_reader(self, job_id: str, reader: str) -> None:
+        self._client.call(
+            "ZREM", Key.readers.under(self._client.prefix, self.real_id(job_id)), reader, retry=False
+        )
+
+    def real_id(self, job_id: str) -> str:
+        """An id that an outbox handed out stands for an earlier job, if it proved a duplicate of that one."""
+        reply = scripts.run(self._client, "jobs/read_job", job_id, "phase")
+        return text(reply) if isinstance(reply, bytes) else job_id
+
+    def info(self, job_id: str) -> JobInfo:
+        infos = self.infos([job_id])
+        if infos:
+            return infos[0]
+        self.read_fields(job_id, "phase")
+        return JobInfo(job_id, Status.FINISHED, Phase.FINISHED)
+
+    def infos(self, ids: list[str]) -> list[JobInfo]:
+        """Ids without a job are left out."""
+        replies = self._client.pipeline(
+            [("HMGET", Key.job.under(self._client.prefix, job_id), *_INFO_FIELDS) for job_id in ids]
+        )
+        found = {
+            job_id: dict(zip(_INFO_FIELDS, reply, strict=True))
+            for job_id, reply in zip(ids, replies, strict=True)
+            if isinstance(reply, list) and any(reply)
+        }
+        waiting = [
+            job_id for job_id, f in found.items() if status_of(f["phase"], f["status"]) is Status.SCHEDULED
+        ]
+        scores = self._client.pipeline(
+            [
+                ("ZSCORE", Key.scheduled.under(self._client.prefix, text(found[i]["origin"])), i)
+                for i in waiting
+            ]
+        )
+        due = {
+            i: moment(float(score))
+            for i, score in zip(waiting, scores, strict=True)
+            if isinstance(score, bytes)
+        }
+        return [_info(job_id, fields, due.get(job_id)) for job_id, fields in found.items()]
+
+    def steps(self, job_id: str) -> list[StepInfo]:
+        (fields,) = self._client.pipeline([("HGETALL", Key.steps.under(self._client.prefix, job_id))])
+        pairs = zip(fields[::2], fields[1::2], strict=True) if type(fields) is list else ()
+        return [StepInfo(text(name), record.startswith(b"D")) for name, record in pairs]
 
 
 def not_found(job_id: str) -> JobNotFound:
@@ -154,48 +202,8 @@ def not_found(job_id: str) -> JobNotFound:
     )
 
 
-def remove_reader(client: Client, job_id: str, reader: str) -> None:
-    client.call("ZREM", Key.readers.under(client.prefix, real_id(client, job_id)), reader, retry=False)
-
-
-def real_id(client: Client, job_id: str) -> str:
-    """An id that an outbox handed out stands for an earlier job, if it proved a duplicate of that one."""
-    reply = scripts.run(client, "jobs/read_job", job_id, "phase")
-    return text(reply) if isinstance(reply, bytes) else job_id
-
-
 def status_of(phase: bytes | None, status: bytes | None) -> Status:
     return _STATUSES.get(text(phase)) or _STATUSES.get(text(status), Status.QUEUED)
-
-
-def read_info(client: Client, job_id: str) -> JobInfo:
-    infos = read_infos(client, [job_id])
-    if infos:
-        return infos[0]
-    read_fields(client, job_id, "phase")
-    return JobInfo(job_id, Status.FINISHED, Phase.FINISHED)
-
-
-def read_infos(client: Client, ids: list[str]) -> list[JobInfo]:
-    """Ids without a job are left out."""
-    replies = client.pipeline(
-        [("HMGET", Key.job.under(client.prefix, job_id), *_INFO_FIELDS) for job_id in ids]
-    )
-    found = {
-        job_id: dict(zip(_INFO_FIELDS, reply, strict=True))
-        for job_id, reply in zip(ids, replies, strict=True)
-        if isinstance(reply, list) and any(reply)
-    }
-    waiting = [
-        job_id for job_id, f in found.items() if status_of(f["phase"], f["status"]) is Status.SCHEDULED
-    ]
-    scores = client.pipeline(
-        [("ZSCORE", Key.scheduled.under(client.prefix, text(found[i]["origin"])), i) for i in waiting]
-    )
-    due = {
-        i: moment(float(score)) for i, score in zip(waiting, scores, strict=True) if isinstance(score, bytes)
-    }
-    return [_info(job_id, fields, due.get(job_id)) for job_id, fields in found.items()]
 
 
 def _info(job_id: str, f: dict[str, bytes | None], due_at: datetime | None) -> JobInfo:
@@ -227,12 +235,6 @@ def _info(job_id: str, f: dict[str, bytes | None], due_at: datetime | None) -> J
         progress=(number(f["progress_done"]), total) if f["progress_done"] else None,
         stopping=f["phase"] == b"running" and bool(f["cancel"] or f["stopping"]),
     )
-
-
-def read_steps(client: Client, job_id: str) -> list[StepInfo]:
-    (fields,) = client.pipeline([("HGETALL", Key.steps.under(client.prefix, job_id))])
-    pairs = zip(fields[::2], fields[1::2], strict=True) if type(fields) is list else ()
-    return [StepInfo(text(name), record.startswith(b"D")) for name, record in pairs]
 
 
 def timestamp(raw: bytes | None) -> datetime | None:

@@ -12,6 +12,7 @@ from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
 from lanework.queues.scripting.replies import at, pairs, read, redis_now, unpacked
 from lanework.queues.scripting.scripts import number, text
+from lanework.queues.subject import Subject
 from lanework.tasks.limit import Rate
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ class PausedTask:
 
 def limit_states(app: App) -> list[LimitState]:
     """The limits that are in force, and the app's own where no running worker has them."""
-    client = app.client
+    client = app.store.client
     in_force, tasks = _published(client)
     terms = {name: (limit.concurrency, limit.rate, limit.per_tenant) for name, limit in app.limits.items()}
     terms |= in_force
@@ -78,10 +79,15 @@ def limit_states(app: App) -> list[LimitState]:
     return states
 
 
-def paused_tasks(client: Client) -> list[PausedTask]:
-    paused = {name[5:]: since for name, since in _fields(client, Key.paused).items() if name[:5] == "task:"}
-    parked = _parked(client) if paused else Counter()
-    return [PausedTask(name, at(since), parked[name]) for name, since in sorted(paused.items())]
+class Limits(Subject):
+    def paused_tasks(self) -> list[PausedTask]:
+        paused = {
+            name[5:]: since
+            for name, since in _fields(self._client, Key.paused).items()
+            if name[:5] == "task:"
+        }
+        parked = _parked(self._client) if paused else Counter()
+        return [PausedTask(name, at(since), parked[name]) for name, since in sorted(paused.items())]
 
 
 def _fields(client: Client, key: Key) -> dict[str, bytes]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
 from lanework.queues.scripting import scripts
+from lanework.queues.subject import Subject
 from lanework.tasks.limit import Limit
 
 if TYPE_CHECKING:
@@ -24,10 +24,13 @@ def queue_concurrency(app: App) -> dict[str, int]:
     return {name: queue.concurrency for name, queue in app.queues.items() if queue.concurrency}
 
 
-def enforce(client: Client) -> bool:
-    """Does a slice of what a change of terms has left to do. Returns True if there is more."""
-    is_pending = any(client.call("HMGET", Key.limits.under(client.prefix), "review", "reopening"))
-    return is_pending and bool(scripts.run(client, "limits/enforce_terms"))
+class Terms(Subject):
+    def enforce(self) -> bool:
+        """Does a slice of what a change of terms has left to do. Returns True if there is more."""
+        is_pending = any(
+            self._client.call("HMGET", Key.limits.under(self._client.prefix), "review", "reopening")
+        )
+        return is_pending and bool(scripts.run(self._client, "limits/enforce_terms"))
 
 
 def _terms(limit: Limit) -> tuple[str, int, int, float, bool]:

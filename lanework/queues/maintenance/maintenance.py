@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from lanework.queues.connection.client import Client
 from lanework.queues.maintenance import clock
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.scripts import text
+from lanework.queues.subject import Subject
 from lanework.values.errors import ConfigError, Unavailable
 
 Role = Literal["scheduler", "worker"]
@@ -28,65 +28,68 @@ class Tick:
     vanished: tuple[str, ...]
 
 
-def tick(
-    client: Client,
-    name: str,
-    role: Role,
-    lasts: float,
-    *,
-    reclaim: bool,
-    expired_by: int = END_OF_TIME,
-    watches_clock: bool = False,
-    only: str = "",
-    grace: float = 0,
-) -> Tick | None:
-    """None tells a worker that someone else does the maintenance. `only` is one of `TICK_PARTS`.
+class MaintenanceCalls(Subject):
+    def run_round(
+        self,
+        name: str,
+        role: Role,
+        lasts: float,
+        *,
+        reclaim: bool,
+        expired_by: int = END_OF_TIME,
+        watches_clock: bool = False,
+        only: str = "",
+        grace: float = 0,
+    ) -> Tick | None:
+        """None tells a worker that someone else does the maintenance. `only` is one of `TICK_PARTS`.
 
-    Unless the caller `watches_clock`, any time that the clock has gained counts as having passed.
-    No lease is reclaimed within `grace` seconds of a jump of the clock.
-    """
-    options = int(reclaim), expired_by, int(watches_clock), only, round(grace * 1000)
-    reply = scripts.run(client, "maintenance/maintain", name, role, round(lasts * 1000), *options)
-    if reply is None:
-        return None
-    report, next_in, reclaimed, vanished = reply
-    reading = clock.Reading(*report)
-    if reading.needs_repair:
-        clock.repair(client)
-        next_in = 0
-    seconds = None if next_in < 0 else next_in / 1000
-    return Tick(reading, seconds, tuple(map(text, reclaimed)), tuple(map(text, vanished)))
+        Unless the caller `watches_clock`, any time that the clock has gained counts as having passed.
+        No lease is reclaimed within `grace` seconds of a jump of the clock.
+        """
+        options = int(reclaim), expired_by, int(watches_clock), only, round(grace * 1000)
+        reply = scripts.run(self._client, "maintenance/maintain", name, role, round(lasts * 1000), *options)
+        if reply is None:
+            return None
+        report, next_in, reclaimed, vanished = reply
+        reading = clock.Reading(*report)
+        if reading.needs_repair:
+            clock.repair(self._client)
+            next_in = 0
+        seconds = None if next_in < 0 else next_in / 1000
+        return Tick(reading, seconds, tuple(map(text, reclaimed)), tuple(map(text, vanished)))
 
+    def check_redis(self) -> None:
+        """Raises Unavailable or ConfigError if no script can run."""
+        try:
+            scripts.run(self._client, "scripting/read_clock")
+        except (Unavailable, ConfigError):
+            raise
+        except Exception:  # Redis has answered.
+            return
 
-def check_redis(client: Client) -> None:
-    """Raises Unavailable or ConfigError if no script can run."""
-    try:
-        scripts.run(client, "scripting/read_clock")
-    except (Unavailable, ConfigError):
-        raise
-    except Exception:  # Redis has answered.
-        return
+    def report_failure(self, name: str, message: str) -> None:
+        """Raises an alert, which resolves soon after the last report."""
+        scripts.run(
+            self._client,
+            "alerts/report",
+            "maintenance_failed",
+            name,
+            message,
+            "",
+            _FAILURE_LINGERS_MILLISECONDS,
+        )
 
+    def wake_workers(self) -> bool:
+        """Returns True if it should be called again at once."""
+        return bool(scripts.run(self._client, "maintenance/wake_workers"))
 
-def report_failure(client: Client, name: str, message: str) -> None:
-    """Raises an alert, which resolves soon after the last report."""
-    scripts.run(
-        client, "alerts/report", "maintenance_failed", name, message, "", _FAILURE_LINGERS_MILLISECONDS
-    )
-
-
-def wake_workers(client: Client) -> bool:
-    """Returns True if it should be called again at once."""
-    return bool(scripts.run(client, "maintenance/wake_workers"))
-
-
-def sweep(client: Client) -> list[str]:
-    """One health check's share of the repairs. Returns what was repaired."""
-    repairs: list[bytes] = []
-    for part in ("jobs", "lanes", "counts"):
-        for _ in range(_SWEPT_PER_CHECK // _SWEPT_PER_CALL):
-            at_end, repaired = scripts.run(client, "repair/sweep", part, _SWEPT_PER_CALL)
-            repairs += repaired
-            if at_end:
-                break
-    return [text(repair) for repair in repairs]
+    def sweep(self) -> list[str]:
+        """One health check's share of the repairs. Returns what was repaired."""
+        repairs: list[bytes] = []
+        for part in ("jobs", "lanes", "counts"):
+            for _ in range(_SWEPT_PER_CHECK // _SWEPT_PER_CALL):
+                at_end, repaired = scripts.run(self._client, "repair/sweep", part, _SWEPT_PER_CALL)
+                repairs += repaired
+                if at_end:
+                    break
+        return [text(repair) for repair in repairs]

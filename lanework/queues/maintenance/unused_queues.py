@@ -41,7 +41,7 @@ class Forgetting:
         return self._steps is not None
 
     def _round(self) -> Iterator[bool]:
-        client = self._app.client
+        client = self._app.store.client
         routes: defaultdict[bytes, list[bytes]] = defaultdict(list)
         for route in client.call("SMEMBERS", Key.routes.under(client.prefix)):
             routes[route.partition(b"\n")[0]].append(route)

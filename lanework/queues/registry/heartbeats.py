@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, Literal
 
-from lanework.queues.connection.client import Client
 from lanework.queues.enqueue.errors import rq_worker_error
 from lanework.queues.limits import terms
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.scripts import number, text
+from lanework.queues.subject import Subject
 from lanework.tasks import registry
 from lanework.tasks.full_redis import history_budget
 
@@ -104,7 +104,7 @@ class Registration:
 
         def send(record: dict[str, Any]) -> list[Any]:
             request = [self._name, round(self._app.lease * 1000), record, new, consumers, calls]
-            return list(scripts.run(self._app.client, "registry/heartbeat", scripts.pack(request)))
+            return list(scripts.run(self._app.store.client, "registry/heartbeat", scripts.pack(request)))
 
         reply = [b"unknown"] if is_first else send(record)
         if reply[0] == b"unknown":
@@ -148,6 +148,7 @@ class Registration:
         return policies
 
 
-def sign_off(client: Client, name: str) -> None:
-    """A worker whose last beat said "stuck" leaves its queues as if it had vanished."""
-    scripts.run(client, "registry/sign_off", name)
+class Heartbeats(Subject):
+    def sign_off(self, name: str) -> None:
+        """A worker whose last beat said "stuck" leaves its queues as if it had vanished."""
+        scripts.run(self._client, "registry/sign_off", name)

@@ -9,18 +9,7 @@ from lanework.queues.registry.heartbeats import ProcessSize
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.replies import pairs
 from lanework.queues.scripting.scripts import text
-
-
-def abandoned_queues(client: Client) -> set[str]:
-    """Those whose last worker vanished or is stuck. A queue that has a worker adds nothing to the cost."""
-    served = client.call("HGETALL", Key.served.under(client.prefix))
-    return {text(queue) for queue, how in pairs(served) if how == b"vanished"}
-
-
-def lost_capacities(client: Client, queues: Sequence[str]) -> list[ProcessSize | None]:
-    """For each queue, the lowest settings of its vanished workers. Format 1 recorded none."""
-    fields = [f"capacity:{queue}" for queue in queues]
-    return list(map(ProcessSize.decode, client.call("HMGET", Key.settings.under(client.prefix), *fields)))
+from lanework.queues.subject import Subject
 
 
 @dataclass(frozen=True)
@@ -47,5 +36,22 @@ class RescueTurn:
         return bool(
             scripts.run(
                 self.client, "registry/rescue", ",".join(queues), self.scheduler, lasts, action, deaths
+            )
+        )
+
+
+class Rescues(Subject):
+    def abandoned_queues(self) -> set[str]:
+        """Those whose last worker vanished or is stuck. A queue that has a worker adds nothing to the cost."""
+        served = self._client.call("HGETALL", Key.served.under(self._client.prefix))
+        return {text(queue) for queue, how in pairs(served) if how == b"vanished"}
+
+    def lost_capacities(self, queues: Sequence[str]) -> list[ProcessSize | None]:
+        """For each queue, the lowest settings of its vanished workers. Format 1 recorded none."""
+        fields = [f"capacity:{queue}" for queue in queues]
+        return list(
+            map(
+                ProcessSize.decode,
+                self._client.call("HMGET", Key.settings.under(self._client.prefix), *fields),
             )
         )

@@ -4,10 +4,10 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
 from lanework.queues.scripting.replies import pairs, read, redis_now
 from lanework.queues.scripting.scripts import number, text
+from lanework.queues.subject import Subject
 
 _MOST = 5000
 _FIELDS = ("hostname", "pid", "queues", "version", "birth", "last_heartbeat", "stopping", "rescue", "health")
@@ -37,65 +37,72 @@ class WorkerInfo:
         return self.alive and self.health not in ("starting", "stuck")
 
 
-def workers(client: Client) -> list[WorkerInfo]:
-    prefix, now = client.prefix, redis_now(client).timestamp() * 1000
-    heartbeats, consumers = read(
-        client,
-        [
-            ("ZRANGE", Key.heartbeats.under(prefix), 0, _MOST, "REV", "WITHSCORES"),
-            ("ZRANGE", Key.leases.under(prefix), 0, _MOST, "REV"),
-        ],
-    )
-    keys = [Key.claims.under(prefix, text(consumer)) for consumer in consumers or ()]
-    owners = read(client, [("HMGET", key, "#worker", "#call", "#padding") for key in keys])
-    running, processes = Counter[bytes](), Counter[bytes]()
-    for own, size in zip(owners, read(client, [("HLEN", key) for key in keys]), strict=True):
-        if own and own[0] and size:
-            processes[own[0]] += 1
-            running[own[0]] += max(size - sum(map(bool, own)), 0)
-
-    members = sorted(pairs(heartbeats))
-    records = read(client, [("HMGET", Key.worker.under(prefix, text(name)), *_FIELDS) for name, _ in members])
-    found = []
-    for (name, expiry), record in zip(members, records, strict=True):
-        fields = record or [None] * len(_FIELDS)
-        hostname, pid, queues, version, birth, heartbeat, stopping, rescue, health = fields
-        found.append(
-            WorkerInfo(
-                name=text(name),
-                hostname=text(hostname),
-                pid=number(pid),
-                queues=tuple(filter(None, text(queues).split(","))),
-                version=text(version),
-                started_at=_timestamp(birth),
-                last_heartbeat=_timestamp(heartbeat),
-                running=running[name],
-                processes=processes[name],
-                alive=number(expiry) > now,
-                stopping=bool(stopping),
-                rescue=bool(rescue),
-                health=text(health) or "working",
-            )
+class Workers(Subject):
+    def all(self) -> list[WorkerInfo]:
+        prefix, now = self._client.prefix, redis_now(self._client).timestamp() * 1000
+        heartbeats, consumers = read(
+            self._client,
+            [
+                ("ZRANGE", Key.heartbeats.under(prefix), 0, _MOST, "REV", "WITHSCORES"),
+                ("ZRANGE", Key.leases.under(prefix), 0, _MOST, "REV"),
+            ],
         )
-    return found
+        keys = [Key.claims.under(prefix, text(consumer)) for consumer in consumers or ()]
+        owners = read(self._client, [("HMGET", key, "#worker", "#call", "#padding") for key in keys])
+        running, processes = Counter[bytes](), Counter[bytes]()
+        for own, size in zip(owners, read(self._client, [("HLEN", key) for key in keys]), strict=True):
+            if own and own[0] and size:
+                processes[own[0]] += 1
+                running[own[0]] += max(size - sum(map(bool, own)), 0)
 
+        members = sorted(pairs(heartbeats))
+        records = read(
+            self._client, [("HMGET", Key.worker.under(prefix, text(name)), *_FIELDS) for name, _ in members]
+        )
+        found = []
+        for (name, expiry), record in zip(members, records, strict=True):
+            fields = record or [None] * len(_FIELDS)
+            hostname, pid, queues, version, birth, heartbeat, stopping, rescue, health = fields
+            found.append(
+                WorkerInfo(
+                    name=text(name),
+                    hostname=text(hostname),
+                    pid=number(pid),
+                    queues=tuple(filter(None, text(queues).split(","))),
+                    version=text(version),
+                    started_at=_timestamp(birth),
+                    last_heartbeat=_timestamp(heartbeat),
+                    running=running[name],
+                    processes=processes[name],
+                    alive=number(expiry) > now,
+                    stopping=bool(stopping),
+                    rescue=bool(rescue),
+                    health=text(health) or "working",
+                )
+            )
+        return found
 
-def stuck_workers(client: Client) -> list[WorkerInfo]:
-    """The regular workers that are stuck. While there is none, it reads one field for each worker."""
-    (names,) = read(client, [("ZRANGE", Key.heartbeats.under(client.prefix), 0, _MOST, "REV")])
-    healths = read(
-        client, [("HGET", Key.worker.under(client.prefix, text(n)), "health") for n in names or ()]
-    )
-    if b"stuck" not in healths:
-        return []
-    return [each for each in workers(client) if each.alive and each.health == "stuck" and not each.rescue]
+    def stuck(self) -> list[WorkerInfo]:
+        """The regular workers that are stuck. While there is none, it reads one field for each worker."""
+        (names,) = read(
+            self._client, [("ZRANGE", Key.heartbeats.under(self._client.prefix), 0, _MOST, "REV")]
+        )
+        healths = read(
+            self._client,
+            [("HGET", Key.worker.under(self._client.prefix, text(n)), "health") for n in names or ()],
+        )
+        if b"stuck" not in healths:
+            return []
+        return [each for each in self.all() if each.alive and each.health == "stuck" and not each.rescue]
 
-
-def schedulers(client: Client) -> list[str]:
-    """The names of those that are running."""
-    now = round(redis_now(client).timestamp() * 1000)
-    (names,) = read(client, [("ZRANGE", Key.schedulers.under(client.prefix), f"({now}", "+inf", "BYSCORE")])
-    return sorted(map(text, names or ()))
+    def schedulers(self) -> list[str]:
+        """The names of those that are running."""
+        now = round(redis_now(self._client).timestamp() * 1000)
+        (names,) = read(
+            self._client,
+            [("ZRANGE", Key.schedulers.under(self._client.prefix), f"({now}", "+inf", "BYSCORE")],
+        )
+        return sorted(map(text, names or ()))
 
 
 def _timestamp(raw: bytes | None) -> datetime | None:

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
 from lanework.queues.scripting.replies import at, read
 from lanework.queues.scripting.scripts import text
+from lanework.queues.subject import Subject
 
 _MOST_CAUSES = 1000
 
@@ -25,57 +25,60 @@ class Cause:
     """The error message of the newest."""
 
 
-def causes(client: Client) -> list[Cause]:
-    """Up to 1,000, the largest first. `all_causes` has no such bound."""
-    (names,) = read(client, [("SRANDMEMBER", Key.causes.under(client.prefix), _MOST_CAUSES)])
-    return sorted(_describe(client, names or []), key=lambda c: (-c.count, c.queue, c.task, c.error))
+class DeadLetters(Subject):
+    def causes(self) -> list[Cause]:
+        """Up to 1,000, the largest first. `all_causes` has no such bound."""
+        (names,) = read(self._client, [("SRANDMEMBER", Key.causes.under(self._client.prefix), _MOST_CAUSES)])
+        return sorted(self._describe(names or []), key=lambda c: (-c.count, c.queue, c.task, c.error))
 
+    def all_causes(self) -> Iterator[Cause]:
+        cursor, seen = b"0", set[bytes]()
+        while page := read(
+            self._client, [("SSCAN", Key.causes.under(self._client.prefix), cursor, "COUNT", 500)]
+        )[0]:
+            cursor, names = page
+            yield from self._describe(sorted(set(names) - seen))
+            seen.update(names)
+            if cursor == b"0":
+                return
 
-def all_causes(client: Client) -> Iterator[Cause]:
-    cursor, seen = b"0", set[bytes]()
-    while page := read(client, [("SSCAN", Key.causes.under(client.prefix), cursor, "COUNT", 500)])[0]:
-        cursor, names = page
-        yield from _describe(client, sorted(set(names) - seen))
-        seen.update(names)
-        if cursor == b"0":
-            return
-
-
-def dead_ids(
-    client: Client,
-    queue: str,
-    task: str,
-    error: str,
-    *,
-    offset: int = 0,
-    limit: int = 50,
-    since: datetime | None = None,
-    newest_first: bool = True,
-) -> list[str]:
-    """A page of one cause's ids, by the time of death."""
-    key = Key.dead.under(client.prefix, f"{queue}\n{task}\n{error}")
-    earliest = round(since.timestamp() * 1000) if since else 0
-    older, total = (n or 0 for n in read(client, [("ZCOUNT", key, "-inf", f"({earliest}"), ("ZCARD", key)]))
-    end = min(offset + limit, total - older)
-    if not 0 <= offset < end:
-        return []
-    page = (offset, end - 1, "REV") if newest_first else (older + offset, older + end - 1)
-    return [text(job_id) for job_id in read(client, [("ZRANGE", key, *page)])[0] or ()]
-
-
-def _describe(client: Client, names: Sequence[bytes]) -> list[Cause]:
-    keys = [Key.dead.under(client.prefix).encode() + name for name in names]
-    counts = read(client, [("ZCARD", key) for key in keys])
-    firsts = read(client, [("ZRANGE", key, 0, 0, "WITHSCORES") for key in keys])
-    lasts = read(client, [("ZRANGE", key, -1, -1, "WITHSCORES") for key in keys])
-    rows = [row for row in zip(names, counts, firsts, lasts, strict=True) if all(row)]
-    messages = read(
-        client, [("HGET", Key.job.under(client.prefix, text(row[3][0])), "message") for row in rows]
-    )
-    found = []
-    for (name, count, first, last), message in zip(rows, messages, strict=True):
-        queue, task, error, *_ = [*text(name).split("\n", 2), "", ""]
-        found.append(
-            Cause(queue, task, error, count, at(first[1]), at(last[1]), text(last[0]), text(message))
+    def ids(
+        self,
+        queue: str,
+        task: str,
+        error: str,
+        *,
+        offset: int = 0,
+        limit: int = 50,
+        since: datetime | None = None,
+        newest_first: bool = True,
+    ) -> list[str]:
+        """A page of one cause's ids, by the time of death."""
+        key = Key.dead.under(self._client.prefix, f"{queue}\n{task}\n{error}")
+        earliest = round(since.timestamp() * 1000) if since else 0
+        older, total = (
+            n or 0 for n in read(self._client, [("ZCOUNT", key, "-inf", f"({earliest}"), ("ZCARD", key)])
         )
-    return found
+        end = min(offset + limit, total - older)
+        if not 0 <= offset < end:
+            return []
+        page = (offset, end - 1, "REV") if newest_first else (older + offset, older + end - 1)
+        return [text(job_id) for job_id in read(self._client, [("ZRANGE", key, *page)])[0] or ()]
+
+    def _describe(self, names: Sequence[bytes]) -> list[Cause]:
+        keys = [Key.dead.under(self._client.prefix).encode() + name for name in names]
+        counts = read(self._client, [("ZCARD", key) for key in keys])
+        firsts = read(self._client, [("ZRANGE", key, 0, 0, "WITHSCORES") for key in keys])
+        lasts = read(self._client, [("ZRANGE", key, -1, -1, "WITHSCORES") for key in keys])
+        rows = [row for row in zip(names, counts, firsts, lasts, strict=True) if all(row)]
+        messages = read(
+            self._client,
+            [("HGET", Key.job.under(self._client.prefix, text(row[3][0])), "message") for row in rows],
+        )
+        found = []
+        for (name, count, first, last), message in zip(rows, messages, strict=True):
+            queue, task, error, *_ = [*text(name).split("\n", 2), "", ""]
+            found.append(
+                Cause(queue, task, error, count, at(first[1]), at(last[1]), text(last[0]), text(message))
+            )
+        return found

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lanework.queues.connection.client import Client
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.scripts import text
+from lanework.queues.subject import Subject
 
 _SOON_SECONDS = 10
 
@@ -59,9 +59,10 @@ class QueueState:
         return self.has_work and not self.paused and not self.workers and self.last_worker == "vanished"
 
 
-def queue_states(client: Client, names: Sequence[str] = ()) -> list[QueueState]:
-    """The named queues, or all that Redis knows."""
-    return [
-        QueueState(**{text(key): text(v) if isinstance(v, bytes) else v for key, v in state.items()})  # type: ignore[arg-type]
-        for state in scripts.unpack(scripts.run(client, "reports/read_queues", *names))
-    ]
+class Queues(Subject):
+    def states(self, names: Sequence[str] = ()) -> list[QueueState]:
+        """The named queues, or all that Redis knows."""
+        return [
+            QueueState(**{text(key): text(v) if isinstance(v, bytes) else v for key, v in state.items()})  # type: ignore[arg-type]
+            for state in scripts.unpack(scripts.run(self._client, "reports/read_queues", *names))
+        ]

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
 from lanework.queues.scripting.replies import pairs, read
 from lanework.queues.scripting.scripts import number, text
+from lanework.queues.subject import Subject
 
 _EVENTS = ("accepted", "finished", "retried", "dead", "canceled", "runs", "microseconds", "dropped")
 _MOST_FIELDS = 20_000
@@ -46,27 +46,28 @@ class Stats:
         return self.finished / attempts if attempts else None
 
 
-def task_stats(client: Client) -> list[Stats]:
-    """One for each task on each queue."""
-    return [figures for figures in _add_up(client, by_task=True) if figures.task]
+class Totals(Subject):
+    def by_task(self) -> list[Stats]:
+        """One for each task on each queue."""
+        return [figures for figures in self._add_up(by_task=True) if figures.task]
 
+    def by_queue(self) -> list[Stats]:
+        return [figures for figures in self._add_up(by_task=False) if figures.queue]
 
-def queue_stats(client: Client) -> list[Stats]:
-    return [figures for figures in _add_up(client, by_task=False) if figures.queue]
-
-
-def _add_up(client: Client, *, by_task: bool) -> list[Stats]:
-    (flat,) = read(client, [("HRANDFIELD", Key.counts.under(client.prefix), _MOST_FIELDS, "WITHVALUES")])
-    events: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    errors: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    for name, value in pairs(flat):
-        event, queue, task, error, *_ = [*text(name).split("\n", 3), "", "", ""]
-        group = (queue, task if by_task else "")
-        if event == "error":
-            errors[group][error] += number(value)
-        elif event in _EVENTS:
-            events[group][event] += number(value)
-    return [
-        Stats(queue, task, **events[queue, task], errors=dict(errors[queue, task].most_common()))
-        for queue, task in sorted({*events, *errors})
-    ]
+    def _add_up(self, *, by_task: bool) -> list[Stats]:
+        (flat,) = read(
+            self._client, [("HRANDFIELD", Key.counts.under(self._client.prefix), _MOST_FIELDS, "WITHVALUES")]
+        )
+        events: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        errors: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        for name, value in pairs(flat):
+            event, queue, task, error, *_ = [*text(name).split("\n", 3), "", "", ""]
+            group = (queue, task if by_task else "")
+            if event == "error":
+                errors[group][error] += number(value)
+            elif event in _EVENTS:
+                events[group][event] += number(value)
+        return [
+            Stats(queue, task, **events[queue, task], errors=dict(errors[queue, task].most_common()))
+            for queue, task in sorted({*events, *errors})
+        ]

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import pairwise
 
-from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.replies import at, read, redis_now, unpacked
 from lanework.queues.scripting.scripts import number, text
+from lanework.queues.subject import Subject
 
 _KEPT, _COLUMNS = 61, 5
 _NOTHING = (0,) * _COLUMNS
@@ -33,44 +33,48 @@ class Sample:
     """Since the sample before."""
 
 
-def last_hour(client: Client) -> dict[str, list[Sample]]:
-    """By queue, oldest first. A minute in which no scheduler or worker ran has no sample."""
-    (entries,) = read(client, [("LRANGE", Key.samples.under(client.prefix), -_KEPT, -1)])
-    now = redis_now(client)
-    readings = [reading for entry in entries or () if (reading := _reading(entry))]
-    for (_, later), (_, earlier) in pairwise(reversed(readings)):
-        earlier.update({queue: row for queue, row in later.items() if not row[0] and queue not in earlier})
-    samples: dict[str, list[Sample]] = {}
-    for (before, earlier), (moment, queues) in pairwise(readings):
-        minutes = (moment - before).total_seconds() / 60
-        if minutes <= 0 or (now - moment).total_seconds() > 3600:
-            continue
-        for queue, (waiting, age, *totals) in queues.items():
-            previous = earlier.get(queue, _NOTHING)[2:]
-            finished, failed, retried = (
-                max(total - was, 0) / minutes for total, was in zip(totals, previous, strict=True)
+class TimeSeries(Subject):
+    def last_hour(self) -> dict[str, list[Sample]]:
+        """By queue, oldest first. A minute in which no scheduler or worker ran has no sample."""
+        (entries,) = read(self._client, [("LRANGE", Key.samples.under(self._client.prefix), -_KEPT, -1)])
+        now = redis_now(self._client)
+        readings = [reading for entry in entries or () if (reading := _reading(entry))]
+        for (_, later), (_, earlier) in pairwise(reversed(readings)):
+            earlier.update(
+                {queue: row for queue, row in later.items() if not row[0] and queue not in earlier}
             )
-            sample = Sample(moment, waiting, age / 1000, finished, failed, retried, minutes)
-            samples.setdefault(queue, []).append(sample)
-    return samples
+        samples: dict[str, list[Sample]] = {}
+        for (before, earlier), (moment, queues) in pairwise(readings):
+            minutes = (moment - before).total_seconds() / 60
+            if minutes <= 0 or (now - moment).total_seconds() > 3600:
+                continue
+            for queue, (waiting, age, *totals) in queues.items():
+                previous = earlier.get(queue, _NOTHING)[2:]
+                finished, failed, retried = (
+                    max(total - was, 0) / minutes for total, was in zip(totals, previous, strict=True)
+                )
+                sample = Sample(moment, waiting, age / 1000, finished, failed, retried, minutes)
+                samples.setdefault(queue, []).append(sample)
+        return samples
 
+    def add_sample(self, queues: Mapping[str, Sequence[int]]) -> None:
+        """For each queue: waiting, oldest age in ms, runs finished, failed and retried so far."""
+        if scripts.run(self._client, "reports/add_sample", scripts.pack(queues), _KEPT):
+            self._thin_previous({queue: _row(row) for queue, row in queues.items()})
 
-def add_sample(client: Client, queues: Mapping[str, Sequence[int]]) -> None:
-    """For each queue: waiting, oldest age in ms, runs finished, failed and retried so far."""
-    if scripts.run(client, "reports/add_sample", scripts.pack(queues), _KEPT):
-        _thin_previous(client, {queue: _row(row) for queue, row in queues.items()})
-
-
-def _thin_previous(client: Client, latest: Mapping[str, tuple[int, ...]]) -> None:
-    (entry,) = read(client, [("LINDEX", Key.samples.under(client.prefix), -2)])
-    if not (reading := entry and _reading(entry)):
-        return
-    # A new queue gets a row of zeros, or its first row would be taken to have held before it.
-    rows = dict.fromkeys(latest, _NOTHING) | reading[1]
-    kept = {queue: row for queue, row in rows.items() if row[0] or row != latest.get(queue, row)}
-    scripts.run(
-        client, "reports/replace_sample", entry, entry.partition(b"\n")[0] + b"\n" + scripts.pack(kept)
-    )
+    def _thin_previous(self, latest: Mapping[str, tuple[int, ...]]) -> None:
+        (entry,) = read(self._client, [("LINDEX", Key.samples.under(self._client.prefix), -2)])
+        if not (reading := entry and _reading(entry)):
+            return
+        # A new queue gets a row of zeros, or its first row would be taken to have held before it.
+        rows = dict.fromkeys(latest, _NOTHING) | reading[1]
+        kept = {queue: row for queue, row in rows.items() if row[0] or row != latest.get(queue, row)}
+        scripts.run(
+            self._client,
+            "reports/replace_sample",
+            entry,
+            entry.partition(b"\n")[0] + b"\n" + scripts.pack(kept),
+        )
 
 
 def _row(figures: Sequence[int]) -> tuple[int, ...]:

@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.scripts import text
+from lanework.queues.subject import Subject
 from lanework.values import codec
 from lanework.values.cron import Cron, Interval
 from lanework.values.errors import ConfigError, CorruptData, TooLarge
@@ -97,20 +97,6 @@ class Page(NamedTuple):
     entries: list[Entry]
 
 
-def read_due(client: Client, offset: int, queues: Sequence[str]) -> Page:
-    """Keeps to `queues` and those that have a Lanework worker. Ties go by the time of creation."""
-    return _read(client, "due", offset, queues)
-
-
-def read_schedules(client: Client) -> list[Entry]:
-    """All that Lanework wrote. rq-scheduler's have no index, so only the entries due first are searched."""
-    pages = [_read(client, "first", 0), _read(client, "own", 0)]
-    while pages[-1].cursor:
-        pages.append(_read(client, "own", pages[-1].cursor))
-    found = {entry.id: entry for page in pages for entry in page.entries}
-    return [entry for entry in found.values() if entry.recurrence]
-
-
 class OneOffJob(NamedTuple):
     id: str
     queue: str
@@ -118,34 +104,50 @@ class OneOffJob(NamedTuple):
     """Seconds."""
 
 
-def one_off_jobs(client: Client) -> Iterator[OneOffJob]:
-    """Every entry that is to run once. One may come twice, if the store changes meanwhile."""
-    cursor = None
-    while cursor != b"0":
-        now, cursor, rows = scripts.unpack(scripts.run(client, "schedules/read_stored_jobs", cursor or 0))
-        for job_id, score, queue, meta in rows:
-            if meta is False:
-                meta = client.call("HGET", Key.job.under(client.prefix).encode() + job_id, "meta") or b""
-            if not Entry(job_id, score, {"meta": meta}).asks_to_repeat:
-                yield OneOffJob(text(job_id), text(queue), float(score) - now / 1000)
+class Entries(Subject):
+    def read_due(self, offset: int, queues: Sequence[str]) -> Page:
+        """Keeps to `queues` and those that have a Lanework worker. Ties go by the time of creation."""
+        return self._read("due", offset, queues)
 
+    def read_schedules(self) -> list[Entry]:
+        """All that Lanework wrote. rq-scheduler's have no index, so only the entries due first are searched."""
+        pages = [self._read("first", 0), self._read("own", 0)]
+        while pages[-1].cursor:
+            pages.append(self._read("own", pages[-1].cursor))
+        found = {entry.id: entry for page in pages for entry in page.entries}
+        return [entry for entry in found.values() if entry.recurrence]
 
-def _read(
-    client: Client, which: Literal["due", "first", "own"], start: int, queues: Sequence[str] = ()
-) -> Page:
-    reply = scripts.run(client, "schedules/read_schedules", which, start, json.dumps([*queues]))
-    now, looked_at, has_more, cursor, rows = scripts.unpack(reply)
-    entries = [Entry(entry_id, score, named(fields)) for entry_id, score, fields in rows]
-    entries.sort(key=lambda entry: (entry.due, entry.fields.get("created_at", b"")))
-    return Page(now // 1000, looked_at, has_more, int(cursor), entries)
+    def one_off_jobs(self) -> Iterator[OneOffJob]:
+        """Every entry that is to run once. One may come twice, if the store changes meanwhile."""
+        cursor = None
+        while cursor != b"0":
+            now, cursor, rows = scripts.unpack(
+                scripts.run(self._client, "schedules/read_stored_jobs", cursor or 0)
+            )
+            for job_id, score, queue, meta in rows:
+                if meta is False:
+                    meta = (
+                        self._client.call(
+                            "HGET", Key.job.under(self._client.prefix).encode() + job_id, "meta"
+                        )
+                        or b""
+                    )
+                if not Entry(job_id, score, {"meta": meta}).asks_to_repeat:
+                    yield OneOffJob(text(job_id), text(queue), float(score) - now / 1000)
+
+    def enqueue_due(self, entries: Sequence[Entry]) -> int:
+        """Queue due jobs that run once. Returns how many left the store."""
+        args = [part for entry in entries for part in (entry.id, entry.score)]
+        return int(scripts.run(self._client, "schedules/enqueue_due_entries", *args)) if args else 0
+
+    def _read(self, which: Literal["due", "first", "own"], start: int, queues: Sequence[str] = ()) -> Page:
+        reply = scripts.run(self._client, "schedules/read_schedules", which, start, json.dumps([*queues]))
+        now, looked_at, has_more, cursor, rows = scripts.unpack(reply)
+        entries = [Entry(entry_id, score, named(fields)) for entry_id, score, fields in rows]
+        entries.sort(key=lambda entry: (entry.due, entry.fields.get("created_at", b"")))
+        return Page(now // 1000, looked_at, has_more, int(cursor), entries)
 
 
 def named(fields: dict[bytes, bytes] | list[Any]) -> dict[str, bytes]:
     """Lua packs an empty table as a list."""
     return {name.decode(): value for name, value in dict(fields).items()}
-
-
-def release(client: Client, entries: Sequence[Entry]) -> int:
-    """Queue due jobs that run once. Returns how many left the store."""
-    args = [part for entry in entries for part in (entry.id, entry.score)]
-    return int(scripts.run(client, "schedules/enqueue_due_entries", *args)) if args else 0

@@ -12,7 +12,6 @@ from functools import partial
 from queue import SimpleQueue
 
 from lanework.app import App
-from lanework.queues.alerts import alerts
 from lanework.queues.alerts.alert import Alert
 from lanework.queues.alerts.alerts import Notification
 from lanework.scheduler.alerts.webhook import Webhook
@@ -45,7 +44,7 @@ class Notifier:
         if self._webhook:
             errands[0] = partial(self._webhook.send, alert, time.monotonic() + _WEBHOOK_SECONDS)
         if not errands:
-            alerts.mark_delivered(self._app.client, notification.receipt)
+            self._app.store.alerts.mark_delivered(notification.receipt)
             return
         self._in_hand.add(notification.receipt)
         sent = [self._route(recipient).add(delivery) for recipient, delivery in errands.items()]
@@ -75,7 +74,7 @@ class Notifier:
         wait(sent)
         while True:
             with suppress(LaneworkError):
-                alerts.mark_delivered(self._app.client, notification.receipt)
+                self._app.store.alerts.mark_delivered(notification.receipt)
                 break
             time.sleep(RETRY_SECONDS)
         self._in_hand.discard(notification.receipt)

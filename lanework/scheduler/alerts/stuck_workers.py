@@ -4,8 +4,6 @@ from collections.abc import Iterator
 
 from lanework.app import App
 from lanework.queues.alerts.alerts import Finding
-from lanework.queues.registry.workers import stuck_workers
-from lanework.queues.reports.queue_states import queue_states
 
 # An app that is slow to start looks the same for a while. That is no trouble if no job waits for it.
 _START_SECONDS = 120
@@ -13,8 +11,8 @@ _START_SECONDS = 120
 
 def findings(app: App) -> Iterator[Finding]:
     """One for each host, since a worker in a restart loop has a new name each time."""
-    for worker in stuck_workers(app.client):
-        states = queue_states(app.client, worker.queues) if worker.queues else []
+    for worker in app.store.workers.stuck():
+        states = app.store.queues.states(worker.queues) if worker.queues else []
         dead = [state.name for state in states if state.is_dead]
         owners = {app.queue_options(name).owner for name in worker.queues if name in app.queues}
         alone = f" Queue {dead[0]} has work and no other worker." if dead else ""

@@ -4,15 +4,11 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from lanework.app import App
-from lanework.queues.alerts import alerts
 from lanework.queues.alerts.alerts import Finding
-from lanework.queues.alerts.open_alerts import open_alerts
-from lanework.queues.history.memory import memory, usage
 from lanework.queues.maintenance.maintenance import Role
-from lanework.queues.reports.dead_letters import causes
-from lanework.queues.reports.queue_states import QueueState, queue_states
-from lanework.queues.reports.stats import Stats, queue_stats
-from lanework.queues.reports.time_series import Sample, add_sample, last_hour
+from lanework.queues.reports.queue_states import QueueState
+from lanework.queues.reports.stats import Stats
+from lanework.queues.reports.time_series import Sample
 from lanework.scheduler.alerts import rules, stuck_workers
 from lanework.scheduler.alerts.notifier import Notifier
 from lanework.tasks.registry import app_queues
@@ -25,22 +21,24 @@ class Watcher:
         self._samples: dict[str, list[Sample]] = {}
 
     def check(self) -> None:
-        for notification in alerts.review(self._app.client, self._findings(), self._notifier.in_hand()):
+        for notification in self._app.store.alerts.review(self._findings(), self._notifier.in_hand()):
             self._notifier.deliver(notification)
 
     def _findings(self) -> list[Finding]:
-        app, client = self._app, self._app.client
+        app, store = self._app, self._app.store
         own = app_queues(app)
-        watch, states = alerts.begin_watch(client, self._role, own), queue_states(client)
+        watch, states = store.alerts.begin_watch(self._role, own), store.queues.states()
         if (minute := watch.now.replace(second=0, microsecond=0)) != self._minute:
             self._sample(states)
             self._minute = minute
-        opened = {(alert.kind, alert.subject): alert.since for alert in open_alerts(client)}
-        dead = causes(client) if any(state.dead for state in states) else []
+        opened = {(alert.kind, alert.subject): alert.since for alert in store.open_alerts.read()}
+        dead = store.dead_letters.causes() if any(state.dead for state in states) else []
         owners = {name: task.policy.owner for name, task in app.tasks.items() if task.policy.owner}
 
-        capacity, was_full = memory(client), ("redis_memory", "redis") in opened
-        findings = list(rules.of_memory(capacity, lambda: usage(client, capacity.used), is_open=was_full))
+        capacity, was_full = store.memory.read(), ("redis_memory", "redis") in opened
+        findings = list(
+            rules.of_memory(capacity, lambda: store.memory.usage(capacity.used), is_open=was_full)
+        )
         # Someone who only tries a worker has never run a scheduler, and has set up nothing that needs one.
         if self._role == "worker" and (watch.had_scheduler or app.crons or self._notifier.has_recipients):
             findings.append(rules.NO_SCHEDULER)
@@ -57,7 +55,7 @@ class Watcher:
                 alert_age=options.alert_age if options else rules.QueueFacts.alert_age,
                 task_owners=owners,
                 causes=[cause for cause in dead if cause.queue == state.name],
-                blocked=alerts.blocked_lanes(client, state.name, rules.LANE_SECONDS) if is_late else [],
+                blocked=store.alerts.blocked_lanes(state.name, rules.LANE_SECONDS) if is_late else [],
                 samples=self._samples.get(state.name, []),
                 opened={kind: since for (kind, subject), since in opened.items() if subject == state.name},
             )
@@ -71,12 +69,12 @@ class Watcher:
         return owners.pop() if len(owners) == 1 else None
 
     def _sample(self, states: Sequence[QueueState]) -> None:
-        client = self._app.client
-        totals = {figures.queue: figures for figures in queue_stats(client)}
+        store = self._app.store
+        totals = {figures.queue: figures for figures in store.stats.by_queue()}
         rows = {}
         for state in states:
             runs = totals.get(state.name) or Stats(state.name, "")
             waiting, age = state.ready + state.deferred, round(state.oldest_age * 1000)
             rows[state.name] = (waiting, age, runs.finished, runs.failed, runs.retried)
-        add_sample(client, rows)
-        self._samples = last_hour(client)
+        store.time_series.add_sample(rows)
+        self._samples = store.time_series.last_hour()

@@ -6,10 +6,8 @@ from typing import Any
 from flask import abort, request
 
 from lanework.app import App
-from lanework.queues.admin import admin
 from lanework.queues.admin.admin import Action
-from lanework.queues.admin.selection import Criteria, change_all
-from lanework.queues.jobs import records
+from lanework.queues.admin.selection import Criteria
 from lanework.queues.jobs.records import Status
 from lanework.web.rq_dashboard.pages import status_named
 
@@ -21,7 +19,7 @@ class Buttons:
     app: App
 
     def delete_job_view(self, job_id: str) -> Json:
-        status = records.read_info(self.app.client, job_id).status
+        status = self.app.store.jobs.info(job_id).status
         return self._change_one(_deletion_of(status), job_id, "deleted")
 
     def requeue_job_view(self, job_id: str) -> Json:
@@ -40,11 +38,11 @@ class Buttons:
         return self._change_all(_deletion_of(status), Criteria(queues=(queue_name,), registry=status))
 
     def compact_queue(self, queue_name: str) -> Json:
-        admin.compact_queue(self.app.client, queue_name)
+        self.app.store.admin.compact_queue(queue_name)
         return {"status": "OK"}
 
     def _change_one(self, action: Action, job_id: str, done: str) -> Json:
-        (reply,) = admin.change_jobs(self.app.client, action, [job_id])
+        (reply,) = self.app.store.admin.change_jobs(action, [job_id])
         if reply == "missing":
             abort(404, f"There is no job {job_id!r}.")
         if reply != "done":
@@ -52,7 +50,7 @@ class Buttons:
         return {"status": "OK"}
 
     def _change_all(self, action: Action, criteria: Criteria) -> Json:
-        return {"status": "OK", "count": change_all(self.app.client, action, criteria)[1]}
+        return {"status": "OK", "count": self.app.store.selections.change_all(action, criteria)[1]}
 
 
 def _deletion_of(status: Status) -> Action:

@@ -8,10 +8,7 @@ from flask import abort, url_for
 from rq_dashboard.web import pagination_window
 
 from lanework.app import App
-from lanework.queues.history.attempts import read_attempts
-from lanework.queues.jobs import listings, records
 from lanework.queues.jobs.records import JobInfo, Status
-from lanework.queues.registry.workers import workers as read_workers
 from lanework.web import wording
 from lanework.web.rq_dashboard.pages import status_named
 
@@ -26,9 +23,9 @@ class Data:
     app: App
 
     def list_queues(self, instance_number: int) -> Json:
-        client = self.app.client
+        store = self.app.store
         queues = []
-        for name, counts in listings.counts(client, listings.queue_names(client)).items():
+        for name, counts in store.listings.counts(store.listings.queue_names()).items():
             queue: Json = {"name": name, "count": counts[Status.QUEUED]}
             for status in Status:
                 queue[f"{status}_job_registry_count"] = counts[status]
@@ -44,8 +41,8 @@ class Data:
             min(_count(per_page), _MOST_PER_PAGE),
             _count(page),
         )
-        total, ids = listings.page(
-            self.app.client, queue_name, status, (number - 1) * size, size, backwards=order == "dsc"
+        total, ids = self.app.store.listings.page(
+            queue_name, status, (number - 1) * size, size, backwards=order == "dsc"
         )
         last = -(-total // size)
 
@@ -63,11 +60,11 @@ class Data:
             pagination["prev_page"] = client_for(number - 1)
         if number < last:
             pagination["next_page"] = client_for(number + 1)
-        jobs = [_job(info) for info in records.read_infos(self.app.client, ids)]
+        jobs = [_job(info) for info in self.app.store.jobs.infos(ids)]
         return {"name": queue_name, "registry_name": registry_name, "jobs": jobs, "pagination": pagination}
 
     def job_info(self, instance_number: int, job_id: str) -> Json:
-        info = records.read_info(self.app.client, job_id)
+        info = self.app.store.jobs.info(job_id)
         job = _job(info) | {
             "enqueued_at": _time(info.created_at),
             "origin": info.queue,
@@ -76,21 +73,18 @@ class Data:
             "metadata": _HIDDEN,
         }
         if after := list(info.after[:_MOST_PER_PAGE]):
-            kept = {other.id for other in records.read_infos(self.app.client, after)}
+            kept = {other.id for other in self.app.store.jobs.infos(after)}
             job["depends_on"] = after
             job["depends_on_status"] = ["active" if other in kept else "expired" for other in after]
-        if info.status is Status.FAILED and (attempts := read_attempts(self.app.client, job_id)):
+        if info.status is Status.FAILED and (attempts := self.app.store.attempts.read(job_id)):
             job["exc_info"] = attempts[-1].traceback or job["exc_info"]
         return job
 
     def list_workers(self, instance_number: int) -> Json:
-        running = listings.running_by_worker(self.app.client)
-        infos = {
-            info.id: info
-            for info in records.read_infos(self.app.client, [i[0] for i in running.values() if i])
-        }
+        running = self.app.store.listings.running_by_worker()
+        infos = {info.id: info for info in self.app.store.jobs.infos([i[0] for i in running.values() if i])}
         workers = []
-        for worker in read_workers(self.app.client):
+        for worker in self.app.store.workers.all():
             ids = running.get(worker.name, [])
             current: Json | str = "idle"
             if ids and (info := infos.get(ids[0])):

@@ -8,7 +8,6 @@ from rq.version import VERSION as RQ_VERSION
 from rq_dashboard.version import VERSION as DASHBOARD_VERSION
 
 from lanework.app import App
-from lanework.queues.jobs import listings, records
 from lanework.queues.jobs.records import Status
 
 
@@ -31,7 +30,7 @@ class Pages:
         order: str,
         page: int,
     ) -> str:
-        names = listings.queue_names(self.app.client)
+        names = self.app.store.listings.queue_names()
         first = "default" if "default" in names or not names else names[0]
         return _render(
             "jobs",
@@ -45,7 +44,7 @@ class Pages:
         )
 
     def job_view(self, instance_number: int, job_id: str) -> str:
-        return _render("job", instance_number, id=records.read_info(self.app.client, job_id).id)
+        return _render("job", instance_number, id=self.app.store.jobs.info(job_id).id)
 
 
 def status_named(registry_name: str) -> Status:

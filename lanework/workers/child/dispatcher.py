@@ -13,7 +13,6 @@ from collections import deque
 from collections.abc import Sequence
 from queue import Empty, SimpleQueue
 
-from lanework.queues.claims import claims
 from lanework.queues.claims.claims import (
     MOST_CLAIMS,
     MOST_OUTCOMES,
@@ -273,8 +272,7 @@ class Dispatcher:
         config, outcomes = self._config, [execution.outcome for execution in ended]
         while not self._is_done():
             try:
-                return claims.exchange(
-                    self._context.app.client,
+                return self._context.app.store.claims.exchange(
                     config.worker,
                     config.consumer,
                     self._calls,
@@ -354,13 +352,13 @@ class Dispatcher:
             self.look()
 
     def _listen_for_wakeups(self) -> None:
-        client, wakeup_keys = self._context.app.client, list[str]()
-        prefix = Key.wakeup.under(client.prefix)
+        store, wakeup_keys = self._context.app.store, list[str]()
+        prefix = Key.wakeup.under(store.client.prefix)
         while self._listen.wait():
             if self._listens_to is not (rotation := self._rotation):
                 self._listens_to, wakeup_keys = rotation, [prefix + name for name in rotation.names]
             try:
-                if not (woken := client.wait(wakeup_keys, _WAKEUP_SECONDS)):
+                if not (woken := store.client.wait(wakeup_keys, _WAKEUP_SECONDS)):
                     continue  # The maintenance ring each second for any work whose ring was lost.
                 self._woken.append(woken[0].decode().removeprefix(prefix))
             except (Unavailable, ConfigError):

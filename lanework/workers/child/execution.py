@@ -229,7 +229,7 @@ class Execution(RunHost):
             return retry_policy.checkpointed(self.claim, elapsed)
         self.has_raised = True
         return retry_policy.after_error(
-            self.claim, self.policy, error, elapsed, self.context.app.client.safe_url
+            self.claim, self.policy, error, elapsed, self.context.app.store.client.safe_url
         )
 
     def _finished(self, value: Any) -> Outcome:

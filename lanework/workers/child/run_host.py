@@ -15,7 +15,6 @@ from typing import Any, NoReturn
 
 from lanework.app import App
 from lanework.queues.claims.claims import Claim, Ending, LeaseLost
-from lanework.queues.steps import step_store
 from lanework.tasks.options import Policy
 from lanework.tasks.run import RunEnded
 from lanework.tasks.steps import StepRecord
@@ -80,7 +79,7 @@ class RunHost:
 
     def sender(self, url: str) -> str:
         """What a run leaves running enqueues as any producer does, unless the run was stopped."""
-        is_checked = url == self.context.app.client.url and (self.interrupted or not self.is_over)
+        is_checked = url == self.context.app.store.client.url and (self.interrupted or not self.is_over)
         return f"{self.claim.job_id} {self.claim.token}" if is_checked else ""
 
     def stop(self) -> NoReturn:
@@ -148,7 +147,7 @@ class RunHost:
         return self.context.app.open_transaction() is not None
 
     def is_fatal(self, error: Exception) -> bool:
-        url = self.context.app.client.safe_url
+        url = self.context.app.store.client.safe_url
         return retry_policy.after_error(self.claim, self.policy, error, 0, url).ending is Ending.DEAD
 
     def to_thread(self, function: Callable[..., Any], *args: Any) -> Awaitable[Any]:
@@ -173,7 +172,7 @@ class RunHost:
         while True:
             began = time.monotonic()
             try:
-                return step_store.write(self.context.app.client, self.claim, action, *args)
+                return self.context.app.store.steps.write(self.claim, action, *args)
             except Unavailable:
                 self._pause_timeout(began, time.monotonic() + RETRY_SECONDS)
                 time.sleep(RETRY_SECONDS)

@@ -7,11 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lanework.app import App
-from lanework.queues.claims import claims
 from lanework.queues.claims.claims import Ending, Outcome
 from lanework.queues.registry import heartbeats
-from lanework.queues.reports.queue_states import queue_states
-from lanework.queues.steps import step_store
 from lanework.scheduler.maintenance import Maintenance
 from lanework.tasks import lock, registry
 from lanework.values.errors import ConfigError, Unavailable
@@ -98,7 +95,7 @@ class Heartbeat:
                 self._work(period)
                 self.is_in_touch, self._last_error = True, ""
                 if leaving:
-                    heartbeats.sign_off(self._app.client, self._name)
+                    self._app.store.heartbeats.sign_off(self._name)
                     return
                 outage.up()
             except Unavailable as error:
@@ -126,7 +123,7 @@ class Heartbeat:
             self._beat_now = False
             self._beat(busy)
         while self._stuck_jobs:
-            step_store.mark_stopping(self._app.client, *self._stuck_jobs.popleft().run)
+            self._app.store.steps.mark_stopping(*self._stuck_jobs.popleft().run)
         while self._releases:
             try:
                 self._carry_out(self._releases[0])
@@ -139,9 +136,7 @@ class Heartbeat:
             self._releases.popleft()
         if self._settings.burst and not self._stopping:
             self._find_queues()
-            self.out_of_work = not any(
-                state.has_work for state in queue_states(self._app.client, self.queues)
-            )
+            self.out_of_work = not any(state.has_work for state in self._app.store.queues.states(self.queues))
 
     def _beat(self, busy: bool) -> None:
         if not self.registered:
@@ -184,7 +179,7 @@ class Heartbeat:
         charged = outcomes_of(self._app, release.attributions, release.death or "died")
         outcomes += [outcome for _, outcome in charged]
         if release.death is not None:
-            lock.free_all_of(self._app.client, release.consumer)
-        claims.release(self._app.client, release.consumer, outcomes, close=release.death is not None)
+            lock.free_all_of(self._app.store.client, release.consumer)
+        self._app.store.claims.recover(release.consumer, outcomes, close=release.death is not None)
         for claim, outcome in charged:
             log_outcome(claim, outcome, canceled=claim.job_id in canceling)

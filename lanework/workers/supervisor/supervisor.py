@@ -31,7 +31,7 @@ class Supervisor:
             raise ConfigError(
                 f"The app in {settings.app} has no tasks. Import the modules that define them there."
             )
-        self._app, self._settings, self._url = app, settings, app.client.url
+        self._app, self._settings, self._url = app, settings, app.store.client.url
         self._name = heartbeats.new_name()
         self._maintenance = Maintenance(
             app,
@@ -94,7 +94,7 @@ class Supervisor:
             "Worker %s serves %s on %s: %d processes of %d threads, %d jobs at once%s.",
             self._name,
             ", ".join(self._heartbeat.queues),
-            self._app.client.safe_url,
+            self._app.store.client.safe_url,
             settings.processes,
             settings.threads,
             settings.processes * settings.threads,

@@ -55,5 +55,5 @@ def shop(app):
 
 @pytest.fixture
 def site(app, django_environment, tmp_path):
-    with Site(tmp_path, app.client.url, django_environment["SHOP_DATABASE"]) as site:
+    with Site(tmp_path, app.store.client.url, django_environment["SHOP_DATABASE"]) as site:
         yield site

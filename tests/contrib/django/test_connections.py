@@ -8,7 +8,7 @@ def test_the_next_job_gets_a_fresh_connection_after_the_database_closed_an_idle_
     shop, app, postgres, tmp_path
 ):
     url = postgres.new_database()
-    with Site(tmp_path, app.client.url, url) as site:
+    with Site(tmp_path, app.store.client.url, url) as site:
         assert site.manage("migrate", "shop").wait() == 0
         site.worker("--threads", 2)
         for _ in range(3):  # Each task has one attempt.

@@ -23,7 +23,7 @@ def rolled_back(using=None):
 
 @contextlib.contextmanager
 def redis_away(app):
-    url = app.client.url
+    url = app.store.client.url
     with LocalRedis() as stopped:
         stopped.stop()
         app.use_url(stopped.url)

@@ -16,9 +16,9 @@ VALUE = codec.encode("value")
 
 @pytest.fixture
 def app(app):
-    small = App(app.client.url, history_budget=BUDGET)
+    small = App(app.store.client.url, history_budget=BUDGET)
     yield small
-    small.client.close()
+    small.store.client.close()
 
 
 @pytest.fixture

@@ -6,8 +6,6 @@ import pytest
 
 from lanework import App
 from lanework.local_redis import LocalRedis
-from lanework.queues.history.memory import memory, usage
-from lanework.queues.maintenance import maintenance
 from lanework.scheduler.alerts import rules
 from tests.support.consumer import advance, state
 
@@ -20,7 +18,7 @@ def app():
     with LocalRedis(args=["--maxmemory", "25mb"]) as server:
         app = App(server.url)
         yield app
-        app.client.close()
+        app.store.client.close()
 
 
 @pytest.fixture(params=["plain", "limited"])
@@ -42,7 +40,7 @@ def run_all(app, consumer, result=RESULT):
         for claim in reply.claims:
             consumer.finish(claim, result=result if claim.task == "part" else b"")
         ran += [claim.job_id for claim in reply.claims]
-        peak = max(peak, memory(app.client).used)
+        peak = max(peak, app.store.memory.read().used)
     return ran, peak
 
 
@@ -66,13 +64,13 @@ def test_jobs_whose_results_cannot_be_kept_wait_for_memory_while_others_run(
     ran.remove(other.id)
     assert len(ran) > 120
     assert peak < 24 * MIB
-    room = memory(app.client)
-    (alert,) = rules.of_memory(room, lambda: usage(app.client, room.used), is_open=False)
+    room = app.store.memory.read()
+    (alert,) = rules.of_memory(room, lambda: app.store.memory.usage(room.used), is_open=False)
     assert f"{250 - len(ran)} jobs wait until there is room" in alert.message
 
     if how == "batch":
         assert total.enqueue().cancel(), "producers still have room"
-    assert maintenance.sweep(app.client) == []
+    assert app.store.maintenance.sweep() == []
 
     redis.config_set("maxmemory", "100mb")
     ran += run_all(app, consumer)[0]
@@ -82,7 +80,7 @@ def test_jobs_whose_results_cannot_be_kept_wait_for_memory_while_others_run(
 def test_a_batch_that_fits_completes_in_a_nearly_full_redis(app, part, total, consumer, redis):
     _, last = fan_in(app, part, total, "batch", 10)
     redis.setrange("ballast", 20 * MIB, b"x")
-    redis.config_set("maxmemory", memory(app.client).used * 100 // 89)
+    redis.config_set("maxmemory", app.store.memory.read().used * 100 // 89)
     run_all(app, consumer, RESULT[:20_000])
     assert last.status() == "finished"
 

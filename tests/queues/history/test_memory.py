@@ -6,8 +6,6 @@ import pytest
 
 from lanework import App, RedisFull
 from lanework.local_redis import LocalRedis
-from lanework.queues.history.memory import memory, usage
-from lanework.queues.maintenance import maintenance
 from tests.support.consumer import advance, state
 
 MIB = 2**20
@@ -18,7 +16,7 @@ def app():
     with LocalRedis(args=["--maxmemory", "25mb"]) as server:
         app = App(server.url, history_budget=25 * MIB)
         yield app
-        app.client.close()
+        app.store.client.close()
 
 
 @pytest.fixture
@@ -27,7 +25,7 @@ def task(app):
 
 
 def share_used(app):
-    return memory(app.client).used / (25 * MIB)
+    return app.store.memory.read().used / (25 * MIB)
 
 
 def fill_history(app, task, consumer, jobs):
@@ -65,7 +63,7 @@ def test_the_history_yields_before_anyone_is_refused_but_keeps_the_latest(app, t
     assert 0.7 < share_used(app) < 0.82
     assert 10 < state(app).finished < 60
     redis.setrange("more ballast", 8 * MIB, b"x")
-    maintenance.tick(app.client, "test", "scheduler", 0, reclaim=False)
+    app.store.maintenance.run_round("test", "scheduler", 0, reclaim=False)
     assert 0 < state(app).finished < 5
 
 
@@ -105,7 +103,7 @@ def test_an_enqueue_seldom_asks_how_full_a_redis_without_a_limit_is(app, task, r
 
 def test_usage_names_what_takes_the_memory(app, task, consumer, redis):
     def largest():
-        sizes = vars(usage(app.client, memory(app.client).used))
+        sizes = vars(app.store.memory.usage(app.store.memory.read().used))
         del sizes["other"], sizes["parked_jobs"]
         return max(sizes, key=sizes.get)
 
@@ -126,4 +124,4 @@ def test_usage_names_what_takes_the_memory(app, task, consumer, redis):
         consumer.dead_letter(claim)
     assert largest() == "dead_letters"
     redis.setrange("ballast", 5 * MIB, b"x")
-    assert "other data" in usage(app.client, memory(app.client).used).explanation
+    assert "other data" in app.store.memory.usage(app.store.memory.read().used).explanation

@@ -4,18 +4,10 @@ from datetime import timedelta
 import pytest
 
 from lanework import current
-from lanework.queues.admin import admin
-from lanework.queues.alerts import alerts
-from lanework.queues.alerts.open_alerts import open_alerts
 from lanework.queues.connection.keys import Key
-from lanework.queues.lanes.lanes import held_lanes, lane_counts, read_lane
-from lanework.queues.limits.limits import limit_states, paused_tasks
-from lanework.queues.registry.workers import schedulers, workers
-from lanework.queues.reports.dead_letters import all_causes, causes, dead_ids
-from lanework.queues.reports.search import search
-from lanework.queues.reports.stats import queue_stats, task_stats
-from lanework.queues.reports.time_series import add_sample, last_hour
+from lanework.queues.limits.limits import limit_states
 from lanework.queues.scripting.replies import redis_now
+from lanework.queues.store import Store
 from tests.support.consumer import advance
 
 
@@ -36,25 +28,25 @@ def test_figures_add_up_by_task_and_by_queue(app, consumer, ship):
     consumer.fail(third)
     consumer.dead_letter(fourth)
 
-    other, shipped = task_stats(app.client)
+    other, shipped = app.store.stats.by_task()
     assert (other.task, other.accepted, other.success_rate, other.mean_run_time) == ("other", 1, None, None)
     assert (shipped.accepted, shipped.finished, shipped.retried, shipped.dead) == (4, 2, 1, 1)
     assert (shipped.success_rate, shipped.mean_run_time, shipped.errors) == (0.5, 1e-6, {"Boom": 2})
-    assert [(each.queue, each.accepted) for each in queue_stats(app.client)] == [("default", 5)]
+    assert [(each.queue, each.accepted) for each in app.store.stats.by_queue()] == [("default", 5)]
 
 
 def test_samples_are_rates_and_keep_one_hour(app):
     for minute in range(70):
-        add_sample(app.client, {"default": (minute, 1500, minute * 30, minute * 2, minute)})
+        app.store.time_series.add_sample({"default": (minute, 1500, minute * 30, minute * 2, minute)})
         advance(app, 60)
 
-    samples = last_hour(app.client)["default"]
+    samples = app.store.time_series.last_hour()["default"]
     assert 58 <= len(samples) <= 60
     assert (samples[-1].waiting, samples[-1].oldest_age) == (69, 1.5)
     assert (samples[-1].finished, samples[-1].failed) == pytest.approx((30, 2), rel=0.1)
-    assert app.client.call("LLEN", Key.samples.under(app.client.prefix)) == 61
+    assert app.store.client.call("LLEN", Key.samples.under(app.store.client.prefix)) == 61
     advance(app, 3600)
-    assert last_hour(app.client) == {}
+    assert app.store.time_series.last_hour() == {}
 
 
 def test_dead_letters_are_grouped_and_paged(app, consumer, ship):
@@ -63,15 +55,15 @@ def test_dead_letters_are_grouped_and_paged(app, consumer, ship):
         advance(app, 60)
         consumer.dead_letter(claim)
 
-    (cause,) = causes(app.client)
-    assert list(all_causes(app.client)) == [cause]
+    (cause,) = app.store.dead_letters.causes()
+    assert list(app.store.dead_letters.all_causes()) == [cause]
     assert (cause.task, cause.error, cause.count, cause.message) == ("ship", "Boom", 5, "it broke")
     name = ("default", "ship", "Boom")
-    assert dead_ids(app.client, *name, offset=1, limit=2) == [ids[3], ids[2]]
-    since = redis_now(app.client) - timedelta(seconds=90)
-    assert dead_ids(app.client, *name, since=since) == [ids[4], ids[3]]
-    assert dead_ids(app.client, *name, since=since, newest_first=False) == ids[3:]
-    assert dead_ids(app.client, *name, offset=5) == []
+    assert app.store.dead_letters.ids(*name, offset=1, limit=2) == [ids[3], ids[2]]
+    since = redis_now(app.store.client) - timedelta(seconds=90)
+    assert app.store.dead_letters.ids(*name, since=since) == [ids[4], ids[3]]
+    assert app.store.dead_letters.ids(*name, since=since, newest_first=False) == ids[3:]
+    assert app.store.dead_letters.ids(*name, offset=5) == []
 
 
 def test_a_held_lane_shows_its_head_and_pages_through_its_overflow(app, consumer, ship):
@@ -79,10 +71,10 @@ def test_a_held_lane_shows_its_head_and_pages_through_its_overflow(app, consumer
     ship.using(lane="free").enqueue()
     consumer.dead_letter(consumer.claim(1)[0])
 
-    (held,) = held_lanes(app.client)
+    (held,) = app.store.lanes.held()
     assert (held.name, held.head.id, held.blocked, held.queues) == ("a", ids[0], 39, ("default",))
-    assert lane_counts(app.client) == (2, 1)
-    pages = [read_lane(app.client, "a", offset=offset, limit=7) for offset in range(0, 49, 7)]
+    assert app.store.lanes.counts() == (2, 1)
+    pages = [app.store.lanes.read("a", offset=offset, limit=7) for offset in range(0, 49, 7)]
     assert [job.id for page in pages for job in page.jobs] == ids
     assert {(page.length, page.held) for page in pages} == {(40, True)}
 
@@ -90,7 +82,7 @@ def test_a_held_lane_shows_its_head_and_pages_through_its_overflow(app, consumer
 def test_workers_show_what_they_run_until_their_lease_ends(app, consumer, ship):
     app.enqueue_many(ship.prepare() for _ in range(3))
     consumer.claim(2)
-    (worker,) = workers(app.client)
+    (worker,) = app.store.workers.all()
     assert (worker.name, worker.running, worker.queues, worker.alive) == (
         consumer.worker,
         2,
@@ -98,24 +90,24 @@ def test_workers_show_what_they_run_until_their_lease_ends(app, consumer, ship):
         True,
     )
     advance(app, 31)
-    assert not workers(app.client)[0].alive
-    assert schedulers(app.client) == []
+    assert not app.store.workers.all()[0].alive
+    assert app.store.workers.schedulers() == []
 
 
 def test_limits_show_use_waiting_and_pause_even_without_the_code(app, consumer):
     carrier = app.limit("carrier", concurrency=2, rate="1000/s", per_tenant=True)
     label = app.task(name="label", limits=[carrier])(lambda: None)
     idle = app.task(name="idle")(lambda: None)
-    admin.switch_task(app.client, "pause", "idle")
+    app.store.admin.switch_task("pause", "idle")
     app.enqueue_many([*(label.prepare() for _ in range(5)), idle.prepare()])
     consumer.claim()
     carrier.pause(60)
 
     (state,) = limit_states(app)
     assert (state.in_use, state.waiting, state.rate, state.tasks) == (2, 3, "1000/s", ("label",))
-    assert state.paused_until > redis_now(app.client)
-    assert limit_states(type(app)(app.client.url)) == [state]
-    assert [(task.name, task.waiting) for task in paused_tasks(app.client)] == [("idle", 1)]
+    assert state.paused_until > redis_now(app.store.client)
+    assert limit_states(type(app)(app.store.client.url)) == [state]
+    assert [(task.name, task.waiting) for task in app.store.limits.paused_tasks()] == [("idle", 1)]
 
 
 def test_search_finds_jobs_in_every_state_newest_first(app, consumer, ship):
@@ -132,15 +124,15 @@ def test_search_finds_jobs_in_every_state_newest_first(app, consumer, ship):
     ship.using(subject="xy").enqueue()
 
     newest_first = [job.id for job in reversed(jobs)]
-    assert [info.id for info in search(app.client, "x")] == newest_first
-    assert [info.id for info in search(app.client, "x", limit=3)] == newest_first[:3]
-    assert [info.id for info in search(app.client, "x", fields=["subject"])] == [jobs[1].id]
+    assert [info.id for info in app.store.search.find("x")] == newest_first
+    assert [info.id for info in app.store.search.find("x", limit=3)] == newest_first[:3]
+    assert [info.id for info in app.store.search.find("x", fields=["subject"])] == [jobs[1].id]
 
 
 def test_a_reported_event_is_one_open_alert(app):
     for _ in range(2):
-        alerts.report(app.client, "skipped_tick", "nightly", "A tick was skipped.", "ops")
-    (alert,) = open_alerts(app.client)
+        app.store.alerts.report("skipped_tick", "nightly", "A tick was skipped.", "ops")
+    (alert,) = app.store.open_alerts.read()
     assert str(alert) == "Alert (skipped_tick): A tick was skipped. Owner: ops."
 
 
@@ -151,7 +143,7 @@ def test_no_view_fails_on_garbage(app, redis, kind):
     junk = [b"x", b"\xff", b"\x81\xa1a\x01", b"1\n\x81\xa1a\x94\xc0\xa1x\x90\x01", b"\x91\x01", b"9" * 30]
     junk += [noise.randbytes(noise.randrange(1, 12)) for _ in range(200)]
     for key in Key:
-        name = key.under(app.client.prefix, "x" if key.endswith(":") else "")
+        name = key.under(app.store.client.prefix, "x" if key.endswith(":") else "")
         if key is not Key.settings:
             {
                 "string": lambda name: redis.set(name, "x"),
@@ -161,17 +153,23 @@ def test_no_view_fails_on_garbage(app, redis, kind):
                 "zset": lambda name: redis.zadd(name, dict.fromkeys(junk, "inf")),
             }[kind](name)
 
-    client = app.client
-    assert task_stats(client) == queue_stats(client) == causes(client) == open_alerts(client) == []
+    client = app.store.client
     assert (
-        search(client, "x")
-        == search(client, "\ud800")
-        == paused_tasks(client)
-        == list(all_causes(client))
+        Store(client).stats.by_task()
+        == Store(client).stats.by_queue()
+        == Store(client).dead_letters.causes()
+        == Store(client).open_alerts.read()
         == []
     )
-    assert last_hour(client) == {}
-    assert all(lane.head is None for lane in held_lanes(client))
-    assert all(worker.running == 0 for worker in workers(client))
+    assert (
+        Store(client).search.find("x")
+        == Store(client).search.find("\ud800")
+        == Store(client).limits.paused_tasks()
+        == list(Store(client).dead_letters.all_causes())
+        == []
+    )
+    assert Store(client).time_series.last_hour() == {}
+    assert all(lane.head is None for lane in Store(client).lanes.held())
+    assert all(worker.running == 0 for worker in Store(client).workers.all())
     assert [limit.in_use for limit in limit_states(app)] == [0]
-    assert all(job.task is None for job in read_lane(client, "x").jobs)
+    assert all(job.task is None for job in Store(client).lanes.read("x").jobs)

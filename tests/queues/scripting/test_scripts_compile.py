@@ -7,6 +7,6 @@ from lanework.queues.scripting import scripts
 
 def test_every_script_compiles(app):
     for path in Path(scripts.__file__).parents[1].glob("*/[!_]*.lua"):
-        assert app.client.call("SCRIPT", "LOAD", scripts.script(f"{path.parent.name}/{path.stem}").source), (
-            f"{path.parent.name}/{path.stem}"
-        )
+        assert app.store.client.call(
+            "SCRIPT", "LOAD", scripts.script(f"{path.parent.name}/{path.stem}").source
+        ), f"{path.parent.name}/{path.stem}"

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 import pytest
 
 from lanework import ConfigError
-from lanework.queues.alerts import alerts
 from lanework.queues.alerts.alert import Alert
 from lanework.scheduler.alerts.notifier import Notifier
 from lanework.scheduler.alerts.watcher import Watcher
@@ -73,7 +72,7 @@ def test_stuck_and_broken_recipients_hold_up_nobody(app, logged):
         notifier = Notifier(app, Webhook(inbox.url))
         watcher = Watcher(app, "scheduler", notifier)
         for subject in "abc":
-            alerts.report(app.client, "event", subject, "It happened.")
+            app.store.alerts.report("event", subject, "It happened.")
             watcher.check()
             advance(app, 60)
         until(lambda: heard == list("abc"))
@@ -88,15 +87,15 @@ def test_a_hook_that_never_returns_still_gets_later_alerts(app):
     gate, heard = threading.Event(), []
     app.on_alert(lambda alert: (heard.append(alert.subject), gate.wait()))
     for subject in "ab":
-        alerts.report(app.client, "event", subject, "It happened.")
+        app.store.alerts.report("event", subject, "It happened.")
     Watcher(app, "scheduler", Notifier(app, None, hook_seconds=0.01)).check()
     until(lambda: sorted(heard) == ["a", "b"])
     gate.set()
 
 
 def test_an_alert_outlives_the_process_that_was_delivering_it(app):
-    alerts.report(app.client, "event", "a", "It happened.")
-    (taken,) = alerts.review(app.client, [], [])
-    assert alerts.review(app.client, [], []) == []
+    app.store.alerts.report("event", "a", "It happened.")
+    (taken,) = app.store.alerts.review([], [])
+    assert app.store.alerts.review([], []) == []
     advance(app, 31)
-    assert alerts.review(app.client, [], []) == [taken]
+    assert app.store.alerts.review([], []) == [taken]

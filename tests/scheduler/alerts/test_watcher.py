@@ -6,13 +6,9 @@ import pytest
 
 from lanework import App
 from lanework.local_redis import LocalRedis
-from lanework.queues.admin import admin
 from lanework.queues.alerts import alerts
-from lanework.queues.alerts.open_alerts import open_alerts
 from lanework.queues.connection.keys import Key
-from lanework.queues.registry import heartbeats
 from lanework.queues.registry.rescues import RescueTurn
-from lanework.queues.reports.time_series import last_hour
 from lanework.queues.scripting.replies import redis_now
 from lanework.scheduler.alerts.notifier import Notifier
 from lanework.scheduler.alerts.watcher import Watcher
@@ -85,8 +81,8 @@ def test_a_dead_letter_fires_once_repeats_hourly_and_resolves(app, consumer, shi
     watch.during(60)
     assert watch.states("dead_letters") == ["firing", "repeating", "resolved"]
     assert len({alert.since for alert in watch.listener.alerts}) == 1
-    assert not app.client.call(
-        "EXISTS", *(key.under(app.client.prefix) for key in (Key.alerts, Key.notifications))
+    assert not app.store.client.call(
+        "EXISTS", *(key.under(app.store.client.prefix) for key in (Key.alerts, Key.notifications))
     )
 
 
@@ -100,7 +96,7 @@ def test_a_storm_of_dead_letters_is_one_alert(app, consumer, watch):
                 consumer.dead_letter(claim)
         watch.during(20, consumer.beat)
     assert watch.kinds() == ["dead_letters"]
-    assert f"{SIZE:,} dead letters" in open_alerts(app.client)[0].message
+    assert f"{SIZE:,} dead letters" in app.store.open_alerts.read()[0].message
 
 
 def test_each_owner_hears_of_their_own_dead_letters(app, consumer, ship, watch):
@@ -120,7 +116,7 @@ def test_each_owner_hears_of_their_own_dead_letters(app, consumer, ship, watch):
 def test_a_lane_is_blocked_by_a_head_in_any_state(app, consumer, ship, watch, head):
     first, second = (ship.using(lane="order:7").enqueue() for _ in range(2))
     if head == "held by":
-        admin.switch_task(app.client, "pause", "ship")
+        app.store.admin.switch_task("pause", "ship")
     claimed = consumer.claim(0 if head == "waiting for a worker" else 1)
     if head == "backing off":
         consumer.fail(*claimed, delay=5000)
@@ -146,7 +142,7 @@ def test_a_long_lane_that_moves_is_not_blocked(app, consumer, ship, watch):
 
 def test_a_blocked_lane_is_found_behind_older_jobs_that_wait_for_a_limit(app, consumer, ship, watch):
     crowd = app.task(name="crowd")(lambda: None)
-    admin.switch_task(app.client, "pause", "crowd")
+    app.store.admin.switch_task("pause", "crowd")
     app.enqueue_many(crowd.prepare() for _ in range(4500))
     for _ in range(16):
         consumer.claim()
@@ -177,7 +173,7 @@ def test_a_stock_job_that_no_worker_has_adopted_has_an_age(app, ship, watch):
 @pytest.mark.parametrize("moment", ["2024-02-29T23:59:58", "2024-03-01T00:00:00", "2025-01-01T10:20:30"])
 def test_that_age_counts_from_the_time_that_rq_wrote(app, redis, moment):
     redis.hset(rq_queue(app).enqueue("ship").key, "enqueued_at", f"{moment}.000000Z")
-    before, age, after = redis_now(app.client), state(app).oldest_age, redis_now(app.client)
+    before, age, after = redis_now(app.store.client), state(app).oldest_age, redis_now(app.store.client)
     queued = datetime.fromisoformat(f"{moment}Z")
     assert (before - queued).total_seconds() - 1 <= age <= (after - queued).total_seconds() + 1
 
@@ -187,7 +183,7 @@ def test_another_apps_scheduler_leaves_a_watched_queue_alone(app, ship, watch):
     ship.enqueue()
     advance(app, 2000)
     watch.check()
-    assert not Watch(App(app.client.url)).check().of("oldest_age")
+    assert not Watch(App(app.store.client.url)).check().of("oldest_age")
 
 
 def test_a_jump_in_failures_stays_open_until_they_end(app, consumer, ship, watch):
@@ -218,7 +214,7 @@ def test_stopped_workers_are_reported_but_restarts_are_not(app, consumer, ship, 
     ship.enqueue()
     for _ in range(3):
         watch.during(30, consumer.beat)
-        heartbeats.sign_off(app.client, consumer.worker)
+        app.store.heartbeats.sign_off(consumer.worker)
         assert not watch.during(30).kinds()
     assert watch.during(40).kinds() == ["workers_stopped"]
 
@@ -228,7 +224,7 @@ def test_a_dead_queue_and_a_rescue_that_gave_up_are_reported(app, consumer, ship
     consumer.beat()
     advance(app, 31, reclaim=True)
     assert watch.check().kinds() == ["dead_queue"]
-    RescueTurn(app.client, "scheduler", 15).record_deaths({"default": 3})
+    RescueTurn(app.store.client, "scheduler", 15).record_deaths({"default": 3})
     assert watch.check().kinds() == ["dead_queue", "rescue_failed"]
     assert watch.during(40, consumer.beat).states("rescue_failed") == ["firing", "resolved"]
 
@@ -237,7 +233,7 @@ def test_a_paused_queue_is_left_alone(app, consumer, ship, watch):
     app.enqueue_many(ship.using(lane="a").prepare() for _ in range(2))
     ship.enqueue()
     consumer.dead_letter(*consumer.claim(1))
-    admin.switch_queue(app.client, "pause", "default")
+    app.store.admin.switch_queue("pause", "default")
     advance(app, 2000, reclaim=True)
     assert not watch.during(90).kinds()
 
@@ -268,16 +264,16 @@ def test_a_full_redis_is_reported():
     with LocalRedis() as server:
         app = App(server.url)
         watch = Watch(app).check()
-        app.client.call("SET", "ballast", b"x" * 4_000_000)
-        app.client.call("CONFIG", "SET", "maxmemory", 4_000_000)
+        app.store.client.call("SET", "ballast", b"x" * 4_000_000)
+        app.store.client.call("CONFIG", "SET", "maxmemory", 4_000_000)
         assert watch.check().kinds() == ["redis_memory"]
-        assert "Estimated use: everything else" in open_alerts(app.client)[0].message
-        app.client.call("CONFIG", "SET", "maxmemory", 400_000_000)
+        assert "Estimated use: everything else" in app.store.open_alerts.read()[0].message
+        app.store.client.call("CONFIG", "SET", "maxmemory", 400_000_000)
         assert watch.during(40).states("redis_memory") == ["firing", "resolved"]
 
 
 def test_a_one_off_event_is_announced_and_resolves_by_itself(app, watch):
-    alerts.report(app.client, "skipped_tick", "nightly", "A tick was skipped.")
+    app.store.alerts.report("skipped_tick", "nightly", "A tick was skipped.")
     assert watch.during(3000, step=500).states("skipped_tick") == ["firing"]
     assert watch.during(1000, step=500).states("skipped_tick") == ["firing", "resolved"]
 
@@ -290,7 +286,7 @@ def test_an_integration_adds_its_own_findings(app, watch):
 def test_two_schedulers_take_one_sample_a_minute(app, ship, watch):
     ship.enqueue()
     watch.during(300)
-    samples = last_hour(app.client)["default"]
+    samples = app.store.time_series.last_hour()["default"]
     assert len(samples) in (5, 6) and {sample.waiting for sample in samples} == {1}
     assert max(Counter(sample.at.minute for sample in samples).values()) == 1
 
@@ -298,15 +294,15 @@ def test_two_schedulers_take_one_sample_a_minute(app, ship, watch):
 def test_an_idle_check_costs_a_few_commands(app, consumer, ship, watch):
     consumer.beat()
     watch.check()
-    before = app.client.info("stats")["total_commands_processed"]
+    before = app.store.client.info("stats")["total_commands_processed"]
     watch.watchers[0].check()
-    assert app.client.info("stats")["total_commands_processed"] - before < 70
+    assert app.store.client.info("stats")["total_commands_processed"] - before < 70
 
 
 def test_spoiled_alert_records_are_dropped(app, redis, watch):
-    redis.hset(Key.alerts.under(app.client.prefix), mapping={"a": b"\xc1", "b": b"\x81\xa5since\xa1x"})
-    redis.zadd(Key.notifications.under(app.client.prefix), {"junk": 0})
+    redis.hset(Key.alerts.under(app.store.client.prefix), mapping={"a": b"\xc1", "b": b"\x81\xa5since\xa1x"})
+    redis.zadd(Key.notifications.under(app.store.client.prefix), {"junk": 0})
     assert not watch.check().kinds()
-    assert not app.client.call(
-        "EXISTS", *(key.under(app.client.prefix) for key in (Key.alerts, Key.notifications))
+    assert not app.store.client.call(
+        "EXISTS", *(key.under(app.store.client.prefix) for key in (Key.alerts, Key.notifications))
     )

@@ -16,7 +16,6 @@ from typing import IO, TypeVar
 import msgpack
 
 from lanework.queues.claims.claims import Claim, Ending, Failure, LeaseLost, Metadata, Outcome
-from lanework.queues.steps import step_store
 from lanework.tasks import lock
 from lanework.values.errors import Unavailable
 from lanework.workers import attribution, retry_policy
@@ -67,7 +66,7 @@ class IsolatedProcess:
         claims = [each.claim for each in self._unfinished.values()]
         for claim in claims if self._has_worker else ():
             with suppress(LeaseLost):
-                _patiently(partial(step_store.write, self._context.app.client, claim, "try", len(claims)))
+                _patiently(partial(self._context.app.store.steps.write, claim, "try", len(claims)))
         with closing(SharedState.create(len(claims))) as shared, tempfile.TemporaryFile() as file:
             for slot, claim in enumerate(claims):
                 shared.post(slot, claim.token, claim.job_id, float("inf"))
@@ -92,7 +91,9 @@ class IsolatedProcess:
                 process.exit_code(_EXIT_SECONDS)
             self._collect(file)
         if attributions is not None or code:
-            _patiently(partial(lock.free_all_of, self._context.app.client, config.lock_owner(process.pid)))
+            _patiently(
+                partial(lock.free_all_of, self._context.app.store.client, config.lock_owner(process.pid))
+            )
         self._conclude(shared, code, attributions)
 
     def _watch(

@@ -1,0 +1,58 @@
+"""All that an app keeps in Redis, by subject. It knows nothing of the app, and returns typed values."""
+
+from lanework.queues.admin.admin import Admin
+from lanework.queues.admin.selection import Selections
+from lanework.queues.alerts.alerts import Alerts
+from lanework.queues.alerts.open_alerts import OpenAlerts
+from lanework.queues.claims.claims import Claims
+from lanework.queues.connection.client import Client
+from lanework.queues.history.attempts import Attempts
+from lanework.queues.history.memory import MemoryReport
+from lanework.queues.jobs.listings import Listings
+from lanework.queues.jobs.records import Jobs
+from lanework.queues.lanes.lanes import Lanes
+from lanework.queues.limits.limits import Limits
+from lanework.queues.limits.terms import Terms
+from lanework.queues.maintenance.maintenance import MaintenanceCalls
+from lanework.queues.registry.heartbeats import Heartbeats
+from lanework.queues.registry.rescues import Rescues
+from lanework.queues.registry.workers import Workers
+from lanework.queues.repair.audit import Audit
+from lanework.queues.reports.dead_letters import DeadLetters
+from lanework.queues.reports.queue_states import Queues
+from lanework.queues.reports.search import Search
+from lanework.queues.reports.stats import Totals
+from lanework.queues.reports.time_series import TimeSeries
+from lanework.queues.schedules.entries import Entries
+from lanework.queues.schedules.ticks import Ticks
+from lanework.queues.steps.step_store import Steps
+
+
+class Store:
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self.admin = Admin(client)
+        self.alerts = Alerts(client)
+        self.attempts = Attempts(client)
+        self.audit = Audit(client)
+        self.claims = Claims(client)
+        self.dead_letters = DeadLetters(client)
+        self.entries = Entries(client)
+        self.heartbeats = Heartbeats(client)
+        self.jobs = Jobs(client)
+        self.lanes = Lanes(client)
+        self.limits = Limits(client)
+        self.listings = Listings(client)
+        self.maintenance = MaintenanceCalls(client)
+        self.memory = MemoryReport(client)
+        self.open_alerts = OpenAlerts(client)
+        self.queues = Queues(client)
+        self.rescues = Rescues(client)
+        self.search = Search(client)
+        self.selections = Selections(client)
+        self.stats = Totals(client)
+        self.steps = Steps(client)
+        self.terms = Terms(client)
+        self.ticks = Ticks(client)
+        self.time_series = TimeSeries(client)
+        self.workers = Workers(client)
