@@ -22,13 +22,13 @@ PAGES = ["README.md", *sorted(path.relative_to(ROOT).as_posix() for path in ROOT
 
 # These need a set-up of their own. Each test reads its page.
 RUN_ELSEWHERE = {
-    "docs/cron.md": "tests/test_producer_guides.py",
-    "docs/dashboard.md": "tests/web/test_guard.py",
-    "docs/django.md": "tests/test_docs.py",
-    "docs/migrating-from-celery.md": "tests/test_producer_guides.py",
-    "docs/migrating-from-rq.md": "tests/test_producer_guides.py",
-    "docs/other-services.md": "tests/test_producer_guides.py",
-    "docs/testing.md": "tests/testing/test_manual.py",
+    "docs/guide/cron.md": "tests/test_producer_guides.py",
+    "docs/operating/dashboard.md": "tests/web/test_guard.py",
+    "docs/integrations/django.md": "tests/test_docs.py",
+    "docs/guide/migrating-from-celery.md": "tests/test_producer_guides.py",
+    "docs/guide/migrating-from-rq.md": "tests/test_producer_guides.py",
+    "docs/guide/other-services.md": "tests/test_producer_guides.py",
+    "docs/guide/testing.md": "tests/testing/test_manual.py",
 }
 QUOTE = re.compile(r"# (examples/\S+\.py).*\n")
 
@@ -191,7 +191,7 @@ invoice.enqueue(3)
 
 def test_the_django_page_makes_a_working_project(app, project):
     files = dict(DJANGO_PROJECT)
-    for block in blocks("docs/django.md"):
+    for block in blocks("docs/integrations/django.md"):
         if django.VERSION < (6,):  # as the page says
             block = block.replace("from django.tasks ", "from django_tasks ")
         named = re.match(r"# (\S+\.py)", block)

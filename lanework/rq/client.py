@@ -1,4 +1,4 @@
-"""What stock RQ and rq-scheduler need to enqueue Lanework's tasks. See docs/other-services.md."""
+"""What stock RQ and rq-scheduler need to enqueue Lanework's tasks. See docs/guide/other-services.md."""
 
 from typing import Any
 

@@ -13,7 +13,7 @@ from lanework.queues.store import Store
 from tests.support.consumer import state
 from tests.support.project import reaches
 
-PAGE = (Path(__file__).parents[2] / "docs" / "runbook.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/operating/runbook.md").read_text()
 BLOCKS = {
     section.partition("\n")[0]: re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
     for section in PAGE.split("\n## ")[1:]

@@ -49,7 +49,7 @@ def test_metrics_count_queues_tasks_limits_and_alerts(app, consumer):
 
     names = {name for name, *_ in metrics}
     assert set(re.findall(r"lanework_(\w+)", (ROOT / "deploy/prometheus/rules.yml").read_text())) <= names
-    assert set(re.findall(r"`lanework_(\w+)`", (ROOT / "docs/monitoring.md").read_text())) == names
+    assert set(re.findall(r"`lanework_(\w+)`", (ROOT / "docs/operating/monitoring.md").read_text())) == names
 
 
 def test_without_redis_the_scrape_says_so_and_health_fails(shared_server):

@@ -1,5 +1,6 @@
 """The way to an app's Redis: scripts and commands, carried through dropped connections and failovers."""
 
+import asyncio
 import hashlib
 import os
 import sys
@@ -130,6 +131,15 @@ class Client:
             else self._accept(reply)
             for reply in replies
         ]
+
+    async def arun(self, script: Script, *args: bytes | str | float, **options: Any) -> Any:
+        return await asyncio.to_thread(self.run, script, *args, **options)
+
+    async def acall(self, *command: Any, retry: bool = True) -> Any:
+        return await asyncio.to_thread(self.call, *command, retry=retry)
+
+    async def apipeline(self, commands: Sequence[Sequence[Any]]) -> list[Any]:
+        return await asyncio.to_thread(self.pipeline, commands)
 
     def info(self, section: str) -> dict[str, Any]:
         return parse_info(self.call("INFO", section))

@@ -1,5 +1,5 @@
 #!lua
--- Lanework's direct call, version 1: see docs/other-services.md. What it takes and returns never changes.
+-- Lanework's direct call, version 1: see docs/guide/other-services.md. What it takes and returns never changes.
 -- KEYS[1]: the key prefix. ARGV: a new id, and a JSON object. Returns the id, or an error with a code.
 -- The JSON is stored as it came, since Lua would round its numbers. A worker adopts the job.
 -- include imports/_rq_hashes
