@@ -10,6 +10,7 @@ from lanework.tasks.limit import Limit
 from lanework.tasks.run import Run, current
 from lanework.tasks.task import Prepared, Task
 from lanework.values.backoff import Backoff
+from lanework.values.control_flow import OutcomeUnknown, Permanent, Retry, Snooze
 from lanework.values.errors import (
     ConfigError,
     CorruptData,
@@ -21,14 +22,10 @@ from lanework.values.errors import (
     LaneworkError,
     LockLost,
     LockTimeout,
-    OutcomeUnknown,
-    Permanent,
     QueueClosed,
     QueueFull,
     RedisFull,
     ResultExpired,
-    Retry,
-    Snooze,
     TooLarge,
     Unavailable,
 )

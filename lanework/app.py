@@ -16,11 +16,12 @@ from lanework.tasks.full_redis import Pausing, acomplete, complete
 from lanework.tasks.functions import Origin, check_function, default_name
 from lanework.tasks.job import Job
 from lanework.tasks.limit import Limit, Rate
-from lanework.tasks.options import Policy, Queue, TaskOptions, of_type, positive
+from lanework.tasks.options import Policy, Queue, TaskOptions
 from lanework.tasks.registry import TaskRegistry
 from lanework.tasks.spec import TaskSpec
 from lanework.tasks.task import AsyncTask, NamedTask, Prepared, Task
 from lanework.tasks.threads import to_thread
+from lanework.values.checks import of_type, positive
 from lanework.values.durations import Duration, seconds
 from lanework.values.errors import ConfigError, InvalidValue
 from lanework.values.names import plain_name, task_name

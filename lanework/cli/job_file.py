@@ -6,9 +6,10 @@ from itertools import islice
 from typing import IO, Any, Self
 
 from lanework.app import App
-from lanework.tasks.job_request import MAX_JSON, parse_json, prepare_request
+from lanework.tasks.job_request import prepare_request
 from lanework.tasks.task import Prepared
 from lanework.values.errors import InvalidValue, LaneworkError, RedisFull, Unavailable
+from lanework.values.strict_json import MAX_JSON, parse_json
 
 _CHUNK = 200
 

@@ -13,7 +13,7 @@ from opentelemetry.trace import Link, Span, SpanKind, StatusCode, Tracer, Tracer
 from lanework.app import App
 from lanework.tasks.run import Run, RunEnded, running
 from lanework.tasks.task import Prepared
-from lanework.values.errors import Snooze
+from lanework.values.control_flow import Snooze
 from lanework.values.exception_groups import leaves
 
 Attributes = dict[str, str | int | None]

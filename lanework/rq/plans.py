@@ -13,7 +13,6 @@ from lanework.queues.connection.keys import Key
 from lanework.queues.schedules.entries import recurrence_of, tick_suffix
 from lanework.queues.scripting.scripts import text
 from lanework.rq.options import RQOptions, listed
-from lanework.tasks.job_request import parse_json
 from lanework.tasks.spec import TaskSpec
 from lanework.tasks.task import NamedTask, Prepared
 from lanework.values import codec
@@ -21,6 +20,7 @@ from lanework.values.codec import Call
 from lanework.values.errors import ConfigError, CorruptData, InvalidValue, TooLarge, Unavailable
 from lanework.values.names import task_name
 from lanework.values.size_limits import check_name
+from lanework.values.strict_json import parse_json
 
 if TYPE_CHECKING:
     from lanework.app import App

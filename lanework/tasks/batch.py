@@ -20,11 +20,11 @@ from lanework.tasks import producer
 from lanework.tasks.batch_context import BatchContext, current_batch
 from lanework.tasks.full_redis import acomplete, complete, making_room, waiting_for_room
 from lanework.tasks.job import Job
-from lanework.tasks.options import one_of
 from lanework.tasks.run import current_host, running
 from lanework.tasks.task import Prepared
 from lanework.tasks.threads import to_thread
 from lanework.values import codec
+from lanework.values.checks import one_of
 from lanework.values.durations import Duration
 from lanework.values.errors import InvalidState, InvalidValue, JobNotFound, Unavailable
 from lanework.values.names import plain_name

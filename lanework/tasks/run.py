@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 from lanework.tasks.steps import Step, StepStore, step_key
 from lanework.tasks.threads import to_thread
 from lanework.values import codec
-from lanework.values.errors import InvalidState, InvalidValue, Permanent
+from lanework.values.control_flow import Permanent
+from lanework.values.errors import InvalidState, InvalidValue
 from lanework.values.size_limits import check_name
 
 if TYPE_CHECKING:

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from lanework.tasks.options import TEMPLATED, TaskOptions, of_type, one_of
+from lanework.tasks.options import TEMPLATED, TaskOptions
 from lanework.values import codec
+from lanework.values.checks import of_type, one_of
 from lanework.values.errors import ConfigError, CorruptData, TooLarge
 from lanework.values.names import plain_name, task_name
 from lanework.values.parameters import Parameters

@@ -13,7 +13,8 @@ from uuid import UUID
 
 from lanework.tasks.threads import to_thread
 from lanework.values import codec
-from lanework.values.errors import InvalidValue, OutcomeUnknown, Permanent, Retry, Snooze
+from lanework.values.control_flow import OutcomeUnknown, Permanent, Retry, Snooze
+from lanework.values.errors import InvalidValue
 from lanework.values.exception_groups import leaves
 
 

@@ -20,8 +20,9 @@ from lanework.tasks.task import Task
 from lanework.testing.inline_worker import InlineWorker
 from lanework.testing.records import Enqueued, Ran, waiting_jobs
 from lanework.testing.sandbox import Sandbox
+from lanework.values.control_flow import Retry, Snooze
 from lanework.values.durations import Duration, seconds
-from lanework.values.errors import InvalidState, Retry, Snooze
+from lanework.values.errors import InvalidState
 from lanework.values.exception_groups import leaves
 
 Function = TypeVar("Function", bound=Callable[..., Any])

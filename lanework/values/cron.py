@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
-from lanework.tasks.options import of_type
+from lanework.values.checks import of_type
 from lanework.values.errors import ConfigError
 from lanework.values.size_limits import MAX_NAME
 

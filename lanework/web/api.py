@@ -17,7 +17,7 @@ from lanework.queues.jobs.records import Status
 from lanework.tasks import producer
 from lanework.tasks.batch import read_batch
 from lanework.tasks.job import Job
-from lanework.tasks.job_request import MAX_JSON, parse_json, prepare_request
+from lanework.tasks.job_request import prepare_request
 from lanework.tasks.task import Prepared
 from lanework.values.errors import (
     IdempotencyConflict,
@@ -31,6 +31,7 @@ from lanework.values.errors import (
     Unavailable,
 )
 from lanework.values.size_limits import check_name
+from lanework.values.strict_json import MAX_JSON, parse_json
 
 log = logging.getLogger("lanework.web")
 

@@ -6,7 +6,7 @@ from waitress.buffers import OverflowableBuffer
 from waitress.channel import HTTPChannel
 from waitress.parser import HTTPRequestParser
 
-from lanework.tasks.job_request import MAX_JSON
+from lanework.values.strict_json import MAX_JSON
 
 # Most clients read no answer until they have sent everything, so a body past the limit is read and
 # dropped, and the app refuses it by its length. Past this size, waitress answers 413 and hangs up.

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from lanework.queues.claims.claims import Claim, Ending, Failure, How, Outcome
 from lanework.tasks.options import Policy
 from lanework.values.backoff import Backoff
-from lanework.values.errors import OutcomeUnknown, Permanent, RedisFull, Retry, Snooze, Unavailable
+from lanework.values.control_flow import OutcomeUnknown, Permanent, Retry, Snooze
+from lanework.values.errors import RedisFull, Unavailable
 from lanework.values.exception_groups import leaves
 from lanework.workers.failures import describe
 

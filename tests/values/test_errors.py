@@ -3,15 +3,15 @@ from datetime import timedelta
 
 import pytest
 
-from lanework.values import errors
+from lanework.values import control_flow, errors
 
 
 @pytest.mark.parametrize(
     "error",
     [
-        errors.Retry(),
-        errors.Snooze(5, leave_lane=True),
-        errors.Permanent("no such order"),
+        control_flow.Retry(),
+        control_flow.Snooze(5, leave_lane=True),
+        control_flow.Permanent("no such order"),
         errors.JobFailed("id", "it failed"),
         errors.RedisFull("no room", job_id="id"),
     ],
@@ -22,6 +22,6 @@ def test_an_error_can_be_copied(error):
 
 
 def test_waits_are_checked_and_kept_as_seconds():
-    assert errors.Retry(timedelta(minutes=1)).after == errors.Snooze(60).seconds == 60.0
+    assert control_flow.Retry(timedelta(minutes=1)).after == control_flow.Snooze(60).seconds == 60.0
     with pytest.raises(errors.ConfigError, match="Snooze"):
-        errors.Snooze(-1)
+        control_flow.Snooze(-1)

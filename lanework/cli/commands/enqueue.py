@@ -9,8 +9,9 @@ import click
 from lanework.cli import options, output, values
 from lanework.cli.job_file import JobFile
 from lanework.cli.options import explicit
-from lanework.tasks.job_request import parse_json, prepare_request
+from lanework.tasks.job_request import prepare_request
 from lanework.values.errors import InvalidValue, LaneworkError
+from lanework.values.strict_json import parse_json
 
 _KEYWORD = re.compile(r"([^\W\d]\w*)=(.*)", re.DOTALL)
 _JSON_SCALAR = re.compile(r"true|false|null|-?(0|[1-9][0-9]*)(\.[0-9]+)?")

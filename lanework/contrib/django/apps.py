@@ -12,7 +12,7 @@ from lanework.app import App
 from lanework.contrib.django.connections import fresh_connections
 from lanework.contrib.django.instance import app
 from lanework.contrib.django.transactions import transactions
-from lanework.tasks.options import of_type, refuse_unknown
+from lanework.values.checks import of_type, refuse_unknown
 from lanework.values.errors import ConfigError
 
 _BACKEND = "lanework.contrib.django.backend.Backend"

@@ -1,0 +1,35 @@
+"""Checks of one option's value. Each raises a ConfigError that names the option as `what`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
+from typing import Any, TypeVar
+
+from lanework.values.errors import ConfigError
+
+T = TypeVar("T")
+
+
+def positive(value: int | None, what: str) -> int | None:
+    if value is not None and (type(value) is not int or not 0 < value < 2**53):
+        raise ConfigError(f"{what} must be a whole number of 1 or more, not {value!r}.")
+    return value
+
+
+def of_type(value: object, kind: type[T], what: str) -> T:
+    if not isinstance(value, kind):
+        raise ConfigError(f"{what} must be of type {kind.__name__}, not {type(value).__name__}.")
+    return value
+
+
+def one_of(value: object, choices: Sequence[str], what: str) -> str:
+    if value not in choices:
+        raise ConfigError(f"{what} must be {' or '.join(map(repr, choices))}, not {value!r}.")
+    return str(value)
+
+
+def refuse_unknown(given: Iterable[str], known: Mapping[str, Any], what: str) -> None:
+    for name in given:
+        if name not in known:
+            close = get_close_matches(name, known, n=1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"There are: {', '.join(known)}."
+            raise ConfigError(f"There is no {what} {name!r}. {hint}")
