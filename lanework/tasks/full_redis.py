@@ -13,8 +13,8 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, TypeVar
 
 from lanework.queues.connection.client import Client
+from lanework.queues.history.memory import MemoryReport
 from lanework.queues.scripting import scripts
-from lanework.queues.store import Store
 from lanework.tasks.deadlock import DeadlockCheck
 from lanework.tasks.run import current, current_host
 from lanework.values.errors import RedisFull, Unavailable
@@ -123,7 +123,7 @@ def _why_full(client: Client, second: int) -> str:
     """Worked out once a second at most, however many calls are refused."""
     return (
         f"Redis at {client.safe_url} is full: it is at or near its maxmemory. "
-        f"{Store(client).memory.usage(Store(client).memory.read().used).explanation}"
+        f"{MemoryReport(client).usage(MemoryReport(client).read().used).explanation}"
     )
 
 
