@@ -29,6 +29,8 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict lanework
 	$(BIN)/lint-imports
+	scripts/install-luacheck
+	$(BIN)/python scripts/check_lua.py
 
 bench: $(INSTALLED)
 	$(RUN) python -m benchmarks $(ARGS)
