@@ -28,7 +28,7 @@ local function complete_if_done(id)
   call('UNLINK', key .. '/dead')
   end_batch(id, 'complete')
   local job, other_parents = dependent_of('/' .. id, callback or '')
-  if job then go_on(job, other_parents) end
+  if job then release_dependent(job, other_parents) end
 end
 
 -- `outcome` is 'finished' or 'canceled'.

@@ -109,12 +109,12 @@ local function dependent_of(parent, id)
   if first then return job, string.sub(string.sub(after, 1, first) .. string.sub(after, last + 1), 2, -2) end
 end
 
-local function go_on(job, other_parents)
+local function release_dependent(job, other_parents)
   if other_parents ~= '' then return call('HSET', job.key, 'after', other_parents) end
   if job.status == 'canceled' then return cancel(job, 'canceled with an RQ tool') end
   local due = whole(call('HGET', job.key, 'not_before'))
   undefer(job)
-  if due > now then schedule(job, 'delayed', due, 'since', format('%d', due)) else admit(job, 'since', now_text) end
+  if due > now then schedule(job, 'delayed', due, 'since', format('%d', due)) else enter_queue(job, 'since', now_text) end
   call('HDEL', job.key, 'after', 'not_before')
 end
 
@@ -143,7 +143,7 @@ local function tell_dependents()
     local id, ended = call('ZRANGE', K.dependents .. name, 0, 0)[1] or '', whole(string.match(name, '@(%d+)$') or now)
     local job, other_parents = dependent_of(parent, id)
     if job and ended < now then job.fell_due = math.min(math.max(ended, whole(get_metadata(job, 'not_before'))), now) end
-    if job and reason == '' then go_on(job, other_parents) end
+    if job and reason == '' then release_dependent(job, other_parents) end
     if job and reason ~= '' then cancel(job, reason, true) end
     -- It leaves last, so that it is told again if the script fails.
     call('ZREM', K.dependents .. name, id)

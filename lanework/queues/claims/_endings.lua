@@ -66,7 +66,7 @@ local function retry_dead_letter(job)
   move_in_batches(job, '/dead', '/pending')
   if get_metadata(job, 'refused') then return rq_retried(job) end
   call('HDEL', job.key, 'failures', 'crashes', 'lapses', 'unknown_since', 'ended_at', 'exc_info')
-  if heads_lane(job) then make_ready(job, false, 'since', now_text) else admit(job, 'since', now_text) end
+  if heads_lane(job) then make_ready(job, false, 'since', now_text) else enter_queue(job, 'since', now_text) end
 end
 
 -- For a job in any phase but finished or canceled. A running job's claim must be released first.

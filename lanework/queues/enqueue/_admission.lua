@@ -49,9 +49,9 @@ end
 
 local function store_due(job, data)
   if job.lane then
-    admit(job, 'origin', job.queue, 'task', job.task, 'data', data, 'created_at', timestamp(), 'since', now_text,
+    enter_queue(job, 'origin', job.queue, 'task', job.task, 'data', data, 'created_at', timestamp(), 'since', now_text,
       'lane', job.lane)
   else
-    admit(job, 'origin', job.queue, 'task', job.task, 'data', data, 'created_at', timestamp(), 'since', now_text)
+    enter_queue(job, 'origin', job.queue, 'task', job.task, 'data', data, 'created_at', timestamp(), 'since', now_text)
   end
 end

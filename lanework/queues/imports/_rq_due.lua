@@ -51,7 +51,7 @@ end
 
 -- Adds to the back of the list. A job that belongs further forward stays, with all that follow it, until
 -- adoption gets there. Returns how many moved.
-local function offer_due(queue)
+local function append_due_rq_jobs(queue)
   local jobs = due_in_order(queue)
   if not jobs[1] or jobs[1].at <= (last_heard_in(queue) or -math.huge) then return 0 end
   call('SADD', K.queues, K.queue .. queue)

@@ -124,7 +124,7 @@ local function place(job, parents, ...)
   if wait_for(job, parents, ...) then
     index(job, 'lane', job.lane)
   elseif where == 'deferred' then
-    admit(job, ...)
+    enter_queue(job, ...)
   elseif job.lane and waits_its_turn(job, job.heard, ...) then
     return
   elseif job.lane and not join_lane(job) then

@@ -1,7 +1,7 @@
 -- A lane is a field of K.lanes: its ids in order, head first, parted by spaces. Past about 16 ids the
 -- field ends in ' +', and the rest wait in the list K.overflow. Only the head is ever ready or running.
 -- include jobs/_record
--- hot: first_id lane_record read_lanes save_lane lane_head without_head wake_follower advance_lane heads_lane leave_lane
+-- hot: first_id lane_record read_lanes save_lane lane_head without_head release_follower advance_lane heads_lane leave_lane
 
 local INLINE_IDS, INLINE_BYTES = 16, 430
 
@@ -44,7 +44,7 @@ local function without_head(lane, record)
 end
 
 -- For a job in phase 'lane' whose turn has come.
-local function wake_follower(job, at_front)
+local function release_follower(job, at_front)
   if job.status == 'canceled' then -- by an RQ tool: the claim that meets it sees to that
     look_at_end(job.queue, '-1')
     batch('RPUSH', K.queue .. job.queue, job.id)
@@ -67,7 +67,7 @@ local function advance_lane(lane)
     local key = K.job .. id
     local f = redis.pcall('HMGET', key, 'phase', 'status', 'origin', 'lane')
     if f[1] == 'lane' and f[4] == lane then
-      return wake_follower({id = id, key = key, phase = f[1], status = f[2], queue = f[3] or 'default'})
+      return release_follower({id = id, key = key, phase = f[1], status = f[2], queue = f[3] or 'default'})
     end
     skips_left = skips_left - 1
     if skips_left <= 0 then return call('SADD', K.unfinished_lanes, lane) end
@@ -79,12 +79,12 @@ local function heads_lane(job)
 end
 
 -- lanes/_unjoined.lua defines it, and any script that can meet an unjoined job includes that.
-local leave_line
+local leave_unjoined
 
 local function leave_lane(job)
   if heads_lane(job) then
     advance_lane(job.lane)
-  elseif job.lane and leave_line and get_metadata(job, 'unjoined') then
-    leave_line(job)
+  elseif job.lane and leave_unjoined and get_metadata(job, 'unjoined') then
+    leave_unjoined(job)
   end
 end

@@ -1,7 +1,7 @@
 -- Joining a lane, leaving it early, and holding it behind a dead letter.
 -- include jobs/_job
 -- include lanes/_lane_heads
--- hot: join_lane last_rq_job is_way_clear admit
+-- hot: join_lane last_rq_job is_way_clear enter_queue
 
 -- Behind a dead letter, K.held has the lane's blocked jobs by queue, and K.blocked their totals.
 local function blocked_in(lane)
@@ -104,12 +104,12 @@ local holds_back
 
 -- The way into a queue for a job that is due. Further arguments are fields to save with it.
 -- `job.fell_due` is when, if that was earlier. `job.was_listed` says that it has had its turn in a ready list.
-local function admit(job, ...)
+local function enter_queue(job, ...)
   if job.lane and not is_way_clear(job.queue) and holds_back(job, ...) then return end
   if not job.lane or join_lane(job) then make_ready(job, false, ...) else defer(job, 'lane', ...) end
 end
 
--- These two call `admit` and `join_lane` in turn.
+-- These two call `enter_queue` and `join_lane` in turn.
 -- include lanes/_unjoined
 -- include lanes/_overdue
 
@@ -132,7 +132,7 @@ function holds_back(job, ...)
     list_ends[queue].rq_job, awaited[queue] = job.id, true
   end
   if has_lines == nil then has_lines = call('EXISTS', K.unjoined) == 1 end
-  if not (last_rq_job(queue) or (has_lines or line_in_use) and end_of_line(job.lane)) then return false end
+  if not (last_rq_job(queue) or (has_lines or line_in_use) and unjoined_end(job.lane)) then return false end
   line_up(job, ...)
   return true
 end

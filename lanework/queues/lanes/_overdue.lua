@@ -28,7 +28,7 @@ local function fire_timers_by(at, limit, on_gate)
   firing = true
   for _, job in ipairs(jobs) do
     if not fired[job.id] then
-      if job.phase == 'backoff' then make_ready(job) else admit(job) end
+      if job.phase == 'backoff' then make_ready(job) else enter_queue(job) end
     end
     -- The timer goes last, so that it fires again if the script fails before the job is in its queue.
     batch('ZREM', K.due, job.timer)

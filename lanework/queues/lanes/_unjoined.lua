@@ -9,7 +9,7 @@
 -- list is there under its queue's digest too.
 -- 'reached:<queue>' in K.settings is the last place that adoption has reached.
 -- lanes/_lanes.lua includes this.
--- include lanes/_line_time
+-- include lanes/_monotonic_clock
 
 local PLACE_BYTES = 29
 local drops_left, joins_left = 500, 200
@@ -34,7 +34,7 @@ local function reach_place(queue, place)
 end
 
 -- The place in a member of K.unjoined, and its job if that still has the place.
-local function read_member(member)
+local function read_unjoined(member)
   local place, id = string.match(string.sub(member, 41), '^(%d+) (.*)')
   local job = id and load(id)
   local waits = job and (job.phase == 'ready' or job.phase == 'lane')
@@ -47,36 +47,36 @@ local function first_of(range, after)
     local from = '(' .. range .. (after and after ~= '' and after .. ':' or '')
     local member = call('ZRANGE', K.unjoined, from, '(' .. range .. ':', 'BYLEX', 'LIMIT', 0, 1)[1]
     if not member then return nil end
-    local place, job = read_member(member)
+    local place, job = read_unjoined(member)
     if job or drops_left <= 0 then return place, job end
     drops_left = drops_left - call('ZREM', K.unjoined, member)
   end
 end
 
 -- The first or last place in a lane's line, whether or not its job still exists.
-local function end_of_line(lane, last)
+local function unjoined_end(lane, last)
   local range = lane_range(lane)
   local member = last and call('ZRANGE', K.unjoined, '(' .. range .. ':', '(' .. range, 'BYLEX', 'REV', 'LIMIT', 0, 1)[1]
     or call('ZRANGE', K.unjoined, '(' .. range, '(' .. range .. ':', 'BYLEX', 'LIMIT', 0, 1)[1]
   return member and string.match(member, '^%d*', 41), member
 end
 
-local function member_of(job, place)
+local function unjoined_member(job, place)
   return lane_range(job.lane) .. place .. ' ' .. job.id
 end
 
-local function put_in_line(job, place)
+local function add_unjoined(job, place)
   line_in_use, job.more = true, '1'
   if #place == PLACE_BYTES and string.sub(place, 15, 15) == '1' then
     call('ZADD', K.unjoined, 0, queue_range(job.queue) .. place .. ' ' .. job.id)
   end
-  call('ZADD', K.unjoined, 0, member_of(job, place))
+  call('ZADD', K.unjoined, 0, unjoined_member(job, place))
   index(job, 'lane', job.lane)
 end
 
 local function take_from_line(job, place)
   call('HDEL', job.key, 'unjoined')
-  call('ZREM', K.unjoined, member_of(job, place), queue_range(job.queue) .. place .. ' ' .. job.id)
+  call('ZREM', K.unjoined, unjoined_member(job, place), queue_range(job.queue) .. place .. ' ' .. job.id)
 end
 
 -- Puts a job at the back of its ready list, unjoined. Further arguments are fields to save with it.
@@ -86,23 +86,23 @@ local function line_up(job, ...)
     place = place_at(line_time_due(job.fell_due), job.phase == 'after' and 2 or 0)
   else
     -- The job must not pass those that came before it, even if K.clock has been lost.
-    local last = math.max(time_of(end_of_line(job.lane, true) or ''), time_of(reached_in(job.queue)))
+    local last = math.max(time_of(unjoined_end(job.lane, true) or ''), time_of(reached_in(job.queue)))
     place = place_at(math.max(now + line_offset(), last), 1)
   end
-  put_in_line(job, place)
+  add_unjoined(job, place)
   make_ready(job, false, 'more', '1', 'unjoined', place, ...)
 end
 
 -- Lets the jobs at the front of a line join their lane, as far as adoption has reached them.
-local function advance_line(lane)
+local function join_unjoined(lane)
   while true do
     local place, job = first_of(lane_range(lane))
     if not job or job.phase ~= 'lane' or job.lane ~= lane then return end
     -- The sweep may have more of a lost lane's jobs to put in line.
     if string.sub(place, 15, 15) == '3' and call('HEXISTS', K.settings, 'rebuilding') == 1 then return end
-    if joins_left <= 0 then return wake_follower(job, true) end -- Adoption meets it there, and goes on.
+    if joins_left <= 0 then return release_follower(job, true) end -- Adoption meets it there, and goes on.
     joins_left = joins_left - 1
-    if heads_lane(job) or join_lane(job) then wake_follower(job) end
+    if heads_lane(job) or join_lane(job) then release_follower(job) end
     take_from_line(job, place)
   end
 end
@@ -112,19 +112,19 @@ local function reach(job)
   local place, stays = string.match(get_metadata(job, 'unjoined') or '', '^%d*'), true
   if not job.lane then return call('HDEL', job.key, 'unjoined') end
   reach_place(job.queue, place)
-  advance_line(job.lane)
+  join_unjoined(job.lane)
   local first, ahead = first_of(lane_range(job.lane))
   if not heads_lane(job) then
     if first and first < place and not (ahead and ahead.id == job.id) then
       set_metadata(job, 'unjoined', place)
-      put_in_line(job, place)
+      add_unjoined(job, place)
       return defer(job, 'lane')
     end
     stays = join_lane(job)
   end
   if not stays then defer(job, 'lane') end
   take_from_line(job, place)
-  advance_line(job.lane)
+  join_unjoined(job.lane)
   return stays
 end
 
@@ -154,12 +154,12 @@ local function waits_its_turn(job, heard, ...)
   reach_place(job.queue, place)
   place = place .. format('%014d', add(K.settings, 'serial', 1))
   if place < first then return false end
-  put_in_line(job, place)
+  add_unjoined(job, place)
   defer(job, 'lane', 'more', '1', 'unjoined', place, ...)
   return true
 end
 
-function leave_line(job)
+function leave_unjoined(job)
   take_from_line(job, get_metadata(job, 'unjoined') or '')
-  advance_line(job.lane)
+  join_unjoined(job.lane)
 end

@@ -4,7 +4,7 @@
 
 -- For a job that is to run before its time.
 local function fall_due(job)
-  if job.phase == 'backoff' then make_ready(job) else admit(job) end
+  if job.phase == 'backoff' then make_ready(job) else enter_queue(job) end
   unschedule(job)
 end
 

@@ -25,7 +25,7 @@ local function look_at(queue)
   ringing[queue] = has_work
   if has_due then
     drop_strays(queue)
-    left = left - offer_due(queue)
+    left = left - append_due_rq_jobs(queue)
   end
 end
 

@@ -44,13 +44,13 @@ local function is_in_lane(job)
 end
 
 -- The sweep meets a lost lane's jobs in any order. So they line up by age, and none joins the lane before a
--- whole sweep has found no more: see `advance_line`.
+-- whole sweep has found no more: see `join_unjoined`.
 local function line_up_again(job)
   local f = call('HMGET', job.key, 'since', 'created_at')
   local place = format('%014d3%014d', math.min(whole(f[1]), now), (stamp_to_microseconds(f[2]) or 0) % 1e14)
   if string.sub(lane_record(job.lane) or '', -1) ~= '+' then call('UNLINK', K.overflow .. job.lane) end
   call('HSET', K.settings, 'rebuilding', 'found')
-  put_in_line(job, place)
+  add_unjoined(job, place)
   defer(job, 'lane', 'more', '1', 'unjoined', place)
 end
 
@@ -68,18 +68,18 @@ end
 local function unjoined_problem(job)
   local place = (job.phase == 'ready' or job.phase == 'lane') and job.lane and get_metadata(job, 'unjoined')
   if not place then return end
-  local member = member_of(job, place)
+  local member = unjoined_member(job, place)
   if not call('ZSCORE', K.unjoined, member) then
     return 'was not in line for its lane', function()
       if not string.find(place, '^%d+$') then return line_up_again(job) end
-      put_in_line(job, place)
+      add_unjoined(job, place)
       call('HSET', K.settings, 'rebuilding', 'found') -- Jobs that were ahead of it may be missing too.
     end
   end
   if job.phase ~= 'lane' or call('HEXISTS', K.settings, 'rebuilding') == 1 then return end
-  local _, first = end_of_line(job.lane)
-  if first == member or not select(2, read_member(first)) then
-    return 'waited to join its lane with no job ahead of it', function() advance_line(job.lane) end
+  local _, first = unjoined_end(job.lane)
+  if first == member or not select(2, read_unjoined(first)) then
+    return 'waited to join its lane with no job ahead of it', function() join_unjoined(job.lane) end
   end
 end
 
@@ -89,7 +89,7 @@ local function lane_place_problem(job)
   if get_metadata(job, 'unjoined') and (job.phase == 'ready' or job.phase == 'lane') and job.lane then return end
   if job.phase == 'lane' then
     if not job.lane or heads_lane(job) then
-      return 'waited in its lane with no job ahead of it', function() wake_follower(job) end
+      return 'waited in its lane with no job ahead of it', function() release_follower(job) end
     end
     if is_in_lane(job) == false then return 'was missing from its lane', function() line_up_again(job) end end
   elseif not job.lane then
@@ -151,7 +151,7 @@ end
 local function callback_problem(job, id)
   local state = call('HGET', K.batch .. id, 'state')
   if state == 'complete' then
-    return 'still waited for its batch, which was complete', function() go_on(dependent_of('/' .. id, job.id)) end
+    return 'still waited for its batch, which was complete', function() release_dependent(dependent_of('/' .. id, job.id)) end
   elseif not is_under_way(state) then
     return 'still waited for its batch, which was gone', function() cancel(job, 'canceled with its batch') end
   end
@@ -166,7 +166,7 @@ end
 -- The later parents get their turn as the first finish.
 local function parent_problem(job)
   local parents = words(call('HGET', job.key, 'after'))
-  if not parents[1] then return 'waited for nothing', function() go_on(job, '') end end
+  if not parents[1] then return 'waited for nothing', function() release_dependent(job, '') end end
   for i = 1, math.min(#parents, 10) do
     local parent = parents[i]
     if string.sub(parent, 1, 1) == '/' then return callback_problem(job, string.sub(parent, 2)) end

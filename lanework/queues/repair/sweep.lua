@@ -87,7 +87,7 @@ local function sweep_counts()
     if not is_claimed(id) then call('SREM', K.canceling, id) end
   end
   for _, member in ipairs(call('ZRANDMEMBER', K.unjoined, 100)) do
-    if not select(2, read_member(member)) then call('ZREM', K.unjoined, member) end
+    if not select(2, read_unjoined(member)) then call('ZREM', K.unjoined, member) end
   end
   if call('EXISTS', K.held) == 0 then call('DEL', K.blocked) end
 end

@@ -18,6 +18,6 @@ for i = 1, #ARGV, 2 do
 end
 for queue in pairs(queues) do
   call('SADD', K.queues, K.queue .. queue)
-  offer_due(queue)
+  append_due_rq_jobs(queue)
 end
 return done(released)
