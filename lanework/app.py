@@ -10,12 +10,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from lanework.queues.connection.client import Client
+from lanework.queues.limits.limits import LimitState
 from lanework.queues.store import Store
 from lanework.tasks import producer
 from lanework.tasks.full_redis import Pausing, acomplete, complete
 from lanework.tasks.functions import Origin, check_function, default_name
 from lanework.tasks.job import Job
-from lanework.tasks.limit import Limit, Rate
+from lanework.tasks.limit import Limit
 from lanework.tasks.options import Policy, Queue, TaskOptions
 from lanework.tasks.registry import TaskRegistry
 from lanework.tasks.spec import TaskSpec
@@ -26,6 +27,7 @@ from lanework.values.durations import Duration, seconds
 from lanework.values.errors import ConfigError, InvalidValue
 from lanework.values.names import plain_name, task_name
 from lanework.values.parameters import Parameters
+from lanework.values.rates import Rate
 from lanework.values.size_limits import check_name
 
 if TYPE_CHECKING:
@@ -195,6 +197,10 @@ class App:
     def queue_names(self) -> list[str]:
         """The queues that are declared, or that a task names."""
         return list(dict.fromkeys([*self.queues, *(task.spec.queue for task in self.tasks.values())]))
+
+    def limit_states(self) -> list[LimitState]:
+        by_task = {task.name: task.policy.limits for task in self.tasks.values()}
+        return self.store.limits.states(self.limits.values(), by_task)
 
     def limit(
         self, name: str, *, concurrency: int | None = None, rate: str | None = None, per_tenant: bool = False

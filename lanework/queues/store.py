@@ -8,6 +8,7 @@ from lanework.queues.claims.claims import Claims
 from lanework.queues.connection.client import Client
 from lanework.queues.history.attempts import Attempts
 from lanework.queues.history.memory import MemoryReport
+from lanework.queues.imports.imports import Imports
 from lanework.queues.jobs.listings import Listings
 from lanework.queues.jobs.records import Jobs
 from lanework.queues.lanes.lanes import Lanes
@@ -39,6 +40,7 @@ class Store:
         self.dead_letters = DeadLetters(client)
         self.entries = Entries(client)
         self.heartbeats = Heartbeats(client)
+        self.imports = Imports(client)
         self.jobs = Jobs(client)
         self.lanes = Lanes(client)
         self.limits = Limits(client)

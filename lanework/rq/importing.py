@@ -1,53 +1,68 @@
-"""Adopting the jobs that stock RQ or the direct call wrote: read, decide, and apply in one script."""
+"""Imports the jobs that RQ's clients or the direct call wrote: read them, plan for each, and apply that."""
 
-from __future__ import annotations
-
+import logging
 import time
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from dataclasses import dataclass
 
-from lanework.queues.schedules.entries import named
-from lanework.queues.scripting import scripts
-from lanework.queues.scripting.scripts import text
-from lanework.rq.plans import Planner, RQJob
+from lanework.app import App
+from lanework.queues.imports.imports import Source
+from lanework.rq.plans import Planner
 
-if TYPE_CHECKING:
-    from lanework.app import App
+log = logging.getLogger("lanework")
 
-# A small payload can unpack to 8 MiB, so bytes alone do not bound a round.
+# A small payload can unpack to 8 MiB, so bytes alone do not bound a page.
 _PLANNING_SECONDS = 0.05
 _MOST_PARENTS = 1000
 
 
-class Round(NamedTuple):
+@dataclass(frozen=True)
+class Progress:
     looked_at: int
     moved: int
-    not_repeated: tuple[str, ...] = ()
-    """Finished jobs that were enqueued again, and do not run because their idempotency key still stands."""
 
 
-def import_jobs(
-    app: App, queue: str, where: Literal["queued", "deferred"], patience: float, offset: int = 0
-) -> Round:
-    """One bounded round. A job that no known task fits waits `patience` seconds for one."""
-    reply = scripts.run(app.store.client, "imports/read_rq_jobs", queue, where, offset)
-    looked_at, rows, any_unjoined = scripts.unpack(reply)
+def import_jobs(app: App, queue: str, source: Source, patience: float, offset: int = 0) -> Progress:
+    """One page. A job that no known task fits waits `patience` seconds for one."""
+    page = app.store.imports.read(queue, source, offset)
     planner, plans, parents = Planner(app), [], 0
     stop_at = time.thread_time() + _PLANNING_SECONDS
-    for job_id, seen, fields in rows:
-        plans.append(planner.plan(RQJob(job_id, seen, named(fields))))
+    for job in page.jobs:
+        plans.append(planner.plan(job))
         parents += len(plans[-1].get("after", ()))
         if time.thread_time() > stop_at or parents >= _MOST_PARENTS:
             break
-    looked_at -= len(rows) - len(plans)
-    if not (plans or any_unjoined):
-        return Round(looked_at, 0)
-    moved, not_repeated = scripts.run(
-        app.store.client, "imports/import_jobs", scripts.pack((queue, where, patience * 1000, plans))
-    )
-    return Round(looked_at, moved, tuple(map(text, not_repeated)))
+    looked_at = page.looked_at - (len(page.jobs) - len(plans))
+    if not (plans or page.has_unjoined):
+        return Progress(looked_at, 0)
+    imported = app.store.imports.apply(queue, source, plans, patience)
+    for job_id in imported.not_repeated:
+        log.warning(
+            "Job %s was enqueued again and does not run: it has finished, and its idempotency key still "
+            "stands. To run it again, give it another key.",
+            job_id,
+        )
+    return Progress(looked_at, imported.moved)
 
 
-def queues_with_deferred(app: App) -> list[str]:
-    return [
-        text(queue) for queue in scripts.run(app.store.client, "imports/find_deferred", *app.queue_names())
-    ]
+class DeferredImports:
+    """Imports the jobs that are in no ready list: they use depends_on, or their task was unknown."""
+
+    def __init__(self, app: App, patience: float) -> None:
+        self._app, self._patience = app, patience
+        self._offsets: dict[str, int] = {}
+
+    def look(self) -> bool:
+        """Returns True if that moved any."""
+        queues = self._app.store.imports.queues_with_deferred(self._app.queue_names())
+        self._offsets = {queue: self._offsets.get(queue, 0) for queue in queues}
+        return any([self._look_at(queue) for queue in queues])  # noqa: C419  (no queue may be skipped)
+
+    def _look_at(self, queue: str) -> bool:
+        """The oldest jobs each time, and the rest a page at a time, since they may have an hour to wait."""
+        first = import_jobs(self._app, queue, "deferred", self._patience)
+        if first.moved:
+            return True
+        offset = max(self._offsets[queue], first.looked_at)
+        later = import_jobs(self._app, queue, "deferred", self._patience, offset)
+        self._offsets[queue] = offset + later.looked_at - later.moved if later.looked_at else 0
+        return later.moved > 0

@@ -7,9 +7,10 @@ import hashlib
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from lanework.queues.connection.keys import Key
+from lanework.queues.imports.imports import RQJob
 from lanework.queues.schedules.entries import recurrence_of, tick_suffix
 from lanework.queues.scripting.scripts import text
 from lanework.rq.options import RQOptions, listed
@@ -31,12 +32,6 @@ _UNREADABLE = "(unreadable)"
 _SERIALIZER_ADVICE = (
     'Give rq.Queue serializer="lanework.rq.Serializer", and rq-scheduler job_class="lanework.rq.Job".'
 )
-
-
-class RQJob(NamedTuple):
-    id: bytes
-    seen: bytes
-    fields: Mapping[str, bytes]
 
 
 class Plan(TypedDict, total=False):

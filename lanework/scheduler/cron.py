@@ -4,12 +4,13 @@ from lanework.app import App
 from lanework.queues.maintenance.maintenance import Role
 from lanework.queues.schedules.entries import Entry
 from lanework.queues.scripting.scripts import text
+from lanework.rq.importing import DeferredImports
 from lanework.scheduler.maintenance import PeriodicTask
 from lanework.tasks import registry
 from lanework.tasks.schedules import Definition
 from lanework.values.errors import LaneworkError, RedisFull
 from lanework.workers.logs import log
-from lanework.workers.rq_jobs import DeferredImports
+from lanework.workers.retry_policy import UNKNOWN_TASK_PATIENCE
 
 _LOOK_SECONDS = 0.5
 _RENEW_SECONDS = 3.0
@@ -20,7 +21,10 @@ _REFUSALS = {"closed": "is closed", "full": "is full", "stock worker": "has a st
 
 def periodic_tasks(app: App, role: Role) -> list[PeriodicTask]:
     runner = ScheduleRunner(app, role)
-    shared = [(_LOOK_SECONDS, runner.look), (_DEFERRED_SECONDS, DeferredImports(app).look)]
+    shared = [
+        (_LOOK_SECONDS, runner.look),
+        (_DEFERRED_SECONDS, DeferredImports(app, UNKNOWN_TASK_PATIENCE).look),
+    ]
     return [(_RENEW_SECONDS, runner.declare), *shared] if role == "scheduler" else [*shared]
 
 

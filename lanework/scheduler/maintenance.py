@@ -1,4 +1,4 @@
-"""The chores that keep jobs moving. Every scheduler does them; while none runs, one worker does."""
+"""The periodic work that keeps jobs moving. Every scheduler does it. While none runs, one worker does."""
 
 import threading
 import time
@@ -7,7 +7,6 @@ from functools import partial
 
 from lanework.app import App
 from lanework.queues.maintenance import maintenance
-from lanework.queues.maintenance.clock import ClockWatch
 from lanework.queues.maintenance.maintenance import Role
 from lanework.scheduler.maintenance_errors import MaintenanceErrors
 from lanework.tasks import lock
@@ -16,7 +15,7 @@ from lanework.workers.logs import log
 from lanework.workers.outages import RETRY_SECONDS, OutageLog
 
 HEALTH_SECONDS = 5.0
-_TICK_SECONDS = 0.2
+_ROUND_SECONDS = 0.2
 _WAKE_SECONDS = 1.0
 _ROLE_SECONDS = 3.0
 _LONGEST_GRACE = 5.0
@@ -39,15 +38,15 @@ class Maintenance:
             *app.periodic_tasks,
         ]
         self._due = [0.0] * len(self._periodic_tasks)
-        self._offered = threading.Event()
+        self._may_lead = threading.Event()
         self._stopped = False
-        self._in_touch_since = self._last_tick = self._pause = 0.0
-        self._clock = ClockWatch(app.store.client, app.lease)
+        self._connected_since = self._last_round = self._pause = 0.0
+        self._clock = app.store.maintenance.watch_clock(app.lease)
         self._errors = MaintenanceErrors(app.store)
 
-    def offer(self) -> None:
+    def stand_for_leader(self) -> None:
         """Tell a worker that nobody seems to be doing the maintenance."""
-        self._offered.set()
+        self._may_lead.set()
 
     def stop(self) -> None:
         self._stopped = True
@@ -64,20 +63,20 @@ class Maintenance:
                     raise
                 if is_scheduler:
                     outage.down(error)
-                self._last_tick, pause = 0.0, RETRY_SECONDS
+                self._last_round, pause = 0.0, RETRY_SECONDS
             if self._is_leader():
                 time.sleep(pause)
             else:
-                self._offered.wait(_CLOCK_SECONDS)
+                self._may_lead.wait(_CLOCK_SECONDS)
 
     def round(self) -> float:
         """Returns how long to wait before the next. Raises only if Redis cannot be used at all."""
-        self._pause = _TICK_SECONDS
+        self._pause = _ROUND_SECONDS
         if self._is_leader():
-            self._tick_all()
+            self._run_all_parts()
         if not self._is_leader():
             # After a step back, a leader that has died would seem to hold its role until the clock caught up.
-            self._errors.guard("tick: clock", lambda: _log_steps(self._clock.poll()))
+            self._errors.guard("round: clock", lambda: _log_steps(self._clock.poll()))
             return 0
         for i, (every, periodic_task) in enumerate(self._periodic_tasks):
             if time.monotonic() >= self._due[i]:
@@ -87,33 +86,33 @@ class Maintenance:
         return self._pause
 
     def _is_leader(self) -> bool:
-        return self._role == "scheduler" or self._offered.is_set()
+        return self._role == "scheduler" or self._may_lead.is_set()
 
     def _grace(self) -> float:
         return min(self._app.lease / 2, _LONGEST_GRACE)
 
-    def _tick_all(self) -> None:
+    def _run_all_parts(self) -> None:
         now, grace = time.monotonic(), self._grace()
         # After an outage, or any gap that may have been one, live workers get time to renew their leases.
-        if now - self._last_tick > max(grace, 1):
-            self._in_touch_since = now
-        reclaim = now - self._in_touch_since >= grace
+        if now - self._last_round > max(grace, 1):
+            self._connected_since = now
+        reclaim = now - self._connected_since >= grace
         try:
-            self._tick(reclaim)
+            self._run_parts(reclaim)
         except Unavailable:
             raise
         except Exception:  # One part that fails must not stop the others, so each is now tried alone.
-            parts = maintenance.TICK_PARTS
+            parts = maintenance.ROUND_PARTS
         else:
             parts = ()
-            self._errors.clear(f"tick: {part}" for part in maintenance.TICK_PARTS)
+            self._errors.clear(f"round: {part}" for part in maintenance.ROUND_PARTS)
         for part in parts:
-            self._errors.guard(f"tick: {part}", partial(self._tick, reclaim, part))
-        self._last_tick = now
+            self._errors.guard(f"round: {part}", partial(self._run_parts, reclaim, part))
+        self._last_round = now
 
-    def _tick(self, reclaim: bool, only: str = "") -> None:
+    def _run_parts(self, reclaim: bool, only: str = "") -> None:
         sent, checked_time = time.monotonic(), self._clock.checked_time
-        tick = self._app.store.maintenance.run_round(
+        result = self._app.store.maintenance.run_round(
             self._name,
             self._role,
             _ROLE_SECONDS,
@@ -123,17 +122,17 @@ class Maintenance:
             only=only,
             grace=self._grace(),
         )
-        if tick is None:
-            self._offered.clear()
+        if result is None:
+            self._may_lead.clear()
             return
-        for consumer in tick.reclaimed:
+        for consumer in result.reclaimed:
             log.warning("The lease of process %s ran out. Its jobs are queued again.", consumer)
-        for worker in tick.vanished:
+        for worker in result.vanished:
             log.warning("Worker %s vanished without signing off.", worker)
-        if tick.next_in is not None:
-            self._pause = min(self._pause, tick.next_in)
+        if result.next_in is not None:
+            self._pause = min(self._pause, result.next_in)
         if only in ("", "clock"):
-            _log_steps(self._clock.check(tick.clock, sent))
+            _log_steps(self._clock.check(result.clock, sent))
 
     def _sweep(self) -> None:
         repairs = self._app.store.maintenance.sweep()

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 from lanework.app import App
 from lanework.queues.registry.heartbeats import ProcessSize
-from lanework.queues.registry.rescues import RescueTurn
 from lanework.queues.reports.queue_states import QueueState
 from lanework.scheduler.maintenance import HEALTH_SECONDS
 from lanework.tasks.registry import app_queues
@@ -21,7 +20,7 @@ from lanework.workers.processes import ManagedProcess, describe_exit
 from lanework.workers.settings import WorkerSettings, default_max_memory
 
 MOST_DEATHS = 3
-_TURN_SECONDS = 3 * HEALTH_SECONDS
+_LEASE_SECONDS = 3 * HEALTH_SECONDS
 _SIGN_OFF_SECONDS = 4
 _LONGEST_SILENCE = 180.0
 _LEASES_MORE_PER_DEATH = 3
@@ -45,14 +44,14 @@ class _Rescue:
 class Rescuer:
     def __init__(self, app: App, settings: WorkerSettings, scheduler: str) -> None:
         self._app, self._settings = app, settings
-        self._turn = RescueTurn(app.store.client, scheduler, _TURN_SECONDS)
+        self._lease = app.store.rescues.lease(scheduler, _LEASE_SECONDS)
         self._rescue: _Rescue | None = None
 
     def check(self) -> None:
         states = self._abandoned()
         if self._rescue:
-            self._tend(self._rescue, states)
-        elif any(state.is_dead for state in states) and self._turn.hold(_names(states)):
+            self._check_worker(self._rescue, states)
+        elif any(state.is_dead for state in states) and self._lease.hold(_names(states)):
             # Another scheduler may have counted a death, or ended its rescue, since the first look.
             states = self._abandoned()
             if any(state.is_dead for state in states):
@@ -76,7 +75,7 @@ class Rescuer:
         dead, settings, queues = [state for state in states if state.is_dead], self._settings, _names(states)
         log.warning("The workers of %s have vanished or are stuck. Starting a rescue worker.", _listed(dead))
         options = ["--app", settings.app, "--processes", "1", "--burst", "--rescue"]
-        options += _capacity_options(self._app.store.rescues.lost_capacities(queues))
+        options += _size_options(self._app.store.rescues.lost_sizes(queues))
         process = ManagedProcess(
             ["lanework", "worker", *queues, *options],
             environment={
@@ -90,26 +89,26 @@ class Rescuer:
         patience = max(state.rescue_deaths for state in dead) * _LEASES_MORE_PER_DEATH * self._app.lease
         self._rescue = _Rescue(process, queues, patience, time.monotonic())
 
-    def _tend(self, rescue: _Rescue, states: Sequence[QueueState]) -> None:
+    def _check_worker(self, rescue: _Rescue, states: Sequence[QueueState]) -> None:
         served = set(rescue.queues)
         own = [state for state in states if state.name in served]
         if (code := rescue.process.exit_code()) is not None:
             self._record_end(rescue, code, own)
             self._rescue = None
             return
-        has_turn = self._turn.hold(_names(states))
+        has_lease = self._lease.hold(_names(states))
         if rescue.kill_at is not None:
             if time.monotonic() >= rescue.kill_at:
                 rescue.process.kill()
-        elif not has_turn:
-            self._dismiss(rescue, "Another scheduler has taken over the rescue")
+        elif not has_lease:
+            self._ask_to_stop(rescue, "Another scheduler has taken over the rescue")
         elif self._has_regular_worker(served.difference(_names(own))):
-            self._dismiss(rescue, "A rescued queue has another worker now")
+            self._ask_to_stop(rescue, "A rescued queue has another worker now")
         elif more := [state for state in states if state.is_dead and state.name not in served]:
-            self._dismiss(rescue, f"The scheduler must also rescue {_listed(more)}")
+            self._ask_to_stop(rescue, f"The scheduler must also rescue {_listed(more)}")
         elif self._is_stuck(rescue):
             rescue.was_stuck = True
-            self._dismiss(rescue, "The rescue is stuck")
+            self._ask_to_stop(rescue, "The rescue is stuck")
 
     def _has_regular_worker(self, queues: set[str]) -> bool:
         return bool(queues) and any(state.workers for state in self._app.store.queues.states(list(queues)))
@@ -125,22 +124,22 @@ class Rescuer:
         rescue.silent_for = 0 if healths else rescue.silent_for + passed
         return rescue.stuck_for > rescue.patience or rescue.silent_for > _LONGEST_SILENCE
 
-    def _dismiss(self, rescue: _Rescue, why: str) -> None:
+    def _ask_to_stop(self, rescue: _Rescue, why: str) -> None:
         log.info("%s. Stopping its rescue worker.", why)
         rescue.kill_at = time.monotonic() + self._settings.shutdown_grace + _SIGN_OFF_SECONDS
         rescue.process.send(signal.SIGTERM)
 
     def _record_end(self, rescue: _Rescue, code: int, states: Sequence[QueueState]) -> None:
-        was_dismissed = rescue.kill_at is not None
-        if not rescue.was_stuck and (code == 0 or was_dismissed):
+        was_asked_to_stop = rescue.kill_at is not None
+        if not rescue.was_stuck and (code == 0 or was_asked_to_stop):
             # A queue that still has work keeps its count of deaths for the next worker.
-            left = {state.name for state in states if state.is_dead} if was_dismissed else set()
-            self._turn.finish([name for name in _names(states) if name not in left])
+            left = {state.name for state in states if state.is_dead} if was_asked_to_stop else set()
+            self._lease.finish([name for name in _names(states) if name not in left])
             log.info("The rescue worker has stopped.")
             return
         # A queue with no work cannot have caused it.
         deaths = {state.name: state.rescue_deaths + 1 for state in states if state.is_dead}
-        self._turn.record_deaths(deaths)
+        self._lease.record_deaths(deaths)
         given_up = [state for state in states if deaths.get(state.name, 0) >= MOST_DEATHS]
         log.error(
             "The rescue worker %s.%s",
@@ -149,15 +148,15 @@ class Rescuer:
         )
 
 
-def _capacity_options(recorded: Sequence[ProcessSize | None]) -> list[str]:
+def _size_options(recorded: Sequence[ProcessSize | None]) -> list[str]:
     """The lowest of each setting. Where none was recorded, the worker takes its usual defaults."""
     default = ProcessSize(WorkerSettings.threads, WorkerSettings.async_jobs, None)
-    capacities, options = [each or default for each in recorded], []
+    known, options = [each or default for each in recorded], []
     if any(recorded):
-        options += ["--threads", str(min(each.threads for each in capacities))]
-        options += ["--async-jobs", str(min(each.async_jobs for each in capacities))]
+        options += ["--threads", str(min(each.threads for each in known))]
+        options += ["--async-jobs", str(min(each.async_jobs for each in known))]
     # It shares the container with the scheduler, so it gets what one of two processes would.
-    if sizes := list(filter(None, [default_max_memory(2), *(each.max_memory for each in capacities)])):
+    if sizes := list(filter(None, [default_max_memory(2), *(each.max_memory for each in known)])):
         options += ["--max-memory", str(min(sizes))]
     return options
 

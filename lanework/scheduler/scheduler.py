@@ -1,28 +1,30 @@
-"""The scheduler process. Any number may run."""
+"""The scheduler process, of which any number may run, and the part of its work that a worker can do."""
 
 import contextlib
 import signal
 
 from lanework.app import App
+from lanework.queues.maintenance.maintenance import Role
 from lanework.queues.registry import heartbeats
-from lanework.scheduler import alerts, cron
-from lanework.scheduler.maintenance import Maintenance
+from lanework.scheduler import cron
+from lanework.scheduler.alerts.notifier import Notifier
+from lanework.scheduler.alerts.watcher import Watcher
+from lanework.scheduler.alerts.webhook import Webhook
+from lanework.scheduler.maintenance import HEALTH_SECONDS, Maintenance, PeriodicTask
 from lanework.scheduler.rescue import Rescuer
+from lanework.tasks import registry
 from lanework.workers.logs import log
 from lanework.workers.settings import WorkerSettings
 
-_RESCUE_SECONDS = 1.0
+_RESCUE_SECONDS = _LIMITS_SECONDS = 1.0
+_UNUSED_SECONDS = 300.0
 
 
 def run_scheduler(app: App, settings: WorkerSettings) -> None:
     """Returns after SIGTERM or SIGINT. `settings` are those of any rescue worker that it starts."""
     name = heartbeats.new_name()
     rescuer = Rescuer(app, settings, name)
-    periodic_tasks = [
-        (_RESCUE_SECONDS, rescuer.check),
-        *cron.periodic_tasks(app, "scheduler"),
-        *alerts.periodic_tasks(app, "scheduler"),
-    ]
+    periodic_tasks = [(_RESCUE_SECONDS, rescuer.check), *common_tasks(app, "scheduler")]
     maintenance = Maintenance(app, name, "scheduler", periodic_tasks)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: maintenance.stop())
@@ -30,9 +32,22 @@ def run_scheduler(app: App, settings: WorkerSettings) -> None:
     try:
         maintenance.run()
     finally:
-        with contextlib.suppress(
-            Exception
-        ):  # Its role ends by itself, and the rescue worker must still stop.
+        # Its role ends by itself, and the rescue worker must still stop.
+        with contextlib.suppress(Exception):
             app.store.heartbeats.sign_off(name)
         rescuer.stop()
     log.info("Scheduler %s stopped.", name)
+
+
+def worker_maintenance(app: App, name: str) -> Maintenance:
+    """What a worker does while no scheduler runs: all but cron and rescue."""
+    return Maintenance(app, name, "worker", common_tasks(app, "worker"))
+
+
+def common_tasks(app: App, role: Role) -> list[PeriodicTask]:
+    return [
+        *cron.periodic_tasks(app, role),
+        (HEALTH_SECONDS, Watcher(app, role, Notifier(app, Webhook.from_environment())).check),
+        (_LIMITS_SECONDS, app.store.terms.enforce),
+        (_UNUSED_SECONDS, app.store.maintenance.unused_queues(lambda: registry.declare_queues(app)).step),
+    ]

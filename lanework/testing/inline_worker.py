@@ -15,6 +15,7 @@ from lanework.values.errors import InvalidState, JobFailed
 from lanework.workers import retry_policy, rq_jobs
 from lanework.workers.child.execution import Execution
 from lanework.workers.child.run_host import ProcessContext
+from lanework.workers.registration import register
 from lanework.workers.shared_state import SharedState
 
 _ONE_JOB: Capacity = {"threads": 1, "loop": 0, "ahead": 0, "quick": {}}
@@ -77,8 +78,9 @@ class InlineWorker:
 
     def claim(self, queues: Sequence[str]) -> WatchedExecution | None:
         """Takes the next job of the first of these queues to have one."""
-        heartbeats.Registration(self._everything, self._worker, use_loop=False).beat(
-            queues, [self._consumer], [self._consumer]
+        leases = heartbeats.Leases([self._consumer], new=[self._consumer])
+        register(self._everything, self._worker, use_loop=False).beat(
+            queues, leases, heartbeats.WorkerStatus()
         )
         options = map(self._everything.queue_options, queues)
         turns = [Turn(queue.name, 0, queue.weight) for queue in options]

@@ -8,7 +8,6 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from lanework.app import App
-from lanework.queues.limits.limits import limit_states
 from lanework.queues.scripting.replies import redis_now
 from lanework.values.errors import ConfigError, Unavailable
 
@@ -84,7 +83,7 @@ class _Collector(Collector):
         yield _counter("errors", "Failed runs by error type.", errors)
 
     def _of_limits(self) -> Iterator[Metric]:
-        rows = [({"limit": state.name}, state) for state in limit_states(self._app)]
+        rows = [({"limit": state.name}, state) for state in self._app.limit_states()]
         yield _gauge("limit_in_use", "Concurrency slots taken.", ((k, state.in_use) for k, state in rows))
         yield _gauge("limit_waiting_jobs", "Jobs held back.", ((k, state.waiting) for k, state in rows))
 

@@ -6,7 +6,6 @@ from flask import Blueprint, g, redirect, render_template, request, url_for
 from werkzeug.wrappers import Response
 
 from lanework.app import App
-from lanework.queues.limits import limits
 from lanework.queues.scripting.replies import redis_now
 from lanework.tasks.batch import list_batches
 from lanework.web import actions, charts, wording
@@ -38,7 +37,7 @@ def blueprint(app: App) -> Blueprint:
             causes=store.dead_letters.causes(),
             held=store.lanes.held(10),
             held_count=store.lanes.counts()[1],
-            limits=limits.limit_states(app),
+            limits=app.limit_states(),
             paused=store.limits.paused_tasks(),
             schedules=app.schedules.list(),
             batches=list_batches(store.client, 10),

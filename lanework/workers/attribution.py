@@ -8,7 +8,6 @@ from lanework.app import App
 from lanework.queues.claims.claims import Claim, Outcome
 from lanework.tasks.options import Policy
 from lanework.workers import retry_policy, rq_jobs
-from lanework.workers.child.run_host import Interruption
 from lanework.workers.shared_state import ISOLATED, ON_LOOP, ON_THREAD, RUNNING, SharedState, Slot
 
 
@@ -26,7 +25,7 @@ class ExitCause(Enum):
 
 _REASONS = {
     ExitCause.NEIGHBOUR: "Its process was killed, because a job there would not stop.",
-    ExitCause.SHUTDOWN: Interruption.SHUTDOWN.value,
+    ExitCause.SHUTDOWN: retry_policy.SHUTDOWN_REASON,
     ExitCause.LEASE: "Its process was killed, because it could not renew its lease.",
     ExitCause.UNACKNOWLEDGED: "It had ended, but its process died before Redis heard how.",
     ExitCause.PARENT: "The worker process that had isolated it died.",

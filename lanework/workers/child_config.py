@@ -13,7 +13,7 @@ from lanework.workers.loading import load_app
 from lanework.workers.settings import WorkerSettings
 from lanework.workers.shared_state import SharedState
 
-_VARIABLE = "_LANEWORK_ORDERS"
+_VARIABLE = "_LANEWORK_CHILD_CONFIG"
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 
-from lanework.workers.child.spawned_work import descendants, send_to_all
 from lanework.workers.loading import START_DIRECTORY
 from lanework.workers.logs import log
+from lanework.workers.process_tree import descendants, send_to_all
 from lanework.workers.shared_state import SharedState
 
 START_LIMIT = 600.0

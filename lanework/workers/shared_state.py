@@ -137,7 +137,7 @@ class SharedState:
     @classmethod
     def create(cls, slots: int) -> SharedState:
         if hasattr(os, "memfd_create"):
-            descriptor = os.memfd_create("lanework-board")
+            descriptor = os.memfd_create("lanework-shared-state")
         else:
             with tempfile.TemporaryFile() as file:
                 descriptor = os.dup(file.fileno())

@@ -33,7 +33,7 @@ _DEATHS = {
 }
 
 
-class Registration:
+class Member:
     """One producer, worker or scheduler, through all its restarts."""
 
     def __init__(self, number, role, arguments, folder, env, proxy):
@@ -117,7 +117,7 @@ class Fleet:
         number, proxy = len(self.members) + 1, self._port and Proxy(self._port)
         env = self.env | {"CHAOS_MEMBER": str(number)} | ({"LANEWORK_REDIS_URL": proxy.url} if proxy else {})
         command = ("tests.chaos.producer",) if role == "producer" else ("lanework", role)
-        self.members.append(Registration(number, role, (*command, *arguments), self.folder, env, proxy))
+        self.members.append(Member(number, role, (*command, *arguments), self.folder, env, proxy))
         return self.members[-1]
 
     def add_worker(self, threads=8):

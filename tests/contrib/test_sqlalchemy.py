@@ -12,7 +12,7 @@ from lanework import ConfigError, InvalidState, JobFailed, JobNotFound, QueueFul
 from lanework.contrib.sqlalchemy import Outbox
 from lanework.local_redis import LocalRedis
 from lanework.queues.connection.keys import Key
-from lanework.scheduler import alerts
+from lanework.scheduler.scheduler import common_tasks
 from tests.support.project import until
 
 
@@ -244,7 +244,7 @@ def test_a_row_that_is_set_aside_raises_an_alert(app, shop):
     shop.commit(shop.call(1, idempotency_key="k"), shop.call(2, idempotency_key="k"))
     heard = []
     app.on_alert(heard.append)
-    periodic_tasks = [*app.periodic_tasks, *alerts.periodic_tasks(app, "scheduler")]
+    periodic_tasks = [*app.periodic_tasks, *common_tasks(app, "scheduler")]
 
     def hears():
         for _, periodic_task in periodic_tasks:

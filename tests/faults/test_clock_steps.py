@@ -140,7 +140,7 @@ def test_a_lease_that_was_renewed_between_two_close_steps_is_not_reclaimed(
 def test_a_dead_leaders_role_does_not_outlast_a_step_back(app, consumer, role):
     step(app, YEAR)
     dead = Maintainer(app, role)
-    dead.maintenance.offer()
+    dead.maintenance.stand_for_leader()
     dead()
     step(app, -YEAR)
     assert not consumer.beat().needs_leader

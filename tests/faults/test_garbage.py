@@ -13,9 +13,9 @@ from lanework import App, LaneworkError, Snooze, current
 from lanework.queues.claims.claims import LeaseLost
 from lanework.queues.connection.keys import Key
 from lanework.queues.jobs.records import Status
-from lanework.queues.registry.rescues import RescueTurn
 from lanework.queues.store import Store
-from lanework.scheduler import alerts, cron
+from lanework.scheduler import cron
+from lanework.scheduler.scheduler import common_tasks
 from lanework.tasks import batch, registry
 from lanework.web import create_app
 from lanework.workers import rq_jobs
@@ -86,14 +86,14 @@ class World:
             periodic_task
             for _, periodic_task in (
                 *cron.periodic_tasks(app, "scheduler"),
-                *alerts.periodic_tasks(app, "scheduler"),
+                *common_tasks(app, "scheduler"),
             )
         ]
         for periodic_task in self.periodic_tasks:
             periodic_task()
         self.web = create_app(app, login=lambda environ: True).test_client()
         app.store.maintenance.run_round("stand-in", "worker", 0, reclaim=False)
-        RescueTurn(app.store.client, "scheduler", 0).hold(["default"])
+        app.store.rescues.lease("scheduler", 0).hold(["default"])
         self.redis.hset(Key.settings.under("rq:"), mapping={"sweep:jobs": 0, "max_waiting:default": 100})
         self._calls = consumer.calls
         self._dump = [(key, self.redis.dump(key)) for key in sorted(self.redis.keys())]

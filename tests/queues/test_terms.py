@@ -4,7 +4,6 @@ import pytest
 
 from lanework import App
 from lanework.queues.claims.claims import Stop
-from lanework.queues.limits.limits import limit_states
 from tests.support.consumer import Consumer, advance
 
 
@@ -61,7 +60,7 @@ def test_a_lowered_limit_binds_the_old_workers_until_the_new_ones_have_gone(app,
     new = release(concurrency=1)
     enqueue(old, "aaaaaa")
     assert len(claim_all(old)) == 1
-    assert [limit.concurrency for limit in limit_states(old.app)] == [1]
+    assert [limit.concurrency for limit in old.app.limit_states()] == [1]
     app.store.heartbeats.sign_off(new.worker)
     old.beat()
     assert len(claim_all(old)) == 3

@@ -3,11 +3,13 @@
 import pytest
 
 from lanework import App
-from lanework.queues.maintenance.unused_queues import UNUSED_SECONDS, Forgetting
+from lanework.queues.maintenance.unused_queues import UNUSED_SECONDS
 from lanework.queues.registry import heartbeats
-from lanework.scheduler import alerts
+from lanework.scheduler.alerts.notifier import Notifier
+from lanework.scheduler.alerts.watcher import Watcher
 from lanework.scheduler.rescue import Rescuer
 from lanework.tasks import registry
+from lanework.workers.registration import register
 from lanework.workers.settings import WorkerSettings
 from tests.support.consumer import Consumer, advance, state
 from tests.support.rq_clients import rq_queue
@@ -33,7 +35,7 @@ def run_one(worker, task):
 
 
 def look(app):
-    forgetting = Forgetting(app)
+    forgetting = app.store.maintenance.unused_queues(lambda: registry.declare_queues(app))
     while forgetting.step():
         pass
 
@@ -63,7 +65,7 @@ def commands(app, action):
 
 
 def test_an_unused_queue_leaves_nothing_and_works_again_at_its_next_job(app, redis, ship, worker):
-    check_health = alerts.periodic_tasks(app, "scheduler")[0][1]
+    check_health = Watcher(app, "scheduler", Notifier(app, None)).check
     check_health()
     routes = [worker.beat().routes]
     an_hour_passes(app)
@@ -145,7 +147,7 @@ def test_a_queue_in_use_is_kept(app, redis, ship, worker, use):
 def test_a_job_that_comes_just_before_the_last_step_keeps_its_queue(app, ship, worker):
     look(app)
     advance(app, UNUSED_SECONDS)
-    forgetting = Forgetting(app)
+    forgetting = app.store.maintenance.unused_queues(lambda: registry.declare_queues(app))
     for _ in ("counts", "queues", "schedules"):
         assert forgetting.step()
     ship.enqueue()
@@ -172,8 +174,8 @@ def test_another_apps_queue_and_stock_rqs_are_kept(app, worker):
 
 def test_a_vanished_workers_marks_go_with_the_queue(app, redis, ship):
     worker = Consumer(app, ["default", "customer"])
-    worker.member = heartbeats.Registration(
-        app, worker.worker, use_loop=False, capacity=heartbeats.Capacity(1, 1, None)
+    worker.registration = register(
+        app, worker.worker, use_loop=False, size=heartbeats.ProcessSize(1, 1, None)
     )
     run_one(worker, ship)
     advance(app, 31, reclaim=True)
@@ -186,7 +188,7 @@ def test_empty_queues_cost_an_idle_worker_and_scheduler_about_a_command_each_per
     names = [f"q{n}" for n in range(1000)]
     app.store.client.call("SADD", "rq:lw:routes", *(f"{name}\nship" for name in names))
     worker, rescuer = Consumer(app, names), Rescuer(app, WorkerSettings("tasks"), "scheduler")
-    check_health = alerts.periodic_tasks(app, "scheduler")[0][1]
+    check_health = Watcher(app, "scheduler", Notifier(app, None)).check
     worker.beat()
     check_health()
     assert commands(app, rescuer.check) < 5

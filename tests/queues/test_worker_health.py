@@ -2,8 +2,7 @@
 
 import pytest
 
-from lanework.queues.registry.rescues import RescueTurn
-from lanework.scheduler import alerts
+from lanework.scheduler.scheduler import common_tasks
 from tests.support.consumer import Consumer, advance, state
 from tests.support.served import served
 
@@ -44,7 +43,7 @@ def test_a_queue_dies_when_only_a_stuck_worker_is_left(app, consumer):
 @pytest.mark.parametrize("health", ["starting", "stuck"])
 def test_a_worker_that_never_gets_to_work_hides_no_dead_queue_and_resets_no_deaths(app, consumer, health):
     vanish(app)
-    RescueTurn(app.store.client, "scheduler", 15).record_deaths({"default": 2})
+    app.store.rescues.lease("scheduler", 15).record_deaths({"default": 2})
     consumer.beat(health=health)
     assert (state(app).is_dead, state(app).rescue_deaths) == (True, 2)
     stop(consumer, health)
@@ -87,7 +86,7 @@ def test_a_stuck_worker_hands_the_chores_to_another(app, consumer):
 
 @pytest.mark.parametrize("has_other_worker", [False, True])
 def test_a_stuck_worker_is_an_alert_at_once_only_if_jobs_wait_for_it(app, consumer, has_other_worker):
-    periodic_tasks, other = alerts.periodic_tasks(app, "scheduler"), Consumer(app)
+    periodic_tasks, other = common_tasks(app, "scheduler"), Consumer(app)
 
     def kinds_after(seconds):
         advance(app, seconds)

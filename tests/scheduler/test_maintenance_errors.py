@@ -52,7 +52,7 @@ def test_a_part_of_the_tick_that_fails_leaves_the_other_parts_and_the_duties_run
     deny("spop")
     scheduler = Maintainer(app, periodic_tasks=[(0, lambda: calls.append(1))])
     scheduler()
-    assert failing(app) == ["tick: lanes"]
+    assert failing(app) == ["round: lanes"]
     assert (delayed.status(), redis.exists(f"rq:job:{finished.id}")) == ("queued", 0)
     assert calls
     assert len(caplog.records) == 1

@@ -5,10 +5,10 @@ import contextlib
 import psutil
 import pytest
 
-from lanework.queues.registry import heartbeats
 from lanework.queues.registry.heartbeats import ProcessSize
 from lanework.scheduler.rescue import Rescuer
 from lanework.workers import processes
+from lanework.workers.registration import register
 from lanework.workers.settings import WorkerSettings
 from tests.support.consumer import Consumer, advance, state
 from tests.support.project import until
@@ -62,7 +62,7 @@ def checking(rescuers, condition):
 
 def worker_of(app, queues, capacity=None):
     consumer = Consumer(app, queues)
-    consumer.member = heartbeats.Registration(app, consumer.worker, use_loop=False, capacity=capacity)
+    consumer.registration = register(app, consumer.worker, use_loop=False, size=capacity)
     consumer.beat()
     return consumer
 

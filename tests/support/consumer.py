@@ -3,6 +3,7 @@
 from lanework.queues.claims.claims import Ending, Failure, Outcome, Turn
 from lanework.queues.connection.keys import Key
 from lanework.queues.registry import heartbeats
+from lanework.workers.registration import register
 
 DAY = 86_400_000
 
@@ -11,14 +12,15 @@ class Consumer:
     def __init__(self, app, queues=None, *, use_loop=False):
         self.app, self.queues = app, queues
         self.worker, self.name = heartbeats.new_name(), heartbeats.new_consumer()
-        self.member = heartbeats.Registration(app, self.worker, use_loop=use_loop)
+        self.registration = register(app, self.worker, use_loop=use_loop)
         self.calls = 0
 
     def served(self):
         return self.queues or self.app.queue_names() or ["default"]
 
     def beat(self, **state):
-        return self.member.beat(self.served(), [] if self.calls else [self.name], [self.name], **state)
+        leases = heartbeats.Leases([self.name], new=[] if self.calls else [self.name])
+        return self.registration.beat(self.served(), leases, heartbeats.WorkerStatus(**state))
 
     def exchange(self, outcomes=(), threads=0, *, again=False, **room):
         if not self.calls:

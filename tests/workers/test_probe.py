@@ -1,5 +1,6 @@
 from lanework.queues.registry import heartbeats
 from lanework.workers.probe import main
+from lanework.workers.registration import register
 from tests.support.consumer import advance
 from tests.support.project import until
 from tests.support.proxy import Proxy
@@ -22,7 +23,9 @@ def test_a_probe_passes_while_this_hosts_process_has_a_lease(app, consumer, monk
 
 def test_a_worker_is_ready_only_while_it_works_and_alive_unless_it_is_stuck(app, consumer, monkeypatch):
     monkeypatch.setenv("LANEWORK_REDIS_URL", app.store.client.url)
-    heartbeats.Registration(app, heartbeats.new_name(), use_loop=False, rescue=True).beat(["default"], [], [])
+    register(app, heartbeats.new_name(), use_loop=False, rescue=True).beat(
+        ["default"], heartbeats.Leases([]), heartbeats.WorkerStatus()
+    )
     codes = []
     for health in ("starting", "working", "starting", "stuck"):
         consumer.beat(health=health)

@@ -14,7 +14,6 @@ from lanework.cli import options, output, values
 from lanework.cli.commands.bulk import require_queues_or_stored
 from lanework.cli.commands.status import held_lanes_table
 from lanework.queues.reports.queue_states import QueueState
-from lanework.rq.importing import queues_with_deferred
 
 TIMED_OUT = 4
 _LOOK_SECONDS = 0.2
@@ -103,7 +102,11 @@ def _wait(
             # Jobs can also wait for a dead letter outside a lane, through `after` or a batch.
             is_still = any(s.dead for s in everywhere) and not any(_moves(s, None) for s in everywhere)
             # A stock job that waits for an unknown task will run or die by itself.
-            still_looks = still_looks + 1 if is_still and not queues_with_deferred(app) else 0
+            still_looks = (
+                still_looks + 1
+                if is_still and not app.store.imports.queues_with_deferred(app.queue_names())
+                else 0
+            )
             if still_looks == _STILL_LOOKS:
                 return "held", rest
             if timeout is not None and time.monotonic() - began >= timeout:

@@ -74,6 +74,7 @@ def worker(**given: Any) -> None:
 
     Serves each QUEUE (or LANEWORK_QUEUES), and with none named all of the app's queues.
     """
+    from lanework.scheduler.scheduler import worker_maintenance
     from lanework.workers.supervisor.supervisor import Supervisor
 
     given["processes"] = given["processes"] or default_processes()
@@ -82,7 +83,7 @@ def worker(**given: Any) -> None:
     settings = WorkerSettings(options.required_app_spec(), **given)
     app = options.open_app(uses_code=True)
     logs.configure(settings.log_level, settings.log_format)
-    Supervisor(app, settings).run()
+    Supervisor(app, settings, worker_maintenance).run()
 
 
 @click.command()

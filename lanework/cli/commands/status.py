@@ -14,7 +14,7 @@ from lanework.cli import options, output, values
 from lanework.cli.output import ago, plain, span, table
 from lanework.queues.alerts.alert import Alert
 from lanework.queues.lanes.lanes import HeldLane
-from lanework.queues.limits.limits import LimitState, PausedTask, limit_states
+from lanework.queues.limits.limits import LimitState, PausedTask
 from lanework.queues.registry.workers import WorkerInfo
 from lanework.queues.reports.queue_states import QueueState
 from lanework.tasks.batch import BatchInfo, list_batches
@@ -54,7 +54,7 @@ class _Overview:
             held_lane_count=store.lanes.counts()[1],
             held_lanes=store.lanes.held(),
             paused_tasks=store.limits.paused_tasks(),
-            limits=limit_states(app),
+            limits=app.limit_states(),
             schedules=app.schedules.list(),
             batches=list_batches(store.client),
         )

@@ -78,15 +78,15 @@ class Alerts(Subject):
             for lane, head, task, phase, milliseconds in found
         ]
 
-    def review(self, findings: Iterable[Finding], in_hand: Sequence[bytes]) -> list[Notification]:
-        """Returns the notices that the caller must now deliver, besides those whose receipts it has in hand."""
+    def review(self, findings: Iterable[Finding], in_progress: Sequence[bytes]) -> list[Notification]:
+        """Returns what the caller must now deliver. `in_progress` has the receipts of what it is delivering."""
         rows = [
             (f.kind, f.subject, f.message, f.owner or "", round(f.patience * 1000), _LINGER_MILLISECONDS)
             for f in findings
         ]
         notifications = []
         for receipt in sorted(
-            scripts.run(self._client, "alerts/review_alerts", scripts.pack([rows, in_hand]))
+            scripts.run(self._client, "alerts/review_alerts", scripts.pack([rows, in_progress]))
         ):
             state, _, record = receipt.partition(b"\n")[2].partition(b"\n")
             if state in _STATES and (alert := alert_of(record, _STATES[state])):

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
+from lanework.queues.limits.terms import LimitsByTask, LimitSettings
 from lanework.queues.scripting.replies import at, pairs, read, redis_now, unpacked
 from lanework.queues.scripting.scripts import number, text
 from lanework.queues.subject import Subject
-from lanework.tasks.limit import Rate
-
-if TYPE_CHECKING:
-    from lanework.app import App
+from lanework.values.rates import Rate
 
 _MOST_GROUPS, _MOST_FIELDS = 2000, 10_000
 
@@ -45,41 +43,40 @@ class PausedTask:
     """Jobs that a worker has reached and set aside."""
 
 
-def limit_states(app: App) -> list[LimitState]:
-    """The limits that are in force, and the app's own where no running worker has them."""
-    client = app.store.client
-    in_force, tasks = _published(client)
-    terms = {name: (limit.concurrency, limit.rate, limit.per_tenant) for name, limit in app.limits.items()}
-    terms |= in_force
-    for task in app.tasks.values():
-        for limit in task.policy.limits:
-            tasks[limit.name].add(task.name)
-    if not terms:
-        return []
-
-    in_use = Counter[str]()
-    for gate, count in _fields(client, Key.slots).items():
-        in_use[gate.partition("\t")[0]] += number(count)
-    paused, parked, now = _fields(client, Key.paused), _parked(client), redis_now(client)
-    states = []
-    for name, (concurrency, rate, per_tenant) in sorted(terms.items()):
-        until = at(paused.get(f"limit:{name}"))
-        states.append(
-            LimitState(
-                name=name,
-                concurrency=concurrency,
-                rate=str(rate) if rate else None,
-                per_tenant=per_tenant,
-                in_use=in_use[f"limit:{name}"],
-                waiting=sum(parked[task] for task in tasks[name] if f"task:{task}" not in paused),
-                paused_until=until if until > now else None,
-                tasks=tuple(sorted(tasks[name])),
-            )
-        )
-    return states
-
-
 class Limits(Subject):
+    def states(self, declared: Iterable[LimitSettings], by_task: LimitsByTask) -> list[LimitState]:
+        """The limits that are in force, and the `declared` ones where no running worker has them."""
+        client = self._client
+        in_force, tasks = _published(client)
+        terms = {limit.name: (limit.concurrency, limit.rate, limit.per_tenant) for limit in declared}
+        terms |= in_force
+        for task, limits in by_task.items():
+            for limit in limits:
+                tasks[limit.name].add(task)
+        if not terms:
+            return []
+
+        in_use = Counter[str]()
+        for limiter, count in _fields(client, Key.slots).items():
+            in_use[limiter.partition("\t")[0]] += number(count)
+        paused, parked, now = _fields(client, Key.paused), _parked(client), redis_now(client)
+        states = []
+        for name, (concurrency, rate, per_tenant) in sorted(terms.items()):
+            until = at(paused.get(f"limit:{name}"))
+            states.append(
+                LimitState(
+                    name=name,
+                    concurrency=concurrency,
+                    rate=str(rate) if rate else None,
+                    per_tenant=per_tenant,
+                    in_use=in_use[f"limit:{name}"],
+                    waiting=sum(parked[task] for task in tasks[name] if f"task:{task}" not in paused),
+                    paused_until=until if until > now else None,
+                    tasks=tuple(sorted(tasks[name])),
+                )
+            )
+        return states
+
     def paused_tasks(self) -> list[PausedTask]:
         paused = {
             name[5:]: since

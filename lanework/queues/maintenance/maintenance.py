@@ -1,9 +1,11 @@
-"""The scripts behind the scheduler's chores."""
+"""The scripts behind maintenance."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
 from lanework.queues.maintenance import clock
+from lanework.queues.maintenance.unused_queues import UnusedQueues
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.scripts import text
 from lanework.queues.subject import Subject
@@ -12,7 +14,7 @@ from lanework.values.errors import ConfigError, Unavailable
 Role = Literal["scheduler", "worker"]
 
 
-TICK_PARTS: tuple[str, ...] = ("clock", "timers", "leases", "lanes", "dependents", "expiry")
+ROUND_PARTS: tuple[str, ...] = ("clock", "timers", "leases", "lanes", "dependents", "expiry")
 END_OF_TIME = 10**14
 
 _FAILURE_LINGERS_MILLISECONDS = 30_000
@@ -20,7 +22,7 @@ _SWEPT_PER_CHECK, _SWEPT_PER_CALL = 10_000, 250
 
 
 @dataclass(frozen=True)
-class Tick:
+class Round:
     clock: clock.Reading
     next_in: float | None
     """Seconds until there is more to do, where that is known."""
@@ -40,8 +42,8 @@ class MaintenanceCalls(Subject):
         watches_clock: bool = False,
         only: str = "",
         grace: float = 0,
-    ) -> Tick | None:
-        """None tells a worker that someone else does the maintenance. `only` is one of `TICK_PARTS`.
+    ) -> Round | None:
+        """None tells a worker that someone else does the maintenance. `only` is one of `ROUND_PARTS`.
 
         Unless the caller `watches_clock`, any time that the clock has gained counts as having passed.
         No lease is reclaimed within `grace` seconds of a jump of the clock.
@@ -56,7 +58,7 @@ class MaintenanceCalls(Subject):
             clock.repair(self._client)
             next_in = 0
         seconds = None if next_in < 0 else next_in / 1000
-        return Tick(reading, seconds, tuple(map(text, reclaimed)), tuple(map(text, vanished)))
+        return Round(reading, seconds, tuple(map(text, reclaimed)), tuple(map(text, vanished)))
 
     def check_redis(self) -> None:
         """Raises Unavailable or ConfigError if no script can run."""
@@ -78,6 +80,12 @@ class MaintenanceCalls(Subject):
             "",
             _FAILURE_LINGERS_MILLISECONDS,
         )
+
+    def unused_queues(self, declare_own: Callable[[], object]) -> UnusedQueues:
+        return UnusedQueues(self._client, declare_own)
+
+    def watch_clock(self, lease: float) -> clock.ClockWatch:
+        return clock.ClockWatch(self._client, lease)
 
     def wake_workers(self) -> bool:
         """Returns True if it should be called again at once."""

@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Generator, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import NamedTuple
 
 from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.replies import read
-from lanework.tasks import registry
-
-if TYPE_CHECKING:
-    from lanework.app import App
 
 UNUSED_SECONDS = 3600
 _QUEUES_PER_CALL, _PAGE = 50, 1000
@@ -26,11 +22,12 @@ class _Candidate(NamedTuple):
     """Its fields of the counts."""
 
 
-class Forgetting:
+class UnusedQueues:
     """Looks at every such queue, in steps that are short enough to fit between the other maintenance."""
 
-    def __init__(self, app: App) -> None:
-        self._app = app
+    def __init__(self, client: Client, declare_own: Callable[[], object]) -> None:
+        """`declare_own` marks the app's own queues, which are never forgotten."""
+        self._client, self._declare_own = client, declare_own
         self._steps: Iterator[bool] | None = None
 
     def step(self) -> bool:
@@ -41,13 +38,13 @@ class Forgetting:
         return self._steps is not None
 
     def _round(self) -> Iterator[bool]:
-        client = self._app.store.client
+        client = self._client
         routes: defaultdict[bytes, list[bytes]] = defaultdict(list)
         for route in client.call("SMEMBERS", Key.routes.under(client.prefix)):
             routes[route.partition(b"\n")[0]].append(route)
         if not routes:
             return
-        registry.declare_queues(self._app)
+        self._declare_own()
         candidates = {queue: _Candidate(queue, own, []) for queue, own in routes.items()}
         seen: set[bytes] = set()
         for fields in _scan(client, "HSCAN", Key.counts):

@@ -5,21 +5,16 @@ from __future__ import annotations
 import os
 import platform
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
+from lanework.queues.connection.client import Client
 from lanework.queues.enqueue.errors import rq_worker_error
 from lanework.queues.limits import terms
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.scripts import number, text
 from lanework.queues.subject import Subject
-from lanework.tasks import registry
-from lanework.tasks.full_redis import history_budget
-
-if TYPE_CHECKING:
-    from lanework.app import App
 
 
 def new_name() -> str:
@@ -54,62 +49,72 @@ class ProcessSize:
 @dataclass(frozen=True)
 class HeartbeatReply:
     lost: frozenset[str]
-    """Holders whose jobs have been reclaimed."""
+    """Consumers whose jobs have been reclaimed."""
     canceling: frozenset[str]
     needs_leader: bool
     routes: int
     """Changes whenever a route is added or forgotten, and so whenever `app_queues` may have changed."""
 
 
+@dataclass(frozen=True)
+class WorkerStatus:
+    """What each heartbeat says."""
+
+    busy: bool = False
+    stopping: bool = False
+    health: Health = "working"
+
+
+@dataclass(frozen=True)
+class Leases:
+    """The consumers whose leases a heartbeat renews."""
+
+    consumers: Sequence[str]
+    new: Sequence[str] = ()
+    """Those that have had no lease yet."""
+    calls: Sequence[int] = ()
+    """The last call that each had answered. A Redis that has lost that call has lost its claims."""
+
+
+@dataclass(frozen=True)
+class WorkerProfile:
+    """What a worker says only when Redis does not know it."""
+
+    is_rescue: bool
+    size: ProcessSize | None
+    history_budget: int
+    loop_tasks: Collection[str]
+    """Those whose jobs it runs on an event loop."""
+    max_age_tasks: Collection[str]
+    limits: terms.LimitsByTask
+    queue_concurrency: Mapping[str, int]
+
+
 class Registration:
-    """One worker as Redis knows it. `use_loop` says whether it runs async tasks on an event loop."""
+    """One worker as Redis knows it. `introduce` is called whenever Redis does not know the worker."""
 
     def __init__(
-        self,
-        app: App,
-        name: str,
-        *,
-        use_loop: bool,
-        rescue: bool = False,
-        capacity: ProcessSize | None = None,
+        self, client: Client, name: str, lease: float, introduce: Callable[[], WorkerProfile]
     ) -> None:
-        self._capacity = capacity
-        self._app = app
-        self._name = name
-        self._use_loop = use_loop
-        self._rescue = rescue
+        self._client, self._name, self._lease, self._introduce = client, name, lease, introduce
         self._registered_for: list[str] | None = None
         self._forgotten_routes: int | None = None
-        """How many routes Redis had forgotten at the last beat. None before the first."""
+        """How many routes Redis had forgotten at the last heartbeat. None before the first."""
 
-    def beat(
-        self,
-        queues: Sequence[str],
-        new: Sequence[str],
-        consumers: Sequence[str],
-        *,
-        calls: Sequence[int] = (),
-        busy: bool = False,
-        stopping: bool = False,
-        health: Health = "working",
-    ) -> HeartbeatReply:
-        """Renew the leases of `consumers`, among which those in `new` get their first.
-
-        `calls` has the last call that each had answered. A Redis that lost that call has lost its claims.
-        """
+    def beat(self, queues: Sequence[str], leases: Leases, status: WorkerStatus) -> HeartbeatReply:
         queues, is_first = list(queues), self._forgotten_routes is None
-        record: dict[str, Any] = {"state": "busy" if busy else "idle", "stopping": stopping, "health": health}
+        record: dict[str, Any] = {
+            "state": "busy" if status.busy else "idle",
+            "stopping": status.stopping,
+            "health": status.health,
+        }
         if queues != self._registered_for:
             record |= {"queues": queues, "forgotten_routes": self._forgotten_routes}
 
-        def send(record: dict[str, Any]) -> list[Any]:
-            request = [self._name, round(self._app.lease * 1000), record, new, consumers, calls]
-            return list(scripts.run(self._app.store.client, "registry/heartbeat", scripts.pack(request)))
-
-        reply = [b"unknown"] if is_first else send(record)
+        reply = [b"unknown"] if is_first else self._send(record, leases)
         if reply[0] == b"unknown":
-            registry.publish(self._app)
-            reply = send(record | {"queues": queues, "introduction": self._introduction(is_first)})
+            introduction = _introduction(self._introduce(), is_first)
+            reply = self._send(record | {"queues": queues, "introduction": introduction}, leases)
         if reply[0] == b"stock worker":
             raise rq_worker_error(text(reply[1]), text(reply[2]))
         details: list[Any] = reply[1:]
@@ -123,32 +128,38 @@ class Registration:
             frozenset(map(text, lost)), frozenset(map(text, canceling)), bool(needs_leader), changes
         )
 
-    def _introduction(self, is_first: bool) -> dict[str, Any]:
-        return {
-            "is_first": is_first,
-            "hostname": socket.gethostname(),
-            "pid": os.getpid(),
-            "version": f"lanework {version('lanework')}",
-            "python_version": platform.python_version(),
-            "rescue": self._rescue,
-            "capacity": self._capacity and self._capacity.encode(),
-            "history_budget": history_budget(self._app),
-            "policies": self._policies(),
-            "terms": terms.declared_by(self._app),
-            "concurrency": terms.queue_concurrency(self._app),
-        }
-
-    def _policies(self) -> dict[str, Any]:
-        """What a claim must know of each task, to which Redis adds its limits. Plain tasks need no entry."""
-        policies = {}
-        for name, task in self._app.tasks.items():
-            loop = self._use_loop and task.is_async and not task.policy.isolated
-            if loop or task.policy.max_age:
-                policies[name] = {"loop": loop, "max_age": task.policy.max_age is not None, "limits": []}
-        return policies
+    def _send(self, record: dict[str, Any], leases: Leases) -> list[Any]:
+        request = [self._name, round(self._lease * 1000), record, leases.new, leases.consumers, leases.calls]
+        return list(scripts.run(self._client, "registry/heartbeat", scripts.pack(request)))
 
 
 class Heartbeats(Subject):
+    def registration(self, name: str, lease: float, introduce: Callable[[], WorkerProfile]) -> Registration:
+        return Registration(self._client, name, lease, introduce)
+
     def sign_off(self, name: str) -> None:
-        """A worker whose last beat said "stuck" leaves its queues as if it had vanished."""
+        """A worker whose last heartbeat said "stuck" leaves its queues as if it had vanished."""
         scripts.run(self._client, "registry/sign_off", name)
+
+
+def _introduction(profile: WorkerProfile, is_first: bool) -> dict[str, Any]:
+    from importlib.metadata import version  # It is slow to import, and only workers need it.
+
+    on_loop, with_max_age = profile.loop_tasks, profile.max_age_tasks
+    return {
+        "is_first": is_first,
+        "hostname": socket.gethostname(),
+        "pid": os.getpid(),
+        "version": f"lanework {version('lanework')}",
+        "python_version": platform.python_version(),
+        "rescue": profile.is_rescue,
+        "capacity": profile.size and profile.size.encode(),
+        "history_budget": profile.history_budget,
+        # What a claim must know of each task. Redis adds the limits, and other tasks need no entry.
+        "policies": {
+            task: {"loop": task in on_loop, "max_age": task in with_max_age, "limits": []}
+            for task in (*on_loop, *with_max_age)
+        },
+        "terms": terms.encode(profile.limits),
+        "concurrency": profile.queue_concurrency,
+    }

@@ -13,7 +13,7 @@ from lanework.queues.subject import Subject
 
 
 @dataclass(frozen=True)
-class RescueTurn:
+class RescueLease:
     """A scheduler's right to run the rescue worker of some queues. It ends unless it is renewed."""
 
     client: Client
@@ -41,17 +41,16 @@ class RescueTurn:
 
 
 class Rescues(Subject):
+    def lease(self, scheduler: str, seconds: float) -> RescueLease:
+        return RescueLease(self._client, scheduler, seconds)
+
     def abandoned_queues(self) -> set[str]:
-        """Those whose last worker vanished or is stuck. A queue that has a worker adds nothing to the cost."""
+        """Those whose last worker vanished or is stuck. Queues that have workers cost nothing here."""
         served = self._client.call("HGETALL", Key.served.under(self._client.prefix))
         return {text(queue) for queue, how in pairs(served) if how == b"vanished"}
 
-    def lost_capacities(self, queues: Sequence[str]) -> list[ProcessSize | None]:
+    def lost_sizes(self, queues: Sequence[str]) -> list[ProcessSize | None]:
         """For each queue, the lowest settings of its vanished workers. Format 1 recorded none."""
         fields = [f"capacity:{queue}" for queue in queues]
-        return list(
-            map(
-                ProcessSize.decode,
-                self._client.call("HMGET", Key.settings.under(self._client.prefix), *fields),
-            )
-        )
+        stored = self._client.call("HMGET", Key.settings.under(self._client.prefix), *fields)
+        return list(map(ProcessSize.decode, stored))

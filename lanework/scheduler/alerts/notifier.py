@@ -1,4 +1,4 @@
-"""Delivers alerts. Each hook and the webhook has a thread, so that none holds up the chores or another."""
+"""Delivers alerts. Each hook and the webhook has a thread, so that none holds up maintenance or another."""
 
 import asyncio
 import inspect
@@ -26,34 +26,34 @@ _WEBHOOK_SECONDS = 600.0
 class Notifier:
     def __init__(self, app: App, webhook: Webhook | None, *, hook_seconds: float = _HOOK_SECONDS) -> None:
         self._app, self._webhook, self._hook_seconds = app, webhook, hook_seconds
-        self._routes: dict[int, _Route] = {}
-        self._in_hand: set[bytes] = set()
+        self._threads: dict[int, _DeliveryThread] = {}
+        self._in_progress: set[bytes] = set()
 
     @property
     def has_recipients(self) -> bool:
         return bool(self._webhook or self._app.alert_hooks)
 
-    def in_hand(self) -> list[bytes]:
-        return list(self._in_hand)
+    def in_progress(self) -> list[bytes]:
+        return list(self._in_progress)
 
     def deliver(self, notification: Notification) -> None:
         alert = notification.alert
         level = logging.INFO if alert.state == "resolved" else logging.WARNING
         event(level, str(alert), alert=alert.kind, state=alert.state, subject=alert.subject)
-        errands = {id(hook): partial(self._call, hook, alert) for hook in self._app.alert_hooks}
+        deliveries = {id(hook): partial(self._call, hook, alert) for hook in self._app.alert_hooks}
         if self._webhook:
-            errands[0] = partial(self._webhook.send, alert, time.monotonic() + _WEBHOOK_SECONDS)
-        if not errands:
+            deliveries[0] = partial(self._webhook.send, alert, time.monotonic() + _WEBHOOK_SECONDS)
+        if not deliveries:
             self._app.store.alerts.mark_delivered(notification.receipt)
             return
-        self._in_hand.add(notification.receipt)
-        sent = [self._route(recipient).add(delivery) for recipient, delivery in errands.items()]
-        self._route(-1).add(partial(self._sign_for, notification, sent))
+        self._in_progress.add(notification.receipt)
+        sent = [self._thread_for(recipient).add(delivery) for recipient, delivery in deliveries.items()]
+        self._thread_for(-1).add(partial(self._mark_when_sent, notification, sent))
 
-    def _route(self, recipient: int) -> "_Route":
-        if recipient not in self._routes:
-            self._routes[recipient] = _Route()
-        return self._routes[recipient]
+    def _thread_for(self, recipient: int) -> "_DeliveryThread":
+        if recipient not in self._threads:
+            self._threads[recipient] = _DeliveryThread()
+        return self._threads[recipient]
 
     def _call(self, hook: Callable[[Alert], object], alert: Alert) -> None:
         def call() -> None:
@@ -69,32 +69,32 @@ class Notifier:
         if thread.is_alive():
             log.error("An on_alert hook is still busy with the %s alert. It is not waited for.", alert.kind)
 
-    def _sign_for(self, notification: Notification, sent: list[Future[None]]) -> None:
-        """Until this, Redis keeps the notice, and another process delivers it if this one dies."""
+    def _mark_when_sent(self, notification: Notification, sent: list[Future[None]]) -> None:
+        """Until this, Redis keeps the notification, and another process delivers it if this one dies."""
         wait(sent)
         while True:
             with suppress(LaneworkError):
                 self._app.store.alerts.mark_delivered(notification.receipt)
                 break
             time.sleep(RETRY_SECONDS)
-        self._in_hand.discard(notification.receipt)
+        self._in_progress.discard(notification.receipt)
 
 
-class _Route:
-    """Runs errands in order. Unlike an executor's thread, it does not keep a stopping process alive."""
+class _DeliveryThread:
+    """Runs deliveries in order. Unlike an executor's thread, it does not keep a stopping process alive."""
 
     def __init__(self) -> None:
-        self._errands: SimpleQueue[tuple[Callable[[], None], Future[None]]] = SimpleQueue()
+        self._deliveries: SimpleQueue[tuple[Callable[[], None], Future[None]]] = SimpleQueue()
         threading.Thread(target=self._run, name="alerts", daemon=True).start()
 
     def add(self, delivery: Callable[[], None]) -> Future[None]:
         done: Future[None] = Future()
-        self._errands.put((delivery, done))
+        self._deliveries.put((delivery, done))
         return done
 
     def _run(self) -> None:
         while True:
-            delivery, done = self._errands.get()
+            delivery, done = self._deliveries.get()
             try:
                 delivery()
             except Exception as error:

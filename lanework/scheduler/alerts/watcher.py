@@ -21,7 +21,7 @@ class Watcher:
         self._samples: dict[str, list[Sample]] = {}
 
     def check(self) -> None:
-        for notification in self._app.store.alerts.review(self._findings(), self._notifier.in_hand()):
+        for notification in self._app.store.alerts.review(self._findings(), self._notifier.in_progress()):
             self._notifier.deliver(notification)
 
     def _findings(self) -> list[Finding]:

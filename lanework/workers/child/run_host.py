@@ -33,7 +33,7 @@ class Interruption(Enum):
 
     TIMEOUT = "It ran past its timeout."
     CANCEL = "The job was canceled."
-    SHUTDOWN = "Its worker shut down."
+    SHUTDOWN = retry_policy.SHUTDOWN_REASON
     BLOCKED = "It waited for an executor that a stopped job occupied."
 
 

@@ -11,7 +11,7 @@ import os
 import shlex
 import signal
 import subprocess
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.process import BaseProcess
@@ -20,6 +20,7 @@ from weakref import WeakSet
 
 from lanework.tasks.lock import held_here
 from lanework.tasks.run import Run, running
+from lanework.workers.process_tree import descendants, is_alive, load_psutil, send_to_all
 
 if TYPE_CHECKING:
     import psutil
@@ -83,16 +84,16 @@ class SpawnedWork:
         return set() if has_begun else {call.executor for call in calls.values()}
 
     def live_processes(self) -> list[psutil.Process]:
-        return list(filter(_is_alive, self._processes.copy()))
+        return list(filter(is_alive, self._processes.copy()))
 
     def find_descendants(self) -> None:
         """Once a process has died, nothing says which others it had started."""
         if marks := {mark: held for held, mark in self._shell_marks.copy().items()}:
-            for process in _psutil().process_iter():
-                with suppress(_psutil().Error, KeyError):
+            for process in load_psutil().process_iter():
+                with suppress(load_psutil().Error, KeyError):
                     self._processes.setdefault(process, marks[process.environ()[_SHELL_MARK]])
         for parent, held in self._processes.copy().items():
-            for process in descendants(parent.pid) if _is_alive(parent) else ():
+            for process in descendants(parent.pid) if is_alive(parent) else ():
                 self._processes.setdefault(process, held)
 
     def stop(self, *, kill: bool = False) -> None:
@@ -105,7 +106,7 @@ class SpawnedWork:
             self.find_descendants()
             targets = self._processes.copy().keys() - (() if kill else self._terminated)
             self._terminated |= targets
-            self.was_cut_short |= any(map(_is_alive, targets))
+            self.was_cut_short |= any(map(is_alive, targets))
             send_to_all(targets, signal.SIGKILL if kill else signal.SIGTERM)
 
     def hold_lock(self, lock: object, release: Callable[[], object], *, is_stopped: bool) -> bool:
@@ -124,7 +125,7 @@ class SpawnedWork:
     def _needs(self, lock: object, is_stopped: bool) -> bool:
         if any(lock in call.locks and not future.done() for future, call in self._calls.copy().items()):
             return True
-        return is_stopped and any(lock in held and _is_alive(p) for p, held in self._processes.copy().items())
+        return is_stopped and any(lock in held and is_alive(p) for p, held in self._processes.copy().items())
 
 
 class Tracker:
@@ -154,19 +155,19 @@ class Tracker:
         self._shared.update(work.live_processes())
 
     def has_lost_shared_process(self) -> bool:
-        return not all(map(_is_alive, self._shared.copy()))
+        return not all(map(is_alive, self._shared.copy()))
 
     def forget_the_dead(self) -> None:
         """Forgets the shared processes that were dead at the last call too."""
         self._shared -= self._dead
-        self._dead = {each for each in self._shared.copy() if not _is_alive(each)}
+        self._dead = {each for each in self._shared.copy() if not is_alive(each)}
 
     def newest_stray(self) -> float:
         """How many seconds after this process the last one of its group began whose origin is unknown.
 
         Such a process comes of `os.fork`, or has outlived its parent.
         """
-        psutil, newest = _psutil(), float("-inf")
+        psutil, newest = load_psutil(), float("-inf")
         for pid in psutil.pids():
             with suppress(OSError, psutil.Error):
                 if pid != self._pid and os.getpgid(pid) == self._pid and self._is_stray(psutil.Process(pid)):
@@ -174,7 +175,7 @@ class Tracker:
         return newest
 
     def _is_stray(self, process: psutil.Process) -> bool:
-        is_unknown = _is_alive(process) and self._known.isdisjoint([process, *process.parents()])
+        is_unknown = is_alive(process) and self._known.isdisjoint([process, *process.parents()])
         return is_unknown and process.environ().get(_SHELL_MARK) == os.environ.get(_SHELL_MARK)
 
     def _current_work(self) -> SpawnedWork | None:
@@ -225,28 +226,15 @@ class Tracker:
         if kwargs.get("process_group") == 0 and running.get() is None:
             return  # such as the process of an isolated job
         work = self._current_work()
-        with suppress(_psutil().Error):
-            process = _psutil().Process(handle.pid)
+        with suppress(load_psutil().Error):
+            process = load_psutil().Process(handle.pid)
             self._known.add(process)
             if len(self._known) % _FEWEST_TO_PRUNE == 0:
-                self._known -= {each for each in self._known.copy() if not _is_alive(each)}
+                self._known -= {each for each in self._known.copy() if not is_alive(each)}
             if work:
                 work.add_process(process)
             else:
                 self._shared.add(process)
-
-
-def descendants(pid: int) -> list[psutil.Process]:
-    try:
-        return list(_psutil().Process(pid).children(recursive=True))
-    except _psutil().Error:
-        return []
-
-
-def send_to_all(processes: Iterable[psutil.Process], number: signal.Signals) -> None:
-    for process in processes:
-        with suppress(_psutil().Error):
-            process.send_signal(number)
 
 
 def _wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
@@ -265,16 +253,3 @@ def _as_part_of(run: Run | None, call: Callable[..., Any], /, *args: Any, **kwar
         return call(*args, **kwargs)
     finally:
         running.reset(token)
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != _psutil().STATUS_ZOMBIE
-    except _psutil().Error:
-        return False
-
-
-def _psutil() -> Any:
-    import psutil  # slow to import, and most jobs start no process
-
-    return psutil

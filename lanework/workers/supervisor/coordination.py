@@ -1,4 +1,4 @@
-"""What a supervisor decides for its children together, from what their boards say."""
+"""What a supervisor decides for its children together, from their shared state."""
 
 import time
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ class HealthCheck:
         return "working" if takes_jobs or finishing else "starting"
 
 
-def share_out_worker(children: Sequence[ChildHandle], stop_limit: float) -> None:
+def grant_whole_worker(children: Sequence[ChildHandle], stop_limit: float) -> None:
     """Once all else has ended, the child that has waited longest to run suspects gets the whole worker."""
     wanting = [child.shared for child in children if child.shared.wants_worker]
     first = min(wanting, key=lambda shared: shared.wants_worker, default=None)
@@ -52,7 +52,7 @@ class Spares:
     def __init__(self) -> None:
         self._unclogged_at = self._needed_at = 0.0
 
-    def tend(self, children: Sequence[ChildHandle]) -> bool:
+    def review(self, children: Sequence[ChildHandle]) -> bool:
         """Returns True if another is needed."""
         now, claiming = time.monotonic(), [child for child in children if not child.shared.draining]
         spares = [child for child in claiming if child.is_spare]

@@ -1,20 +1,24 @@
-"""The supervisor's talk with Redis, on a thread of its own so that a silent Redis cannot delay a kill."""
+"""The supervisor's calls to Redis, on a thread of their own so that a silent Redis cannot delay a kill.
+
+The main thread and this one share `Heartbeat` without a lock. Each attribute has one writer, and requests go
+through deques.
+"""
 
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from lanework.app import App
 from lanework.queues.claims.claims import Ending, Outcome
 from lanework.queues.registry import heartbeats
-from lanework.scheduler.maintenance import Maintenance
 from lanework.tasks import lock, registry
 from lanework.values.errors import ConfigError, Unavailable
 from lanework.workers.attribution import Attribution, outcomes_of
 from lanework.workers.logs import log, log_outcome
 from lanework.workers.outages import RETRY_SECONDS, OutageLog
+from lanework.workers.registration import register
 from lanework.workers.settings import WorkerSettings
 from lanework.workers.shared_state import Slot
 from lanework.workers.supervisor.child_handle import ChildHandle
@@ -29,6 +33,8 @@ _LONGEST_SLEEP = 0.5
 
 @dataclass(frozen=True)
 class Recovery:
+    """Jobs that the supervisor acknowledges for a child that is stuck or dead."""
+
     consumer: str
     requeued: Sequence[Slot] = ()
     attributions: Sequence[Attribution] = ()
@@ -37,23 +43,25 @@ class Recovery:
 
 
 class Heartbeat:
-    def __init__(self, app: App, settings: WorkerSettings, name: str, maintenance: Maintenance) -> None:
+    def __init__(
+        self, app: App, settings: WorkerSettings, name: str, on_no_leader: Callable[[], None]
+    ) -> None:
         self.children: tuple[ChildHandle, ...] = ()
         self.canceling: frozenset[str] = frozenset()
         self.queues = list(settings.queues or app.queue_names())
-        self.registered = self.is_in_touch = self.out_of_work = False
+        self.registered = self.is_connected = self.out_of_work = False
         self.fatal: ConfigError | None = None
-        self._app, self._settings, self._name, self._maintenance = app, settings, name, maintenance
-        capacity = heartbeats.ProcessSize(settings.threads, settings.async_jobs, settings.max_memory)
-        self._member = heartbeats.Registration(
-            app, name, use_loop=settings.use_loop, rescue=settings.rescue, capacity=capacity
+        self._app, self._settings, self._name, self._on_no_leader = app, settings, name, on_no_leader
+        size = heartbeats.ProcessSize(settings.threads, settings.async_jobs, settings.max_memory)
+        self._registration = register(
+            app, name, use_loop=settings.use_loop, rescue=settings.rescue, size=size
         )
         self._health: heartbeats.Health = "starting"
         self._unreported_for = 0.0
         self._stuck_jobs: deque[Slot] = deque()
         self._last_error = ""
-        self._releases: deque[Recovery] = deque()
-        self._alarm = threading.Event()
+        self._recoveries: deque[Recovery] = deque()
+        self._wakeup = threading.Event()
         self._stopping = self._leaving = False
         self._beat_now = True
         self._beaten_at = 0.0
@@ -61,15 +69,15 @@ class Heartbeat:
 
     def beat_now(self) -> None:
         self._beat_now = True
-        self._alarm.set()
+        self._wakeup.set()
 
-    def release(self, release: Recovery) -> None:
-        self._releases.append(release)
-        self._alarm.set()
+    def recover(self, recovery: Recovery) -> None:
+        self._recoveries.append(recovery)
+        self._wakeup.set()
 
     def mark_stopping(self, slot: Slot) -> None:
         self._stuck_jobs.append(slot)
-        self._alarm.set()
+        self._wakeup.set()
 
     def report(self, health: heartbeats.Health) -> None:
         """The supervisor's main thread calls this all the time, and so shows that it is not stuck itself."""
@@ -84,23 +92,23 @@ class Heartbeat:
 
     def leave(self) -> None:
         self._leaving = True
-        self._alarm.set()
+        self._wakeup.set()
 
     def run(self) -> None:
         outage, period = OutageLog(), self._app.lease / 6
         while True:
-            self._alarm.clear()
+            self._wakeup.clear()
             leaving = self._leaving
             try:
                 self._work(period)
-                self.is_in_touch, self._last_error = True, ""
+                self.is_connected, self._last_error = True, ""
                 if leaving:
                     self._app.store.heartbeats.sign_off(self._name)
                     return
                 outage.up()
             except Unavailable as error:
                 outage.down(error)
-                self._beat_now, self.is_in_touch = True, False
+                self._beat_now, self.is_connected = True, False
                 time.sleep(RETRY_SECONDS)
             except ConfigError as error:
                 self.fatal = error
@@ -113,7 +121,7 @@ class Heartbeat:
             else:
                 pause = _BURST_CHECK_SECONDS if self._settings.burst else min(period / 2, _LONGEST_SLEEP)
                 # Not by the clock, which also runs while the whole process is suspended.
-                if not self._alarm.wait(pause):
+                if not self._wakeup.wait(pause):
                     self._unreported_for += pause
 
     def _work(self, period: float) -> None:
@@ -124,16 +132,14 @@ class Heartbeat:
             self._beat(busy)
         while self._stuck_jobs:
             self._app.store.steps.mark_stopping(*self._stuck_jobs.popleft().run)
-        while self._releases:
+        while self._recoveries:
             try:
-                self._carry_out(self._releases[0])
+                self._recover(self._recoveries[0])
             except (Unavailable, ConfigError):
                 raise
-            except (
-                Exception
-            ):  # The lease's end frees the jobs of a dead child, and other releases must go on.
+            except Exception:  # The lease's end frees a dead child's jobs, and the others must go on.
                 log.exception("Some jobs could not be queued again yet.")
-            self._releases.popleft()
+            self._recoveries.popleft()
         if self._settings.burst and not self._stopping:
             self._find_queues()
             self.out_of_work = not any(state.has_work for state in self._app.store.queues.states(self.queues))
@@ -145,12 +151,13 @@ class Heartbeat:
         is_stuck = self._unreported_for > patience(self._app.lease)
         children, sent_at = () if is_stuck else self.children, time.monotonic()
         health = "stuck" if is_stuck else self._health
-        new = [child.consumer for child in children if not child.shared.lease_until]
-        consumers = [child.consumer for child in children]
-        calls = [int(child.shared.answered_calls) for child in children]
-        beat = self._member.beat(
-            self.queues, new, consumers, calls=calls, busy=busy, stopping=self._stopping, health=health
+        leases = heartbeats.Leases(
+            consumers=[child.consumer for child in children],
+            new=[child.consumer for child in children if not child.shared.lease_until],
+            calls=[int(child.shared.answered_calls) for child in children],
         )
+        status = heartbeats.WorkerStatus(busy, self._stopping, health)
+        beat = self._registration.beat(self.queues, leases, status)
         self.registered, self._beaten_at, self.canceling = True, sent_at, beat.canceling
         for child in children:
             if child.queues != self.queues:
@@ -161,7 +168,7 @@ class Heartbeat:
             elif not child.has_lease_expired():
                 child.shared.lease_until = sent_at + self._app.lease * _USABLE_LEASE
         if beat.needs_leader and not self._stopping:
-            self._maintenance.offer()
+            self._on_no_leader()
         if beat.routes != self._routes:
             self._find_queues()
             self._routes = beat.routes
@@ -173,13 +180,13 @@ class Heartbeat:
                 self.queues = queues
                 self.beat_now()
 
-    def _carry_out(self, release: Recovery) -> None:
-        outcomes = [Outcome(Ending.REQUEUE, slot.job_id, slot.token) for slot in release.requeued]
+    def _recover(self, recovery: Recovery) -> None:
+        outcomes = [Outcome(Ending.REQUEUE, slot.job_id, slot.token) for slot in recovery.requeued]
         canceling = self.canceling
-        charged = outcomes_of(self._app, release.attributions, release.death or "died")
-        outcomes += [outcome for _, outcome in charged]
-        if release.death is not None:
-            lock.free_all_of(self._app.store.client, release.consumer)
-        self._app.store.claims.recover(release.consumer, outcomes, close=release.death is not None)
-        for claim, outcome in charged:
+        attributed = outcomes_of(self._app, recovery.attributions, recovery.death or "died")
+        outcomes += [outcome for _, outcome in attributed]
+        if recovery.death is not None:
+            lock.free_all_of(self._app.store.client, recovery.consumer)
+        self._app.store.claims.recover(recovery.consumer, outcomes, close=recovery.death is not None)
+        for claim, outcome in attributed:
             log_outcome(claim, outcome, canceled=claim.job_id in canceling)

@@ -2,11 +2,11 @@
 
 import signal
 import time
+from collections.abc import Callable
+from typing import Protocol
 
 from lanework.app import App
 from lanework.queues.registry import heartbeats
-from lanework.scheduler import alerts, cron
-from lanework.scheduler.maintenance import Maintenance
 from lanework.values.errors import ConfigError
 from lanework.values.names import plain_name
 from lanework.workers.attribution import ExitCause, crash_attributions, unacknowledged_attributions
@@ -14,17 +14,29 @@ from lanework.workers.logs import log
 from lanework.workers.processes import describe_exit, start_thread
 from lanework.workers.settings import WorkerSettings
 from lanework.workers.supervisor.child_handle import ChildHandle
-from lanework.workers.supervisor.coordination import HealthCheck, Spares, share_out_worker
+from lanework.workers.supervisor.coordination import HealthCheck, Spares, grant_whole_worker
 from lanework.workers.supervisor.heartbeat import Heartbeat, Recovery
 
-_BUSY_TICK, _IDLE_TICK = 0.025, 0.05
+_BUSY_PAUSE, _IDLE_PAUSE = 0.025, 0.05
 _SIGN_OFF_SECONDS = 2.5
 _SHORTEST_STOP_GRACE = 1.0
 _LONGEST_RESTART_PAUSE = 10.0
 
 
+class Maintenance(Protocol):
+    """The scheduler's work, which one worker does while no scheduler runs."""
+
+    def run(self) -> None: ...
+
+    def stand_for_leader(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+
 class Supervisor:
-    def __init__(self, app: App, settings: WorkerSettings) -> None:
+    def __init__(
+        self, app: App, settings: WorkerSettings, make_maintenance: Callable[[App, str], Maintenance]
+    ) -> None:
         for queue in settings.queues:
             plain_name(queue, "The queue's name")
         if not app.tasks:
@@ -33,13 +45,8 @@ class Supervisor:
             )
         self._app, self._settings, self._url = app, settings, app.store.client.url
         self._name = heartbeats.new_name()
-        self._maintenance = Maintenance(
-            app,
-            self._name,
-            "worker",
-            [*cron.periodic_tasks(app, "worker"), *alerts.periodic_tasks(app, "worker")],
-        )
-        self._heartbeat = Heartbeat(app, settings, self._name, self._maintenance)
+        self._maintenance = make_maintenance(app, self._name)
+        self._heartbeat = Heartbeat(app, settings, self._name, self._maintenance.stand_for_leader)
         # A draining child is replaced at once, up to this many in all.
         self._most_children = 2 * settings.processes
         self._health, self._spares = HealthCheck(app.lease, self._most_children), Spares()
@@ -53,8 +60,8 @@ class Supervisor:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
         heartbeat = self._heartbeat
-        heartbeat_thread = start_thread("pulse", heartbeat.run)
-        start_thread("chores", self._maintenance.run)
+        heartbeat_thread = start_thread("heartbeat", heartbeat.run)
+        start_thread("maintenance", self._maintenance.run)
         announced = False
         while self._stop_at is None or heartbeat.children:
             if heartbeat.registered and not announced:
@@ -65,16 +72,16 @@ class Supervisor:
             ):
                 self._begin_stopping()
             for child in heartbeat.children:
-                self._tend(child)
+                self._check_child(child)
             if self._stop_at is None and heartbeat.registered:
-                self._fill()
-            share_out_worker(heartbeat.children, self._settings.stop_limit)
-            has_excuse = not heartbeat.is_in_touch or self._stop_at is not None
+                self._start_missing_children()
+            grant_whole_worker(heartbeat.children, self._settings.stop_limit)
+            has_excuse = not heartbeat.is_connected or self._stop_at is not None
             heartbeat.report(
                 "stuck" if self._failure else self._health.of(heartbeat.children, has_excuse=has_excuse)
             )
             time.sleep(
-                _BUSY_TICK if any(child.shared.is_busy() for child in heartbeat.children) else _IDLE_TICK
+                _BUSY_PAUSE if any(child.shared.is_busy() for child in heartbeat.children) else _IDLE_PAUSE
             )
 
         self._maintenance.stop()
@@ -110,14 +117,12 @@ class Supervisor:
         if self._signaled:
             log.info("Stopping. Running jobs have %g s to end.", self._settings.shutdown_grace)
 
-    def _fill(self) -> None:
-        wanted, regular = (
-            self._settings.processes,
-            [child for child in self._heartbeat.children if not child.is_spare],
-        )
+    def _start_missing_children(self) -> None:
+        wanted = self._settings.processes
+        regular = [child for child in self._heartbeat.children if not child.is_spare]
         claiming = sum(not child.shared.draining for child in regular)
         missing = min(wanted - claiming, self._most_children - len(regular))
-        needs_spare = self._spares.tend(self._heartbeat.children)
+        needs_spare = self._spares.review(self._heartbeat.children)
         for is_spare in [False] * missing + [True] * needs_spare:
             if time.monotonic() >= self._start_at:
                 self._start_child(is_spare)
@@ -136,14 +141,14 @@ class Supervisor:
         self._restart_pause = min(self._restart_pause * 2 + 0.5, _LONGEST_RESTART_PAUSE)
         self._start_at = time.monotonic() + self._restart_pause
 
-    def _tend(self, child: ChildHandle) -> None:
+    def _check_child(self, child: ChildHandle) -> None:
         if (code := child.process.exit_code()) is not None:
             self._reap(child, code)
             return
         if child.shared.ready and not self._ever_ready:
             self._ever_ready = True
         if late := child.late_to_start():
-            self._heartbeat.release(Recovery(child.consumer, requeued=late))
+            self._heartbeat.recover(Recovery(child.consumer, requeued=late))
         retiring = sum(bool(each.shared.draining) for each in self._heartbeat.children)
         child.watch(self._heartbeat.canceling, may_retire=retiring < self._settings.processes)
         for slot in child.newly_stuck():
@@ -166,7 +171,7 @@ class Supervisor:
                 )
         elif child.has_lease_expired():
             log.warning("Process %d could not keep its lease, so its jobs were stopped.", child.process.pid)
-        heartbeat.release(
+        heartbeat.recover(
             Recovery(
                 child.consumer,
                 attributions=attributions + unacknowledged_attributions(child.shared),

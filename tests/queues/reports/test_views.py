@@ -5,7 +5,6 @@ import pytest
 
 from lanework import current
 from lanework.queues.connection.keys import Key
-from lanework.queues.limits.limits import limit_states
 from lanework.queues.scripting.replies import redis_now
 from lanework.queues.store import Store
 from tests.support.consumer import advance
@@ -103,10 +102,10 @@ def test_limits_show_use_waiting_and_pause_even_without_the_code(app, consumer):
     consumer.claim()
     carrier.pause(60)
 
-    (state,) = limit_states(app)
+    (state,) = app.limit_states()
     assert (state.in_use, state.waiting, state.rate, state.tasks) == (2, 3, "1000/s", ("label",))
     assert state.paused_until > redis_now(app.store.client)
-    assert limit_states(type(app)(app.store.client.url)) == [state]
+    assert type(app)(app.store.client.url).limit_states() == [state]
     assert [(task.name, task.waiting) for task in app.store.limits.paused_tasks()] == [("idle", 1)]
 
 
@@ -171,5 +170,5 @@ def test_no_view_fails_on_garbage(app, redis, kind):
     assert Store(client).time_series.last_hour() == {}
     assert all(lane.head is None for lane in Store(client).lanes.held())
     assert all(worker.running == 0 for worker in Store(client).workers.all())
-    assert [limit.in_use for limit in limit_states(app)] == [0]
+    assert [limit.in_use for limit in app.limit_states()] == [0]
     assert all(job.task is None for job in Store(client).lanes.read("x").jobs)

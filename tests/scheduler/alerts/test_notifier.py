@@ -78,7 +78,7 @@ def test_stuck_and_broken_recipients_hold_up_nobody(app, logged):
         until(lambda: heard == list("abc"))
         gate.set()
         inbox.gate.set()
-        until(lambda: not notifier.in_hand())
+        until(lambda: not notifier.in_progress())
     assert [post["alert"]["subject"] for post in inbox.posts] == list("abc")
     assert logged.text.count("Alert (event)") == 3 and "ZeroDivisionError" in logged.text
 

@@ -8,7 +8,6 @@ from lanework import App
 from lanework.local_redis import LocalRedis
 from lanework.queues.alerts import alerts
 from lanework.queues.connection.keys import Key
-from lanework.queues.registry.rescues import RescueTurn
 from lanework.queues.scripting.replies import redis_now
 from lanework.scheduler.alerts.notifier import Notifier
 from lanework.scheduler.alerts.watcher import Watcher
@@ -224,7 +223,7 @@ def test_a_dead_queue_and_a_rescue_that_gave_up_are_reported(app, consumer, ship
     consumer.beat()
     advance(app, 31, reclaim=True)
     assert watch.check().kinds() == ["dead_queue"]
-    RescueTurn(app.store.client, "scheduler", 15).record_deaths({"default": 3})
+    app.store.rescues.lease("scheduler", 15).record_deaths({"default": 3})
     assert watch.check().kinds() == ["dead_queue", "rescue_failed"]
     assert watch.during(40, consumer.beat).states("rescue_failed") == ["firing", "resolved"]
 

@@ -1,0 +1,29 @@
+"""What a worker tells Redis about itself and its app."""
+
+from lanework.app import App
+from lanework.queues.registry.heartbeats import ProcessSize, Registration, WorkerProfile
+from lanework.tasks import registry
+from lanework.tasks.full_redis import history_budget
+
+
+def register(
+    app: App, name: str, *, use_loop: bool, rescue: bool = False, size: ProcessSize | None = None
+) -> Registration:
+    """Nothing is sent until the first heartbeat. With `use_loop`, async jobs run on an event loop."""
+
+    def introduce() -> WorkerProfile:
+        registry.publish(app)
+        tasks = app.tasks.items()
+        return WorkerProfile(
+            is_rescue=rescue,
+            size=size,
+            history_budget=history_budget(app),
+            loop_tasks={
+                key for key, task in tasks if use_loop and task.is_async and not task.policy.isolated
+            },
+            max_age_tasks={key for key, task in tasks if task.policy.max_age is not None},
+            limits={key: task.policy.limits for key, task in tasks},
+            queue_concurrency={q.name: q.concurrency for q in app.queues.values() if q.concurrency},
+        )
+
+    return app.store.heartbeats.registration(name, app.lease, introduce)
