@@ -15,7 +15,7 @@ from lanework.values.errors import InvalidState, InvalidValue
 from lanework.values.size_limits import check_name
 
 if TYPE_CHECKING:
-    from lanework.queues.claims.claims import Claim
+    from lanework.queues.claims.values import Claim
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from lanework.app import App
-from lanework.queues.claims.claims import Capacity, Claim, Ending, Outcome, Stop, Turn
+from lanework.queues.claims.values import Capacity, Claim, Ending, Outcome, QueueTurn, StopReason
 from lanework.queues.registry import heartbeats
 from lanework.tasks.run import RunEnded
 from lanework.testing.records import Ran
@@ -18,7 +18,7 @@ from lanework.workers.child.run_host import ProcessContext
 from lanework.workers.registration import register
 from lanework.workers.shared_state import SharedState
 
-_ONE_JOB: Capacity = {"threads": 1, "loop": 0, "ahead": 0, "quick": {}}
+_ONE_JOB: Capacity = {"threads": 1, "loop": 0, "prefetch": 0, "quick": {}}
 
 
 class Crashed(RunEnded):
@@ -83,16 +83,16 @@ class InlineWorker:
             queues, leases, heartbeats.WorkerStatus()
         )
         options = map(self._everything.queue_options, queues)
-        turns = [Turn(queue.name, 0, queue.weight) for queue in options]
+        turns = [QueueTurn(queue.name, 0, queue.weight) for queue in options]
         call, has_more = 0, True
         while has_more:
             call += 1
             reply = self._store.claims.exchange(self._worker, self._consumer, call, (), turns, _ONE_JOB)
             if reply.claims:
                 return self._prepare(reply.claims[0])
-            has_more = Stop.MORE in reply.stops or any(
-                stop is Stop.RQ_JOBS and rq_jobs.import_jobs(self._everything, queue)
-                for queue, stop in zip(queues, reply.stops, strict=True)
+            has_more = StopReason.MORE in reply.stop_reasons or any(
+                stop is StopReason.RQ_JOBS and rq_jobs.import_jobs(self._everything, queue)
+                for queue, stop in zip(queues, reply.stop_reasons, strict=True)
             )
         return None
 
@@ -133,7 +133,7 @@ class InlineWorker:
             error = None
         elif error is not None and not isinstance(error, Exception | SystemExit):
             raise error  # Ctrl-C, pytest.fail and pytest's timeouts are meant for the test.
-        elif not error and (failure := (outcome.how or {}).get("failure")):
+        elif not error and (failure := (outcome.details or {}).get("failure")):
             hint = " Pass its app to lanework.use(...)." if execution.task is None else ""
             error = JobFailed(job.id, f"Job {job.id} did not start. {failure.message}{hint}")
         self._store.claims.recover(self._consumer, [outcome], close=False)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from lanework.app import App
-from lanework.queues.claims.claims import Claim, Outcome
+from lanework.queues.claims.values import Claim, Outcome
 from lanework.tasks.options import Policy
 from lanework.workers import retry_policy, rq_jobs
 from lanework.workers.shared_state import ISOLATED, ON_LOOP, ON_THREAD, RUNNING, SharedState, Slot
@@ -57,7 +57,7 @@ def unacknowledged_attributions(shared: SharedState) -> list[Attribution]:
 
 def outcomes_of(app: App, attributions: Sequence[Attribution], death: str) -> list[tuple[Claim, Outcome]]:
     """Reads the jobs again, since a checkpoint may have reset their counts."""
-    current = app.store.claims.reread([attribution.slot.run for attribution in attributions])
+    current = app.store.claims.read_current([attribution.slot.run for attribution in attributions])
     return [
         (claim, _outcome(app, claim, each, death)) for claim, each in zip(current, attributions, strict=True)
     ]
@@ -66,8 +66,8 @@ def outcomes_of(app: App, attributions: Sequence[Attribution], death: str) -> li
 def _outcome(app: App, claim: Claim, attribution: Attribution, death: str) -> Outcome:
     task = app.tasks.get(claim.task)
     policy = task.policy if task else Policy()
-    if claim.metadata.stock is not None:
-        policy = rq_jobs.policy_for(policy, claim.metadata.stock)
+    if claim.metadata.rq_options is not None:
+        policy = rq_jobs.policy_for(policy, claim.metadata.rq_options)
     if attribution.cause is ExitCause.TIMEOUT:
         return retry_policy.after_timeout(claim, policy, 0, killed=True)
     if attribution.cause is ExitCause.CRASH:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import TracebackType
 
-from lanework.queues.claims.claims import Failure
+from lanework.queues.claims.values import Failure
 from lanework.queues.history.attempts import PART_SEPARATOR
 
 _MESSAGE_CHARS = 1000

@@ -7,7 +7,7 @@ import sys
 from datetime import UTC, datetime
 from typing import Any
 
-from lanework.queues.claims.claims import Claim, Ending, Failure, How, Outcome
+from lanework.queues.claims.values import Claim, Ending, Failure, Outcome, OutcomeDetails
 from lanework.workers.failures import traceback_text
 
 log = logging.getLogger("lanework")
@@ -17,7 +17,7 @@ _EVENTS = {
     Ending.RETRY: (logging.WARNING, "failed, will retry"),
     Ending.DEAD: (logging.ERROR, "dead letter"),
     Ending.SNOOZE: (logging.INFO, "snoozed"),
-    Ending.UNKNOWN: (logging.WARNING, "cannot run here, will be offered again"),
+    Ending.UNKNOWN_TASK: (logging.WARNING, "cannot run here, will be offered again"),
     Ending.CRASH: (logging.WARNING, "caught in a crash, will run again"),
     Ending.REQUEUE: (logging.INFO, "handed back"),
 }
@@ -57,19 +57,19 @@ def event(level: int, message: str, **fields: Any) -> None:
 
 
 def log_outcome(claim: Claim, outcome: Outcome, *, refused: bool = False, canceled: bool = False) -> None:
-    how: How = outcome.how or {}
-    level, message = _LABELLED_EVENTS.get(how.get("label")) or _EVENTS[outcome.ending]
+    details: OutcomeDetails = outcome.details or {}
+    level, message = _LABELLED_EVENTS.get(details.get("label")) or _EVENTS[outcome.ending]
     if canceled:
-        level, message, how = logging.INFO, "canceled", {}
-    elif outcome.ending is Ending.REQUEUE and not (outcome.microseconds or how):
+        level, message, details = logging.INFO, "canceled", {}
+    elif outcome.ending is Ending.REQUEUE and not (outcome.microseconds or details):
         level = logging.DEBUG  # it never started
     elif refused:
         level, message = logging.WARNING, "ended after losing its claim, so nothing was recorded"
-    elif "result_error" in how:
+    elif "result_error" in details:
         level = logging.WARNING
     if not log.isEnabledFor(level):
         return
-    failure = Failure(*how.get("failure") or ("", how.get("result_error", "")))
+    failure = Failure(*details.get("failure") or ("", details.get("result_error", "")))
     event(
         level,
         message,
@@ -80,7 +80,7 @@ def log_outcome(claim: Claim, outcome: Outcome, *, refused: bool = False, cancel
         correlation_id=claim.metadata.correlation_id,
         attempt=claim.metadata.failures + 1,
         ms=round(outcome.microseconds / 1000, 1),
-        next_in=round(how["delay"] / 1000, 1) if "delay" in how else None,
+        next_in=round(details["delay"] / 1000, 1) if "delay" in details else None,
         error=failure.error or None,
         detail=failure.message or None,
         traceback=traceback_text(failure) or None,

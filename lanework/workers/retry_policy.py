@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from lanework.queues.claims.claims import Claim, Ending, Failure, How, Outcome
+from lanework.queues.claims.values import Claim, Ending, Failure, Outcome, OutcomeDetails
 from lanework.tasks.options import Policy
 from lanework.values.backoff import Backoff
 from lanework.values.control_flow import OutcomeUnknown, Permanent, Retry, Snooze
@@ -19,8 +19,10 @@ SHUTDOWN_REASON = "Its worker shut down."
 _SHORTEST_OUTAGE_WAIT, _LONGEST_OUTAGE_WAIT = 2.0, 60.0
 
 
-def outcome(claim: Claim, ending: Ending, elapsed: float = 0, how: How | None = None) -> Outcome:
-    return Outcome(ending, claim.job_id, claim.token, round(elapsed * 1e6), how)
+def outcome(
+    claim: Claim, ending: Ending, elapsed: float = 0, details: OutcomeDetails | None = None
+) -> Outcome:
+    return Outcome(ending, claim.job_id, claim.token, round(elapsed * 1e6), details)
 
 
 def dead(
@@ -58,18 +60,21 @@ def cannot_run(claim: Claim, policy: Policy, failure: Failure) -> Outcome:
     if waited >= UNKNOWN_TASK_PATIENCE:
         return dead(claim, policy, failure)
     delay = min(max(waited / 2, 1), 30)
-    return outcome(claim, Ending.UNKNOWN, how={"failure": failure, "delay": round(delay * 1000)})
+    return outcome(claim, Ending.UNKNOWN_TASK, details={"failure": failure, "delay": round(delay * 1000)})
 
 
 def requeued(claim: Claim, why: str, elapsed: float = 0, *, suspects: int = 0) -> Outcome:
     """For a run that was cut off through no fault of its job. It is recorded, and costs nothing."""
-    how: How = {"failure": Failure("", why), "label": "requeued"}
-    return outcome(claim, Ending.REQUEUE, elapsed, how | {"suspects": suspects} if suspects else how)
+    details: OutcomeDetails = {"failure": Failure("", why), "label": "requeued"}
+    return outcome(claim, Ending.REQUEUE, elapsed, details | {"suspects": suspects} if suspects else details)
 
 
 def checkpointed(claim: Claim, elapsed: float) -> Outcome:
-    how: How = {"failure": Failure("", "It goes on from its checkpoint."), "label": "checkpoint"}
-    return outcome(claim, Ending.REQUEUE, elapsed, how)
+    details: OutcomeDetails = {
+        "failure": Failure("", "It goes on from its checkpoint."),
+        "label": "checkpoint",
+    }
+    return outcome(claim, Ending.REQUEUE, elapsed, details)
 
 
 def after_error(
@@ -81,20 +86,20 @@ def after_error(
     wait = max((each.seconds for each in snoozes), default=0)
     faults = [each for each in causes if not isinstance(each, Snooze)]
     if not faults:
-        how: How = {
+        details: OutcomeDetails = {
             "delay": round(wait * 1000),
             "leave_lane": all(each.leave_lane for each in snoozes),
             "failure": Failure("", "It snoozed."),
         }
-        return outcome(claim, Ending.SNOOZE, elapsed, how)
+        return outcome(claim, Ending.SNOOZE, elapsed, details)
 
     failure = describe(error)
     faults = [each for each in faults if not (isinstance(each, Unavailable) and each.url == redis_url)]
     if not faults and claim.metadata.outages < MOST_FREE_OUTAGES:
         # Redis is serving the worker, or this would not be recorded. So it must not be free for ever.
         wait = max(wait, min(_SHORTEST_OUTAGE_WAIT * 2**claim.metadata.outages, _LONGEST_OUTAGE_WAIT))
-        how = {"delay": round(wait * 1000), "failure": failure, "label": "outage"}
-        return outcome(claim, Ending.SNOOZE, elapsed, how)
+        details = {"delay": round(wait * 1000), "failure": failure, "label": "outage"}
+        return outcome(claim, Ending.SNOOZE, elapsed, details)
     if _is_permanent(error, policy) or any(_is_permanent(each, policy) for each in faults):
         return dead(claim, policy, failure, elapsed, spent=True)
     asked = [each.after for each in faults if isinstance(each, Retry) and each.after is not None]
@@ -146,14 +151,14 @@ def after_timeout(claim: Claim, policy: Policy, elapsed: float, where: str = "",
     message = f"The job ran past its timeout of {timeout_of(policy):g} s"
     failure = Failure("Timeout", message + (", and its process was killed." if killed else "."), where)
     failed = after_failure(claim, policy, failure, elapsed)
-    return failed._replace(how={**(failed.how or {}), "isolate": killed})
+    return failed._replace(details={**(failed.details or {}), "isolate": killed})
 
 
 def crashed(claim: Claim, what: str, *, among: int) -> Outcome:
     """`among` is how many jobs were running in the process."""
     others = f" It was one of {among} jobs there, so it is not charged." if among > 1 else ""
     failure = Failure("Crash", f"The job's process {what}.{others}")
-    return outcome(claim, Ending.CRASH, how={"failure": failure, "suspects": among})
+    return outcome(claim, Ending.CRASH, details={"failure": failure, "suspects": among})
 
 
 def after_crash(claim: Claim, policy: Policy, what: str, *, among: int) -> Outcome:

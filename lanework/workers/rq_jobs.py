@@ -4,7 +4,7 @@ import base64
 from functools import lru_cache
 
 from lanework.app import App
-from lanework.queues.claims.claims import Claim, Failure, How, Outcome
+from lanework.queues.claims.values import Claim, Failure, Outcome, OutcomeDetails
 from lanework.rq import importing
 from lanework.rq.options import RQOptions
 from lanework.tasks.options import Policy
@@ -28,10 +28,10 @@ def policy_for(policy: Policy, stock: bytes) -> Policy:
 
 def before_start(claim: Claim, policy: Policy) -> Outcome | None:
     """An option that cannot be honoured is refused at the job's turn, so it keeps its place in its lane."""
-    if refusal := _options(claim.metadata.stock or b"").refusal:
+    if refusal := _options(claim.metadata.rq_options or b"").refusal:
         return retry_policy.dead(claim, policy, Failure("UnsupportedOption", refusal))
     return retry_policy.before_start(claim, policy)
 
 
-def result_details(result: bytes) -> How:
+def result_details(result: bytes) -> OutcomeDetails:
     return {"rq_result": base64.b64encode(result)}

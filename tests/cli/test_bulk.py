@@ -2,7 +2,7 @@ import pytest
 
 from lanework.queues.admin.admin import Action
 from lanework.queues.admin.selection import Criteria, count_done
-from lanework.queues.claims.claims import Ending, Failure
+from lanework.queues.claims.values import Ending, Failure
 from tests.support.consumer import advance, state
 from tests.support.rq_clients import ImportingConsumer, rq_queue
 

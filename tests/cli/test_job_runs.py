@@ -1,6 +1,6 @@
 """How `lanework job` and the job's page tell of runs that did not fail."""
 
-from lanework.queues.claims.claims import Ending, Failure
+from lanework.queues.claims.values import Ending, Failure
 from lanework.web import create_app
 from lanework.workers.failures import describe
 from tests.web.test_pages import words

@@ -3,7 +3,7 @@
 import json
 import signal
 
-from lanework.queues.claims.claims import Ending, Failure
+from lanework.queues.claims.values import Ending, Failure
 from tests.support.project import until
 from tests.support.rq_clients import ImportingConsumer, rq_queue
 

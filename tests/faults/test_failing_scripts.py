@@ -11,7 +11,7 @@ from redis import ResponseError
 
 from lanework import App
 from lanework.queues.claims import claims
-from lanework.queues.claims.claims import Ending, LeaseLost
+from lanework.queues.claims.values import Ending, LeaseLost
 from lanework.queues.connection.client import Script
 from lanework.queues.scripting import scripts
 from lanework.queues.store import Store

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from lanework import App, LaneworkError, Snooze, current
-from lanework.queues.claims.claims import LeaseLost
+from lanework.queues.claims.values import LeaseLost
 from lanework.queues.connection.keys import Key
 from lanework.queues.jobs.records import Status
 from lanework.queues.store import Store

@@ -92,7 +92,7 @@ class Model:
             self.counts["dead"] += 1
             if not hold:
                 self._leave_lane(job)
-        elif ending in ("retry", "snooze", "unknown"):
+        elif ending in ("retry", "snooze", "unknown task"):
             job.failures += ending == "retry"
             if leave_lane:
                 self._leave_lane(job)

@@ -18,7 +18,7 @@ from hypothesis.stateful import (
 from lanework import App, IdempotencyConflict, InvalidState, QueueClosed
 from lanework.queues.admin import admin
 from lanework.queues.admin.admin import Action
-from lanework.queues.claims.claims import Ending, Failure, LeaseLost, Outcome
+from lanework.queues.claims.values import Ending, Failure, LeaseLost, Outcome
 from lanework.queues.connection.keys import Key
 from lanework.values import codec
 from tests.chaos.run import stray_keys
@@ -160,7 +160,7 @@ class Transitions(RuleBasedStateMachine):
             consumer.name, [Outcome(Ending.REQUEUE, job.id, claim.token)], close=False
         )
         if is_held:
-            self.model.settle(job, "handback")
+            self.model.settle(job, "requeue")
 
     @rule(number=picks, lapses=st.booleans())
     def lose_a_consumer(self, number, lapses):
@@ -172,7 +172,7 @@ class Transitions(RuleBasedStateMachine):
             self.app.store.claims.recover(consumer.name, [], close=True)
         for owner, claim in self.live_runs():
             if owner is consumer:
-                self.model.settle(self.model.jobs[claim.job_id], "handback")
+                self.model.settle(self.model.jobs[claim.job_id], "requeue")
         self.consumers[self.consumers.index(consumer)] = Consumer(self.app, QUEUES)
 
     @precondition(lambda self: self.runs)

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from lanework import ConfigError
-from lanework.queues.claims.claims import Ending, LeaseLost, Outcome, Turn
+from lanework.queues.claims.values import Ending, LeaseLost, Outcome, QueueTurn
 from lanework.workers.child.prefetch import Rotation
 from tests.support.consumer import Consumer, advance, state
 
@@ -43,7 +43,7 @@ def test_a_run_that_lost_its_claim_changes_nothing(app, task, consumer):
     with pytest.raises(LeaseLost):
         app.store.steps.write(stale, "checkpoint", b"1")
     assert consumer.beat().lost == {consumer.name}
-    assert (job.status(), fresh.metadata.failures, fresh.metadata.lapses) == ("started", 0, 1)
+    assert (job.status(), fresh.metadata.failures, fresh.metadata.lease_expiries) == ("started", 0, 1)
     other.finish(fresh)
     assert [attempt.ending for attempt in job.attempts()] == ["lapse", "finished"]
 
@@ -63,7 +63,7 @@ def test_a_worker_killed_after_it_said_it_was_stopping_costs_its_jobs_nothing(ap
     consumer.beat(stopping=True)
     advance(app, 31, reclaim=True)
     assert not state(app).is_dead
-    assert Consumer(app).claim()[0].metadata.lapses == 0
+    assert Consumer(app).claim()[0].metadata.lease_expiries == 0
 
 
 def test_a_holder_with_more_claims_than_one_call_frees_gives_them_all_back(app, task, consumer):
@@ -95,8 +95,8 @@ def test_a_call_that_arrives_after_a_later_one_claims_nothing(app, task, consume
 def claim_ahead(consumer, threads, quick):
     consumer.exchange()
     consumer.calls += 1
-    room = {"threads": threads, "loop": 0, "ahead": 10_000, "quick": dict.fromkeys(quick, 1000)}
-    turns = [Turn("default", 0, 1)]
+    room = {"threads": threads, "loop": 0, "prefetch": 10_000, "quick": dict.fromkeys(quick, 1000)}
+    turns = [QueueTurn("default", 0, 1)]
     return consumer.app.store.claims.exchange(
         consumer.worker, consumer.name, consumer.calls, [], turns, room
     ).claims
@@ -126,9 +126,9 @@ def test_a_queue_that_never_empties_leaves_the_others_their_weights_share(app, t
     consumer.exchange()
     rotation, taken = Rotation(queues), Counter()
     for call in range(2, 2 + 240 // threads):
-        room = {"threads": threads, "loop": 0, "ahead": 0, "quick": {}}
+        room = {"threads": threads, "loop": 0, "prefetch": 0, "quick": {}}
         reply = app.store.claims.exchange(consumer.worker, consumer.name, call, [], rotation.turns, room)
-        rotation.advance(reply.turns, reply.stops)
+        rotation.advance(reply.turns, reply.stop_reasons)
         taken.update(claim.queue for claim in reply.claims)
     assert taken == pytest.approx({"big": 160, "mid": 64, "small": 16}, abs=1)
 

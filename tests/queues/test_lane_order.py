@@ -195,7 +195,7 @@ def test_a_job_put_at_the_front_is_ahead_of_later_ones_even_under_a_job_handed_b
     ways.plain.enqueue()
     (running,) = ways.consumer.claim(1)
     rq_queue(app).enqueue("step", "a", 0, at_front=True)
-    ways.consumer.end(running, "handback")
+    ways.consumer.end(running, "requeue")
     ways.send("python", 1)
     assert ways.run_all() == {"a": [0, 1]}
 

@@ -1,7 +1,7 @@
 import pytest
 
 from lanework import InvalidState, QueueFull
-from lanework.queues.claims.claims import Ending
+from lanework.queues.claims.values import Ending
 from tests.support.consumer import advance, state
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from lanework import ConfigError, QueueClosed
-from lanework.queues.claims.claims import Ending, Outcome, Stop
+from lanework.queues.claims.values import Ending, Outcome, StopReason
 from tests.support.consumer import Consumer, advance, state
 
 
@@ -38,7 +38,11 @@ def test_jobs_held_by_a_limit_let_others_by_and_ring_no_bell(app, consumer, redi
     redis.delete("rq:lw:bell:default")
     reply = consumer.exchange(threads=8)
     assert claimed == ["ship", "other"]
-    assert (reply.stops, reply.next_timer, redis.exists("rq:lw:bell:default")) == ([Stop.EMPTY], None, 0)
+    assert (reply.stop_reasons, reply.next_timer, redis.exists("rq:lw:bell:default")) == (
+        [StopReason.EMPTY],
+        None,
+        0,
+    )
 
 
 def test_a_job_held_by_a_limit_keeps_its_place_in_its_lane(app, consumer):

@@ -3,7 +3,7 @@ import pytest
 from lanework import App
 from lanework.queues.admin.admin import Action
 from lanework.queues.admin.selection import Criteria, Selection
-from lanework.queues.claims.claims import Ending, Failure
+from lanework.queues.claims.values import Ending, Failure
 from lanework.queues.scripting.scripts import script
 from lanework.rq.importing import import_jobs
 from tests.support.consumer import advance, state

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from lanework.queues.claims.claims import Stop
+from lanework.queues.claims.values import StopReason
 from lanework.tasks.options import Queue
 from lanework.workers.child.prefetch import Rotation, kinds_of_room
 from tests.support.consumer import Consumer, state
@@ -29,7 +29,7 @@ def claim_all(consumer, **room):
     while True:
         reply = consumer.exchange(look_past=True, **room)
         ids += [claim.job_id for claim in reply.claims]
-        if Stop.MORE not in reply.stops:
+        if StopReason.MORE not in reply.stop_reasons:
             return ids
 
 
@@ -88,7 +88,11 @@ def test_a_claim_takes_its_share_of_slow_jobs_and_rings_for_the_rest(app, redis,
     app.enqueue_many([blocking.prepare()] * 6)
     redis.delete("rq:lw:bell:default")
     reply = consumer.exchange(threads=8, share=2)
-    assert (len(reply.claims), reply.stops, redis.llen("rq:lw:bell:default")) == (2, [Stop.SHARED], 1)
+    assert (len(reply.claims), reply.stop_reasons, redis.llen("rq:lw:bell:default")) == (
+        2,
+        [StopReason.SHARE_TAKEN],
+        1,
+    )
     assert len(consumer.exchange(threads=8, share=2, quick={"blocking": 50}).claims) == 4
 
 
@@ -118,12 +122,12 @@ def test_empty_queues_are_left_out_of_claims_until_they_have_work(app, consumer,
 
     def exchange():
         consumer.calls += 1
-        room = {"threads": 8, "loop": 0, "ahead": 0, "quick": {}, "many_queues": True, "list_active": True}
+        room = {"threads": 8, "loop": 0, "prefetch": 0, "quick": {}, "many_queues": True, "list_active": True}
         reply = app.store.claims.exchange(
             consumer.worker, consumer.name, consumer.calls, [], rotation.turns, room
         )
-        rotation.advance(reply.turns, reply.stops)
-        rotation.wake(reply.active)
+        rotation.advance(reply.turns, reply.stop_reasons)
+        rotation.wake(reply.active_queues)
         return [claim.job_id for claim in reply.claims]
 
     while rotation.turns:
@@ -158,9 +162,9 @@ def test_queues_keep_their_shares_beside_one_that_needs_other_room(app, blocking
     consumer, rotation, taken = Consumer(app, use_loop=True), Rotation(queues), Counter()
     consumer.exchange()
     for call in range(2, 42):
-        room = {"threads": 1, "loop": loop, "ahead": 0, "quick": {}}
+        room = {"threads": 1, "loop": loop, "prefetch": 0, "quick": {}}
         reply = app.store.claims.exchange(consumer.worker, consumer.name, call, [], rotation.turns, room)
-        rotation.advance(reply.turns, reply.stops)
+        rotation.advance(reply.turns, reply.stop_reasons)
         taken.update(claim.queue for claim in reply.claims)
         assert max(turn.turn for turn in rotation.turns) <= 2.001
     assert taken["a"] == pytest.approx(40 / (1 + weight), abs=1)
@@ -196,11 +200,11 @@ def test_many_queues_of_an_avoided_task_are_asked_once_and_hide_no_other_job(app
     job = app.task(name="other", queue="q40")(lambda: None).enqueue()
     consumer.exchange(avoid=["blocking"])
     rotation, taken = Rotation([Queue(f"q{n}") for n in range(41)]), []
-    room = {"threads": 8, "loop": 0, "ahead": 0, "quick": {}, "avoid": ["blocking"], "look_past": True}
+    room = {"threads": 8, "loop": 0, "prefetch": 0, "quick": {}, "avoid": ["blocking"], "look_past": True}
     for call in range(2, 5):
         assert rotation.has_unasked()
         reply = app.store.claims.exchange(consumer.worker, consumer.name, call, [], rotation.turns, room)
         rotation.note_room_left(reply, kinds_of_room(threads=7, loop=0), looked_past=True)
-        rotation.advance(reply.turns, reply.stops)
+        rotation.advance(reply.turns, reply.stop_reasons)
         taken += [claim.job_id for claim in reply.claims]
     assert (taken, rotation.has_unasked()) == ([job.id], False)

@@ -3,7 +3,7 @@
 import pytest
 
 from lanework import App
-from lanework.queues.claims.claims import Stop
+from lanework.queues.claims.values import StopReason
 from tests.support.consumer import Consumer, advance
 
 
@@ -32,7 +32,7 @@ def claim_all(consumer):
     while True:
         reply = consumer.exchange(threads=100)
         claims += reply.claims
-        if not reply.claims and Stop.MORE not in reply.stops:
+        if not reply.claims and StopReason.MORE not in reply.stop_reasons:
             return claims
 
 

@@ -34,7 +34,7 @@ def test_json_values_arrive_unchanged_and_templates_apply(consumer, call):
     extra = {"big": 2**70 + 1, "empty": [[], {}], "null": None, "float": 1.0, "text": "żółć 🐍"}
     assert call("a", {"task": "t", "args": [7], "kwargs": {"extra": extra}, "lane": None}) == "a"
     (claim,) = consumer.claim()
-    assert (claim.queue, claim.lane, claim.metadata.stock) == ("orders", "order:7", None)
+    assert (claim.queue, claim.lane, claim.metadata.rq_options) == ("orders", "order:7", None)
     assert repr(codec.decode_call(claim.payload).kwargs) == repr({"extra": extra})
 
 

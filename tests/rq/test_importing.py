@@ -12,7 +12,7 @@ from rq.job import Dependency
 from rq.rate_limit import RateLimit
 
 from lanework import App
-from lanework.queues.claims.claims import Ending, Outcome
+from lanework.queues.claims.values import Ending, Outcome
 from lanework.rq.options import RQOptions
 from lanework.tasks import registry
 from lanework.tasks.options import Policy
@@ -278,14 +278,14 @@ class TestOptions:
     def test_an_option_changes_the_policy(self, consumer, queue, options, changes):
         queue.enqueue("plain", **options)
         (claim,) = consumer.claim()
-        policy = rq_jobs.policy_for(Policy(timeout=5), claim.metadata.stock)
+        policy = rq_jobs.policy_for(Policy(timeout=5), claim.metadata.rq_options)
         assert policy == Policy(**{"timeout": 5} | changes)
         assert rq_jobs.before_start(claim, policy) is None
 
     @pytest.mark.parametrize("retry", [rq.Retry(2), rq.Retry(4, [1, 2]), rq.Retry(2, [1, 2, 3])])
     def test_a_retry_waits_as_it_would_under_rq(self, consumer, queue, retry):
         job = queue.enqueue("plain", retry=retry)
-        policy = rq_jobs.policy_for(Policy(), consumer.claim()[0].metadata.stock)
+        policy = rq_jobs.policy_for(Policy(), consumer.claim()[0].metadata.rq_options)
         assert policy.max_attempts == retry.max + 1
         for failures in range(1, retry.max + 1):
             assert policy.backoff.delay(failures) == job.get_retry_interval()
@@ -310,7 +310,7 @@ class TestOptions:
         queue.enqueue("plain", **options)
         outcome = rq_jobs.before_start(consumer.claim()[0], Policy())
         assert outcome.ending is Ending.DEAD
-        assert named in outcome.how["failure"].message
+        assert named in outcome.details["failure"].message
 
     def test_what_rqs_client_does_by_itself_needs_no_support(self, redis, consumer, queue):
         queue.enqueue("plain", job_id="only", unique=True, description="text")

@@ -350,7 +350,7 @@ class TestStockScheduler:
         for _ in range(5):
             scheduler()
             for claim in consumer.claim():
-                assert (claim.lane, claim.metadata.stock) == ("a", b'{"timeout": 7.0}')
+                assert (claim.lane, claim.metadata.rq_options) == ("a", b'{"timeout": 7.0}')
                 ids.append(claim.job_id)
                 consumer.finish(claim)
             advance(app, HOUR)

@@ -1,6 +1,6 @@
 """A worker's calls to Redis without the worker, for tests that take one step at a time."""
 
-from lanework.queues.claims.claims import Ending, Failure, Outcome, Turn
+from lanework.queues.claims.values import Ending, Failure, Outcome, QueueTurn
 from lanework.queues.connection.keys import Key
 from lanework.queues.registry import heartbeats
 from lanework.workers.registration import register
@@ -27,8 +27,8 @@ class Consumer:
             self.beat()
         self.calls += not again
         options = map(self.app.queue_options, self.served())
-        turns = [Turn(queue.name, 0, queue.weight) for queue in options]
-        room = {"threads": threads, "loop": 0, "ahead": 0, "quick": {}} | room
+        turns = [QueueTurn(queue.name, 0, queue.weight) for queue in options]
+        room = {"threads": threads, "loop": 0, "prefetch": 0, "quick": {}} | room
         return self.app.store.claims.exchange(self.worker, self.name, self.calls, list(outcomes), turns, room)
 
     def claim(self, threads=100):

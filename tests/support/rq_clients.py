@@ -3,7 +3,7 @@
 import rq
 import rq_scheduler
 
-from lanework.queues.claims.claims import Stop
+from lanework.queues.claims.values import StopReason
 from lanework.queues.connection.keys import Key
 from lanework.scheduler import cron
 from lanework.values import codec
@@ -27,7 +27,11 @@ class ImportingConsumer(Consumer):
         while True:
             reply = self.exchange(threads=threads - len(claimed))
             claimed += reply.claims
-            stopped = [q for q, stop in zip(self.served(), reply.stops, strict=True) if stop is Stop.RQ_JOBS]
+            stopped = [
+                q
+                for q, stop in zip(self.served(), reply.stop_reasons, strict=True)
+                if stop is StopReason.RQ_JOBS
+            ]
             if not stopped:
                 return claimed
             assert all(rq_jobs.import_jobs(self.app, queue) for queue in stopped), (

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from lanework import App, Run
-from lanework.queues.claims.claims import Ending
+from lanework.queues.claims.values import Ending
 from lanework.queues.scripting.scripts import script
 from lanework.tasks.batch import list_batches
 from lanework.tasks.run import RunEnded, running

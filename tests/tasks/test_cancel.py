@@ -2,7 +2,7 @@
 
 import pytest
 
-from lanework.queues.claims.claims import Ending, Failure, LeaseLost
+from lanework.queues.claims.values import Ending, Failure, LeaseLost
 from tests.support.project import reaches
 
 

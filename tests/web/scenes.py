@@ -6,7 +6,7 @@ from pathlib import Path
 import rq
 from rq.registry import FailedJobRegistry
 
-from lanework.queues.claims.claims import Ending, Failure, Outcome
+from lanework.queues.claims.values import Ending, Failure, Outcome
 from lanework.queues.connection.keys import Key
 from lanework.values import codec
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lanework import App
 from lanework.local_redis import LocalRedis
-from lanework.queues.claims.claims import Ending, Failure, Outcome
+from lanework.queues.claims.values import Ending, Failure, Outcome
 from lanework.scheduler.alerts.notifier import Notifier
 from lanework.scheduler.alerts.watcher import Watcher
 from lanework.web import create_app

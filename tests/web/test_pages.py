@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from lanework.queues.claims.claims import Ending, Failure
+from lanework.queues.claims.values import Ending, Failure
 from lanework.queues.reports.time_series import Sample
 from lanework.web import charts, wording
 from tests.support.consumer import advance, state

@@ -1,7 +1,7 @@
 import pytest
 
 from lanework import Backoff, Permanent, RedisFull, Retry, Snooze, Unavailable
-from lanework.queues.claims.claims import Claim, Ending, Failure, Metadata
+from lanework.queues.claims.values import Claim, Ending, Failure, Metadata
 from lanework.tasks.options import Policy
 from lanework.workers import retry_policy
 from lanework.workers.failures import describe
@@ -22,7 +22,7 @@ def after_error(claim, policy, error):
 def test_the_default_wait_doubles_up_to_an_hour(failures, longest):
     outcome = after_error(claim(failures=failures), Policy(), OSError())
     assert outcome.ending is Ending.RETRY
-    assert longest * 500 <= outcome.how["delay"] <= longest * 1000
+    assert longest * 500 <= outcome.details["delay"] <= longest * 1000
 
 
 def test_the_twentieth_failure_is_the_last():
@@ -31,10 +31,10 @@ def test_the_twentieth_failure_is_the_last():
 
 def test_retry_after_overrides_the_backoff_and_permanent_on():
     policy = Policy(backoff=Backoff(base=100), permanent_on=(Exception,))
-    assert after_error(claim(), policy, Retry(after=7)).how["delay"] == 7000
+    assert after_error(claim(), policy, Retry(after=7)).details["delay"] == 7000
 
 
-@pytest.mark.parametrize(("waited", "ending"), [(3599, Ending.UNKNOWN), (3600, Ending.DEAD)])
+@pytest.mark.parametrize(("waited", "ending"), [(3599, Ending.UNKNOWN_TASK), (3600, Ending.DEAD)])
 def test_an_unknown_task_is_offered_again_for_an_hour(waited, ending):
     waiting = claim(unknown_since=NOW - waited * 1000)
     assert retry_policy.cannot_run(waiting, Policy(), Failure("UnknownTask", "")).ending is ending
@@ -58,7 +58,7 @@ def test_max_age_spares_a_job_that_is_going_on_from_a_checkpoint():
 def test_an_outage_of_the_apps_own_redis_spends_no_attempt_but_is_not_free_for_ever():
     policy, error = Policy(max_attempts=1), Unavailable("down", url=URL)
     free = after_error(claim(outages=retry_policy.MOST_FREE_OUTAGES - 1), policy, error)
-    assert (free.ending, free.how["label"], free.how["delay"]) == (Ending.SNOOZE, "outage", 60_000)
+    assert (free.ending, free.details["label"], free.details["delay"]) == (Ending.SNOOZE, "outage", 60_000)
     assert after_error(claim(outages=retry_policy.MOST_FREE_OUTAGES), policy, error).ending is Ending.DEAD
 
 
@@ -92,7 +92,7 @@ def group(*errors):
 )
 def test_the_gravest_error_in_a_group_decides(error, ending, delay):
     outcome = after_error(claim(), Policy(permanent_on=(KeyError,)), error)
-    assert (outcome.ending, outcome.how.get("delay")) == (ending, delay)
+    assert (outcome.ending, outcome.details.get("delay")) == (ending, delay)
 
 
 def test_only_a_job_that_crashed_alone_is_blamed():
@@ -102,5 +102,11 @@ def test_only_a_job_that_crashed_alone_is_blamed():
 
 
 def test_only_a_job_that_was_lost_alone_is_blamed():
-    assert retry_policy.before_start(claim(lapses=50, lost_with=1, crashes=2), Policy(max_attempts=1)) is None
-    assert retry_policy.before_start(claim(lapses=5, lost_with=1, crashes=3), Policy()).ending is Ending.DEAD
+    assert (
+        retry_policy.before_start(claim(lease_expiries=50, lost_with=1, crashes=2), Policy(max_attempts=1))
+        is None
+    )
+    assert (
+        retry_policy.before_start(claim(lease_expiries=5, lost_with=1, crashes=3), Policy()).ending
+        is Ending.DEAD
+    )

@@ -16,7 +16,7 @@ end
 
 -- What follows a run that did not finish. `how` holds what the worker decided.
 local function acknowledge_unfinished(job, token, ending, how)
-  if job.more and ending ~= 'unknown' and ending ~= 'handback' then call('HDEL', job.key, 'unknown_since') end
+  if job.more and ending ~= 'unknown task' and ending ~= 'requeue' then call('HDEL', job.key, 'unknown_since') end
   -- A run that came to an end of its own has cleared its job of suspicion.
   if job.more and (ending == 'retry' or ending == 'snooze' or how.label == 'checkpoint') then
     call('HDEL', job.key, 'suspects', 'lost_with', 'tried')
@@ -41,7 +41,7 @@ local function acknowledge_unfinished(job, token, ending, how)
       index(job, 'lane', job.lane)
     end
     schedule(job, how.leave_lane and 'delayed' or 'backoff', now + how.delay)
-  elseif ending == 'unknown' then
+  elseif ending == 'unknown task' then
     set_metadata(job, 'unknown_since', get_metadata(job, 'unknown_since') or now_text,
       'error', how.failure[1], 'message', how.failure[2])
     schedule(job, 'backoff', now + how.delay)
@@ -56,8 +56,8 @@ end
 -- Returns true if the job ended canceled. Once `cancel()` has returned True it does, however its run went.
 local function acknowledge(claim, id, ending, how, microseconds, result, bytes, keep, keep_key_for)
   release(claim, id)
-  local has_begun = microseconds > 0 or how.failure and ending ~= 'unknown' or ending == 'finish'
-  if claim.limiters ~= '' then leave_limiters(claim.limiters, ending == 'handback' and not has_begun) end
+  local has_begun = microseconds > 0 or how.failure and ending ~= 'unknown task' or ending == 'finish'
+  if claim.limiters ~= '' then leave_limiters(claim.limiters, ending == 'requeue' and not has_begun) end
   local job = load(id)
   local f = job and job.more and call('HMGET', job.key, 'cancel', 'stopping') or {}
   if f[1] or not job then call('SREM', K.canceling, id) end

@@ -88,16 +88,16 @@ local function claim_jobs(consumer, token, worker, queues, room)
     local price, on_loop = room.quick[policy.task], policy.loop and not (metadata and metadata.isolate)
     local is_troubled = metadata and (metadata.isolate or metadata.suspects or metadata.lost_with or metadata.failures or metadata.lapses)
     local ahead = not (is_troubled or policy.gated or queue.limited) and price
-    if policy.avoided then return 'no room' end
+    if policy.avoided then return 'no capacity' end
     if bytes_left <= 0 then return 'more' end
     if (on_loop and room.loop or room.threads) <= 0 then
       -- Jobs claimed ahead need a thread that will soon be free for them.
-      if on_loop or not (ahead and quick_thread and room.ahead >= ahead) then return 'no room' end
-      room.ahead = room.ahead - ahead
+      if on_loop or not (ahead and quick_thread and room.prefetch >= ahead) then return 'no capacity' end
+      room.prefetch = room.prefetch - ahead
       return
     end
     if not price then
-      if share <= 0 then return 'shared' end
+      if share <= 0 then return 'share taken' end
       share = share - 1
     end
     if on_loop then
@@ -118,7 +118,7 @@ local function claim_jobs(consumer, token, worker, queues, room)
     add_claim(job, data, queue.name, metadata)
     bytes_left = bytes_left - (data and #data or 0)
     queue.turn, queue.places = queue.turn + 1 / queue.weight, queue.places - 1
-    if queue.places <= 0 then queue.stopped = 'shut' end
+    if queue.places <= 0 then queue.stopped = 'restricted' end
     return true
   end
 
@@ -129,7 +129,7 @@ local function claim_jobs(consumer, token, worker, queues, room)
       job.phase = nil
     end
     if job and (job.more or not job.phase) and must_be_imported(job) then
-      queue.stopped = 'strangers'
+      queue.stopped = 'rq jobs'
     elseif job and job.phase == 'ready' and job.lane and not heads_lane(job) then
       queue.taken = queue.taken + 1 -- The sweep puts it back in its lane.
     elseif job and job.phase == 'ready' and job.status == 'queued' then
@@ -163,7 +163,7 @@ local function claim_jobs(consumer, token, worker, queues, room)
     }
     queue.places = queue.limited and concurrency - call('ZCARD', queue.wip) or MOST_JOBS + 1
     if queue.places <= 0 or any_paused and call('HEXISTS', K.paused, 'queue:' .. name) == 1 then
-      queue.stopped = 'shut'
+      queue.stopped = 'restricted'
     end
     queues[i], ringing[name] = queue, false
   end
@@ -180,7 +180,7 @@ local function claim_jobs(consumer, token, worker, queues, room)
     if not (queue.group or id) then
       queue.stopped = 'empty'
     elseif room.threads <= 0 and room.loop <= 0 and not quick_thread then
-      queue.stopped = 'no room'
+      queue.stopped = 'no capacity'
     elseif id then
       take_listed(id)
     else
@@ -194,11 +194,11 @@ local function claim_jobs(consumer, token, worker, queues, room)
     queue = each
     trim(queue)
     reverse_batch(queue.wip)
-    if room.look_past and queue.stopped == 'no room' and MOST_JOBS - jobs_left < FAST_DRAIN then
+    if room.look_past and queue.stopped == 'no capacity' and MOST_JOBS - jobs_left < FAST_DRAIN then
       look_past(queue, room, policy_of, start)
     end
     local stopped = queue.stopped or 'more'
-    ringing[queue.name] = ringing[queue.name] or stopped == 'more' or stopped == 'no room' or stopped == 'shared'
+    ringing[queue.name] = ringing[queue.name] or stopped == 'more' or stopped == 'no capacity' or stopped == 'share taken'
     if room.many_queues and stopped == 'empty' and call('SREM', K.active, queue.name) == 1 then
       call('DEL', K.wakeup .. queue.name)
     end

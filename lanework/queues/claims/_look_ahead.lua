@@ -62,7 +62,7 @@ local function look_past(queue, room, policy_of, start)
     local job = load(id)
     if job and must_be_imported(job) then
       -- Adoption reads the front of the list anew each time, so it is called only when half of that is new.
-      queue.stopped = first + i <= IMPORT_READS / 2 and 'strangers' or 'no room'
+      queue.stopped = first + i <= IMPORT_READS / 2 and 'rq jobs' or 'no capacity'
     elseif job and job.phase == 'ready' and not fits(policy_of(job.task)) then
       last = {first + i - 1 - taken, id}
     elseif job and job.phase == 'ready' and take_from_list(queue, id, policy_of(job.task), start) then
@@ -78,5 +78,5 @@ local function look_past(queue, room, policy_of, start)
   end
   local has_more = queue.has_more or taken > 0 or last and #ids == PAGE
   -- The job at the front is still there, so the consumer must go on asking.
-  queue.stopped = (queue.stopped == 'shared' or has_more and not queue.stopped) and 'more' or queue.stopped or 'no room'
+  queue.stopped = (queue.stopped == 'share taken' or has_more and not queue.stopped) and 'more' or queue.stopped or 'no capacity'
 end

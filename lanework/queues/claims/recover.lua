@@ -7,6 +7,6 @@
 
 local consumer, outcomes, close = unpack(cmsgpack.unpack(ARGV[1]))
 acknowledge_all(consumer, {}, outcomes)
-local complete = not close or close_consumer(consumer, 'handback', {is_reported = true})
+local complete = not close or close_consumer(consumer, 'requeue', {is_reported = true})
 save_history()
 return done(complete and 1 or 0)

@@ -134,7 +134,7 @@ class Jobs(Subject):
         `reader` is the token of a caller that waits for the result, which Redis then keeps for some seconds.
         It is empty for one that looks only once. Redis also spares the jobs that have ended after `since`.
         """
-        script = ("read_job",) if reader is None else ("await_job", reader, str(since))
+        script = ("jobs/read_job",) if reader is None else ("jobs/await_job", reader, str(since))
         reply = scripts.run(self._client, *script, job_id, *fields)
         if isinstance(reply, bytes):
             reply = scripts.run(self._client, *script, reply, *fields)

@@ -63,7 +63,7 @@ function parts.leases()
   local failure = {'WorkerLost', 'Worker ' .. worker .. ' stopped renewing its lease.', ''}
   local closed
   if call('HEXISTS', K.worker .. worker, 'stopping') == 1 then
-    closed = close_consumer(consumer, 'handback', {})
+    closed = close_consumer(consumer, 'requeue', {})
   else
     closed = close_consumer(consumer, 'lapse', {failure = failure})
   end

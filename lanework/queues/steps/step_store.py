@@ -1,6 +1,6 @@
 """What a run writes while it holds its claim: steps, checkpoints and progress."""
 
-from lanework.queues.claims.claims import Claim, LeaseLost
+from lanework.queues.claims.values import Claim, LeaseLost
 from lanework.queues.scripting import scripts
 from lanework.queues.subject import Subject
 from lanework.tasks.steps import StepRecord

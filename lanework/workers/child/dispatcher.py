@@ -13,18 +13,17 @@ from collections import deque
 from collections.abc import Sequence
 from queue import Empty, SimpleQueue
 
-from lanework.queues.claims.claims import (
+from lanework.queues.claims.values import (
     MOST_CLAIMS,
     MOST_OUTCOMES,
     Capacity,
     Claim,
     Ending,
-    Exchanged,
+    ExchangeReply,
     LeaseLost,
-    Stop,
-    Turn,
+    QueueTurn,
+    StopReason,
 )
-from lanework.queues.connection.keys import Key
 from lanework.values.errors import ConfigError, Unavailable
 from lanework.workers import rq_jobs
 from lanework.workers.child.execution import Execution
@@ -192,14 +191,14 @@ class Dispatcher:
         if rotation.has_many:
             left = kinds_of_room(min(capacity["threads"], self._free_threads), left_on_loop)
             rotation.note_room_left(reply, left, looked_past="look_past" in capacity)
-        rotation.advance(reply.turns, reply.stops)
-        rotation.wake(reply.active)
+        rotation.advance(reply.turns, reply.stop_reasons)
+        rotation.wake(reply.active_queues)
         self._plan(reply, bunch_was_full=withheld > 0 and not left_on_loop)
-        if Stop.RQ_JOBS in reply.stops and not shared.is_winding_down():
-            self._import_jobs(asked, reply.stops)
+        if StopReason.RQ_JOBS in reply.stop_reasons and not shared.is_winding_down():
+            self._import_jobs(asked, reply.stop_reasons)
         for execution in ended:
             outcome, refused = execution.outcome, execution.claim.job_id in reply.refused
-            if log_all or refused or outcome.how:
+            if log_all or refused or outcome.details:
                 canceled = execution.claim.job_id in reply.canceled
                 log_outcome(execution.claim, outcome, refused=refused, canceled=canceled)
         return own
@@ -212,10 +211,10 @@ class Dispatcher:
         if self._rotation.has_many:
             self._rotation.wake([*woken, *(execution.claim.queue for execution in ended)])
 
-    def _import_jobs(self, asked: Sequence[Turn], stops: Sequence[Stop]) -> None:
+    def _import_jobs(self, asked: Sequence[QueueTurn], stops: Sequence[StopReason]) -> None:
         for turn, stop in zip(asked, stops, strict=True):
             with contextlib.suppress(Unavailable):
-                if stop is Stop.RQ_JOBS and rq_jobs.import_jobs(self._context.app, turn.queue):
+                if stop is StopReason.RQ_JOBS and rq_jobs.import_jobs(self._context.app, turn.queue):
                     self._look_now = True
 
     def _take_ended(self) -> list[Execution]:
@@ -244,12 +243,12 @@ class Dispatcher:
     def _capacity(self, ended: Sequence[Execution]) -> Capacity:
         shared, now = self._context.shared, time.monotonic()
         if shared.is_winding_down():
-            return {"threads": 0, "loop": 0, "ahead": 0, "quick": {}}
+            return {"threads": 0, "loop": 0, "prefetch": 0, "quick": {}}
         bunch = MOST_CLAIMS if self._run_times.last_was_quick() else ASYNC_BUNCH
         capacity: Capacity = {
             "threads": max(self._free_threads, 0),
             "loop": 0 if self._is_loop_starting() else min(self._free_on_loop, bunch),
-            "ahead": AHEAD_MICROSECONDS,
+            "prefetch": AHEAD_MICROSECONDS,
             "quick": self._run_times.quick(),
             "share": fair_share(len(ended), len(self.held) - len(ended)),
         }
@@ -266,7 +265,7 @@ class Dispatcher:
             self._list_active_at = now + _LOOK_AGAIN if capacity["list_active"] else self._list_active_at
         return capacity
 
-    def _call(self, ended: Sequence[Execution], capacity: Capacity) -> Exchanged | None:
+    def _call(self, ended: Sequence[Execution], capacity: Capacity) -> ExchangeReply | None:
         """Repeats the same call through an outage. The supervisor reports it, and ends it with the lease."""
         self._calls, failures = self._calls + 1, 0
         config, outcomes = self._config, [execution.outcome for execution in ended]
@@ -321,15 +320,17 @@ class Dispatcher:
             self._loop.submit(for_loop)
         return own
 
-    def _plan(self, reply: Exchanged, *, bunch_was_full: bool) -> None:
+    def _plan(self, reply: ExchangeReply, *, bunch_was_full: bool) -> None:
         """Decide what leads to the next call, other than a job that ends."""
         now = time.monotonic()
-        stops, rotation = reply.stops, self._rotation
+        stops, rotation = reply.stop_reasons, self._rotation
         has_capacity = (
             self._free_threads > 0 or self._free_on_loop > 0
         ) and not self._context.shared.is_winding_down()
-        is_blocked = Stop.NO_CAPACITY in stops
-        has_more = Stop.MORE in stops or (Stop.SHARED not in stops and rotation.has_unasked())
+        is_blocked = StopReason.NO_CAPACITY in stops
+        has_more = StopReason.MORE in stops or (
+            StopReason.SHARE_TAKEN not in stops and rotation.has_unasked()
+        )
         self._left_work = is_blocked or has_more
         # A process that cannot take the next job must not listen: it would answer its own ring for ever.
         may_not_hear = self._left_work or self._listens_to is not rotation
@@ -339,7 +340,7 @@ class Dispatcher:
         else:
             self._listen.clear()
         # The loop may have started its jobs before it could know that work was left.
-        wants_more = has_more or (self._left_work and (bunch_was_full or Stop.SHARED in stops))
+        wants_more = has_more or (self._left_work and (bunch_was_full or StopReason.SHARE_TAKEN in stops))
         if wants_more:
             self._look_past_at = 0
         if has_capacity and wants_more and not self._is_loop_starting():
@@ -352,15 +353,13 @@ class Dispatcher:
             self.look()
 
     def _listen_for_wakeups(self) -> None:
-        store, wakeup_keys = self._context.app.store, list[str]()
-        prefix = Key.wakeup.under(store.client.prefix)
+        claims = self._context.app.store.claims
         while self._listen.wait():
-            if self._listens_to is not (rotation := self._rotation):
-                self._listens_to, wakeup_keys = rotation, [prefix + name for name in rotation.names]
+            self._listens_to = self._rotation
             try:
-                if not (woken := store.client.wait(wakeup_keys, _WAKEUP_SECONDS)):
-                    continue  # The maintenance ring each second for any work whose ring was lost.
-                self._woken.append(woken[0].decode().removeprefix(prefix))
+                if not (woken := claims.wait_for_wakeup(self._listens_to.names, _WAKEUP_SECONDS)):
+                    continue  # Each second, maintenance sends a wake-up for any work whose own was lost.
+                self._woken.append(woken)
             except (Unavailable, ConfigError):
                 time.sleep(RETRY_SECONDS)
             self._listen.clear()

@@ -11,7 +11,7 @@ from collections.abc import Callable, Coroutine
 from time import monotonic
 from typing import Any
 
-from lanework.queues.claims.claims import Claim, Ending, Failure, How, Outcome
+from lanework.queues.claims.values import Claim, Ending, Failure, Outcome, OutcomeDetails
 from lanework.tasks import lock
 from lanework.tasks.options import Policy
 from lanework.tasks.run import Run, RunEnded, running
@@ -50,8 +50,8 @@ class Execution(RunHost):
         self.context, self.claim, self.slot = context, claim, slot
         self.task: Task[..., Any] | None = context.app.tasks.get(claim.task)
         self.policy = self.task.policy if self.task else _DEFAULT_POLICY
-        if claim.metadata.stock is not None:
-            self.policy = rq_jobs.policy_for(self.policy, claim.metadata.stock)
+        if claim.metadata.rq_options is not None:
+            self.policy = rq_jobs.policy_for(self.policy, claim.metadata.rq_options)
 
     def has_timed_out(self) -> bool:
         return self.interrupted is Interruption.TIMEOUT
@@ -145,7 +145,7 @@ class Execution(RunHost):
         shared.state[slot] = state
         if monotonic() > shared.start_by[slot] or shared.is_winding_down() or shared.is_canceled(slot):
             return self.never_began()
-        if self.claim.metadata.stock is not None:
+        if self.claim.metadata.rq_options is not None:
             return rq_jobs.before_start(self.claim, self.policy)
         return retry_policy.before_start(self.claim, self.policy)
 
@@ -236,21 +236,21 @@ class Execution(RunHost):
         claim, policy = self.claim, self.policy
         microseconds = int((monotonic() - self.began) * 1e6) + 1
         result = b""
-        how: How | None = None
+        details: OutcomeDetails | None = None
         if value is not None and self.task:
             try:
                 result = codec.encode(self.task.spec.parameters.dump_result(value), "the result")
             except Exception as error:  # The job succeeded, so it must not run again.
-                how = {"result_error": describe(error).message}
-        if claim.metadata.stock is not None:
-            how = {**(how or {}), **rq_jobs.result_details(result)}
+                details = {"result_error": describe(error).message}
+        if claim.metadata.rq_options is not None:
+            details = {**(details or {}), **rq_jobs.result_details(result)}
         keep, keep_key = int(policy.result_ttl * 1000), int(policy.idempotency_ttl * 1000)
         return Outcome(
             Ending.FINISH,
             claim.job_id,
             claim.token,
             microseconds,
-            how,
+            details,
             result,
             len(claim.payload),
             keep,

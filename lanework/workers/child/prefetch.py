@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Iterable, Sequence
 
-from lanework.queues.claims.claims import Exchanged, Stop, Turn
+from lanework.queues.claims.values import ExchangeReply, QueueTurn, StopReason
 from lanework.tasks.options import Queue
 
 AHEAD_MICROSECONDS = 10_000
@@ -99,22 +99,22 @@ class Rotation:
         if is_new and self._unusable:
             self._choose()
 
-    def note_room_left(self, reply: Exchanged, capacity: frozenset[str], *, looked_past: bool) -> None:
+    def note_room_left(self, reply: ExchangeReply, capacity: frozenset[str], *, looked_past: bool) -> None:
         """Say which kinds of room a call did not use up. Call this before `advance`."""
         self._capacity, gave_jobs = capacity, {claim.queue for claim in reply.claims}
-        for (name, _, _), stop in zip(self.turns, reply.stops, strict=True):
-            if stop is not Stop.NO_CAPACITY or name in gave_jobs or (capacity and looked_past):
+        for (name, _, _), stop in zip(self.turns, reply.stop_reasons, strict=True):
+            if stop is not StopReason.NO_CAPACITY or name in gave_jobs or (capacity and looked_past):
                 self._unusable.pop(name, None)
-            if stop is Stop.NO_CAPACITY and capacity:
+            if stop is StopReason.NO_CAPACITY and capacity:
                 self._unusable[name] = capacity
 
-    def advance(self, turns: Sequence[float], stops: Sequence[Stop]) -> None:
+    def advance(self, turns: Sequence[float], stops: Sequence[StopReason]) -> None:
         """An idle queue stays at the lowest turn, so it saves up no advantage."""
         self._asked = {asked.queue for asked in self.turns}
         busy = self._awake - self._asked if self.has_many else set()
         for asked, turn, stop in zip(self.turns, turns, stops, strict=True):
             self._turns[asked.queue] = self._lowest + turn
-            if stop not in (Stop.EMPTY, Stop.SHUT):
+            if stop not in (StopReason.EMPTY, StopReason.RESTRICTED):
                 busy.add(asked.queue)
         self._awake = busy
         highest = self._lowest + max(turns, default=0)
@@ -150,5 +150,5 @@ class Rotation:
             in_order = [*self._always, *blocked[:_LEAST_ASKED_AGAIN], *next_up, *blocked[:_MOST_ASKED]]
             names = list(dict.fromkeys(in_order))[:_MOST_ASKED]
         self.turns = [
-            Turn(name, max(self._turns[name] - self._lowest, 0), self._weights[name]) for name in names
+            QueueTurn(name, max(self._turns[name] - self._lowest, 0), self._weights[name]) for name in names
         ]

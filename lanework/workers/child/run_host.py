@@ -14,7 +14,7 @@ from enum import Enum
 from typing import Any, NoReturn
 
 from lanework.app import App
-from lanework.queues.claims.claims import Claim, Ending, LeaseLost
+from lanework.queues.claims.values import Claim, Ending, LeaseLost
 from lanework.tasks.options import Policy
 from lanework.tasks.run import RunEnded
 from lanework.tasks.steps import StepRecord
@@ -158,7 +158,7 @@ class RunHost:
         metadata, shared, now = self.claim.metadata, self.context.shared, time.monotonic()
         if cursor != metadata.cursor:
             self.claim = self.claim._replace(
-                metadata=metadata._replace(cursor=cursor, failures=0, crashes=0, lapses=0, outages=0)
+                metadata=metadata._replace(cursor=cursor, failures=0, crashes=0, lease_expiries=0, outages=0)
             )
         if not self.interrupted:
             shared.deadline[self.slot] = now + retry_policy.timeout_of(self.policy)

@@ -12,7 +12,7 @@ from concurrent.futures import Executor
 from functools import cache
 from weakref import WeakKeyDictionary
 
-from lanework.queues.claims.claims import Ending
+from lanework.queues.claims.values import Ending
 from lanework.tasks.run import Run, host_of
 from lanework.workers import retry_policy
 from lanework.workers.child import executors

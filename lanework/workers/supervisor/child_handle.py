@@ -3,7 +3,7 @@
 import os
 import time
 
-from lanework.queues.claims.claims import MOST_CLAIMS
+from lanework.queues.claims.values import MOST_CLAIMS
 from lanework.queues.registry import heartbeats
 from lanework.workers.attribution import Attribution, ExitCause, attribute_all
 from lanework.workers.child_config import ChildConfig

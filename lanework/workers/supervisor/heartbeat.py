@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from lanework.app import App
-from lanework.queues.claims.claims import Ending, Outcome
+from lanework.queues.claims.values import Ending, Outcome
 from lanework.queues.registry import heartbeats
 from lanework.tasks import lock, registry
 from lanework.values.errors import ConfigError, Unavailable

@@ -75,7 +75,7 @@ def test_only_a_job_of_a_django_task_has_a_result(shop):
 
 
 def test_an_errors_name_from_redis_is_never_imported(shop, consumer):
-    from lanework.queues.claims.claims import Ending, Failure
+    from lanework.queues.claims.values import Ending, Failure
 
     result = shop.echo.enqueue(1)
     (claim,) = consumer.claim()

@@ -1,4 +1,4 @@
-from lanework.queues.claims.claims import Ending, Failure
+from lanework.queues.claims.values import Ending, Failure
 
 
 def test_snoozes_outages_and_requeues_are_neither_errors_nor_attempts(shop, consumer):

@@ -3,7 +3,7 @@
 import msgpack
 import pytest
 
-from lanework.queues.claims.claims import Ending, Failure
+from lanework.queues.claims.values import Ending, Failure
 from lanework.workers.failures import describe, traceback_text
 from tests.support.consumer import advance
 from tests.workers.test_failures import caught, tangle, throw

@@ -36,7 +36,7 @@ def run_all(app, consumer, result=RESULT):
     """Runs what can run, with a large result for each part. Returns the ids, and the most memory in use."""
     ran, peak = [], 0
     advance(app, 1)
-    while (reply := consumer.exchange(threads=4)).claims or "more" in reply.stops:
+    while (reply := consumer.exchange(threads=4)).claims or "more" in reply.stop_reasons:
         for claim in reply.claims:
             consumer.finish(claim, result=result if claim.task == "part" else b"")
         ran += [claim.job_id for claim in reply.claims]

@@ -15,7 +15,7 @@ from typing import IO, TypeVar
 
 import msgpack
 
-from lanework.queues.claims.claims import Claim, Ending, Failure, LeaseLost, Metadata, Outcome
+from lanework.queues.claims.values import Claim, Ending, Failure, LeaseLost, Metadata, Outcome
 from lanework.tasks import lock
 from lanework.values.errors import Unavailable
 from lanework.workers import attribution, retry_policy

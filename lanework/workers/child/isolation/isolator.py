@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from lanework.queues.claims.claims import Outcome
+from lanework.queues.claims.values import Outcome
 from lanework.workers import retry_policy
 from lanework.workers.child.execution import Execution
 from lanework.workers.child.isolation.handle import IsolatedProcess

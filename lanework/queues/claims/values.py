@@ -1,0 +1,163 @@
+"""What a consumer and Redis tell each other: claims, outcomes and capacity."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple, NotRequired, TypedDict
+
+MOST_CLAIMS = 300
+"""In one call. claims/_rotation.lua has the same bound."""
+
+MOST_OUTCOMES = 400
+
+
+class Metadata(NamedTuple):
+    """The fields that most jobs lack. Times are milliseconds on Redis's clock."""
+
+    failures: int = 0
+    crashes: int = 0
+    lease_expiries: int = 0
+    outages: int = 0
+    isolate: bool = False
+    suspects: int = 0
+    """How many jobs were in its process when that last died."""
+    lost_with: int = 0
+    """How many were running with it when its whole worker last vanished, once that has happened twice."""
+    since: int = 0
+    """When its age began. It is sent for a task with a max_age, and with any other metadata."""
+    unknown_since: int = 0
+    scheduled_for: int = 0
+    cursor: bytes | None = None
+    rq_options: bytes | None = None
+    """Only an imported job has these."""
+    idempotency_key: str | None = None
+    subject: str | None = None
+    correlation_id: str | None = None
+    tenant: str | None = None
+    trace: str | None = None
+    batch: str | None = None
+
+
+class Claim(NamedTuple):
+    job_id: str
+    token: str
+    queue: str
+    task: str
+    lane: str | None
+    payload: bytes
+    claimed_at: int
+    metadata: Metadata
+
+
+class Ending(StrEnum):
+    FINISH = "finish"
+    RETRY = "retry"
+    DEAD = "dead"
+    SNOOZE = "snooze"
+    UNKNOWN_TASK = "unknown task"
+    CRASH = "crash"
+    REQUEUE = "requeue"
+
+
+class Failure(NamedTuple):
+    error: str
+    message: str
+    traceback: str = ""
+
+
+class OutcomeDetails(TypedDict, total=False):
+    """What the worker decided about a run. claims/_unfinished.lua acts on it."""
+
+    failure: Failure
+    label: str
+    """What the run's record calls the ending, where that is not its own name."""
+    delay: int
+    """Milliseconds until the next run."""
+    suspects: int
+    spent: bool
+    """Whether the run that made a dead letter counts as an attempt."""
+    hold: bool
+    """Whether a dead letter holds its lane."""
+    leave_lane: bool
+    isolate: bool
+    result_error: str
+    rq_result: bytes
+
+
+class Outcome(NamedTuple):
+    ending: Ending
+    job_id: str
+    token: str
+    microseconds: int = 0
+    details: OutcomeDetails | None = None
+    result: bytes = b""
+    payload_size: int = 0
+    result_ttl_ms: int = 0
+    idempotency_ttl_ms: int = 0
+    task: str | None = None
+    """Given with `lane` for a finished job, it spares Redis from reading them."""
+    lane: str | None = None
+
+
+class QueueTurn(NamedTuple):
+    """A queue's place in the weighted rotation. The lowest turn goes next, and a claim adds 1 / weight."""
+
+    queue: str
+    turn: float
+    weight: int
+
+
+class Capacity(TypedDict):
+    """What a consumer can take. claims/_capacity.lua spends it."""
+
+    threads: int
+    loop: int
+    """Free places on its event loop."""
+    prefetch: int
+    """Microseconds of work that it takes beyond its free threads."""
+    quick: dict[str, int]
+    """The tasks that may be prefetched, and the microseconds that a job of each takes."""
+    share: NotRequired[int]
+    """The most jobs that it takes of tasks that are not quick."""
+    avoid: NotRequired[list[str]]
+    """Tasks of which it takes no job."""
+    look_past: NotRequired[bool]
+    """Whether to look for jobs behind one that it cannot take."""
+    loop_is_full: NotRequired[bool]
+    many_queues: NotRequired[bool]
+    """It serves more queues than one call names, so Redis must note which of them are empty."""
+    list_active: NotRequired[bool]
+
+
+class StopReason(StrEnum):
+    """Why claiming stopped at a queue."""
+
+    EMPTY = "empty"
+    RESTRICTED = "restricted"
+    """The queue is paused, or runs as many jobs as its concurrency allows."""
+    NO_CAPACITY = "no capacity"
+    MORE = "more"
+    """The call reached one of its own bounds, so another may claim more."""
+    SHARE_TAKEN = "share taken"
+    """The consumer has had its share, and leaves the next job to any that is idle."""
+    RQ_JOBS = "rq jobs"
+    """The next job must be imported first."""
+
+
+@dataclass(frozen=True, slots=True)
+class ExchangeReply:
+    claims: list[Claim]
+    turns: list[float]
+    """This and `stop_reasons` have an entry for each queue that the call named."""
+    stop_reasons: list[StopReason]
+    refused: set[str]
+    """The jobs whose outcomes were ignored, because the consumer no longer held their claims."""
+    next_timer: float | None
+    """Seconds until the first timer that this call set."""
+    canceled: set[str]
+    """The jobs that ended canceled, whatever their outcomes said."""
+    active_queues: list[str]
+    """If asked for, the queues that may have work."""
+
+
+class LeaseLost(Exception):
+    """The consumer's jobs have been given to others, or the one job in question is canceled."""
