@@ -2,13 +2,14 @@
 
 from lanework.app import App
 from lanework.queues.alerts.alert import Alert
+from lanework.queues.enqueue.prepared import Prepared
 from lanework.queues.history.attempts import Attempt
 from lanework.queues.jobs.records import JobInfo, Status
 from lanework.tasks.batch import Batch, BatchInfo, BatchState
 from lanework.tasks.job import Job
 from lanework.tasks.limit import Limit
 from lanework.tasks.run import Run, current
-from lanework.tasks.task import Prepared, Task
+from lanework.tasks.task import Task
 from lanework.values.backoff import Backoff
 from lanework.values.control_flow import OutcomeUnknown, Permanent, Retry, Snooze
 from lanework.values.errors import (

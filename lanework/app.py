@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from lanework.queues.connection.client import Client
+from lanework.queues.enqueue.prepared import Prepared
 from lanework.queues.limits.limits import LimitState
 from lanework.queues.store import Store
 from lanework.tasks import producer
@@ -20,7 +21,7 @@ from lanework.tasks.limit import Limit
 from lanework.tasks.options import Policy, Queue, TaskOptions
 from lanework.tasks.registry import TaskRegistry
 from lanework.tasks.spec import TaskSpec
-from lanework.tasks.task import AsyncTask, NamedTask, Prepared, Task
+from lanework.tasks.task import AsyncTask, NamedTask, Task
 from lanework.tasks.threads import to_thread
 from lanework.values.checks import of_type, positive
 from lanework.values.durations import Duration, seconds

@@ -11,8 +11,8 @@ from opentelemetry import context, propagate, trace
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode, Tracer, TracerProvider
 
 from lanework.app import App
+from lanework.queues.enqueue.prepared import Prepared
 from lanework.tasks.run import Run, RunEnded, running
-from lanework.tasks.task import Prepared
 from lanework.values.control_flow import Snooze
 from lanework.values.exception_groups import leaves
 

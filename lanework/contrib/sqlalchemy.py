@@ -16,8 +16,8 @@ from sqlalchemy.util import await_only
 from lanework.app import App
 from lanework.contrib import outbox
 from lanework.contrib.outbox import PAGE, NewRow, Row, TableUnavailable, Unsent
+from lanework.queues.enqueue.prepared import Prepared
 from lanework.tasks.job import Job
-from lanework.tasks.task import Prepared
 from lanework.values.errors import ConfigError
 
 if TYPE_CHECKING:

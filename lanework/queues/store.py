@@ -6,17 +6,20 @@ from lanework.queues.alerts.alerts import Alerts
 from lanework.queues.alerts.open_alerts import OpenAlerts
 from lanework.queues.claims.claims import Claims
 from lanework.queues.connection.client import Client
+from lanework.queues.enqueue.admission import Admission
 from lanework.queues.history.attempts import Attempts
-from lanework.queues.history.memory import MemoryReport
+from lanework.queues.history.memory import MemoryUse
 from lanework.queues.imports.imports import Imports
 from lanework.queues.jobs.listings import Listings
 from lanework.queues.jobs.records import Jobs
 from lanework.queues.lanes.lanes import Lanes
 from lanework.queues.limits.limits import Limits
 from lanework.queues.limits.terms import Terms
+from lanework.queues.locks.locks import Locks
 from lanework.queues.maintenance.maintenance import MaintenanceCalls
 from lanework.queues.registry.heartbeats import Heartbeats
 from lanework.queues.registry.rescues import Rescues
+from lanework.queues.registry.task_registry import TaskRegistry
 from lanework.queues.registry.workers import Workers
 from lanework.queues.repair.audit import Audit
 from lanework.queues.reports.dead_letters import DeadLetters
@@ -46,7 +49,7 @@ class Store:
         self.limits = Limits(client)
         self.listings = Listings(client)
         self.maintenance = MaintenanceCalls(client)
-        self.memory = MemoryReport(client)
+        self.memory = MemoryUse(client)
         self.open_alerts = OpenAlerts(client)
         self.queues = Queues(client)
         self.rescues = Rescues(client)
@@ -57,4 +60,7 @@ class Store:
         self.terms = Terms(client)
         self.ticks = Ticks(client)
         self.time_series = TimeSeries(client)
+        self.locks = Locks(client)
+        self.registry = TaskRegistry(client)
+        self.admission = Admission(client, self.memory)
         self.workers = Workers(client)

@@ -10,12 +10,13 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from lanework.queues.connection.keys import Key
+from lanework.queues.enqueue.prepared import Prepared
 from lanework.queues.imports.imports import RQJob
 from lanework.queues.schedules.entries import recurrence_of, tick_suffix
 from lanework.queues.scripting.scripts import text
 from lanework.rq.options import RQOptions, listed
 from lanework.tasks.spec import TaskSpec
-from lanework.tasks.task import NamedTask, Prepared
+from lanework.tasks.task import NamedTask
 from lanework.values import codec
 from lanework.values.codec import Call
 from lanework.values.errors import ConfigError, CorruptData, InvalidValue, TooLarge, Unavailable

@@ -9,7 +9,6 @@ from lanework.app import App
 from lanework.queues.maintenance import maintenance
 from lanework.queues.maintenance.maintenance import Role
 from lanework.scheduler.maintenance_errors import MaintenanceErrors
-from lanework.tasks import lock
 from lanework.values.errors import ConfigError, Unavailable
 from lanework.workers.logs import log
 from lanework.workers.outages import RETRY_SECONDS, OutageLog
@@ -32,7 +31,7 @@ class Maintenance:
         self._app, self._name, self._role = app, name, role
         self._periodic_tasks: list[PeriodicTask] = [
             (_WAKE_SECONDS, partial(app.store.maintenance.wake_workers)),
-            (HEALTH_SECONDS, partial(lock.sweep, app.store.client)),
+            (HEALTH_SECONDS, app.store.locks.sweep),
             (HEALTH_SECONDS, self._sweep),
             *periodic_tasks,
             *app.periodic_tasks,

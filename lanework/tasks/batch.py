@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from lanework.queues.admin.admin import Action
 from lanework.queues.connection.client import Client
+from lanework.queues.enqueue.admission import job_arguments
 from lanework.queues.enqueue.errors import refusal_error
+from lanework.queues.enqueue.prepared import Prepared
 from lanework.queues.jobs.records import moment
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.scripts import number, text
@@ -21,7 +23,6 @@ from lanework.tasks.batch_context import BatchContext, current_batch
 from lanework.tasks.full_redis import acomplete, complete, making_room, waiting_for_room
 from lanework.tasks.job import Job
 from lanework.tasks.run import current_host, running
-from lanework.tasks.task import Prepared
 from lanework.tasks.threads import to_thread
 from lanework.values import codec
 from lanework.values.checks import one_of
@@ -218,7 +219,7 @@ class Batch:
             callback = replace(callback, options=callback.options | {"callback_of": batch_id})
             callback_id = producer.new_id()
             with producer.hooks(app, [callback], [callback_id]) as (callback,):
-                reply = self._send_open(*args, *producer.job_arguments(app, callback, callback_id))
+                reply = self._send_open(*args, *job_arguments(producer.as_sent(app, callback), callback_id))
                 if reply[0] not in (b"open", b"member"):
                     raise refusal_error(callback, *reply)
         else:

@@ -11,7 +11,7 @@ from lanework.values.errors import InvalidState
 
 if TYPE_CHECKING:
     from lanework.app import App
-    from lanework.tasks.task import Prepared
+    from lanework.queues.enqueue.prepared import Prepared
 
 
 @dataclass

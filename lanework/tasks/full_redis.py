@@ -13,7 +13,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, TypeVar
 
 from lanework.queues.connection.client import Client
-from lanework.queues.history.memory import MemoryReport
+from lanework.queues.history.memory import MemoryUse
 from lanework.queues.scripting import scripts
 from lanework.tasks.deadlock import DeadlockCheck
 from lanework.tasks.run import current, current_host
@@ -25,17 +25,13 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Pausing = Generator[float, None, T]
 
-_HISTORY_BUDGET = 128 * 1024 * 1024
 _PATIENCE_SECONDS = 300.0
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 _ALERT_EVERY_SECONDS, _ALERT_LASTS_MILLISECONDS = 10.0, 60_000
 
 
 def history_budget(app: App) -> int:
-    if app.history_budget:
-        return app.history_budget
-    maxmemory = int(app.store.client.info("memory").get("maxmemory", 0))
-    return min(_HISTORY_BUDGET, maxmemory // 4 or _HISTORY_BUDGET)
+    return app.history_budget or app.store.memory.default_history_budget()
 
 
 def making_room(client: Client, call: Callable[[], T]) -> T:
@@ -123,7 +119,7 @@ def _why_full(client: Client, second: int) -> str:
     """Worked out once a second at most, however many calls are refused."""
     return (
         f"Redis at {client.safe_url} is full: it is at or near its maxmemory. "
-        f"{MemoryReport(client).usage(MemoryReport(client).read().used).explanation}"
+        f"{MemoryUse(client).usage(MemoryUse(client).read().used).explanation}"
     )
 
 

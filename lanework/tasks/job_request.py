@@ -8,8 +8,9 @@ from __future__ import annotations
 from datetime import datetime
 from typing import Any, Protocol
 
+from lanework.queues.enqueue.prepared import Prepared
 from lanework.tasks.job import Job
-from lanework.tasks.task import Prepared, Task
+from lanework.tasks.task import Task
 from lanework.values.checks import refuse_unknown
 from lanework.values.errors import ConfigError, InvalidValue
 

@@ -16,9 +16,7 @@ from time import monotonic
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
-from lanework.queues.connection.client import Client
 from lanework.queues.locks.renewer import Renewer, Ticket
-from lanework.queues.scripting import scripts
 from lanework.tasks.run import current_host
 from lanework.values.durations import Duration, seconds
 from lanework.values.errors import InvalidState, LockLost, LockTimeout, Unavailable
@@ -120,7 +118,7 @@ class Lock:
             await _afollow(turn.ticket, self._release(turn, error))
 
     def _new_turn(self, *, blocks: bool) -> _Turn:
-        renewer, thread, task = Renewer.of(self._app.store.client), threading.get_ident(), current_task()
+        renewer, thread, task = self._app.store.locks.renewer(), threading.get_ident(), current_task()
         others = tuple(each for each in _turns.get() if not each.ticket.leaving)
         for other in others:
             is_same_lock = other.renewer is renewer and other.ticket.name == self.name
@@ -206,18 +204,6 @@ class Lock:
             f"Lock {self.name!r} was lost while it was held: {why}. Someone else may have taken it, "
             "so check the work that it guarded, or guard that with lock.fence."
         )
-
-
-def sweep(client: Client) -> bool:
-    """Remove what dead processes left of their locks. Returns True if it should be called again at once."""
-    return bool(scripts.run(client, "locks/sweep_locks"))
-
-
-def free_all_of(client: Client, owner: str) -> None:
-    """For processes that are known to be dead: those whose `lock_keeper.name_owner` began with this."""
-    cursor = b"0"
-    while (cursor := scripts.run(client, "locks/free_locks", owner, cursor)) != b"0":
-        pass
 
 
 def held_here() -> tuple[object, ...]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -11,14 +9,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from lanework.queues.connection.client import FullOnRepeat
-from lanework.queues.enqueue.errors import refusal_error
-from lanework.queues.scripting import scripts
+from lanework.queues.enqueue.admission import Admitted, ProducerKind, SenderStopped
+from lanework.queues.enqueue.prepared import Prepared
+from lanework.queues.enqueue.prepared import new_id as new_id
 from lanework.tasks.batch_context import with_batches
 from lanework.tasks.deadlock import DeadlockCheck
-from lanework.tasks.full_redis import Pausing, complete, making_room, waiting_for_room
+from lanework.tasks.full_redis import Pausing, complete, waiting_for_room
 from lanework.tasks.job import Job
 from lanework.tasks.run import Host, current_host
-from lanework.tasks.task import Prepared
 from lanework.values.errors import InvalidValue, LaneworkError, QueueClosed, QueueFull, RedisFull, Unavailable
 
 if TYPE_CHECKING:
@@ -32,11 +30,6 @@ _BYTES_PER_PARENT = _CHUNK_BYTES // 500
 _ROOM_CHECK_SECONDS = 0.05
 # A run that enqueues more than this does so in bulk, and leaves the last of Redis's memory to other jobs.
 _FOLLOW_UP_BYTES, _BYTES_PER_JOB = 32 * 1024, 600
-
-
-def new_id() -> str:
-    """Sorts by time. The producer makes it, so that a call whose reply was lost can be made again."""
-    return f"{time.time_ns() >> 6:014x}{os.urandom(6).hex()}"
 
 
 def enqueue_one(app: App, prepared: Prepared[R]) -> Job[R]:
@@ -106,67 +99,53 @@ def hooks(app: App, chunk: Sequence[Prepared[R]], ids: Sequence[str]) -> Iterato
         yield copies
 
 
-def job_arguments(app: App, prepared: Prepared[Any], job_id: str) -> tuple[str | bytes, ...]:
-    """One job as enqueue/enqueue.lua takes it."""
+def as_sent(app: App, prepared: Prepared[R]) -> Prepared[R]:
     options = with_batches(app, prepared.options)
     if (queue := app.queues.get(prepared.queue)) and queue.max_waiting:
         options = options | {"max_waiting": queue.max_waiting}
     if "callback_of" in options:
         options = options | {"producer": _producer_kind(app, 1)}
-    encoded = json.dumps(options) if options else ""
-    return job_id, prepared.queue, prepared.task, prepared.payload, prepared.lane or "", encoded
+    return prepared if options is prepared.options else prepared.with_options(options)
 
 
 def deliver(
     app: App, chunk: Sequence[Prepared[R]], ids: Sequence[str], host: Host | None = None
 ) -> tuple[list[Job[R]], LaneworkError | None]:
     """As `send`, without the enqueue hooks. `host` is that of the running job whose own enqueue this is."""
-    args: list[str | bytes] = []
-    for job_id, prepared in zip(ids, chunk, strict=True):
-        args += job_arguments(app, prepared, job_id)
-    store, script = app.store, "enqueue/enqueue" if any(args[5::6]) else "enqueue/enqueue_plain"
-    sender, kind = host.sender(store.client.url) if host else "", _producer_kind(app, len(chunk))
+    sender, kind = host.sender(app.store.client.url) if host else "", _producer_kind(app, len(chunk))
     try:
-        began, accepted, duplicates, *refusal = _run_enqueue(app, script, (sender, kind, *args))
+        admitted = _offer(app, [as_sent(app, prepared) for prepared in chunk], ids, sender, kind)
     except RedisFull:
         raise
     except Unavailable as error:
         raise Unavailable(
             f"{error} If the job was accepted, its id is {ids[0]}.", ids[0], error.url
         ) from None
-    if host and refusal and refusal[0] == b"stop":
+    except SenderStopped:
+        assert host
         host.stop()
     if host:
-        host.enqueued += sum(_BYTES_PER_JOB + len(prepared.payload) for prepared in chunk[:accepted])
+        host.enqueued += sum(_BYTES_PER_JOB + len(prepared.payload) for prepared in chunk[: admitted.count])
 
-    jobs: list[Job[R]] = [Job(app, job_id, False, True, began) for job_id in ids[:accepted]]
-    for i in range(0, len(duplicates), 2):
-        jobs[duplicates[i]] = Job(app, scripts.text(duplicates[i + 1]), True, True)
-    if not refusal:
-        return jobs, None
-    refused = refusal_error(chunk[accepted], *refusal)
-    if type(refused) is Unavailable:
-        refused.url = store.client.safe_url
-    return jobs, refused
+    jobs: list[Job[R]] = [Job(app, i, False, True, admitted.alive_at) for i in ids[: admitted.count]]
+    for position, job_id in (admitted.duplicates or {}).items():
+        jobs[position] = Job(app, job_id, True, True)
+    return jobs, admitted.refusal
 
 
-def _run_enqueue(app: App, script: str, args: Sequence[str | bytes]) -> Any:
+def _offer(app: App, *args: Any) -> Admitted:
     """A try whose reply was lost may have written. So a job that then waits for room repeats that call."""
-    store, began = app.store, time.monotonic()
-
-    def run(first_try: float = 0) -> Any:
-        return scripts.run(store.client, script, *args, confirm=True, mark_repeat=True, first_try=first_try)
-
+    offer, began = app.store.admission.offer, time.monotonic()
     try:
-        return making_room(store.client, run)
+        return offer(*args)
     except FullOnRepeat as error:
         if not current_host():
             raise
         in_doubt = error
 
-    def repeat() -> Any:
+    def repeat() -> Admitted:
         try:
-            return making_room(store.client, lambda: run(began))
+            return offer(*args, first_try=began)  # type: ignore[misc]
         except FullOnRepeat as error:
             raise RedisFull(str(error)) from None
 
@@ -176,8 +155,7 @@ def _run_enqueue(app: App, script: str, args: Sequence[str | bytes]) -> Any:
         raise in_doubt from None
 
 
-def _producer_kind(app: App, jobs: int) -> str:
-    """How close to full Redis may be for this call, as history/_memory.lua names it."""
+def _producer_kind(app: App, jobs: int) -> ProducerKind:
     host = current_host()
     if not host or not host.sender(app.store.client.url):
         return "outside"

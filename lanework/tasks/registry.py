@@ -5,11 +5,8 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING
 
-from lanework.queues.connection.keys import Key
-from lanework.queues.registry import direct_call
-from lanework.queues.scripting import scripts
+from lanework.queues.registry.task_registry import PublishedTask
 from lanework.tasks.spec import TaskSpec
-from lanework.values.names import is_plain
 
 if TYPE_CHECKING:
     from lanework.app import App
@@ -28,11 +25,9 @@ class TaskRegistry:
         if time.monotonic() < fresh_until:
             return spec
         if task := self._app.tasks.get(name):
-            encoded = task.spec.encode()
+            encoded: bytes | None = task.spec.encode()
         else:
-            encoded = self._app.store.client.call(
-                "HGET", Key.tasks.under(self._app.store.client.prefix), name
-            )
+            encoded = self._app.store.registry.spec(name)
         if encoded is None:
             return None
         spec = TaskSpec.decode(encoded)
@@ -41,27 +36,16 @@ class TaskRegistry:
 
 
 def publish(app: App) -> None:
-    tasks = {name: task.spec.encode() for name, task in app.tasks.items()}
-    queues = {name: app.queue_options(name).max_waiting or 0 for name in app.queue_names()}
-    scripts.run(app.store.client, "registry/publish", scripts.pack([tasks, queues]))
-    direct_call.publish(app)
-    declare_queues(app)
+    tasks = {name: PublishedTask(task.spec.queue, task.spec.encode()) for name, task in app.tasks.items()}
+    max_waiting = {name: app.queue_options(name).max_waiting for name in app.queue_names()}
+    app.store.registry.publish(tasks, max_waiting)
 
 
 def declare_queues(app: App) -> None:
-    """Keeps the app's own queues from being forgotten as unused, for a week."""
-    scripts.run(app.store.client, "registry/declare_queues", *app.queue_names())
+    app.store.registry.declare_queues(app.queue_names())
 
 
 def app_queues(app: App) -> list[str]:
     """The app's own queues, and those to which a job of one of its tasks was sent with `using(queue=...)`."""
-    routes = sorted(app.store.client.call("SMEMBERS", Key.routes.under(app.store.client.prefix)))
-    pairs = (scripts.text(route).partition("\n") for route in routes)
-    return list(
-        dict.fromkeys(
-            [
-                *app.queue_names(),
-                *(queue for queue, _, task in pairs if task in app.tasks and is_plain(queue)),
-            ]
-        )
-    )
+    routed = [route.queue for route in app.store.registry.routes() if route.task in app.tasks]
+    return list(dict.fromkeys([*app.queue_names(), *routed]))

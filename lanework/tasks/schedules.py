@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
+from lanework.queues.enqueue.prepared import Prepared
 from lanework.queues.jobs.records import moment
 from lanework.queues.schedules.entries import Entry
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.scripts import text
-from lanework.tasks.task import Prepared
 from lanework.tasks.threads import to_thread
 from lanework.values import codec
 from lanework.values.cron import Cron, Interval

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from uuid import UUID
 
 from lanework.tasks.threads import to_thread
@@ -17,12 +17,8 @@ from lanework.values.control_flow import OutcomeUnknown, Permanent, Retry, Snooz
 from lanework.values.errors import InvalidValue
 from lanework.values.exception_groups import leaves
 
-
-@dataclass(frozen=True)
-class StepRecord:
-    """A step that was begun. It has a result once it is done."""
-
-    result: bytes | None
+if TYPE_CHECKING:
+    from lanework.queues.steps.step_store import StepRecord
 
 
 class StepStore(Protocol):

@@ -6,11 +6,11 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Coroutine, Iterable
-from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
 
+from lanework.queues.enqueue.prepared import Prepared
 from lanework.tasks.options import Policy
 from lanework.tasks.run import running
 from lanework.tasks.spec import TaskSpec
@@ -29,18 +29,6 @@ R = TypeVar("R")
 
 _MOST_PARENTS = 1000
 _JOB_ID = re.compile(r"[\w-]+")
-
-
-@dataclass(slots=True)
-class Prepared(Generic[R]):
-    """A checked and encoded call, not yet a job. Each time that it is enqueued makes a new job."""
-
-    task: str
-    queue: str
-    payload: bytes
-    lane: str | None
-    options: dict[str, Any]
-    """The rest, under the names that enqueue/_new_job.lua reads."""
 
 
 class Task(Generic[P, R]):

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
+    from lanework.queues.enqueue.prepared import Prepared
     from lanework.tasks.job import Job
-    from lanework.tasks.task import Prepared
 
 
 class Transactions(Protocol):

@@ -13,12 +13,12 @@ from typing import Any
 from flask import Blueprint, Response, request, url_for
 
 from lanework.app import App
+from lanework.queues.enqueue.prepared import Prepared
 from lanework.queues.jobs.records import Status
 from lanework.tasks import producer
 from lanework.tasks.batch import read_batch
 from lanework.tasks.job import Job
 from lanework.tasks.job_request import prepare_request
-from lanework.tasks.task import Prepared
 from lanework.values.errors import (
     IdempotencyConflict,
     InvalidValue,

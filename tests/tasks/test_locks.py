@@ -145,10 +145,10 @@ def test_a_dead_holder_and_dead_waiters_give_way_when_their_leases_end(app, dead
 
 
 def test_the_sweep_removes_a_lock_whose_users_all_died(app, dead_users):
-    lock.sweep(app.store.client)
+    app.store.locks.sweep()
     assert leftovers(app)
     advance(app, 30)
-    assert lock.sweep(app.store.client) is False
+    assert app.store.locks.sweep() is False
     assert leftovers(app) == []
 
 
@@ -163,7 +163,7 @@ def test_steps_of_the_clock_do_not_give_a_held_lock_away(app, pool, is_watched):
             for _ in range(2):
                 with pytest.raises(LockTimeout):
                     take(other, wait=0)
-                lock.sweep(app.store.client)
+                app.store.locks.sweep()
                 watch()
         lock.check()
     assert waiter.result(30)
@@ -198,7 +198,7 @@ def test_a_step_back_does_not_keep_a_dead_holders_lock(app, request, by):
     advance(app, 0)
     advance(app, -HOUR)
     for is_free in (False, True):
-        lock.sweep(app.store.client) if by == "sweep" else try_once(app)
+        app.store.locks.sweep() if by == "sweep" else try_once(app)
         assert (leftovers(app) == []) == is_free
         advance(app, 31)
 

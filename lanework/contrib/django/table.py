@@ -14,9 +14,9 @@ from lanework.app import App
 from lanework.contrib.django.models import OutboxRow
 from lanework.contrib.django.transactions import in_transaction, only_for_a_test
 from lanework.contrib.outbox import PAGE, NewRow, Outbox, Row, TableUnavailable, Unsent
+from lanework.queues.enqueue.prepared import Prepared
 from lanework.tasks import producer
 from lanework.tasks.job import Job
-from lanework.tasks.task import Prepared
 from lanework.values.errors import ConfigError
 
 T = TypeVar("T")

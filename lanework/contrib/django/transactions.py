@@ -16,8 +16,8 @@ from lanework.values.errors import ConfigError
 
 if TYPE_CHECKING:
     from lanework.contrib.django.table import DatabaseOutbox
+    from lanework.queues.enqueue.prepared import Prepared
     from lanework.tasks.job import Job
-    from lanework.tasks.task import Prepared
 
 _chosen: ContextVar[str | None] = ContextVar("lanework_database", default=None)
 

@@ -11,11 +11,11 @@ from lanework.contrib.outbox import relay
 from lanework.contrib.outbox.held import HeldJob
 from lanework.contrib.outbox.rows import PAGE, NewRow, Row, Table, lane_key
 from lanework.contrib.outbox.sender import Sender, log
+from lanework.queues.enqueue.prepared import Prepared
 from lanework.tasks import producer
 from lanework.tasks.batch_context import holdable
 from lanework.tasks.full_redis import stop_if_canceled
 from lanework.tasks.job import Job
-from lanework.tasks.task import Prepared
 from lanework.values.errors import InvalidState, JobNotFound, LaneworkError, Unavailable
 from lanework.values.size_limits import check_name
 
@@ -151,8 +151,8 @@ class _OlderRowsFirst:
                 # That id is the older job's, and the caller must not take it for its own.
                 raise Unavailable(
                     "Older jobs of this lane wait in the outbox, and could not be sent to Redis at "
-                    f"{self._app.store.client.safe_url}. Nothing was enqueued. Try again, or enqueue inside a "
-                    "transaction.",
+                    f"{self._app.store.client.safe_url}. Nothing was enqueued. Try again, or enqueue inside "
+                    "a transaction.",
                     url=error.url,
                 ) from error
             for refusal in sender.stuck_lanes.values():

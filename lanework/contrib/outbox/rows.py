@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
-from lanework.tasks.task import Prepared
+from lanework.queues.enqueue.prepared import Prepared
 from lanework.values.errors import CorruptData, Unavailable
 
 PAGE = 200

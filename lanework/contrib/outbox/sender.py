@@ -11,8 +11,8 @@ from typing import Any
 
 from lanework.app import App
 from lanework.contrib.outbox.rows import PAGE, Row, Table
+from lanework.queues.enqueue.prepared import Prepared
 from lanework.tasks import producer
-from lanework.tasks.task import Prepared
 from lanework.values.errors import ConfigError, CorruptData, LaneworkError, QueueClosed, QueueFull
 
 log = logging.getLogger("lanework")

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from lanework.queues.enqueue.prepared import Prepared
 from lanework.queues.scripting.scripts import text
-from lanework.tasks.task import Prepared
 from lanework.values.errors import (
     ConfigError,
     IdempotencyConflict,

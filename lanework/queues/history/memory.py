@@ -1,10 +1,17 @@
-"""How full Redis is, and of what."""
+"""How full Redis is, of what, and making room in it."""
 
 import math
+import time
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
-from lanework.queues.scripting import scripts
+from lanework.queues.connection.server import parse_info
+from lanework.queues.operations import Operation, Request, operation
 from lanework.queues.subject import Subject
+from lanework.values.errors import RedisFull
+
+_LARGEST_HISTORY_BUDGET = 128 * 2**20
 
 
 @dataclass(frozen=True)
@@ -58,18 +65,48 @@ class Usage:
         )
 
 
-class MemoryReport(Subject):
-    def read(self) -> Memory:
-        info = self._client.info("memory")
+class MemoryUse(Subject):
+    _explained: tuple[int, str] | None = None
+    """The second in which `_why_full` last asked Redis, and its answer."""
+
+    @operation
+    def read(self) -> Operation[Memory]:
+        info = parse_info((yield self._command("INFO", "memory")))
         used = info.get("used_memory", 0) - info.get("mem_not_counted_for_evict", 0)
         return Memory(used, info.get("maxmemory") or info.get("total_system_memory", 0))
 
-    def usage(self, used: int) -> Usage:
-        """`used` is all that Redis uses. The estimates are scaled down if they add up to more."""
-        *estimates, parked = scripts.run(self._client, "history/read_memory")
+    @operation
+    def usage(self, used: int | None = None) -> Operation[Usage]:
+        """`used` is all that Redis uses, if that is known. Estimates that add up to more are scaled down."""
+        if used is None:
+            used = (yield from self.read.requests()).used
+        *estimates, parked = yield self._script("history/read_memory")
         scale = min(used / max(sum(estimates), 1), 1)
         waiting, dead, history, kept, records = sizes = [int(size * scale) for size in estimates]
         return Usage(waiting, dead, history, kept, records, used - sum(sizes), parked)
+
+    def default_history_budget(self) -> int:
+        maxmemory = int(self._client.info("memory").get("maxmemory", 0))
+        return min(_LARGEST_HISTORY_BUDGET, maxmemory // 4 or _LARGEST_HISTORY_BUDGET)
+
+    def repeat_with_room(self, refused: Request) -> Operation[Any]:
+        """Gives up history, a slice at a time, until a full Redis takes the request. It never waits."""
+        has_more = True
+        while has_more:
+            freed, has_more = yield self._script("history/make_room")
+            if not freed:
+                break
+            with suppress(RedisFull):
+                return (yield refused)
+        raise RedisFull((yield from self._why_full())) from None
+
+    def _why_full(self) -> Operation[str]:
+        """Worked out once a second at most, however many calls are refused."""
+        second = int(time.monotonic())
+        if not self._explained or self._explained[0] != second:
+            self._explained = second, (yield from self.usage.requests()).explanation
+        where = self._client.safe_url
+        return f"Redis at {where} is full: it is at or near its maxmemory. {self._explained[1]}"
 
 
 _PARTS = {

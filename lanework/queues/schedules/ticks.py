@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, cast
 
+from lanework.queues.enqueue.prepared import new_id
 from lanework.queues.schedules.entries import Entry, tick_suffix
 from lanework.queues.schedules.spent_ticks import SpentTicks
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.scripts import number, text
 from lanework.queues.subject import Subject
-from lanework.tasks.producer import new_id
 from lanework.values import codec
 from lanework.values.cron import Cron, Interval
 

@@ -75,13 +75,26 @@ def run(
             script(name), *args, confirm=confirm, retry=retry, mark_repeat=mark_repeat, first_try=first_try
         )
     except Exception as error:  # redis.ResponseError, which takes long to import
-        if str(error).startswith("OLDERFORMAT"):
-            raise Unavailable(
-                f"Workers of an earlier release of Lanework still use Redis at {client.safe_url}, and this "
-                f"call needs format {FORMAT_VERSION}, which they cannot read. Stop them."
-            ) from None
-        if not str(error).startswith("NEWERFORMAT"):
-            raise
+        _explain(client, error)
+        raise
+
+
+async def arun(client: Client, name: str, *args: str | bytes | float, **options: Any) -> Any:
+    try:
+        return await client.arun(script(name), *args, **options)
+    except Exception as error:
+        _explain(client, error)
+        raise
+
+
+def _explain(client: Client, error: Exception) -> None:
+    """Raises a clearer error in place of this one, if there is one."""
+    if str(error).startswith("OLDERFORMAT"):
+        raise Unavailable(
+            f"Workers of an earlier release of Lanework still use Redis at {client.safe_url}, and this "
+            f"call needs format {FORMAT_VERSION}, which they cannot read. Stop them."
+        ) from None
+    if str(error).startswith("NEWERFORMAT"):
         raise ConfigError(
             f"Redis at {client.safe_url} holds Lanework data in format {str(error).split()[1]}, and this "
             f"release reads format {FORMAT_VERSION}. Upgrade Lanework."

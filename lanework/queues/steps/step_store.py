@@ -1,9 +1,17 @@
 """What a run writes while it holds its claim: steps, checkpoints and progress."""
 
+from dataclasses import dataclass
+
 from lanework.queues.claims.values import Claim, LeaseLost
 from lanework.queues.scripting import scripts
 from lanework.queues.subject import Subject
-from lanework.tasks.steps import StepRecord
+
+
+@dataclass(frozen=True)
+class StepRecord:
+    """A step that was begun. It has a result once it is done."""
+
+    result: bytes | None
 
 
 class Steps(Subject):

@@ -15,9 +15,9 @@ from typing import Any, NoReturn
 
 from lanework.app import App
 from lanework.queues.claims.values import Claim, Ending, LeaseLost
+from lanework.queues.steps.step_store import StepRecord
 from lanework.tasks.options import Policy
 from lanework.tasks.run import RunEnded
-from lanework.tasks.steps import StepRecord
 from lanework.values.errors import Unavailable
 from lanework.workers import retry_policy
 from lanework.workers.child.spawned_work import SpawnedWork

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from lanework.app import App
 from lanework.queues.claims.values import Ending, Outcome
 from lanework.queues.registry import heartbeats
-from lanework.tasks import lock, registry
+from lanework.tasks import registry
 from lanework.values.errors import ConfigError, Unavailable
 from lanework.workers.attribution import Attribution, outcomes_of
 from lanework.workers.logs import log, log_outcome
@@ -186,7 +186,7 @@ class Heartbeat:
         attributed = outcomes_of(self._app, recovery.attributions, recovery.death or "died")
         outcomes += [outcome for _, outcome in attributed]
         if recovery.death is not None:
-            lock.free_all_of(self._app.store.client, recovery.consumer)
+            self._app.store.locks.free_all_of(recovery.consumer)
         self._app.store.claims.recover(recovery.consumer, outcomes, close=recovery.death is not None)
         for claim, outcome in attributed:
             log_outcome(claim, outcome, canceled=claim.job_id in canceling)

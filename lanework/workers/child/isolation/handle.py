@@ -16,7 +16,6 @@ from typing import IO, TypeVar
 import msgpack
 
 from lanework.queues.claims.values import Claim, Ending, Failure, LeaseLost, Metadata, Outcome
-from lanework.tasks import lock
 from lanework.values.errors import Unavailable
 from lanework.workers import attribution, retry_policy
 from lanework.workers.attribution import Attribution
@@ -91,9 +90,7 @@ class IsolatedProcess:
                 process.exit_code(_EXIT_SECONDS)
             self._collect(file)
         if attributions is not None or code:
-            _patiently(
-                partial(lock.free_all_of, self._context.app.store.client, config.lock_owner(process.pid))
-            )
+            _patiently(partial(self._context.app.store.locks.free_all_of, config.lock_owner(process.pid)))
         self._conclude(shared, code, attributions)
 
     def _watch(

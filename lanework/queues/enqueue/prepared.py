@@ -1,0 +1,29 @@
+"""A job before Redis has it."""
+
+import os
+import time
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+R = TypeVar("R")
+
+
+@dataclass(slots=True)
+class Prepared(Generic[R]):
+    """A checked and encoded call, not yet a job. Each time that it is enqueued makes a new job."""
+
+    task: str
+    queue: str
+    payload: bytes
+    lane: str | None
+    options: dict[str, Any]
+    """The rest, under the names that enqueue/_new_job.lua reads."""
+
+    def with_options(self, options: dict[str, Any]) -> "Prepared[R]":
+        """A copy, since the caller may enqueue this one again."""
+        return Prepared(self.task, self.queue, self.payload, self.lane, self.options | options)
+
+
+def new_id() -> str:
+    """Sorts by time. The producer makes it, so that a call whose reply was lost can be made again."""
+    return f"{time.time_ns() >> 6:014x}{os.urandom(6).hex()}"

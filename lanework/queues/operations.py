@@ -1,0 +1,106 @@
+"""Logic that the sync and async APIs share.
+
+An operation is a generator. It yields a `Request` for each piece of I/O, and is sent the reply or thrown the
+error. `complete` makes its requests on the calling thread, and `acomplete` awaits them.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Generator
+from typing import Any, Concatenate, Generic, ParamSpec, TypeAlias, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Request:
+    """One piece of I/O, as a blocking function and its async twin. It may be yielded more than once."""
+
+    __slots__ = ("acall", "args", "call", "options")
+
+    def __init__(
+        self, call: Callable[..., Any], acall: Callable[..., Awaitable[Any]], /, *args: Any, **options: Any
+    ) -> None:
+        self.call = call
+        self.acall = acall
+        self.args = args
+        self.options = options
+
+
+Operation: TypeAlias = Generator[Request, Any, T]
+
+
+def complete(operation: Operation[T]) -> T:
+    try:
+        request = next(operation)
+        while True:
+            try:
+                reply = request.call(*request.args, **request.options)
+            except BaseException as error:
+                request = operation.throw(error)
+            else:
+                request = operation.send(reply)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+
+
+async def acomplete(operation: Operation[T]) -> T:
+    try:
+        request = next(operation)
+        while True:
+            try:
+                reply = await request.acall(*request.args, **request.options)
+            except BaseException as error:
+                request = operation.throw(error)
+            else:
+                request = operation.send(reply)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+
+
+def pause(seconds: float) -> Request:
+    return Request(time.sleep, asyncio.sleep, seconds)
+
+
+def shielded(operation: Operation[T]) -> Operation[T]:
+    """For what must not be left half done. An async caller that is cancelled hears of it afterwards."""
+    result: T = yield Request(complete, _acomplete_shielded, operation)
+    return result
+
+
+async def _acomplete_shielded(operation: Operation[T]) -> T:
+    task, cancellation = asyncio.create_task(acomplete(operation)), None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancellation = error
+    if cancellation and not task.cancelled():
+        raise cancellation from task.exception()
+    return task.result()
+
+
+class BoundOperation(Generic[P, T]):
+    def __init__(self, requests: Callable[P, Operation[T]]) -> None:
+        self.requests = requests
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return complete(self.requests(*args, **kwargs))
+
+
+class operation(Generic[P, T]):
+    """Decorates a method that is an operation, so that calling it blocks and gives its result.
+
+    Another operation includes it with `yield from subject.method.requests(...)`.
+    """
+
+    def __init__(self, method: Callable[Concatenate[Any, P], Operation[T]]) -> None:
+        self._method = method
+
+    def __get__(self, subject: object, owner: type) -> BoundOperation[P, T]:
+        bound: BoundOperation[P, T] = BoundOperation(self._method.__get__(subject))
+        if subject is not None:
+            setattr(subject, self._method.__name__, bound)  # Later look-ups find it there.
+        return bound
