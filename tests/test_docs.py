@@ -102,7 +102,8 @@ def definitions(program):
 
 
 def python(project, script):
-    environment = os.environ | project.env | {"PYTHONPATH": str(project.folder), "REDIS_URL": project.url}
+    path = os.pathsep.join([str(project.folder), str(ROOT)])
+    environment = os.environ | project.env | {"PYTHONPATH": path, "REDIS_URL": project.url}
     command = [sys.executable, "-P", script.name]
     done = subprocess.run(
         command, cwd=script.parent, env=environment, capture_output=True, text=True, timeout=90
@@ -112,12 +113,14 @@ def python(project, script):
 
 
 def wait_for_all_jobs(app):
-    def is_settled():
+    redis = app.store.client.redis_py()
+
+    def all_have_ended():
         assert counted(app, "dead") == counted(app, "retried") == 0
-        delayed = sum(map(app.link.redis_py().zcard, app.link.redis_py().keys("rq:scheduled:*")))
+        delayed = sum(map(redis.zcard, redis.keys("rq:scheduled:*")))
         return counted(app, "finished") + counted(app, "canceled") + delayed == counted(app, "accepted")
 
-    until(is_settled, what="the snippet's jobs to finish")
+    until(all_have_ended, what="the snippet's jobs to finish")
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def blocks(page):
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    text = (ROOT / "docs/guide" / page).read_text(encoding="utf-8")
     return re.findall(r"^```(\w+)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
@@ -54,7 +54,7 @@ def test_a_pages_python_runs(app, monkeypatch, page, accepted, schedules):
     exec("\n".join(block for language, block in blocks(page) if language == "python"), names)
     PeriodicTasks(names["app"])
     ImportingConsumer(names["app"]).drain()
-    names["app"].client.close()
+    names["app"].store.client.close()
     assert (counted(app, "accepted"), counted(app, "dead")) == (accepted, 0)
     assert len(app.schedules.list()) == schedules
 

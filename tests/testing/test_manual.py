@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[2] / "docs/guide"
 SNIPPETS = [
     pytest.param(source, id=f"{page}-{number}")
     for page in ("locks.md", "testing.md")
