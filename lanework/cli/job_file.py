@@ -19,8 +19,8 @@ class JobFile:
 
     def __init__(self, app: App) -> None:
         self._app = app
-        self._store = sqlite3.connect("")
-        self._store.executescript("""
+        self._database = sqlite3.connect("")
+        self._database.executescript("""
             CREATE TABLE lines (number INTEGER PRIMARY KEY, data);
             CREATE TABLE keys (task, key, fingerprint, number, PRIMARY KEY (task, key));
         """)
@@ -31,7 +31,7 @@ class JobFile:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._store.close()
+        self._database.close()
 
     def read(self, file: IO[str], first_line: int, advance: Callable[[int], None]) -> None:
         for number, line in enumerate(iter(lambda: file.readline(MAX_JSON + 1), ""), 1):
@@ -46,12 +46,12 @@ class JobFile:
                     " The file must hold one job object on each line." if line.strip() in ("[", "{") else ""
                 )
                 raise type(error)(f"Line {number}: {error}{hint} Nothing was enqueued.") from None
-            self._store.execute("INSERT INTO lines VALUES (?, ?)", (number, data))
+            self._database.execute("INSERT INTO lines VALUES (?, ?)", (number, data))
             self.total += 1
             advance(1)
 
     def send(self, advance: Callable[[int], None]) -> None:
-        lines: Iterator[tuple[bytes]] = self._store.execute("SELECT data FROM lines ORDER BY number")
+        lines: Iterator[tuple[bytes]] = self._database.execute("SELECT data FROM lines ORDER BY number")
         while self.sent < self.total:
             self._outcome_is_known = False
             try:
@@ -65,7 +65,7 @@ class JobFile:
             advance(len(jobs))
 
     def how_to_go_on(self) -> str:
-        row = self._store.execute("SELECT number FROM lines LIMIT 1 OFFSET ?", (self.sent,)).fetchone()
+        row = self._database.execute("SELECT number FROM lines LIMIT 1 OFFSET ?", (self.sent,)).fetchone()
         if row is None:
             return "Every line was enqueued."
         doubt = "" if self._outcome_is_known else f", and up to {_CHUNK} more may have been"
@@ -82,8 +82,10 @@ class JobFile:
         if "idempotency_key" not in options or options["keep_first"]:
             return
         entry = (prepared.task, options["idempotency_key"], options["fingerprint"])
-        if self._store.execute("INSERT OR IGNORE INTO keys VALUES (?, ?, ?, ?)", (*entry, number)).rowcount:
+        if self._database.execute(
+            "INSERT OR IGNORE INTO keys VALUES (?, ?, ?, ?)", (*entry, number)
+        ).rowcount:
             return
         query = "SELECT number FROM keys WHERE task = ? AND key = ? AND fingerprint != ?"
-        if earlier := self._store.execute(query, entry).fetchone():
+        if earlier := self._database.execute(query, entry).fetchone():
             raise InvalidValue(f"It has the idempotency key of line {earlier[0]}, but other arguments.")

@@ -14,6 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from lanework.queues.jobs.records import JobInfo, Status
+from lanework.values.wording import relative
 from lanework.workers.logs import printable
 
 _UNWRAPPED = 10_000
@@ -65,8 +66,8 @@ def table(
     columns = [column for column in columns if any(column.texts)]
     if not columns:
         return None
-    room, spare = console().width, list(spare)
-    while (is_tight := sum(column.least_width + _GAP for column in columns) - _GAP > room) and spare:
+    width, spare = console().width, list(spare)
+    while (is_tight := sum(column.least_width + _GAP for column in columns) - _GAP > width) and spare:
         unwanted = spare.pop(0)
         columns = [column for column in columns if column.header != unwanted]
 
@@ -125,24 +126,8 @@ def progress(label: str, total: int | None = None) -> Iterator[Callable[[int], N
         yield lambda amount: bar.advance(task, amount)
 
 
-def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
-
-
-def span(seconds: float) -> str:
-    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:.0f} {unit}"
-    return f"{seconds:.0f} s" if seconds >= 1 else f"{max(seconds, 0) * 1000:.0f} ms"
-
-
 def ago(moment: datetime | None) -> str | None:
-    if moment is None:
-        return None
-    seconds = (datetime.now(UTC) - moment).total_seconds()
-    return (
-        "just now" if abs(seconds) < 1 else f"{span(seconds)} ago" if seconds > 0 else f"in {span(-seconds)}"
-    )
+    return relative(moment, datetime.now(UTC)) if moment else None
 
 
 def when(moment: datetime) -> str:

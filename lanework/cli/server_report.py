@@ -1,11 +1,10 @@
-"""What INFO says about a server's fitness to hold jobs. Hosted servers often refuse CONFIG."""
+"""Judges whether a Redis server is fit to hold jobs, for `lanework check`."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
 
 from lanework.queues.history.memory import Memory, Usage
+from lanework.queues.reports.server import ServerInfo
 
 _NEARLY = 0.9
 _MIB = 1024 * 1024
@@ -24,42 +23,41 @@ class Finding:
     message: str
 
 
-def server_findings(info: dict[str, Any], usage: Usage) -> list[Finding]:
-    judges: dict[str, Callable[[dict[str, Any]], tuple[Level, str]]] = {
-        "version": _version,
-        "eviction": _eviction,
-        "persistence": _persistence,
-        "memory": lambda info: _memory(info, usage),
-        "connections": _connections,
-        "replication": _replication,
-    }
-    return [Finding(subject, *judge(info)) for subject, judge in judges.items()]
+def server_findings(info: ServerInfo, usage: Usage) -> list[Finding]:
+    return [
+        Finding("version", *_version(info)),
+        Finding("eviction", *_eviction(info)),
+        Finding("persistence", *_persistence(info)),
+        Finding("memory", *_memory(info, usage)),
+        Finding("connections", *_connections(info)),
+        Finding("replication", *_replication(info)),
+    ]
 
 
-def _version(info: dict[str, Any]) -> tuple[Level, str]:
-    if "valkey_version" in info:
-        return Level.OK, f"Valkey {info['valkey_version']}"
-    version = str(info.get("redis_version", "0"))
+def _version(info: ServerInfo) -> tuple[Level, str]:
+    if info.valkey_version:
+        return Level.OK, f"Valkey {info.valkey_version}"
+    version = info.redis_version
     if int(version.partition(".")[0]) < 7:
         return Level.PROBLEM, f"Redis {version} is too old. Upgrade it to 7.0 or later."
     return Level.OK, f"Redis {version}"
 
 
-def _eviction(info: dict[str, Any]) -> tuple[Level, str]:
-    policy = str(info.get("maxmemory_policy", "unknown"))
+def _eviction(info: ServerInfo) -> tuple[Level, str]:
+    policy = info.eviction_policy
     if policy.startswith("allkeys-"):
-        if info.get("maxmemory"):
+        if info.max_memory:
             return Level.PROBLEM, f"{policy} deletes jobs when Redis is full. Set it to noeviction."
         return Level.WARNING, f"{policy} would delete jobs if maxmemory were set. Set it to noeviction."
-    if evicted := info.get("evicted_keys"):
+    if evicted := info.evicted_keys:
         return Level.WARNING, f"{policy}, but {evicted:,} keys have been evicted since Redis started."
     return Level.OK, policy
 
 
-def _persistence(info: dict[str, Any]) -> tuple[Level, str]:
-    if "err" in (info.get("aof_last_write_status"), info.get("rdb_last_bgsave_status")):
+def _persistence(info: ServerInfo) -> tuple[Level, str]:
+    if info.last_save_failed:
         return Level.PROBLEM, "The last write to disk failed. Look at Redis's log and its disk."
-    if info.get("aof_enabled"):
+    if info.append_only:
         return Level.OK, "append-only file"
     return (
         Level.WARNING,
@@ -67,8 +65,8 @@ def _persistence(info: dict[str, Any]) -> tuple[Level, str]:
     )
 
 
-def _memory(info: dict[str, Any], usage: Usage) -> tuple[Level, str]:
-    used, most = info.get("used_memory", 0), info.get("maxmemory", 0)
+def _memory(info: ServerInfo, usage: Usage) -> tuple[Level, str]:
+    used, most = info.used_memory, info.max_memory
     if not most:
         return Level.OK, f"{used / _MIB:,.0f} MiB used, with no maxmemory. {usage.parts}"
     share = f"{used / _MIB:,.0f} of {most / _MIB:,.0f} MiB used"
@@ -78,14 +76,14 @@ def _memory(info: dict[str, Any], usage: Usage) -> tuple[Level, str]:
     return Level.OK, f"{share}. {usage.parts}"
 
 
-def _connections(info: dict[str, Any]) -> tuple[Level, str]:
-    used, most = info.get("connected_clients", 0), info.get("maxclients")
+def _connections(info: ServerInfo) -> tuple[Level, str]:
+    used, most = info.connections, info.max_connections
     if most and used >= most * _NEARLY:
         return Level.WARNING, f"{used:,} of {most:,}. Raise maxclients, or run fewer processes."
     return Level.OK, f"{used:,} of {most:,}" if most else f"{used:,}"
 
 
-def _replication(info: dict[str, Any]) -> tuple[Level, str]:
-    if info.get("role") == "slave":
+def _replication(info: ServerInfo) -> tuple[Level, str]:
+    if info.is_replica:
         return Level.PROBLEM, "This is a replica. Point the URL at the primary."
-    return Level.OK, f"primary, replicas: {info.get('connected_slaves', 0)}"
+    return Level.OK, f"primary, replicas: {info.replicas}"

@@ -1,5 +1,8 @@
 """All that an app keeps in Redis, by subject. It knows nothing of the app, and returns typed values."""
 
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
 from lanework.queues.admin.admin import Admin
 from lanework.queues.admin.selection import Selections
 from lanework.queues.alerts.alerts import Alerts
@@ -25,6 +28,7 @@ from lanework.queues.repair.audit import Audit
 from lanework.queues.reports.dead_letters import DeadLetters
 from lanework.queues.reports.queue_states import Queues
 from lanework.queues.reports.search import Search
+from lanework.queues.reports.server import Server
 from lanework.queues.reports.stats import Totals
 from lanework.queues.reports.time_series import TimeSeries
 from lanework.queues.schedules.entries import Entries
@@ -55,6 +59,7 @@ class Store:
         self.rescues = Rescues(client)
         self.search = Search(client)
         self.selections = Selections(client)
+        self.server = Server(client)
         self.stats = Totals(client)
         self.steps = Steps(client)
         self.terms = Terms(client)
@@ -64,3 +69,9 @@ class Store:
         self.registry = TaskRegistry(client)
         self.admission = Admission(client, self.memory)
         self.workers = Workers(client)
+
+    @contextmanager
+    def unchecked(self) -> Iterator["Store"]:
+        """A store on the same Redis that accepts an unsafe server, so that the caller can describe it."""
+        with closing(Client(self.client.url, check_server=False)) as client:
+            yield Store(client)

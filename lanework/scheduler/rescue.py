@@ -15,6 +15,7 @@ from lanework.queues.registry.heartbeats import ProcessSize
 from lanework.queues.reports.queue_states import QueueState
 from lanework.scheduler.maintenance import HEALTH_SECONDS
 from lanework.tasks.registry import app_queues
+from lanework.values.wording import plural
 from lanework.workers.logs import log
 from lanework.workers.processes import ManagedProcess, describe_exit
 from lanework.workers.settings import WorkerSettings, default_max_memory
@@ -167,4 +168,4 @@ def _names(states: Sequence[QueueState]) -> list[str]:
 
 def _listed(states: Sequence[QueueState]) -> str:
     more = f" and {len(states) - _NAMED:,} more" if len(states) > _NAMED else ""
-    return f"queue{'s' * (len(states) > 1)} {', '.join(_names(states[:_NAMED]))}{more}"
+    return f"{plural(len(states), 'queue')} {', '.join(_names(states[:_NAMED]))}{more}"

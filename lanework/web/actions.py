@@ -1,6 +1,6 @@
 """The pages' buttons. What cannot be undone is asked about first, on a page of its own."""
 
-from datetime import timedelta
+from datetime import UTC, datetime
 from typing import Any
 
 from flask import Blueprint, redirect, render_template, request, url_for
@@ -9,8 +9,7 @@ from werkzeug.wrappers import Response
 from lanework.app import App
 from lanework.queues.admin.admin import Action
 from lanework.queues.admin.selection import CauseName, Criteria
-from lanework.queues.scripting.replies import at, redis_now
-from lanework.web.wording import counted
+from lanework.values.wording import counted
 
 _DONE = {"retry": "Retried", "discard": "Discarded", "cancel": "Canceled"}
 
@@ -36,10 +35,10 @@ def blueprint(app: App) -> Blueprint:
 
     @actions.route("/cause/<any(retry,discard):action>", methods=["GET", "POST"])
     def cause(action: str) -> str | Response:
-        # A job that dies after the question was asked is not part of the answer.
-        until = request.form.get("until", type=int) or round(redis_now(app.store.client).timestamp() * 1000)
+        # Spare the jobs that die after the visitor was asked to confirm.
+        until = request.form.get("until", type=int) or round(app.store.server.now().timestamp() * 1000)
         cause = requested_cause()
-        criteria = Criteria(cause=cause, until=at(until) + timedelta(microseconds=999))
+        criteria = Criteria(cause=cause, until=_end_of_millisecond(until))
         if request.method == "POST":
             return _report(
                 action, *app.store.selections.change_all(Action(action), criteria), "pages.dead_letters"
@@ -56,11 +55,16 @@ def _report(action: str, matched: int, done: int, endpoint: str, **where: Any) -
     return redirect(url_for(endpoint, **where, did=action, done=done, skipped=matched - done), 303)
 
 
+def _end_of_millisecond(milliseconds: int) -> datetime:
+    seconds, rest = divmod(min(max(milliseconds, 0), 10**14), 1000)  # a form may hold any number
+    return datetime.fromtimestamp(seconds, UTC).replace(microsecond=rest * 1000 + 999)
+
+
 def requested_cause() -> CauseName:
     return CauseName(*(request.args[name] for name in CauseName._fields))
 
 
-def notification() -> str | None:
+def notice() -> str | None:
     """What the last button did. The URL holds only numbers, so a link cannot put words on the page."""
     if not (verb := _DONE.get(request.args.get("did", ""))):
         return None

@@ -67,11 +67,11 @@ class Guard:
         if given and given.type == "basic" and _matches((given.password or "").encode(), self._password):
             return None
         if self._login:
-            verdict = self._login(request.environ)
-            if verdict is True:
+            answer = self._login(request.environ)
+            if answer is True:
                 return None
-            if callable(verdict):
-                return current_app.make_response(verdict)
+            if callable(answer):
+                return current_app.make_response(answer)
             return Response("Log in to this site with an account that may see its jobs.\n", 403)
         if self.has_password:
             return Response(

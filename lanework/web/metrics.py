@@ -1,4 +1,4 @@
-"""`/metrics` for Prometheus, and `/healthz`. Figures come from Redis, so any web process gives the same."""
+"""`/metrics` for Prometheus, and `/healthz`. Metrics come from Redis, so every web process agrees."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -8,7 +8,6 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from lanework.app import App
-from lanework.queues.scripting.replies import redis_now
 from lanework.values.errors import ConfigError, Unavailable
 
 _Samples = Iterable[tuple[Mapping[str, str], float]]
@@ -49,7 +48,7 @@ def blueprint(app: App) -> Blueprint:
     def healthz() -> Response:
         """Anyone may ask, so it tells no more than this."""
         try:
-            redis_now(app.store.client)
+            app.store.server.now()
         except (Unavailable, ConfigError):
             return Response("Redis is unavailable.\n", 503, mimetype="text/plain")
         return Response("ok\n", mimetype="text/plain")
@@ -89,12 +88,12 @@ class _Collector(Collector):
 
     def _of_the_whole(self) -> Iterator[Metric]:
         store = self._app.store
-        (lanes, held), room = store.lanes.counts(), store.memory.read()
+        (lanes, held), memory = store.lanes.counts(), store.memory.read()
         yield _gauge("lanes", "Lanes that have jobs.", [({}, lanes)])
         yield _gauge("held_lanes", "Lanes that a dead letter holds.", [({}, held)])
         yield _gauge("schedulers", "Running schedulers.", [({}, len(store.workers.schedulers()))])
-        yield _gauge("redis_used_bytes", "Memory that Redis uses.", [({}, room.used)])
-        yield _gauge("redis_limit_bytes", "Its maxmemory, or its machine's memory.", [({}, room.limit)])
+        yield _gauge("redis_used_bytes", "Memory that Redis uses.", [({}, memory.used)])
+        yield _gauge("redis_limit_bytes", "Its maxmemory, or its machine's memory.", [({}, memory.limit)])
         alerts = [
             {"kind": a.kind, "subject": a.subject, "owner": a.owner or ""} for a in store.open_alerts.read()
         ]

@@ -6,9 +6,8 @@ from flask import Blueprint, g, redirect, render_template, request, url_for
 from werkzeug.wrappers import Response
 
 from lanework.app import App
-from lanework.queues.scripting.replies import redis_now
 from lanework.tasks.batch import list_batches
-from lanework.web import actions, charts, wording
+from lanework.web import actions, charts, filters
 from lanework.web.rq_dashboard.data import jobs_url
 
 PAGE = 50
@@ -16,13 +15,13 @@ PAGE = 50
 
 def blueprint(app: App) -> Blueprint:
     pages = Blueprint("pages", __name__)
-    for function in wording.FILTERS:
+    for function in filters.FILTERS:
         pages.add_app_template_filter(function)
     pages.add_app_template_global(jobs_url)
 
     def render(name: str, **values: Any) -> str:
-        g.now = redis_now(app.store.client)
-        return render_template(f"{name}.html", notification=actions.notification(), page_size=PAGE, **values)
+        g.now = app.store.server.now()
+        return render_template(f"{name}.html", notice=actions.notice(), page_size=PAGE, **values)
 
     @pages.get("/")
     def overview() -> str:

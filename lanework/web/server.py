@@ -10,11 +10,15 @@ import waitress
 
 from lanework.app import App
 from lanework.values.errors import ConfigError
-from lanework.web import bodies
+from lanework.values.strict_json import MAX_JSON
 from lanework.web.factory import assemble
 from lanework.web.guard import Guard, is_loopback
 
 log = logging.getLogger("lanework.web")
+
+# Waitress stores a whole body before the app sees the request, so it must refuse a huge one itself. It
+# counts a chunked body's framing, which the margin allows for.
+_MAX_BODY = MAX_JSON + 64 * 1024
 
 
 def serve(app: App, host: str, port: int) -> None:
@@ -47,25 +51,21 @@ def listen(app: App, host: str, port: int) -> Any:
         raise ConfigError(f"The port must be between 0 and 65535, not {port}.")
     web = assemble(app, guard)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns of every request that waits
-    listeners: dict[int, Any] = {}
     try:
-        server = waitress.create_server(
+        return waitress.create_server(
             web,
-            map=listeners,
             host="127.0.0.1" if host.lower() == "localhost" else host,
             port=port,
             threads=8,
             ident="lanework",
             asyncore_use_poll=True,
-            max_request_body_size=bodies.MOST_READ,
+            max_request_body_size=_MAX_BODY,
             clear_untrusted_proxy_headers=False,  # the guard looks for them, to notice a proxy
         )
     except (OSError, ValueError) as error:
         raise ConfigError(
             f"Cannot listen on {host} port {port}: {error}. Choose another --host or --port."
         ) from None
-    bodies.drop_oversized(listeners)
-    return server
 
 
 def _stop(number: int, frame: FrameType | None) -> None:

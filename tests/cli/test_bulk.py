@@ -51,8 +51,8 @@ def test_dead_letters_are_chosen_by_queue_task_error_and_time(run, app, ship, ma
         "ship",
         "requests.Timeout",
         "in",
-        "60",
-        "min",
+        "1",
+        "h",
         "it",
         "broke",
     ]
@@ -78,7 +78,7 @@ def test_woken_jobs_run_in_the_order_in_which_they_were_enqueued(run, app, ship,
     assert delayed.status() == "scheduled"
 
 
-@pytest.mark.parametrize(("action", "ending"), [(Action.RETRY, "bury"), (Action.WAKE, "fail")])
+@pytest.mark.parametrize(("action", "ending"), [(Action.RETRY, "dead_letter"), (Action.WAKE, "fail")])
 def test_a_job_that_fails_again_at_once_is_not_taken_twice(app, ship, consumer, action, ending):
     def fail_all():
         while claimed := consumer.claim():
@@ -112,7 +112,7 @@ def test_cancel_takes_a_tasks_jobs_in_every_waiting_state(run, app, ship, mail, 
     assert consumer.beat().canceling == {running.id}
 
 
-def test_cancel_takes_the_stock_jobs_that_wait_for_an_unknown_task(run, app, ship):
+def test_cancel_takes_the_rq_jobs_that_wait_for_an_unknown_task(run, app, ship):
     queue = rq_queue(app)
     unwanted, other = queue.enqueue("from_a_bad_release"), queue.enqueue("from_the_next_release")
     assert ImportingConsumer(app).claim() == []

@@ -76,7 +76,7 @@ def test_check_is_green_again_once_the_sweep_has_put_a_job_back(run, app, redis,
     assert run("check").code == 0
 
 
-def test_stock_rq_jobs_deep_in_a_list_neither_hide_a_loss_nor_count_as_one(run, app, redis, ship):
+def test_rq_jobs_deep_in_a_list_neither_hide_a_loss_nor_count_as_one(run, app, redis, ship):
     queue = rq.Queue(connection=redis, serializer="lanework.rq.Serializer")
     canceled = queue.enqueue("ship")
     queue.enqueue("ship")

@@ -27,7 +27,7 @@ SHOP = """
 
         if trouble == "step":
             return current().step("label", label, repeatable=False)
-        if trouble and not allowed("mended"):
+        if trouble and not allowed("fixed"):
             raise {"outage": ConnectionError, "bug": KeyError}.get(trouble, Permanent)("it broke")
         record(order, event)
 """
@@ -78,7 +78,7 @@ def replay_dead_letters(stage):
     stage.project.worker()
     stage.exhaust(head)
     reaches(other, "failed")
-    stage.project.allow("mended")
+    stage.project.allow("fixed")
     stage.play()
     reaches(behind, "finished")
     assert stage.project.events() == [(1, 1), (1, 2)] and other.status() == "failed"
@@ -109,7 +109,7 @@ def recover_from_a_bad_deploy(stage):
     stage.play()
     spared = stage.ship.enqueue(3, 1, "bug")
     reaches(spared, "deferred")
-    stage.project.allow("mended")
+    stage.project.allow("fixed")
     stage.play()
     for job in (dead, backing_off, spared):
         reaches(job, "finished")

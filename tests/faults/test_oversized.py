@@ -117,9 +117,8 @@ def test_the_command_line_refuses_oversized_values_and_files(project, tasks, arg
 
 def test_http_refuses_oversized_bodies_and_goes_on_serving(project, tasks):
     job = '{"task": "echo", "args": [%s]}'
-    bodies = [job % f'"{"x" * 9 * MIB}"', job % DEEP, job % f"[{'{},' * 2_000_000}0]", job % ("9" * MIB)]
+    bodies = [job % f'"{"x" * 8 * MIB}"', job % DEEP, job % f"[{'{},' * 2_000_000}0]", job % ("9" * MIB)]
     bodies += [json.dumps([{"task": "echo"}] * 100_000), json.dumps({"task": "echo", "lane": "x" * MIB})]
-    bodies += [(b" " * MIB for _ in range(20))]  # in chunks, with no length
     with capped_service(project, "web", "--port", "0") as web:
         url = until(lambda: re.search(r"http://127\.0\.0\.1:\d+", web.output))[0]
         headers = {"Authorization": "Bearer token", "Content-Type": "application/json"}
@@ -127,6 +126,8 @@ def test_http_refuses_oversized_bodies_and_goes_on_serving(project, tasks):
             for body in bodies:
                 answer = client.post("/api/jobs", content=body)
                 assert (answer.status_code, answer.json()["code"]) == (413, "too_large"), answer.text
+            for huge in (b" " * 20 * MIB, (b" " * MIB for _ in range(20))):  # with a length, and in chunks
+                assert client.post("/api/jobs", content=huge).status_code == 413
             packed = client.post("/api/jobs", content=bomb(), headers={"Content-Encoding": "deflate"})
             assert packed.is_client_error
             assert state(tasks.app).ready == 0

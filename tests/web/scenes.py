@@ -1,4 +1,4 @@
-"""Redis with jobs in every state, as Lanework, stock RQ and careless tools leave them."""
+"""Redis with jobs in every state, as Lanework, RQ and careless tools leave them."""
 
 import zlib
 from pathlib import Path
@@ -58,8 +58,8 @@ def every_state(app, consumer):
     return jobs
 
 
-def foreign_jobs(app, tripwire):
-    """Ids of pickled jobs from stock RQ, and of records that are no jobs at all."""
+def rq_and_broken_jobs(app, tripwire):
+    """Ids of pickled jobs from RQ, and of records that are no jobs at all."""
     redis, prefix = app.store.client.redis_py(), app.store.client.prefix
     queue = rq.Queue(connection=redis)
     first = queue.enqueue(

@@ -46,9 +46,9 @@ def play_an_hour(app):
             count = int(busy * share * chance.uniform(0.8, 1.2))
             app.enqueue_many(task.prepare(next(orders)) for _ in range(count))
         app.enqueue_many(page.prepare(n) for n in range({18: 900, 47: 500}.get(minute, 0)))
-        for queue, room in (("orders", 92), ("mail", 78), ("imports", 30)):
+        for queue, capacity in (("orders", 92), ("mail", 78), ("imports", 30)):
             consumers[queue].beat()
-            claims = consumers[queue].claim(room + chance.randrange(-4, 4))
+            claims = consumers[queue].claim(capacity + chance.randrange(-4, 4))
             outcomes = [outcome_of(claim, minute, chance) for claim in claims]
             consumers[queue].exchange(outcomes)
             for claim, outcome in zip(claims, outcomes, strict=True):

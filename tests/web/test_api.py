@@ -1,11 +1,11 @@
 import io
 import json
+import socket
 from pathlib import Path
 
 import jsonschema
 import pytest
 from openapi_spec_validator import validate
-from waitress.buffers import OverflowableBuffer
 
 import lanework.web
 from lanework import App
@@ -28,8 +28,9 @@ def conforms(response):
         posted = response.request.method == "POST"
         operation = SPEC["paths"]["/api/jobs"]["post"] if posted else SPEC["paths"]["/api/jobs/{id}"]["get"]
         content = operation["responses"][str(response.status_code)]["content"]
-        schema = content[response.headers["Content-Type"]]["schema"]
-        jsonschema.Draft202012Validator(schema | {"components": SPEC["components"]}).validate(response.json())
+        kind = response.headers["Content-Type"].partition(";")[0]
+        schema, body = content[kind]["schema"], response.text if kind == "text/plain" else response.json()
+        jsonschema.Draft202012Validator(schema | {"components": SPEC["components"]}).validate(body)
 
 
 @pytest.fixture
@@ -128,19 +129,23 @@ def test_bad_requests_are_422_and_store_nothing(app, http, bodies):
 def test_what_is_too_large_is_413(http):
     huge = b" " * (MAX_JSON + 1)
     for content in (huge, iter([huge]), json.dumps([ship()] * 1001), json.dumps(ship(lane="x" * 513))):
-        assert http.post("/api/jobs", content=content).status_code == 413
+        response = http.post("/api/jobs", content=content)
+        assert (response.status_code, response.json()["code"]) == (413, "too_large")
 
 
-def test_the_server_stores_no_more_of_a_body_than_the_limit(http, monkeypatch):
-    stored, append = [], OverflowableBuffer.append
-    monkeypatch.setattr(
-        OverflowableBuffer, "append", lambda self, data: (stored.append(data.count(b"~")), append(self, data))
-    )
-    huge = b"~" * (2 * MAX_JSON)
-    assert http.post("/api/jobs", content=huge).json()["code"] == "too_large"
-    assert sum(stored) == 0
-    assert http.post("/api/jobs", content=iter([huge])).json()["code"] == "too_large"
-    assert 0 < sum(stored) <= MAX_JSON
+def test_the_server_refuses_a_huge_body_without_waiting_for_it(http):
+    head = b"POST /api/jobs HTTP/1.1\r\nHost: localhost\r\n"
+    size = MAX_JSON + 2**16
+    stated = b"Content-Length: %d\r\n\r\n" % size
+    chunk = b"Transfer-Encoding: chunked\r\n\r\n" + (b"%x\r\n" % (100 * size)).ljust(size)
+    for unfinished in (stated, chunk):
+        with socket.create_connection(("127.0.0.1", http.base_url.port), timeout=30) as connection:
+            connection.sendall(head + unfinished)
+            assert connection.recv(12) == b"HTTP/1.1 413"
+    assert http.post("/api/jobs", content=b" " * 2 * MAX_JSON).status_code == 413
+
+
+def test_a_body_of_the_largest_size_is_accepted(http):
     largest = json.dumps(ship()).encode().ljust(MAX_JSON)
     for content in (largest, iter([largest])):
         assert http.post("/api/jobs", content=content).status_code == 202

@@ -105,10 +105,10 @@ def test_mounted_with_no_login_even_this_machine_is_refused(app):
 
 
 @pytest.mark.parametrize(
-    ("verdict", "status"), [(True, 200), (False, 403), (None, 403), ("no", 403), (redirect("/login"), 302)]
+    ("answer", "status"), [(True, 200), (False, 403), (None, 403), ("no", 403), (redirect("/login"), 302)]
 )
-def test_only_true_from_the_host_apps_login_lets_a_visitor_in(app, verdict, status):
-    assert create_app(app, login=lambda environ: verdict).test_client().get("/").status_code == status
+def test_only_true_from_the_host_apps_login_lets_a_visitor_in(app, answer, status):
+    assert create_app(app, login=lambda environ: answer).test_client().get("/").status_code == status
 
 
 def test_a_change_needs_the_pages_token_and_its_origin(app, client):
@@ -152,7 +152,7 @@ def test_mounted_under_a_prefix_every_link_stays_under_it(app, consumer):
         assert reply.status_code in (200, 405), reply.request.url  # 405 is a button
         if reply.mimetype == "text/html":
             links = set(re.findall(r'(?:href|src|action)="(/[^"]*)"', reply.text)) - seen
-            assert all(client.startswith("/admin/jobs/") for client in links), links
+            assert all(link.startswith("/admin/jobs/") for link in links), links
             seen |= links
             waiting += links
     assert {f"/admin/jobs/jobs/{job.id}", "/admin/jobs/rq/0/view/workers"} <= seen

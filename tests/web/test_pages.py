@@ -8,9 +8,9 @@ import pytest
 
 from lanework.queues.claims.values import Ending, Failure
 from lanework.queues.reports.time_series import Sample
-from lanework.web import charts, wording
+from lanework.web import charts, filters
 from tests.support.consumer import advance, state
-from tests.web.scenes import HTML, SECRET, dead_letter_many, every_state, foreign_jobs, task_of
+from tests.web.scenes import HTML, SECRET, dead_letter_many, every_state, rq_and_broken_jobs, task_of
 
 BOOM = "queue=default&task=ship&error=Boom"
 
@@ -24,7 +24,7 @@ def words(reply, section=None):
 
 def test_every_page_shows_html_as_text_and_no_argument_or_result(app, consumer, client, tmp_path):
     jobs = every_state(app, consumer)
-    strangers = foreign_jobs(app, tmp_path / "unpickled")
+    other_ids = rq_and_broken_jobs(app, tmp_path / "unpickled")
     cause = urlencode({"queue": "default", "task": "ship", "error": HTML})
     with_html = [
         "/",
@@ -36,7 +36,7 @@ def test_every_page_shows_html_as_text_and_no_argument_or_result(app, consumer, 
         f"/search?{urlencode({'q': HTML})}",
         *(f"/jobs/{job.id}" for job in jobs.values()),
     ]
-    for path in with_html + [f"/jobs/{job_id}" for job_id in strangers]:
+    for path in with_html + [f"/jobs/{job_id}" for job_id in other_ids]:
         reply = client.get(path, headers={"Accept": "text/html"})
         assert reply.status_code == (404 if path in ("/jobs/string", "/jobs/gone") else 200), path
         assert SECRET not in reply.text and "<img src=x" not in reply.text, path
@@ -45,7 +45,7 @@ def test_every_page_shows_html_as_text_and_no_argument_or_result(app, consumer, 
     assert jobs["dead"].status() == "failed"
 
 
-def test_the_overview_has_the_figures_of_queues_tasks_lanes_and_limits(app, consumer, client):
+def test_the_overview_has_the_stats_of_queues_tasks_lanes_and_limits(app, consumer, client):
     every_state(app, consumer)
     page = client.get("/")
     assert "Waiting 2 Running 1 Scheduled 2 Dead letters 1 Held lanes 1 Workers 1" in words(page)
@@ -154,4 +154,4 @@ def test_a_chart_is_to_scale_and_breaks_where_samples_are_missing():
 
 
 def test_a_success_rate_is_never_rounded_up_to_all():
-    assert [wording.percent(share) for share in (0.99999, 1, 0.29)] == ["99.9%", "100%", "29%"]
+    assert [filters.percent(share) for share in (0.99999, 1, 0.29)] == ["99.9%", "100%", "29%"]

@@ -8,7 +8,7 @@ from lanework.queues.jobs.records import Status
 from lanework.web import create_app
 from tests.support.consumer import Consumer, advance, state
 from tests.support.project import until
-from tests.web.scenes import SECRET, every_state, foreign_jobs, task_of
+from tests.web.scenes import SECRET, every_state, rq_and_broken_jobs, task_of
 
 
 def pages_about(ids):
@@ -40,7 +40,9 @@ def listed(client, status, size=50, order="asc", page=1):
 
 
 def test_every_route_answers_with_jobs_in_every_state(app, consumer, client, post, tmp_path):
-    ids = [job.id for job in every_state(app, consumer).values()] + foreign_jobs(app, tmp_path / "unpickled")
+    ids = [job.id for job in every_state(app, consumer).values()] + rq_and_broken_jobs(
+        app, tmp_path / "unpickled"
+    )
     replies = [*map(client.get, pages_about(ids)), *map(post, buttons_for(ids))]
     for reply in replies:
         path = reply.request.path
@@ -54,7 +56,9 @@ def test_every_route_answers_with_jobs_in_every_state(app, consumer, client, pos
 
 
 def test_no_get_changes_anything(app, consumer, redis, client, tmp_path):
-    ids = [job.id for job in every_state(app, consumer).values()] + foreign_jobs(app, tmp_path / "unpickled")
+    ids = [job.id for job in every_state(app, consumer).values()] + rq_and_broken_jobs(
+        app, tmp_path / "unpickled"
+    )
     before = contents(redis)
     for path in pages_about(ids):
         client.get(path)
@@ -177,7 +181,7 @@ def test_compact_drops_only_stale_ids(app, redis, consumer, post):
 
 STOCK_LOOK = """
 import sys, flask, rq.cli, rq_dashboard
-web = flask.Flask("stock")
+web = flask.Flask("original")
 web.config["RQ_DASHBOARD_REDIS_URL"] = sys.argv[1]
 rq_dashboard.web.setup_rq_connection(web)
 web.register_blueprint(rq_dashboard.blueprint, url_prefix="/rq")
@@ -187,7 +191,7 @@ rq.cli.main(["info", "--url", sys.argv[1]])
 """
 
 
-def test_looking_while_a_worker_is_dead_fails_and_loses_no_job(app, consumer, client):
+def test_viewing_while_a_worker_is_dead_fails_and_loses_no_job(app, consumer, client):
     app.lease = 1  # RQ's tools go by the real clock, so the lease must really run out
     jobs = every_state(app, consumer)
     until(lambda: not app.store.workers.all()[0].alive)

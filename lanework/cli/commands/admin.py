@@ -36,7 +36,7 @@ _common: Decorator[Any] = options.together(
 @_common
 def pause(**given: Any) -> None:
     """Stop workers from starting the jobs of a queue or a task."""
-    _switch("pause", **given)
+    _set_flag("pause", **given)
 
 
 @click.command()
@@ -45,7 +45,7 @@ def pause(**given: Any) -> None:
 @_common
 def resume(**given: Any) -> None:
     """Undo a pause."""
-    _switch("resume", **given)
+    _set_flag("resume", **given)
 
 
 @click.command()
@@ -53,7 +53,7 @@ def resume(**given: Any) -> None:
 @_common
 def close(**given: Any) -> None:
     """Refuse new jobs for a queue."""
-    _switch("close", **given)
+    _set_flag("close", **given)
 
 
 @click.command("open")
@@ -61,10 +61,10 @@ def close(**given: Any) -> None:
 @_common
 def reopen(**given: Any) -> None:
     """Accept new jobs for a queue again."""
-    _switch("open", **given)
+    _set_flag("open", **given)
 
 
-def _switch(
+def _set_flag(
     action: Literal["pause", "resume", "close", "open"],
     queues: Sequence[str],
     force: bool,
@@ -76,9 +76,9 @@ def _switch(
     queues, tasks = [plain_name(each, "The queue's name") for each in queues], list(map(task_name, tasks))
     app = options.open_app()
     if not force:
-        way_out = " If it is yet to come, add --force."
-        require_queues(app, queues, way_out)
-        _require("task", tasks, {*app.tasks, *app.store.selections.known_tasks()}, way_out)
+        advice = " If it is yet to come, add --force."
+        require_queues(app, queues, advice)
+        _require("task", tasks, {*app.tasks, *app.store.selections.known_tasks()}, advice)
     for queue in queues:
         app.store.admin.switch_queue(action, queue)
     for task in tasks:
@@ -90,16 +90,16 @@ def _switch(
             output.say(f"{kind} {name} {_RESULTS[action]}")
 
 
-def require_queues(app: App, names: Sequence[str], way_out: str = "") -> None:
-    """A slip of the finger must not pass for a queue that is paused, or empty."""
+def require_queues(app: App, names: Sequence[str], advice: str = "") -> None:
+    """Refuses an unknown name, so that a misspelled queue is not reported as paused, or as empty."""
     known = {*app.queue_names(), *(state.name for state in app.store.queues.states())}
     known |= {state.name for state in app.store.queues.states(names) if state.paused or state.closed}
-    _require("queue", names, known, way_out)
+    _require("queue", names, known, advice)
 
 
-def _require(kind: str, names: Sequence[str], known: Collection[str], way_out: str) -> None:
+def _require(kind: str, names: Sequence[str], known: Collection[str], advice: str) -> None:
     for name in names:
         if name not in known:
             close = get_close_matches(name, known, n=1)
             hint = f" Did you mean {close[0]!r}?" if close else ""
-            raise InvalidValue(f"There is no {kind} {name!r}.{hint}{way_out}")
+            raise InvalidValue(f"There is no {kind} {name!r}.{hint}{advice}")

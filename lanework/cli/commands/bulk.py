@@ -14,6 +14,7 @@ from lanework.cli.options import Decorator, explicit
 from lanework.queues.admin.admin import Action
 from lanework.queues.admin.selection import Criteria, applies_to, count_done
 from lanework.values.errors import InvalidValue, LaneworkError
+from lanework.values.wording import counted
 
 _SHOWN = 20
 _WORDS = {
@@ -85,7 +86,7 @@ def act(
     app = options.open_app()
     if ids:
         return _act_on_ids(app, action, ids, dry_run, as_json)
-    require_queues_or_stored(app, queues)
+    require_queues_or_scheduled(app, queues)
     with app.store.selections.new(action) as selection:
         with output.progress("Looking") as advance:
             selection.gather(criteria, advance)
@@ -94,44 +95,44 @@ def act(
         done = 0
         try:
             with output.progress(_WORDS[action][0], len(selection)) as advance:
-                for replies in selection.apply():
-                    done += count_done(replies)
-                    advance(len(replies))
+                for results in selection.apply():
+                    done += count_done(results)
+                    advance(len(results))
         except (LaneworkError, KeyboardInterrupt):
             output.say(f"Stopped after {done:,} of {len(selection):,} jobs.", stderr=True)
             raise
         _report(app, action, len(selection), done, [], as_json)
 
 
-def require_queues_or_stored(app: App, names: Sequence[str]) -> None:
-    """As `require_queues`, but a queue may also be known only by its jobs in rq-scheduler's store."""
+def require_queues_or_scheduled(app: App, names: Sequence[str]) -> None:
+    """As `require_queues`, but a queue may also be known only by its jobs in rq-scheduler's schedule."""
     try:
         require_queues(app, names)
     except InvalidValue:
-        stored = {job.queue for job in app.store.entries.one_off_jobs()}
-        require_queues(app, [name for name in names if name not in stored])
+        scheduled = {job.queue for job in app.store.entries.one_off_jobs()}
+        require_queues(app, [name for name in names if name not in scheduled])
 
 
 def _act_on_ids(app: App, action: Action, given: Sequence[str], dry_run: bool, as_json: bool) -> None:
     ids = list(dict.fromkeys(app.store.jobs.real_id(job_id) for job_id in given))
     if dry_run:
         found = {info.id: info for info in app.store.jobs.infos(ids)}
-        replies = [
+        results = [
             "missing" if info is None else "done" if applies_to(action, info) else info.status
             for info in map(found.get, ids)
         ]
     else:
         with app.store.selections.new(action) as selection:
             selection.take(ids)
-            by_id = {job_id: reply for chunk in selection.apply() for job_id, reply in chunk.items()}
-        replies = [by_id[job_id] for job_id in ids]
-    fit = [job_id for job_id, reply in zip(ids, replies, strict=True) if reply == "done"]
+            by_id = {job_id: result for chunk in selection.apply() for job_id, result in chunk.items()}
+        results = [by_id[job_id] for job_id in ids]
+    fit = [job_id for job_id, result in zip(ids, results, strict=True) if result == "done"]
     _report(app, action, len(fit), None if dry_run else len(fit), fit[:_SHOWN], as_json)
-    for job_id, reply in zip(ids, replies, strict=True):
-        if reply == "missing":
+    for job_id, result in zip(ids, results, strict=True):
+        if result == "missing":
             output.say(f"Error: There is no job {job_id!r}.", stderr=True)
-        elif reply != "done":
-            output.say(f"Error: Job {job_id} is {reply}, not {_WORDS[action][3]}.", stderr=True)
+        elif result != "done":
+            output.say(f"Error: Job {job_id} is {result}, not {_WORDS[action][3]}.", stderr=True)
     if len(fit) < len(ids):
         raise click.exceptions.Exit(1)
 
@@ -148,7 +149,7 @@ def _report(
         )
     elif done is None:
         jobs = output.jobs_table(None, app.store.jobs.infos(first), more=matched - len(first))
-        output.show(jobs, output.plain(f"Would {action} {output.count(matched, noun)}. Nothing was changed."))
+        output.show(jobs, output.plain(f"Would {action} {counted(matched, noun)}. Nothing was changed."))
     else:
         rest = f" Another {matched - done:,} had moved on meanwhile." if done < matched else ""
-        output.say(f"{past} {output.count(done, noun)}.{rest}")
+        output.say(f"{past} {counted(done, noun)}.{rest}")

@@ -1,16 +1,14 @@
 """`check`: is Redis fit to hold jobs, and is every job that it accepted accounted for?"""
 
 from collections.abc import Sequence
-from contextlib import closing
 
 import click
 
 from lanework.cli import options, output
 from lanework.cli.server_report import Finding, Level, server_findings
-from lanework.queues.connection.client import Client
 from lanework.queues.repair.audit import Account, Unlisted
-from lanework.queues.store import Store
 from lanework.values.errors import InvalidState
+from lanework.values.wording import counted
 
 _STYLES = {Level.OK: "green", Level.WARNING: "yellow", Level.PROBLEM: "red"}
 
@@ -29,11 +27,9 @@ def check(write_off: int | None, as_json: bool) -> None:
 
     It reads every job, a few at a time, and is safe under load. It exits with 1 if it finds a problem.
     """
-    # The app's own link would refuse an unsafe server instead of describing it.
-    with closing(Client(options.open_app().store.client.url, check_server=False)) as client:
-        store = Store(client)
+    with options.open_app().store.unchecked() as store:
         in_use = store.memory.usage(store.memory.read().used)
-        findings = server_findings(client.info("default"), in_use)
+        findings = server_findings(store.server.info(), in_use)
         with output.progress("Reading jobs") as advance:
             accounts, unlisted = store.audit.accounts(advance), store.audit.unlisted_jobs(advance)
         if write_off:
@@ -54,7 +50,7 @@ def check(write_off: int | None, as_json: bool) -> None:
             }
         )
     else:
-        _show(client.safe_url, findings, accounts, unlisted)
+        _show(store.client.safe_url, findings, accounts, unlisted)
     if not is_sound:
         raise click.exceptions.Exit(1)
 
@@ -80,17 +76,17 @@ def _show(url: str, findings: Sequence[Finding], accounts: Sequence[Account], un
     )
     missing = sum(account.missing for account in accounts)
     if unlisted.total:
-        verdict = (
-            f"Found {output.count(unlisted.total, 'problem')}. The sweep repairs these while a scheduler or "
+        summary = (
+            f"Found {counted(unlisted.total, 'problem')}. The sweep repairs these while a scheduler or "
             "a worker runs. Check again once one has."
         )
     elif missing:
-        verdict = (
-            f"Missing: {output.count(missing, 'accepted job')}. Something deleted keys, or Redis lost data. "
+        summary = (
+            f"Missing: {counted(missing, 'accepted job')}. Something deleted keys, or Redis lost data. "
             f"Once you know why, run `lanework check --write-off {missing}`."
         )
     else:
-        verdict = "Every accepted job is accounted for."
+        summary = "Every accepted job is accounted for."
     output.show(
         output.table(
             f"Redis at {url}",
@@ -104,5 +100,5 @@ def _show(url: str, findings: Sequence[Finding], accounts: Sequence[Account], un
             ((job.id, job.queue, job.phase, job.problem) for job in unlisted.first),
             more=unlisted.total - len(unlisted.first),
         ),
-        output.plain(verdict, "red" if missing or unlisted.total else "green"),
+        output.plain(summary, "red" if missing or unlisted.total else "green"),
     )

@@ -23,8 +23,8 @@ from lanework.workers.processes import ManagedProcess, describe_exit
 
 _FOLDER = Path(".lanework")
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_LOOK_SECONDS = 0.05
-_SIGN_OFF_SECONDS = 10
+_POLL_SECONDS = 0.05
+_EXIT_SECONDS = 10
 
 
 @click.command()
@@ -70,9 +70,9 @@ def dev(queues: tuple[str, ...], port: int | None, web: bool, **settings: Any) -
             "LANEWORK_REDIS_URL": app.store.client.url,
             "LANEWORK_BURST": "",
         }
-        app.store.client.call("PING")
+        app.store.server.now()  # If Redis is down, say so once, before three processes do.
         running: dict[str, ManagedProcess] = {}
-        stack.callback(_stop, running, settings["shutdown_grace"] + _SIGN_OFF_SECONDS, signals)
+        stack.callback(_stop, running, settings["shutdown_grace"] + _EXIT_SECONDS, signals)
         for name, arguments in commands.items():
             running[name] = ManagedProcess(
                 ["lanework", name, *arguments], environment=environment, orphan_signal=signal.SIGTERM
@@ -137,19 +137,19 @@ def _watch(running: dict[str, ManagedProcess], signals: list[int]) -> None:
         for name, process in running.items():
             if (code := process.exit_code()) is not None:
                 raise ConfigError(f"`lanework {name}` {describe_exit(code)}, so everything was stopped.")
-        time.sleep(_LOOK_SECONDS)
+        time.sleep(_POLL_SECONDS)
 
 
-def _stop(running: dict[str, ManagedProcess], patience: float, signals: list[int]) -> None:
+def _stop(running: dict[str, ManagedProcess], timeout: float, signals: list[int]) -> None:
     for process in running.values():
         process.send(signal.SIGTERM)
     began = time.monotonic()
     for process in running.values():
-        while process.exit_code(_LOOK_SECONDS) is None:
+        while process.exit_code(_POLL_SECONDS) is None:
             # A wrapper can pass on the Ctrl-C that we also got, so only a later one means "now".
             if time.monotonic() - began < 1:
                 signals.clear()
-            if signal.SIGINT in signals or time.monotonic() - began > patience:
+            if signal.SIGINT in signals or time.monotonic() - began > timeout:
                 process.kill()
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)

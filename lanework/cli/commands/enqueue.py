@@ -12,6 +12,7 @@ from lanework.cli.options import explicit
 from lanework.tasks.job_request import prepare_request
 from lanework.values.errors import InvalidValue, LaneworkError
 from lanework.values.strict_json import parse_json
+from lanework.values.wording import counted
 
 _KEYWORD = re.compile(r"([^\W\d]\w*)=(.*)", re.DOTALL)
 _JSON_SCALAR = re.compile(r"true|false|null|-?(0|[1-9][0-9]*)(\.[0-9]+)?")
@@ -125,12 +126,12 @@ def _enqueue_file(file: IO[str], first_line: int, dry_run: bool, as_json: bool) 
         added = jobs.sent - jobs.duplicates
         if as_json:
             return output.print_json({"enqueued": added, "duplicates": jobs.duplicates})
-        rest = f" Skipped {output.count(jobs.duplicates, 'duplicate')}." if jobs.duplicates else ""
-        output.say(f"Enqueued {output.count(added, 'job')}.{rest}")
+        rest = f" Skipped {counted(jobs.duplicates, 'duplicate')}." if jobs.duplicates else ""
+        output.say(f"Enqueued {counted(added, 'job')}.{rest}")
 
 
 def _report_dry_run(total: int, as_json: bool) -> None:
     if as_json:
         output.print_json({"dry_run": True, "valid": total})
     else:
-        output.say(f"Would enqueue {output.count(total, 'job')}. Nothing was changed.")
+        output.say(f"Would enqueue {counted(total, 'job')}. Nothing was changed.")

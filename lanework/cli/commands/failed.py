@@ -11,6 +11,7 @@ from lanework.cli.commands import bulk
 from lanework.cli.commands.admin import require_queues
 from lanework.queues.admin.admin import Action
 from lanework.queues.admin.selection import Criteria
+from lanework.values.wording import counted
 
 _SHOWN_CAUSES = 30
 
@@ -63,7 +64,7 @@ def list_dead_letters(
         )
     output.show(
         output.table(
-            f"{output.count(total, 'dead letter')}, by cause",
+            f"{counted(total, 'dead letter')}, by cause",
             ("Count", "Queue", "Task", "Error", "Latest", "Its message"),
             (
                 (c.count, c.queue, c.task, c.error, output.ago(c.last_at), output.clipped(c.message))

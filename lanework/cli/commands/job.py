@@ -1,4 +1,4 @@
-"""`job`: one job's story, and what an operator can do about it."""
+"""`job`: one job's runs and steps, and what an operator can change."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,26 +13,9 @@ from lanework.queues.jobs.records import JobInfo, Phase, StepInfo
 from lanework.tasks.job import Job
 from lanework.values.errors import InvalidState, InvalidValue
 from lanework.values.strict_json import parse_json
+from lanework.values.wording import duration
 
 _SHOWN_ATTEMPTS = 25
-_PHASES = {
-    Phase.READY: "waiting for a worker",
-    Phase.LANE: "behind other jobs in its lane",
-    Phase.PARKED: "held by a limit or a paused task",
-    Phase.AFTER: "waiting for other jobs to finish",
-    Phase.DELAYED: "delayed",
-    Phase.BACKOFF: "backing off",
-    Phase.DEAD: "a dead letter",
-}
-_ENDINGS = {
-    "retry": "failed",
-    "dead": "failed for good",
-    "crash": "crashed",
-    "lapse": "lost its worker",
-    "snooze": "snoozed",
-    "checkpoint": "stopped at a checkpoint",
-    "outage": "met an outage",
-}
 
 
 @click.command()
@@ -110,8 +93,9 @@ def _override_steps(handle: Job[Any], done: str | None, result: Any, redo: str |
 
 
 def _facts(info: JobInfo) -> RenderableType | None:
-    detail = info.reason if info.phase is Phase.CANCELED else info.phase and _PHASES.get(info.phase)
-    detail = "stopping" if info.stopping else detail
+    detail = info.reason if info.phase is Phase.CANCELED else info.phase and info.phase.description
+    if info.phase is Phase.RUNNING:
+        detail = "stopping" if info.stopping else None
     state = output.status(info) + output.plain(f" ({detail})" if detail and detail != info.status else "")
     times = {"Enqueued": info.created_at, "Due": info.due_at, "Ended": info.ended_at}
     facts = {
@@ -142,10 +126,10 @@ def _timeline(attempts: Sequence[Attempt]) -> RenderableType | None:
         (
             output.plain(first) if each.runs == 1 else f"{first:,}-{first + each.runs - 1:,}",
             each.started_at,
-            output.span((each.ended_at - each.started_at).total_seconds())
+            duration((each.ended_at - each.started_at).total_seconds())
             if each.started_at and each.ended_at and each.runs == 1
             else None,
-            _ENDINGS.get(each.ending, each.ending),
+            each.description,
             each.worker,
             output.clipped(f"{each.error}: {each.message or ''}" if each.error else each.message),
         )

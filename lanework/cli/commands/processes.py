@@ -50,7 +50,7 @@ capacity: Decorator[Any] = options.together(
         type=values.duration,
         default=f"{WorkerSettings.shutdown_grace:g}s",
         metavar="DURATION",
-        help="How long running jobs get after SIGTERM before they are handed back.",
+        help="How long running jobs get after SIGTERM before they are requeued.",
     ),
     setting(
         "--stop-limit",

@@ -1,4 +1,4 @@
-"""`status`: how everything stands. What it reads does not grow with the number of jobs."""
+"""`status`: the state of every queue and worker. What it reads does not grow with the number of jobs."""
 
 import time
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from rich.live import Live
 
 from lanework.app import App
 from lanework.cli import options, output, values
-from lanework.cli.output import ago, plain, span, table
+from lanework.cli.output import ago, plain, table
 from lanework.queues.alerts.alert import Alert
 from lanework.queues.lanes.lanes import HeldLane
 from lanework.queues.limits.limits import LimitState, PausedTask
@@ -20,6 +20,7 @@ from lanework.queues.reports.queue_states import QueueState
 from lanework.tasks.batch import BatchInfo, list_batches
 from lanework.tasks.schedules import Schedule
 from lanework.values.errors import Unavailable
+from lanework.values.wording import counted, duration
 
 _SHOWN = 10
 _SHORTEST_INTERVAL = 0.1
@@ -71,7 +72,7 @@ class _Overview:
     default="1s",
     metavar="DURATION",
     show_default=True,
-    help="The time between looks of --watch.",
+    help="How often --watch refreshes.",
 )
 @options.as_json
 @options.connection
@@ -119,9 +120,9 @@ def _print(overview: _Overview, as_json: bool) -> None:
 
 def _render(now: _Overview) -> RenderableType:
     serving = sum(worker.is_serving for worker in now.workers)
-    scheduler = output.count(len(now.schedulers), "scheduler") if now.schedulers else "no scheduler"
+    scheduler = counted(len(now.schedulers), "scheduler") if now.schedulers else "no scheduler"
     return output.stack(
-        plain(f"Redis at {now.redis}: {output.count(serving, 'worker')}, {scheduler}"),
+        plain(f"Redis at {now.redis}: {counted(serving, 'worker')}, {scheduler}"),
         table(
             "Alerts",
             ("Since", "What", "Owner"),
@@ -132,7 +133,7 @@ def _render(now: _Overview) -> RenderableType:
         held_lanes_table(now.held_lanes[:_SHOWN], now.held_lane_count),
         table(
             "Paused tasks",
-            ("Task", "Since", "Set aside"),
+            ("Task", "Since", "Parked"),
             ((task.name, ago(task.since), task.waiting) for task in now.paused_tasks),
         ),
         _workers(now.workers),
@@ -157,7 +158,7 @@ def _queues(queues: Sequence[QueueState]) -> RenderableType | None:
     )
     rows = (
         (
-            *(q.name, q.waiting, span(q.oldest_age) if q.waiting or q.blocked else None),
+            *(q.name, q.waiting, duration(q.oldest_age) if q.waiting or q.blocked else None),
             *(q.blocked or None, q.after or None),
             *(q.scheduled, q.running, q.dead, q.workers + q.rescue_workers, plain(_note(q), "yellow")),
         )
@@ -167,16 +168,16 @@ def _queues(queues: Sequence[QueueState]) -> RenderableType | None:
 
 
 def _note(queue: QueueState) -> str:
-    metadata = {
+    notes = {
         "paused": queue.paused,
         "closed": queue.closed,
         "no worker": queue.has_work and not (queue.workers or queue.rescue_workers),
-        output.count(queue.starting_workers, "worker") + " starting": queue.starting_workers,
-        output.count(queue.stuck_workers, "worker") + " stuck": queue.stuck_workers,
+        counted(queue.starting_workers, "worker") + " starting": queue.starting_workers,
+        counted(queue.stuck_workers, "worker") + " stuck": queue.stuck_workers,
         "being rescued": queue.rescue_workers,
-        "has a stock RQ worker": queue.stock_worker,
+        "has an RQ worker": queue.stock_worker,
     }
-    return ", ".join(note for note, applies in metadata.items() if applies)
+    return ", ".join(note for note, applies in notes.items() if applies)
 
 
 def held_lanes_table(lanes: Sequence[HeldLane], total: int = 0) -> RenderableType | None:
@@ -192,23 +193,23 @@ def held_lanes_table(lanes: Sequence[HeldLane], total: int = 0) -> RenderableTyp
     return table("Held lanes", headers, rows, more=total - len(lanes), spare=("Since", "Task"))
 
 
-def _workers(heartbeats: Sequence[WorkerInfo]) -> RenderableType | None:
+def _workers(workers: Sequence[WorkerInfo]) -> RenderableType | None:
     def note(worker: WorkerInfo) -> str:
         if not worker.alive:
             return "vanished"
-        metadata = {
+        notes = {
             "rescue": worker.rescue,
             worker.health: not worker.is_serving,
             "stopping": worker.stopping,
         }
-        return ", ".join(note for note, applies in metadata.items() if applies)
+        return ", ".join(note for note, applies in notes.items() if applies)
 
     rows = (
         (w.name, ", ".join(w.queues), w.processes, w.running, ago(w.started_at), plain(note(w), "yellow"))
-        for w in heartbeats[: 2 * _SHOWN]
+        for w in workers[: 2 * _SHOWN]
     )
     headers = ("Worker", "Queues", "Processes", "Running", "Started", "Note")
-    return table("Workers", headers, rows, more=len(heartbeats) - 2 * _SHOWN, spare=("Started", "Processes"))
+    return table("Workers", headers, rows, more=len(workers) - 2 * _SHOWN, spare=("Started", "Processes"))
 
 
 def _limits(limits: Sequence[LimitState]) -> RenderableType | None:
@@ -227,7 +228,7 @@ def _schedules(schedules: Sequence[Schedule]) -> RenderableType | None:
         (
             s.name,
             None if s.task == s.name else s.task,
-            f"{s.expression} {s.tz}" if s.expression else f"every {span(s.interval or 0)}",
+            f"{s.expression} {s.tz}" if s.expression else f"every {duration(s.interval or 0)}",
             ago(s.next_at),
         )
         for s in schedules[: 2 * _SHOWN]

@@ -7,6 +7,7 @@ from datetime import datetime
 from lanework.queues.alerts.alert import Alert, AlertState
 from lanework.queues.alerts.open_alerts import alert_of
 from lanework.queues.connection.keys import Key
+from lanework.queues.jobs.records import Phase, phase_of
 from lanework.queues.maintenance.maintenance import Role
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.replies import at
@@ -52,7 +53,7 @@ class BlockedLane:
     name: str
     head: str
     task: str
-    phase: str
+    phase: Phase | None
     seconds: float
 
 
@@ -74,7 +75,7 @@ class Alerts(Subject):
             if found or seen_all:
                 break
         return [
-            BlockedLane(text(lane), text(head), text(task), text(phase), milliseconds / 1000)
+            BlockedLane(text(lane), text(head), text(task), phase_of(phase), milliseconds / 1000)
             for lane, head, task, phase, milliseconds in found
         ]
 

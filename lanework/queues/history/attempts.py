@@ -21,6 +21,15 @@ PART_SEPARATOR = "\x1f"
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _GARBAGE = (ValueError, TypeError, AttributeError, LookupError, OverflowError, msgpack.UnpackException)
 _LOST_FRAMES = b"\n  [These frames are no longer in Redis.]\n"
+_ENDING_DESCRIPTIONS = {
+    "retry": "failed",
+    "dead": "failed for good",
+    "crash": "crashed",
+    "lapse": "lost its worker",
+    "snooze": "snoozed",
+    "checkpoint": "stopped at a checkpoint",
+    "outage": "met an outage",
+}
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,11 @@ class Attempt:
     traceback: str | None = None
     runs: int = 1
     """With more than one, `worker` and `started_at` are those of the first, and `ended_at` of the last."""
+
+    @property
+    def description(self) -> str:
+        """The ending in words."""
+        return _ENDING_DESCRIPTIONS.get(self.ending, self.ending)
 
 
 @dataclass(frozen=True)

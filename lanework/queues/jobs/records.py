@@ -39,7 +39,20 @@ class Phase(StrEnum):
     DEAD = "dead"
     CANCELED = "canceled"
 
+    @property
+    def description(self) -> str:
+        """Completes the sentence "The job is ..."."""
+        return _PHASE_DESCRIPTIONS.get(self, self.value)
 
+
+_PHASE_DESCRIPTIONS = {
+    Phase.READY: "waiting for a worker",
+    Phase.LANE: "waiting in its lane",
+    Phase.PARKED: "held by a limit or a pause",
+    Phase.AFTER: "waiting for other jobs",
+    Phase.BACKOFF: "backing off",
+    Phase.DEAD: "a dead letter",
+}
 _STATUS_OF_PHASE = {
     Phase.READY: Status.QUEUED,
     Phase.LANE: Status.DEFERRED,
@@ -202,6 +215,10 @@ def not_found(job_id: str) -> JobNotFound:
     )
 
 
+def phase_of(raw: bytes | None) -> Phase | None:
+    return next((phase for phase in Phase if phase == text(raw)), None)
+
+
 def status_of(phase: bytes | None, status: bytes | None) -> Status:
     return _STATUSES.get(text(phase)) or _STATUSES.get(text(status), Status.QUEUED)
 
@@ -212,7 +229,7 @@ def _info(job_id: str, f: dict[str, bytes | None], due_at: datetime | None) -> J
     return JobInfo(
         id=job_id,
         status=status_of(f["phase"], f["status"]),
-        phase=next((phase for phase in Phase if phase == text(f["phase"])), None),
+        phase=phase_of(f["phase"]),
         task=texts["task"],
         queue=text(f["origin"]) or None,
         lane=texts["lane"],

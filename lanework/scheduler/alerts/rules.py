@@ -12,19 +12,13 @@ from lanework.queues.reports.queue_states import QueueState
 from lanework.queues.reports.time_series import Sample
 from lanework.scheduler.rescue import MOST_DEATHS
 from lanework.tasks.options import Queue
+from lanework.values.wording import counted, duration
 
 LANE_SECONDS = 900
 _DEPLOY_SECONDS = 60  # A restart leaves a gap that is no trouble.
 _RECENT = timedelta(minutes=5)
 _FEWEST_FAILURES, _SMALLEST_SHARE, _JUMP_FACTOR, _JUMP_POINTS = 10, 0.05, 3, 0.25
 _CAUSES_NAMED = 3
-_HEAD_STATES = {
-    "ready": "waiting for a worker",
-    "running": "running",
-    "parked": "held by a limit or a pause",
-    "backoff": "backing off",
-    "dead": "a dead letter",
-}
 
 NO_SCHEDULER = Finding(
     "no_scheduler",
@@ -97,7 +91,7 @@ def _dead_letters(facts: QueueFacts) -> Iterator[Finding]:
         yield Finding(
             "dead_letters",
             queue if owner == facts.owner else f"{queue} ({owner})",
-            f"Queue {queue} has {_several(total, 'dead letter')}: {', '.join(named)}{more}. "
+            f"Queue {queue} has {counted(total, 'dead letter')}: {', '.join(named)}{more}. "
             "See `lanework failed list`.",
             owner,
         )
@@ -107,14 +101,12 @@ def _blocked_lanes(facts: QueueFacts) -> Iterator[Finding]:
     if not facts.blocked:
         return
     lane, others = max(facts.blocked, key=lambda lane: lane.seconds), len(facts.blocked) - 1
-    more = (
-        f" So {'is' if others == 1 else 'are'} at least {_several(others, 'other lane')}." if others else ""
-    )
+    more = f" So {'is' if others == 1 else 'are'} at least {counted(others, 'other lane')}." if others else ""
     yield Finding(
         "lane_blocked",
         facts.state.name,
-        f"Lane {lane.name} of queue {facts.state.name} has been blocked for {_span(lane.seconds)}.{more} "
-        f"Its head, a job of {lane.task}, is {_HEAD_STATES.get(lane.phase, 'waiting')}. "
+        f"Lane {lane.name} of queue {facts.state.name} has been blocked for {duration(lane.seconds)}.{more} "
+        f"Its head, a job of {lane.task}, is {lane.phase.description if lane.phase else 'waiting'}. "
         f"See `lanework job {lane.head}`.",
         facts.task_owners.get(lane.task, facts.owner),
     )
@@ -125,8 +117,8 @@ def _oldest_age(facts: QueueFacts) -> Iterator[Finding]:
     if facts.alert_age is not None and state.oldest_age > facts.alert_age:
         yield facts.finding(
             "oldest_age",
-            f"The oldest of {_several(state.ready + state.deferred, 'job')} in queue {state.name} has waited "
-            f"{_span(state.oldest_age)}, past its alert_age of {_span(facts.alert_age)}.",
+            f"The oldest of {counted(state.ready + state.deferred, 'job')} in queue {state.name} has waited "
+            f"{duration(state.oldest_age)}, past its alert_age of {duration(facts.alert_age)}.",
         )
 
 
@@ -183,13 +175,3 @@ def _runs(samples: Sequence[Sample]) -> Mapping[str, float]:
             (sample.finished + max(sample.failed, sample.retried)) * sample.minutes for sample in samples
         ),
     }
-
-
-def _several(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def _span(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds // 60:.0f} min" if seconds < 7200 else f"{seconds // 3600:.0f} h"

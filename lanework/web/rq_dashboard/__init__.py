@@ -11,14 +11,14 @@ from lanework.app import App
 from lanework.web.rq_dashboard.buttons import Buttons
 from lanework.web.rq_dashboard.data import Data
 from lanework.web.rq_dashboard.pages import Pages
-from lanework.web.rq_dashboard.templates import MendedTemplates
+from lanework.web.rq_dashboard.templates import PatchedTemplates
 
 _KEPT = ("static", "favicon")
 
 
 def mount(web: Flask, app: App) -> None:
     assert web.jinja_loader
-    web.jinja_loader = ChoiceLoader([MendedTemplates(), web.jinja_loader])
+    web.jinja_loader = ChoiceLoader([PatchedTemplates(), web.jinja_loader])
     web.register_blueprint(blueprint, url_prefix="/rq")
     del web.before_request_funcs[blueprint.name]  # it would open a connection of its own for each request
     ours = (Pages(app), Data(app), Buttons(app))

@@ -9,7 +9,7 @@ from rq_dashboard.web import pagination_window
 
 from lanework.app import App
 from lanework.queues.jobs.records import JobInfo, Status
-from lanework.web import wording
+from lanework.web import filters
 from lanework.web.rq_dashboard.pages import status_named
 
 Json = dict[str, Any]
@@ -46,20 +46,20 @@ class Data:
         )
         last = -(-total // size)
 
-        def client_for(page: int) -> Json:
+        def link_to(page: int) -> Json:
             return {"number": page, "url": jobs_url(queue_name, status, size, order, page)}
 
         pagination = {
             "current_page": number,
             "num_pages": last,
-            "pages_in_window": [client_for(each) for each in pagination_window(total, number, size)],
-            "first_page": client_for(1),
-            "last_page": client_for(max(last, 1)),
+            "pages_in_window": [link_to(each) for each in pagination_window(total, number, size)],
+            "first_page": link_to(1),
+            "last_page": link_to(max(last, 1)),
         }
         if number > 1:
-            pagination["prev_page"] = client_for(number - 1)
+            pagination["prev_page"] = link_to(number - 1)
         if number < last:
-            pagination["next_page"] = client_for(number + 1)
+            pagination["next_page"] = link_to(number + 1)
         jobs = [_job(info) for info in self.app.store.jobs.infos(ids)]
         return {"name": queue_name, "registry_name": registry_name, "jobs": jobs, "pagination": pagination}
 
@@ -89,7 +89,7 @@ class Data:
             current: Json | str = "idle"
             if ids and (info := infos.get(ids[0])):
                 others = f" and {len(ids) - 1} more" if len(ids) > 1 else ""
-                current = _job(info) | {"job_id": info.id, "call_string": wording.task_of(info) + others}
+                current = _job(info) | {"job_id": info.id, "call_string": filters.task_of(info) + others}
             remark = "(stuck)" if worker.health == "stuck" else ""
             workers.append(
                 {
@@ -117,7 +117,7 @@ def jobs_url(queue: str, status: str, per_page: int = 20, order: str = "asc", pa
 
 
 def _job(info: JobInfo) -> Json:
-    parts = (wording.task_of(info), info.subject, info.lane and f"lane {info.lane}")
+    parts = (filters.task_of(info), info.subject, info.lane and f"lane {info.lane}")
     return {
         "id": info.id,
         "description": " · ".join(filter(None, parts)),
@@ -125,7 +125,7 @@ def _job(info: JobInfo) -> Json:
         "started_at": _time(info.started_at),
         "ended_at": _time(info.ended_at),
         # rq-dashboard offers Requeue for whatever has this.
-        "exc_info": wording.failure_of(info) if info.status is Status.FAILED else None,
+        "exc_info": filters.failure_of(info) if info.status is Status.FAILED else None,
     }
 
 

@@ -1,4 +1,4 @@
-"""rq-dashboard's templates, mended as they load."""
+"""rq-dashboard's templates, patched as they load."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ _EMPTYING = (
     "{% if registry_name == 'queued' %}cancel all the queued, deferred and scheduled jobs of this queue"
     "{% else %}delete all the {{ registry_name }} jobs of this queue{% endif %}"
 )
-_MENDS = {
+_PATCHES = {
     "base.html": {
         '<script type="text/javascript">': '<script nonce="{{ script_nonce() }}">',
         "url_for('static', filename='favicon.ico')": "url_for('rq_dashboard.favicon')",
@@ -53,7 +53,7 @@ _MENDS = {
 }
 
 
-class MendedTemplates(PackageLoader):
+class PatchedTemplates(PackageLoader):
     def __init__(self) -> None:
         super().__init__("rq_dashboard")
 
@@ -61,7 +61,7 @@ class MendedTemplates(PackageLoader):
         self, environment: Environment, template: str
     ) -> tuple[str, str, Callable[[], bool] | None]:
         source, path, is_current = super().get_source(environment, template)
-        for old, new in _MENDS.get(template.removeprefix("rq_dashboard/"), {}).items():
+        for old, new in _PATCHES.get(template.removeprefix("rq_dashboard/"), {}).items():
             if old not in source:
                 raise ConfigError(f"Lanework does not know this {template}. Install rq-dashboard 0.9.0.")
             source = source.replace(old, new)

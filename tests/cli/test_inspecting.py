@@ -78,7 +78,7 @@ def test_a_job_is_shown_with_its_attempts_and_can_be_retried_and_canceled(run, a
     run("job", job.id, "--cancel").fails(1, "already canceled")
 
 
-def test_an_operator_settles_a_step_whose_outcome_is_unknown(run, project):
+def test_an_operator_overrides_a_step_whose_outcome_is_unknown(run, project):
     tasks = project.define("""
         @app.task
         def pay():
@@ -153,14 +153,14 @@ def test_drain_names_the_held_lanes_once_only_they_remain(run, ship, consumer):
 def test_drain_does_not_wait_for_ever_on_a_job_that_comes_after_a_dead_letter(
     run, ship, consumer, monkeypatch
 ):
-    monkeypatch.setattr("lanework.cli.commands.drain._LOOK_SECONDS", 0)
+    monkeypatch.setattr("lanework.cli.commands.drain._POLL_SECONDS", 0)
     ship.using(after=[ship.enqueue()]).enqueue()
     consumer.dead_letter(*consumer.claim())
     assert run("drain", "--json").json["outcome"] == "held"
 
 
-def test_drain_does_not_blame_a_dead_letter_for_a_stock_job_of_an_unknown_task(run, app, ship, monkeypatch):
-    monkeypatch.setattr("lanework.cli.commands.drain._STILL_LOOKS", 1)
+def test_drain_does_not_blame_a_dead_letter_for_an_rq_job_of_an_unknown_task(run, app, ship, monkeypatch):
+    monkeypatch.setattr("lanework.cli.commands.drain._STILL_POLLS", 1)
     consumer = ImportingConsumer(app)
     ship.enqueue()
     rq_queue(app).enqueue("from_the_next_release")

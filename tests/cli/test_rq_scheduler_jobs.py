@@ -1,4 +1,4 @@
-"""Jobs that wait in rq-scheduler's store."""
+"""Jobs that wait in rq-scheduler's schedule."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -74,7 +74,7 @@ def test_a_jobs_own_cancel_takes_it_out_of_the_store(app, redis, scheduler):
     assert stored(redis) == set()
 
 
-def test_cancel_finds_a_queued_job_from_rq_by_its_task_before_adoption(run, app, ship):
+def test_cancel_finds_a_queued_job_from_rq_by_its_task_before_it_is_imported(run, app, ship):
     unwanted, other = (rq_queue(app).enqueue(name) for name in ("ship", "mail"))
     run("cancel", "--task", "ship")
     assert (unwanted.get_status(), other.get_status()) == ("canceled", "queued")

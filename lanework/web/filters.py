@@ -1,0 +1,58 @@
+"""The filters with which the templates show numbers and jobs."""
+
+from lanework.queues.history.attempts import numbered
+from lanework.queues.jobs.records import JobInfo, Phase, Status
+from lanework.values import wording
+
+_TONES = {Status.STARTED: "busy", Status.FINISHED: "good", Status.FAILED: "bad"}
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}"
+
+
+def duration(seconds: float | None) -> str:
+    return "\N{EN DASH}" if seconds is None else wording.duration(seconds)
+
+
+def percent(share: float | None) -> str:
+    """Rounded down, so that 100% means all."""
+    return "\N{EN DASH}" if share is None else f"{int(share * 1000 + 1e-9) / 10:g}%"
+
+
+def task_of(info: JobInfo) -> str:
+    # An RQ job names its task only in its payload, which no page reads.
+    return info.task or "(task unknown)"
+
+
+def state_of(info: JobInfo) -> str:
+    if info.stopping:
+        return "stopping"
+    return info.phase.description.removeprefix("a ") if info.phase else info.status.value
+
+
+def tone_of(info: JobInfo) -> str:
+    return "warn" if info.phase is Phase.BACKOFF or info.stopping else _TONES.get(info.status, "calm")
+
+
+def failure_of(info: JobInfo) -> str:
+    return ": ".join(filter(None, (info.error, info.message))) or "No error is recorded."
+
+
+def label(identifier: str) -> str:
+    return identifier.replace("_", " ").replace("-", " ")
+
+
+FILTERS = (
+    number,
+    numbered,
+    wording.counted,
+    duration,
+    percent,
+    wording.relative,
+    task_of,
+    state_of,
+    tone_of,
+    failure_of,
+    label,
+)
