@@ -1,8 +1,10 @@
+-- What `call` does when a command fails. scripting/_base.lua includes this.
 -- A key that holds the wrong type would fail every script that touches it, so it is moved under K.damaged.
 -- There, the sorted set '#keys' has the keys by when they were moved, and the list '#new' those not yet logged.
--- scripting/_base.lua includes this.
+-- Invariant: a damaged key is moved, not deleted, and only the last 100 are kept.
 
 -- Takes the error of a command, and the command. Returns the command's reply once its keys are out of the way.
+-- Any other failure is raised, with the lines that led to it. All is in one function, since every script defines it.
 local function recover(failure, ...)
   local MOST_KEPT, command, found = 100, {...}, false
   local name, families = command[1], {H = 'hash', L = 'list', R = 'list', S = 'set', X = 'stream', Z = 'zset'}
@@ -13,8 +15,8 @@ local function recover(failure, ...)
     local held = try('TYPE', key).ok
     -- These sets share a prefix with hashes, so a strange id can name one that is as it should be.
     local suffix = held == 'set' and string.match(key, '[:/](%l+)$')
-    local sound = {pending = true, dead = true, dependents = true, dependencies = true, executions = true}
-    if held ~= wanted and held ~= 'none' and not sound[suffix] then
+    local known_sets = {pending = true, dead = true, dependents = true, dependencies = true, executions = true}
+    if held ~= wanted and held ~= 'none' and not known_sets[suffix] then
       local short, moved, news = string.sub(key, #P + 1), K.damaged .. '#keys', K.damaged .. '#new'
       found = true
       if try('RENAME', key, K.damaged .. short).err then
@@ -28,7 +30,13 @@ local function recover(failure, ...)
       end
     end
   end
-  if found then return redis.call(unpack(command)) end
-  failure.err = failure.err .. ' (in ' .. name .. ')'
+  if found then
+    failure = try(unpack(command))
+    if type(failure) ~= 'table' or not failure.err then return failure end
+  end
+  -- Redis has no `debug` library, but `error` puts the position of any level of the stack before its message.
+  local callers = {}
+  for level = 3, 10 do callers[#callers + 1] = string.match(select(2, pcall(error, '', level)), '^.*:%d+') end
+  failure.err = failure.err .. ' (in ' .. name .. ' at ' .. table.concat(callers, ', from ') .. ')'
   error(failure)
 end

@@ -11,7 +11,7 @@ Both lines change only speed. The sources remain ordinary Lua.
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -23,13 +23,17 @@ _STRING = r"""'(?:\\.|[^'\\\n])*'|"(?:\\.|[^"\\\n])*\""""
 _NAME = re.compile(rf"{_STRING}|--.*|\.\.+|[.:]\w+|(\w++)(?! = )|\w+")
 _DECLARED = re.compile(r"\b(?:local (?:function )?|for )(\w+(?:, \w+)*)")
 _PARAMETERS = re.compile(r"\bfunction ?[\w.]*\(([^)]*)\)")
+_TAG = "--@"
+_LINE_END = rf"(?:{_TAG}\d+)?\n"
 _DEFINITION = re.compile(
-    r"^(?:local )?function (?P<function>\w+)(?P<body>\(.* end\n|\(.*\n(?:(?: .*)?\n)*+end\n)"
+    rf"^(?:local )?function (?P<function>\w+)(?P<body>(?:\(.* |\(.*\n(?:(?: .*)?\n)*+)end{_LINE_END})"
     r"|^local (?P<constants>[A-Z][A-Z\d_]+(?:, [A-Z\d_]+)*) = (?P<values>.*\n(?:[ }].*\n)*)",
     re.MULTILINE,
 )
 # Variables that start the same whenever they are declared.
-_STATE = re.compile(r"^local (\w+(?:, \w+)*)(?: = (?:(?:\{\}|\d+|false|nil)(?:, )?)+)?\n", re.MULTILINE)
+_STATE = re.compile(
+    r"^local (\w+(?:, \w+)*)(?: = (?:(?:\{\}|\d+|false|nil)(?:, )?)+)?" + _LINE_END, re.MULTILINE
+)
 _LAZY = """local lib, define_slot = {{}}, nil
 {libraries}
 setmetatable(lib, {{__index = function(_, slot)
@@ -102,6 +106,20 @@ class Libraries:
 
     def _keeping(self, names: Collection[str]) -> str:
         return _DEFINITION.sub(lambda m: m[0] if _Definition.of(m).names[0] in names else "", self._source)
+
+
+def tagged(lines: Iterable[str]) -> list[str]:
+    """Ends each line of code with its index, in a comment that linking keeps and otherwise ignores."""
+    return [
+        f"{line}{_TAG}{index}" if line.strip() and not line.lstrip().startswith("--") else line
+        for index, line in enumerate(lines)
+    ]
+
+
+def tags_of(linked: str) -> dict[int, int]:
+    """The index that `tagged` gave to each line of a linked script, by its line number there."""
+    parts = (line.rpartition(_TAG) for line in linked.split("\n"))
+    return {number: int(index) for number, (_, tag, index) in enumerate(parts, 1) if tag}
 
 
 @cache

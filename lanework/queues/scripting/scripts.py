@@ -1,20 +1,20 @@
-"""Builds the Lua scripts from their sources and runs them."""
+"""Builds the Lua scripts from their sources, runs them, and explains their errors."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import msgpack
 
 from lanework.queues.connection.client import Client, Script
 from lanework.queues.connection.keys import FORMAT_VERSION, Key
-from lanework.queues.scripting.linker import Libraries
+from lanework.queues.scripting import sources
+from lanework.queues.scripting.linker import Libraries, tagged, tags_of
 from lanework.values.errors import ConfigError, Unavailable
 
-_SOURCES = Path(__file__).parents[1]
-_INCLUDE = re.compile(r"^-- include ([\w/]+)\n", re.MULTILINE)
 _KEY = re.compile(r"\bK\.(\w+)")
+# Redis keeps the writes of a script that fails, so those that it has put off must be made too.
 # `pcall` would turn Redis's errors into text, and lose their codes.
 _GUARDED = """local succeeded, outcome = xpcall(function()
 {body}
@@ -27,38 +27,42 @@ error(outcome, 0)
 """
 # A producer's script that says this may run beside workers of the format before.
 _KEEPS_FORMAT = "-- Keeps to the stored format."
+_POSITION = re.compile(r"(, from )?user_script:(\d+)")
+_LAST_RAISED_AT = re.compile(r" script: \w+, on @(user_script:\d+)\.?")  # Redis adds this.
 
 
 @cache
 def script(name: str) -> Script:
     """`queues/<name>.lua`, with each `-- include` spliced in once and each `K.name` spelled out."""
-    included: set[str] = set()
+    return Script(name, _build([line.text for line in sources.lines_of(name)], name))
 
-    def splice(match: re.Match[str]) -> str:
-        if match[1] in included:
-            return ""
-        included.add(match[1])
-        return _INCLUDE.sub(splice, _read(match[1]))
 
-    source = _read(name)
-    body_starts = max(match.end() for match in _INCLUDE.finditer(source))
-    libraries, body = _INCLUDE.sub(splice, source[:body_starts]), source[body_starts:]
-    if "flags=no-writes" not in source and _KEEPS_FORMAT not in source:
+def _build(texts: Sequence[str], name: str) -> str:
+    source = _KEY.sub(lambda match: f"P .. '{Key[match[1]]}'", "\n".join(texts))
+    source = source.replace("FORMAT_VERSION", str(FORMAT_VERSION))
+    # Lua forgets the line that makes a tail call, and an error should name it. This costs no instruction.
+    source = source.replace("return call(", "return true and call(")
+    lines, body_starts = f"{source}\n".splitlines(keepends=True), sources.body_start(name)
+    libraries, body = "".join(lines[:body_starts]), "".join(lines[body_starts:])
+    if "flags=no-writes" not in lines[0] and _KEEPS_FORMAT not in libraries:
         libraries = libraries.replace("-- raise the format", "if is_older_format then raise_format() end")
     parsed = Libraries(libraries)
-    # Redis keeps the writes of a script that fails, so those that it has put off must be made too.
     if "done" in (used := parsed.used_by(body)):
         body = _GUARDED.format(
             body=body, save_history="pcall(save_history)" if "save_history" in used else ""
         )
-    return Script(name, parsed.link(body))
+    return parsed.link(body)
 
 
 @cache
-def _read(name: str) -> str:
-    source = (_SOURCES / f"{name}.lua").read_text(encoding="utf-8")
-    source = _KEY.sub(lambda match: f"P .. '{Key[match[1]]}'", source)
-    return source.replace("FORMAT_VERSION", str(FORMAT_VERSION))
+def locations(name: str) -> dict[int, str]:
+    """The source file and line of each line of `script(name)` that has one.
+
+    Only an error needs these, so the script is built a second time, with a tag on each line.
+    """
+    lines = sources.lines_of(name)
+    built = _build(tagged(line.text for line in lines), name)
+    return {number: lines[index].location for number, index in tags_of(built).items()}
 
 
 def run(
@@ -75,7 +79,7 @@ def run(
             script(name), *args, confirm=confirm, retry=retry, mark_repeat=mark_repeat, first_try=first_try
         )
     except Exception as error:  # redis.ResponseError, which takes long to import
-        _explain(client, error)
+        _explain(client, name, error)
         raise
 
 
@@ -83,22 +87,36 @@ async def arun(client: Client, name: str, *args: str | bytes | float, **options:
     try:
         return await client.arun(script(name), *args, **options)
     except Exception as error:
-        _explain(client, error)
+        _explain(client, name, error)
         raise
 
 
-def _explain(client: Client, error: Exception) -> None:
-    """Raises a clearer error in place of this one, if there is one."""
-    if str(error).startswith("OLDERFORMAT"):
+def _explain(client: Client, name: str, error: Exception) -> None:
+    """Raises a clearer error in place of this one, or makes this one name the source file and line."""
+    message = str(error)
+    if message.startswith("OLDERFORMAT"):
         raise Unavailable(
             f"Workers of an earlier release of Lanework still use Redis at {client.safe_url}, and this "
             f"call needs format {FORMAT_VERSION}, which they cannot read. Stop them."
         ) from None
-    if str(error).startswith("NEWERFORMAT"):
+    if message.startswith("NEWERFORMAT"):
         raise ConfigError(
-            f"Redis at {client.safe_url} holds Lanework data in format {str(error).split()[1]}, and this "
+            f"Redis at {client.safe_url} holds Lanework data in format {message.split()[1]}, and this "
             f"release reads format {FORMAT_VERSION}. Upgrade Lanework."
         ) from None
+    if "user_script:" in message:
+        error.args = (_with_locations(message, name),)
+
+
+def _with_locations(message: str, name: str) -> str:
+    def locate(match: re.Match[str]) -> str:
+        if location := locations(name).get(int(match[2])):
+            return (match[1] or "") + location
+        return "" if match[1] else f"queues/{name}.lua"  # The line is one that building added.
+
+    # An error that has a position of its own was only raised again at the one that Redis adds.
+    has_position = _POSITION.search(_LAST_RAISED_AT.sub("", message))
+    return _POSITION.sub(locate, _LAST_RAISED_AT.sub("" if has_position else r" (at \1)", message))
 
 
 def pack(value: object) -> bytes:

@@ -24,9 +24,17 @@ def script_names() -> list[str]:
     return sorted(f"{path.parent.name}/{path.stem}" for path in FOLDER.glob("*/[!_]*.lua"))
 
 
+@cache
 def lines_of(name: str) -> list[Line]:
     """A script's lines. Each library follows the first `-- include` line that names it."""
     return list(_splice(name, set()))
+
+
+def body_start(name: str) -> int:
+    """The index in `lines_of(name)` at which the script's own statements begin, after its last library."""
+    own = _read(name)
+    last_include = max(line.number for line in own if line.text.startswith(_INCLUDE))
+    return len(lines_of(name)) - len(own[last_include:])
 
 
 def _splice(name: str, included: set[str]) -> Iterator[Line]:
