@@ -379,7 +379,7 @@ class TestSchedules:
         timetables = []
         for expression in ("0 * * * *", "30 * * * *"):
             release = App()
-            release.store.client = app.store.client
+            release.store = app.store
             release.cron(expression, name="report")(lambda: None)
             timetables.append(cron.ScheduleRunner(release, "scheduler"))
             timetables[-1].declare()

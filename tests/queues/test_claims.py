@@ -5,7 +5,7 @@ import pytest
 
 from lanework import ConfigError
 from lanework.queues.claims.values import Ending, LeaseLost, Outcome, QueueTurn
-from lanework.workers.child.prefetch import Rotation
+from lanework.workers.child.dispatch.rotation import Rotation
 from tests.support.consumer import Consumer, advance, state
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from lanework.queues.claims.values import StopReason
 from lanework.tasks.options import Queue
-from lanework.workers.child.prefetch import Rotation, kinds_of_room
+from lanework.workers.child.dispatch.rotation import Rotation, kinds_of_capacity
 from tests.support.consumer import Consumer, state
 from tests.support.project import until
 
@@ -204,7 +204,7 @@ def test_many_queues_of_an_avoided_task_are_asked_once_and_hide_no_other_job(app
     for call in range(2, 5):
         assert rotation.has_unasked()
         reply = app.store.claims.exchange(consumer.worker, consumer.name, call, [], rotation.turns, room)
-        rotation.note_room_left(reply, kinds_of_room(threads=7, loop=0), looked_past=True)
+        rotation.record_unused(reply, kinds_of_capacity(threads=7, loop=0), looked_past=True)
         rotation.advance(reply.turns, reply.stop_reasons)
         taken += [claim.job_id for claim in reply.claims]
     assert (taken, rotation.has_unasked()) == ([job.id], False)

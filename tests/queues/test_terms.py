@@ -11,7 +11,7 @@ from tests.support.consumer import Consumer, advance
 def release(app):
     def start(health="working", queue_concurrency=None, serves=None, **limit):
         code = App(app.store.client.url)
-        code.store.client = app.store.client
+        code.store = app.store
         code.queue("default", concurrency=queue_concurrency)
         limits = [code.limit("api", **limit)] if limit else []
         code.task(name="call", limits=limits, tenant="{tenant}")(lambda tenant: None)

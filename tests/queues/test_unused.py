@@ -164,7 +164,7 @@ def test_a_queue_with_a_schedule_is_kept(app, ship, worker):
 
 def test_another_apps_queue_and_stock_rqs_are_kept(app, worker):
     other = App(app.store.client.url)
-    other.store.client = app.store.client
+    other.store = app.store
     other.queue("customer")
     registry.publish(other)
     rq_queue(app, "legacy").enqueue("os.getpid").delete()

@@ -108,7 +108,7 @@ def test_one_idempotency_key_gives_one_run_whoever_enqueues(app, consumer, queue
 class TestUnknownTask:
     def deploy(self, app, function=lambda lane, n: None, name="new"):
         release = App()
-        release.store.client = app.store.client
+        release.store = app.store
         release.task(name=name, lane="{lane}")(function)
         registry.publish(release)
 

@@ -43,7 +43,7 @@ def release(app, consumer):
 
     def make(expression="@hourly", **options):
         other = App()
-        other.store.client = app.store.client
+        other.store = app.store
         decorator = other.cron(expression, name="report", **options) if expression else other.task(**options)
         decorator(lambda: None)
         return other

@@ -63,6 +63,6 @@ def test_a_process_whose_tick_fails_goes_on_and_announces_it(project, deny, comm
     project.define("@app.task\ndef add(a, b): return a + b")
     deny("spop")
     process = project.start(command)
-    process.says("Alert (maintenance_failed): Maintenance (tick: lanes) fails")
+    process.says("Alert (maintenance_failed): Maintenance (round: lanes) fails")
     assert process.process.poll() is None
     assert process.output.count("failed, and will be tried again") == 1

@@ -35,7 +35,9 @@ def test_a_worker_is_ready_only_while_it_works_and_alive_unless_it_is_stuck(app,
 
 def test_a_scheduler_whose_loop_is_stuck_fails_both_probes(app, project, monkeypatch):
     monkeypatch.setenv("LANEWORK_REDIS_URL", app.store.client.url)
-    project.define("app.duties.append((0, lambda: allowed('hang') and (record('hangs'), wait_for('never'))))")
+    project.define(
+        "app.periodic_tasks.append((0, lambda: allowed('hang') and (record('hangs'), wait_for('never'))))"
+    )
     project.start("scheduler")
     until(lambda: main(["scheduler", "ready"]) == 0)
     project.allow("hang")

@@ -7,7 +7,7 @@ import time
 
 from lanework.queues.locks import renewer
 from lanework.workers.child import hooks
-from lanework.workers.child.dispatcher import Dispatcher
+from lanework.workers.child.dispatch.dispatcher import Dispatcher
 from lanework.workers.child.loops import MainLoop, ThreadLoop
 from lanework.workers.child.run_host import ProcessContext
 from lanework.workers.child.run_watch import WATCH_SECONDS, track_spawned_work
@@ -24,7 +24,7 @@ class Watch:
     def __init__(self, config: ChildConfig, shared: SharedState, dispatcher: Dispatcher) -> None:
         self._config, self._shared, self._dispatcher = config, shared, dispatcher
         self._seen = self._instructions()
-        self._runs_at_last_weighing = self._rounds = self._looks_since_round = 0
+        self._runs_at_last_check = self._rounds = self._looks_since_round = 0
 
     def run(self) -> None:
         """Returns once the process has drained."""
@@ -48,21 +48,21 @@ class Watch:
             give_up_lease(shared)
         dispatcher.watch.look()
         dispatcher.isolator.look()
-        self._weigh()
+        self._check_memory()
         if self._seen != (seen := self._instructions()):
             self._seen = seen
-            dispatcher.look()
+            dispatcher.poll_now()
 
-    def _weigh(self) -> None:
+    def _check_memory(self) -> None:
         budget, dispatcher = self._config.settings.max_memory, self._dispatcher
-        worked = dispatcher.held or dispatcher.runs != self._runs_at_last_weighing
+        worked = dispatcher.held.by_slot or dispatcher.run_times.total_runs != self._runs_at_last_check
         if not budget or not worked or self._shared.draining:
             return
         import psutil  # slow to import, and most workers have no budget
 
         # A process that starts out over its budget must still get some work done.
-        started_one = dispatcher.runs or self._shared.has_any(*RUNNING)
-        self._runs_at_last_weighing = dispatcher.runs
+        started_one = dispatcher.run_times.total_runs or self._shared.has_any(*RUNNING)
+        self._runs_at_last_check = dispatcher.run_times.total_runs
         if started_one and (used := psutil.Process().memory_info().rss) > budget:
             log.warning(
                 "Process %d uses %d MB, past its budget, and will be replaced.", os.getpid(), used >> 20

@@ -1,4 +1,4 @@
-"""How much to claim, and from which queue. Plain decisions, with no I/O."""
+"""Which queues a call asks about, and in which order. Plain decisions, with no I/O."""
 
 import heapq
 from collections.abc import Iterable, Sequence
@@ -6,55 +6,11 @@ from collections.abc import Iterable, Sequence
 from lanework.queues.claims.values import ExchangeReply, QueueTurn, StopReason
 from lanework.tasks.options import Queue
 
-AHEAD_MICROSECONDS = 10_000
-"""How much work a process claims beyond its free threads."""
-
-ASYNC_BUNCH = 32
-"""How many slow async jobs one call claims. Those that start together end together, in one queue."""
-
-_QUICK_MICROSECONDS = 2_000
-_OVERHEAD_MICROSECONDS = 35
-_REMEMBERED_RUNS = 200
-_MOST_QUICK_TASKS = 32
 _MOST_ASKED = 16
 _LEAST_ASKED_AGAIN = 2
 
 
-def grouping_time(microseconds: int) -> float:
-    """How long to wait after a job of this length for others to end, to settle them in one call."""
-    return 0 if microseconds < _QUICK_MICROSECONDS else min(microseconds / 20e6, 0.001)
-
-
-class RunTimes:
-    """Each task's mean time over its latest runs in this process."""
-
-    def __init__(self) -> None:
-        self._means: dict[str, tuple[float, int]] = {}
-
-    def record(self, task: str, microseconds: int) -> None:
-        mean, runs = self._means.pop(task, (0.0, 0))
-        runs += runs < _REMEMBERED_RUNS
-        self._means[task] = (mean + (microseconds - mean) / runs, runs)
-
-    def last_was_quick(self) -> bool:
-        return next(reversed(self._means.values()), (_QUICK_MICROSECONDS, 0))[0] < _QUICK_MICROSECONDS
-
-    def quick(self) -> dict[str, int]:
-        """The price of claiming one job ahead, for the quick tasks that ran last."""
-        latest = list(self._means.items())[-_MOST_QUICK_TASKS:]
-        return {
-            task: int(mean) + _OVERHEAD_MICROSECONDS
-            for task, (mean, _) in latest
-            if mean < _QUICK_MICROSECONDS
-        }
-
-
-def fair_share(ended: int, running: int) -> int:
-    """How many slow jobs one call takes. The rest ring the bell, which the longest idle process answers."""
-    return ended + max(1, running // 2)
-
-
-def kinds_of_room(threads: int, loop: int) -> frozenset[str]:
+def kinds_of_capacity(threads: int, loop: int) -> frozenset[str]:
     return frozenset(kind for kind, free in (("threads", threads), ("loop", loop)) if free > 0)
 
 
@@ -62,8 +18,8 @@ class Rotation:
     """Each claim moves its queue's turn on by 1/weight, and the lowest turn goes next.
 
     One call asks about a few queues at most. Where there are more, those that were found empty are left out
-    until something says that they have work again. Those whose jobs did not fit the process's room share the
-    places that are left over, until it has room of another kind.
+    until something says that they have work again. Those whose jobs did not fit share the places that are left
+    over, until the process has capacity of another kind: threads, or places on its loop.
     """
 
     def __init__(self, queues: Sequence[Queue]) -> None:
@@ -75,7 +31,7 @@ class Rotation:
         self._asked: set[str] = set()
         self._capacity: frozenset[str] = frozenset()
         self._unusable: dict[str, frozenset[str]] = {}
-        """The kinds of room that a queue with work could not use. The next one to ask again is first."""
+        """The kinds of capacity that a queue with work could not use. The next one to ask again is first."""
         weighty = sorted((each for each in queues if each.weight > 1), key=lambda each: -each.weight)
         self._always = [each.name for each in weighty[: _MOST_ASKED // 2]]
         self._choose()
@@ -85,7 +41,7 @@ class Rotation:
         return list(self._weights)
 
     def has_unasked(self) -> bool:
-        """Whether the last call left out a queue that may have a job for the room that is left."""
+        """Whether the last call left out a queue that may have a job for the capacity that is left."""
         return self.has_many and bool(self._awake.difference(self._asked, self._blocked()))
 
     def wake(self, names: Iterable[str]) -> None:
@@ -94,13 +50,13 @@ class Rotation:
             self._choose()
 
     def offer(self, capacity: frozenset[str]) -> None:
-        """Say which kinds of room the next call has."""
+        """Say which kinds of capacity the next call has."""
         is_new, self._capacity = capacity != self._capacity, capacity
         if is_new and self._unusable:
             self._choose()
 
-    def note_room_left(self, reply: ExchangeReply, capacity: frozenset[str], *, looked_past: bool) -> None:
-        """Say which kinds of room a call did not use up. Call this before `advance`."""
+    def record_unused(self, reply: ExchangeReply, capacity: frozenset[str], *, looked_past: bool) -> None:
+        """Say which kinds of capacity a call did not use up. Call this before `advance`."""
         self._capacity, gave_jobs = capacity, {claim.queue for claim in reply.claims}
         for (name, _, _), stop in zip(self.turns, reply.stop_reasons, strict=True):
             if stop is not StopReason.NO_CAPACITY or name in gave_jobs or (capacity and looked_past):
@@ -127,8 +83,8 @@ class Rotation:
     def _close_gaps(self, highest: float) -> float:
         """Lifts queues that have fallen over a round behind the next, and returns the lowest turn.
 
-        Queues that compete for one kind of room are within a round of each other. So they move together, and
-        keep their order and their shares, however fast the others go.
+        Queues that compete for one kind of capacity are within a round of each other. So they move together,
+        and keep their order and their shares, however fast the others go.
         """
         above, lift = highest, 0.0
         for name in sorted(self._awake, key=self._turns.__getitem__, reverse=True):

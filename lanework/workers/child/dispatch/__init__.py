@@ -1,0 +1,1 @@
+"""Claiming jobs for a child, and acknowledging their runs."""

@@ -1,0 +1,71 @@
+"""The jobs that a child has claimed and not yet acknowledged."""
+
+from collections import deque
+from collections.abc import Sequence
+
+from lanework.queues.claims.values import MOST_OUTCOMES, Claim, Ending
+from lanework.workers.child.execution import Execution
+from lanework.workers.child.run_host import ProcessContext
+from lanework.workers.shared_state import FREE
+
+_MOST_RESULT_BYTES = 4 * 1024 * 1024
+
+
+class HeldJobs:
+    """A job keeps its slot in the shared state from its claim until Redis has recorded its outcome.
+
+    Any thread may append to `ended`, or copy `by_slot`. All other changes need the dispatcher's lock.
+    """
+
+    def __init__(self, context: ProcessContext, threads: int, loop_places: int, *, has_loop: bool) -> None:
+        self.by_slot: dict[int, Execution] = {}
+        self.ended: deque[Execution] = deque()
+        self.free_threads = threads
+        """Below zero while prefetched jobs wait for a thread."""
+        self.free_on_loop = loop_places
+        self._context, self._has_loop = context, has_loop
+        self._free_slots = list(reversed(range(context.shared.slots)))
+
+    def add(self, claims: Sequence[Claim], start_by: float) -> list[Execution]:
+        context, executions, on_loop = self._context, [], 0
+        for claim in claims:
+            slot = self._free_slots.pop()
+            context.shared.post(slot, claim.token, claim.job_id, start_by)
+            execution = self.by_slot[slot] = Execution(context, claim, slot)
+            task = execution.task
+            if (
+                self._has_loop
+                and task
+                and task.is_async
+                and not (task.policy.isolated or claim.metadata.isolate)
+            ):
+                execution.on_loop = True
+                on_loop += 1
+            executions.append(execution)
+        self.free_threads -= len(claims) - on_loop
+        self.free_on_loop -= on_loop
+        return executions
+
+    def take_ended(self) -> tuple[list[Execution], bool]:
+        """The runs for one call to acknowledge, whose places are free from now, and whether more wait."""
+        ended: list[Execution] = []
+        size, has_more = 0, False
+        while self.ended and not (has_more := len(ended) == MOST_OUTCOMES or size > _MOST_RESULT_BYTES):
+            execution = self.ended.popleft()
+            ended.append(execution)
+            size += len(execution.outcome.result)
+            if execution.on_loop:
+                self.free_on_loop += 1
+            else:
+                self.free_threads += 1
+        # Each requeued job goes to the front of its queue, so the first of them must go last.
+        if requeued := [each for each in ended if each.outcome.ending is Ending.REQUEUE]:
+            ended = [each for each in ended if each.outcome.ending is not Ending.REQUEUE] + requeued[::-1]
+        return ended, has_more
+
+    def remove(self, acknowledged: Sequence[Execution]) -> None:
+        state = self._context.shared.state
+        for execution in acknowledged:
+            state[execution.slot] = FREE
+            del self.by_slot[execution.slot]
+            self._free_slots.append(execution.slot)
