@@ -1,4 +1,4 @@
-"""What stock RQ and rq-scheduler need to enqueue Lanework's tasks. See docs/guide/other-services.md."""
+"""What RQ's client and rq-scheduler need to enqueue Lanework's tasks. See docs/guide/other-services.md."""
 
 from typing import Any
 
@@ -35,7 +35,7 @@ class Job(rq.job.Job):
 
 
 class Scheduler(rq_scheduler.Scheduler):  # type: ignore[misc]
-    """rq-scheduler's client with that job class. Unlike the stock one, it follows RQ_KEY_PREFIX."""
+    """rq-scheduler's client with that job class. Unlike the original, it follows RQ_KEY_PREFIX."""
 
     job_class = Job
     scheduled_jobs_key = Key.schedules.under(f"{RQ_KEY_PREFIX}:")

@@ -77,9 +77,9 @@ class RQOptions:
         return json.dumps({name: value for name, value in vars(self).items() if value not in (None, ())})
 
     @classmethod
-    def decode(cls, stock: bytes) -> RQOptions:
+    def decode(cls, encoded: bytes) -> RQOptions:
         try:
-            given = json.loads(stock)
+            given = json.loads(encoded)
             numbers = {n: _number(given.get(n), n, -1) for n in ("timeout", "result_ttl", "ttl")}
             retries = _number(given.get("retries"), "retry", 0)
             return cls(

@@ -1,4 +1,4 @@
-"""What is to become of a job that waits for adoption. No message quotes a value: it may be a secret."""
+"""What is to become of a job that waits to be imported. No message quotes a value: it may be a secret."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ class Plan(TypedDict, total=False):
 
 
 class Planner:
-    """For one round of adoption: it reads each task's published description once."""
+    """For one page of jobs: it reads each task's published description once."""
 
     def __init__(self, app: App) -> None:
         self._app = app

@@ -63,7 +63,7 @@ class MaintenanceErrors:
             kind = code[1] if (code := _REDIS_CODE.match(str(error))) else type(error).__name__
             message = (
                 f"Maintenance ({name}) fails with {kind}, and keeps being tried. "
-                "The log of the scheduler, or of the worker that stands in for it, has the error."
+                "The log of the scheduler, or of the worker that does its maintenance, has the error."
             )
             with contextlib.suppress(Exception):  # The alerts may be what is damaged, and the log has it.
                 self._store.maintenance.report_failure(name, message)

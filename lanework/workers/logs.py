@@ -19,7 +19,7 @@ _EVENTS = {
     Ending.SNOOZE: (logging.INFO, "snoozed"),
     Ending.UNKNOWN_TASK: (logging.WARNING, "cannot run here, will be offered again"),
     Ending.CRASH: (logging.WARNING, "caught in a crash, will run again"),
-    Ending.REQUEUE: (logging.INFO, "handed back"),
+    Ending.REQUEUE: (logging.INFO, "requeued"),
 }
 _LABELLED_EVENTS: dict[str | None, tuple[int, str]] = {
     "checkpoint": (logging.INFO, "paused at a checkpoint"),

@@ -22,8 +22,8 @@ def import_jobs(app: App, queue: str) -> bool:
         return False
 
 
-def policy_for(policy: Policy, stock: bytes) -> Policy:
-    return _options(stock).applied_to(policy)
+def policy_for(policy: Policy, rq_options: bytes) -> Policy:
+    return _options(rq_options).applied_to(policy)
 
 
 def before_start(claim: Claim, policy: Policy) -> Outcome | None:

@@ -1,6 +1,6 @@
 """Memory that a process shares with the one that watches it.
 
-Each claim has a cell. The watcher reads the cells to learn what is running, even while that process is
+Each claim has a slot. The watcher reads the slots to learn what is running, even while that process is
 stuck in C code and after it has died. Times are `time.monotonic()`, which all processes share.
 """
 
@@ -104,7 +104,7 @@ class SharedState:
     has_worker = _Field(9)
     wants_replacing = _Field(10)
     """Its loop is blocked, or stopped jobs fill an executor that others need."""
-    clogged = _Field(11)
+    waits_for_room = _Field(11)
     """All its threads, or all places on its loop, are taken by jobs that wait for room to enqueue."""
     signaled = _Field(12)
     """A shutdown's signal has reached this very process, and so its subprocesses too."""

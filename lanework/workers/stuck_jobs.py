@@ -1,4 +1,4 @@
-"""Watches another process through its board, and decides when it is to be retired or killed.
+"""Watches another process through its shared state, and decides when it is to be retired or killed.
 
 A thread in a blocking call cannot be killed, so a job that does not stop can be ended only with its process.
 That waits until the process's other jobs have ended.
@@ -48,7 +48,7 @@ class StuckJobs:
             if may_retire or not has_neighbours or waited > self._stop_limit / 2:
                 shared.draining = True  # Never False: the process may have just set it itself.
             return None
-        return self._judge(running, now) if waited > self._stop_limit or not has_neighbours else None
+        return self._attribute(running, now) if waited > self._stop_limit or not has_neighbours else None
 
     def _find_stuck(self, canceling: frozenset[str], now: float) -> None:
         shared = self._shared
@@ -68,7 +68,7 @@ class StuckJobs:
         ]
 
     def _has_neighbours(self, running: list[Slot], now: float) -> bool:
-        """Whether another job can go on, has yet to be settled, or would be a dead letter if cut off."""
+        """Whether another job can go on, is not yet acknowledged, or would be a dead letter if cut off."""
         shared, stuck = self._shared, {slot.run for slot in self.stuck}
         if any(slot.run not in stuck and shared.unrepeatable_steps[slot.position] for slot in running):
             return True
@@ -80,7 +80,7 @@ class StuckJobs:
             slot.run not in stuck and not (slot.state == ON_LOOP and is_loop_blocked) for slot in running
         )
 
-    def _judge(self, running: list[Slot], now: float) -> list[Attribution]:
+    def _attribute(self, running: list[Slot], now: float) -> list[Attribution]:
         """Where the interpreter or the loop stood still, any job there may have caused that."""
         shared, stuck = self._shared, {slot.run for slot in self.stuck}
         if now - shared.alive_at > _SILENT_SECONDS:
@@ -89,11 +89,11 @@ class StuckJobs:
             suspects = {slot.run for slot in running if slot.state == ON_LOOP}
         else:
             suspects = set()
-        guilty = stuck - suspects if len(suspects) > 1 else stuck
-        among = len(running) - len(guilty)
+        at_fault = stuck - suspects if len(suspects) > 1 else stuck
+        among = len(running) - len(at_fault)
         return [
             Attribution(slot, ExitCause.TIMEOUT)
-            if slot.run in guilty
+            if slot.run in at_fault
             else Attribution(slot, ExitCause.NEIGHBOUR, among)
             for slot in running
         ]

@@ -60,7 +60,7 @@ MUTANTS = {
     ),
     "an interrupted thread is kept": Mutant(
         "workers/child/runners.py",
-        "if execution.has_spoiled_thread:\n",
+        "if execution.must_retire_thread:\n",
         "if False:\n",
         scenes.a_job_times_out_and_cleans_up,
         "interrupted threads used again",

@@ -15,7 +15,7 @@ _MOST_FIELDS = 20_000
 
 @dataclass(frozen=True)
 class Stats:
-    """`task` is empty in a whole queue's figures. `dead` counts deaths, even of jobs retried since."""
+    """`task` is empty in a whole queue's stats. `dead` counts deaths, even of jobs retried since."""
 
     queue: str
     task: str
@@ -49,10 +49,10 @@ class Stats:
 class Totals(Subject):
     def by_task(self) -> list[Stats]:
         """One for each task on each queue."""
-        return [figures for figures in self._add_up(by_task=True) if figures.task]
+        return [stats for stats in self._add_up(by_task=True) if stats.task]
 
     def by_queue(self) -> list[Stats]:
-        return [figures for figures in self._add_up(by_task=False) if figures.queue]
+        return [stats for stats in self._add_up(by_task=False) if stats.queue]
 
     def _add_up(self, *, by_task: bool) -> list[Stats]:
         (flat,) = read(

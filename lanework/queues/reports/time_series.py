@@ -77,8 +77,8 @@ class TimeSeries(Subject):
         )
 
 
-def _row(figures: Sequence[int]) -> tuple[int, ...]:
-    return tuple(map(number, (*figures, *_NOTHING)[:_COLUMNS]))
+def _row(values: Sequence[int]) -> tuple[int, ...]:
+    return tuple(map(number, (*values, *_NOTHING)[:_COLUMNS]))
 
 
 def _reading(entry: bytes) -> tuple[datetime, dict[str, tuple[int, ...]]] | None:

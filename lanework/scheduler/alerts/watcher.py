@@ -70,7 +70,7 @@ class Watcher:
 
     def _sample(self, states: Sequence[QueueState]) -> None:
         store = self._app.store
-        totals = {figures.queue: figures for figures in store.stats.by_queue()}
+        totals = {each.queue: each for each in store.stats.by_queue()}
         rows = {}
         for state in states:
             runs = totals.get(state.name) or Stats(state.name, "")

@@ -44,7 +44,7 @@ class Watch:
             kill_own_group()
         self._looks_since_round = self._looks_since_round + 1 if dispatcher.rounds == self._rounds else 0
         self._rounds = dispatcher.rounds
-        if self._looks_since_round > _MOST_LOOKS_WITHOUT_A_ROUND:  # It is stuck, and settles nothing.
+        if self._looks_since_round > _MOST_LOOKS_WITHOUT_A_ROUND:  # It is stuck, and acknowledges nothing.
             give_up_lease(shared)
         dispatcher.watch.look()
         dispatcher.isolator.look()

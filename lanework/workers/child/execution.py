@@ -39,7 +39,7 @@ class Execution(RunHost):
     interrupted_at = 0.0
     on_loop = False
     """Whether it takes up a place on the loop, and not a thread."""
-    has_spoiled_thread = False
+    must_retire_thread = False
     """It ended by a BaseException, so an `except Exception` that would have rolled back did not."""
     has_raised = False
     _thread = 0
@@ -79,13 +79,13 @@ class Execution(RunHost):
             self._stop_listening()  # The interrupt may have landed in the call above.
             self._end_if_forked(error.code if isinstance(error, SystemExit) else 1)
             if not isinstance(error, Exception | asyncio.CancelledError) and not self.has_yielded:
-                self.has_spoiled_thread = True
+                self.must_retire_thread = True
             return self._failed(error)
         self._end_if_forked(0)
         return self._finished(result)
 
     def _end_if_forked(self, code: object) -> None:
-        """A process that the job forked would go on to settle the job and claim others."""
+        """A process that the job forked would go on to acknowledge the job and claim others."""
         if os.getpid() != self.context.pid:
             os._exit(code if isinstance(code, int) else int(code is not None))
 
@@ -115,7 +115,7 @@ class Execution(RunHost):
                 return
             self.interrupted_at, self.interrupted = monotonic(), why
             coroutine, thread = self._coroutine, self._thread
-            self.has_spoiled_thread |= bool(thread)
+            self.must_retire_thread |= bool(thread)
             if coroutine:
                 # The job's own task is about to raise, and a second interrupt would land in its `finally`.
                 if coroutine is not lock.current_task():
@@ -141,7 +141,7 @@ class Execution(RunHost):
         self.began = monotonic()
         shared.deadline[slot] = self.began + retry_policy.timeout_of(self.policy)
         shared.grace[slot] = self.policy.stop_grace
-        # In this order: the supervisor hands back a slot that it finds still waiting after `start_by`.
+        # In this order: the supervisor requeues a job that it finds still waiting after `start_by`.
         shared.state[slot] = state
         if monotonic() > shared.start_by[slot] or shared.is_winding_down() or shared.is_canceled(slot):
             return self.never_began()

@@ -75,7 +75,7 @@ class RunWatch:
             return
         self._lingering[execution] = time.monotonic()
         for call in calls:  # A short call should not keep its lane until the next look.
-            call.add_done_callback(lambda _: self._end_if_over(execution, self._tracker.newest_stray))
+            call.add_done_callback(lambda _: self._end_if_over(execution, self._tracker.newest_untracked))
 
     def look(self) -> None:
         shared, now = self._context.shared, time.monotonic()
@@ -97,9 +97,9 @@ class RunWatch:
         self._free_executors(runs, now)
         self._report_stalls([each for each in held.values() if each.stalled_until > now], blocker)
         if self._lingering:
-            newest_stray = cache(self._tracker.newest_stray)
+            newest_untracked = cache(self._tracker.newest_untracked)
             for execution in self._lingering.copy():
-                self._end_if_over(execution, newest_stray)
+                self._end_if_over(execution, newest_untracked)
         if now > self._forgot_at + _FORGET_SECONDS and not shared.signaled:
             self._forgot_at = now
             self._tracker.forget_the_dead()
@@ -182,7 +182,7 @@ class RunWatch:
         if (tasks := sorted({each.claim.task for each in stalled})) != shared.stalled_tasks.read():
             shared.stalled_tasks.write(tasks)
         on_loop = sum(each.on_loop for each in stalled)
-        shared.clogged = (
+        shared.waits_for_room = (
             len(stalled) - on_loop >= settings.threads or on_loop >= settings.async_jobs or blocker in stalled
         )
 
@@ -194,7 +194,7 @@ class RunWatch:
             bool(execution.work and execution.work.used_processes) or self._tracker.has_lost_shared_process()
         )
 
-    def _end_if_over(self, execution: Execution, newest_stray: Callable[[], float]) -> None:
+    def _end_if_over(self, execution: Execution, newest_untracked: Callable[[], float]) -> None:
         """The thread of an executor may call this too. Whoever takes the run off the list ends it."""
         work, since, outcome = execution.work, self._lingering.get(execution), execution.outcome
         if since is None or (work and work.unfinished_calls()):
@@ -203,7 +203,7 @@ class RunWatch:
             began = execution.began - self._config.started_at - _BIRTH_PRECISION
             if work and not work.live_processes():
                 work.find_descendants()  # A shell may have started another as it died.
-            if (work and work.live_processes()) or newest_stray() > began:
+            if (work and work.live_processes()) or newest_untracked() > began:
                 return
             if work and work.was_cut_short and outcome.ending is Ending.FINISH:
                 outcome = execution.stopped()

@@ -37,25 +37,25 @@ class Threads:
     def _serve(self, fetched: Execution | None = None) -> None:
         while execution := fetched or self.waiting.get():
             _run(execution)
-            if execution.has_spoiled_thread:
+            if execution.must_retire_thread:
                 self._retire(execution)
                 return
             self._returned(execution)
-            # While jobs are waiting, their outcomes gather to be settled together.
+            # While jobs are waiting, outcomes collect, and one call acknowledges them all.
             fetched = self._fetch(execution.outcome.microseconds) if self.waiting.empty() else None
 
     def _retire(self, execution: Execution) -> None:
         """The run is over once its thread's locals are gone, since they may hold an open transaction."""
-        spoiled = threading.current_thread()
+        old = threading.current_thread()
 
         def take_over() -> None:
-            spoiled.join()
+            old.join()
             gc.collect()
             self._returned(execution)
             self._serve(self._fetch(0))
 
         try:
-            start_thread(spoiled.name.removeprefix("lanework-"), take_over)
+            start_thread(old.name.removeprefix("lanework-"), take_over)
         except RuntimeError:  # The system has no thread to spare.
             execution.context.shared.draining = True
             self._returned(execution)
@@ -87,7 +87,7 @@ class MainThread:
         while execution := fetched or self._next():
             self._current = execution
             _run(execution)
-            if execution.has_spoiled_thread:  # This thread can be replaced only with its process.
+            if execution.must_retire_thread:  # This thread can be replaced only with its process.
                 execution.context.shared.draining = True
             self._returned(execution)
             fetched = self._fetch(execution.outcome.microseconds) if self.waiting.empty() else None

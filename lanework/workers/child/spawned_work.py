@@ -162,7 +162,7 @@ class Tracker:
         self._shared -= self._dead
         self._dead = {each for each in self._shared.copy() if not is_alive(each)}
 
-    def newest_stray(self) -> float:
+    def newest_untracked(self) -> float:
         """How many seconds after this process the last one of its group began whose origin is unknown.
 
         Such a process comes of `os.fork`, or has outlived its parent.
@@ -170,11 +170,15 @@ class Tracker:
         psutil, newest = load_psutil(), float("-inf")
         for pid in psutil.pids():
             with suppress(OSError, psutil.Error):
-                if pid != self._pid and os.getpgid(pid) == self._pid and self._is_stray(psutil.Process(pid)):
+                if (
+                    pid != self._pid
+                    and os.getpgid(pid) == self._pid
+                    and self._is_untracked(psutil.Process(pid))
+                ):
                     newest = max(newest, psutil.Process(pid).create_time() - psutil.Process().create_time())
         return newest
 
-    def _is_stray(self, process: psutil.Process) -> bool:
+    def _is_untracked(self, process: psutil.Process) -> bool:
         is_unknown = is_alive(process) and self._known.isdisjoint([process, *process.parents()])
         return is_unknown and process.environ().get(_SHELL_MARK) == os.environ.get(_SHELL_MARK)
 

@@ -1,4 +1,4 @@
-"""One child as its supervisor sees it: whether it works, and when to hand back its claims or kill it."""
+"""One child as its supervisor sees it: whether it works, and when to requeue its jobs or kill it."""
 
 import os
 import time

@@ -9,7 +9,7 @@ from lanework.workers.supervisor.child_handle import ChildHandle
 
 _SHORTEST_PATIENCE = 10.0
 _MOST_SPARES = 3
-_CLOGGED_SECONDS, _SPARE_LINGERS = 0.3, 10.0
+_SPARE_AFTER, _SPARE_LINGERS = 0.3, 10.0
 
 
 def patience(lease: float) -> float:
@@ -50,16 +50,16 @@ class Spares:
     """Jobs that wait for room to enqueue can take every thread. A spare child runs other tasks then."""
 
     def __init__(self) -> None:
-        self._unclogged_at = self._needed_at = 0.0
+        self._could_run_at = self._needed_at = 0.0
 
     def review(self, children: Sequence[ChildHandle]) -> bool:
         """Returns True if another is needed."""
         now, claiming = time.monotonic(), [child for child in children if not child.shared.draining]
         spares = [child for child in claiming if child.is_spare]
-        if any(child.shared.clogged for child in claiming if not child.is_spare):
+        if any(child.shared.waits_for_room for child in claiming if not child.is_spare):
             self._needed_at = now
-        if not claiming or not all(child.shared.clogged for child in claiming):
-            self._unclogged_at = now
+        if not claiming or not all(child.shared.waits_for_room for child in claiming):
+            self._could_run_at = now
         stalled = (
             {task for child in children for task in child.shared.stalled_tasks.read()} if spares else set()
         )
@@ -68,6 +68,4 @@ class Spares:
                 child.shared.avoided_tasks.write(sorted(stalled.union(avoided)))
             if now > self._needed_at + _SPARE_LINGERS:
                 child.shared.draining = True
-        return (
-            now > self._unclogged_at + _CLOGGED_SECONDS and sum(w.is_spare for w in children) < _MOST_SPARES
-        )
+        return now > self._could_run_at + _SPARE_AFTER and sum(w.is_spare for w in children) < _MOST_SPARES

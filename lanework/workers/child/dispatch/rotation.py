@@ -18,8 +18,8 @@ class Rotation:
     """Each claim moves its queue's turn on by 1/weight, and the lowest turn goes next.
 
     One call asks about a few queues at most. Where there are more, those that were found empty are left out
-    until something says that they have work again. Those whose jobs did not fit share the places that are left
-    over, until the process has capacity of another kind: threads, or places on its loop.
+    until something says that they have work again. Those whose jobs did not fit share the places that are
+    left over, until the process has capacity of another kind: threads, or places on its loop.
     """
 
     def __init__(self, queues: Sequence[Queue]) -> None:

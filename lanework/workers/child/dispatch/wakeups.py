@@ -22,7 +22,7 @@ class WakeupListener:
         self.queues: Sequence[str] = ()
         self.is_wanted = threading.Event()
         self._store, self._on_wakeup = store, on_wakeup
-        self._blocked_on = self.queues
+        self._blocked_on: Sequence[str] = self.queues
         self._woken: deque[str] = deque()
 
     def may_miss_some(self) -> bool:

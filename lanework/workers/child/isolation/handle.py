@@ -1,6 +1,6 @@
-"""One isolated process, as the child that starts and watches it sees it. `solo.py` is its other side.
+"""One isolated process, as the child that starts and watches it sees it. `__main__.py` is its other side.
 
-The two share a board and a file. The file holds the claims, and the process appends an outcome for each.
+The two share state and a file. The file holds the claims, and the process appends an outcome for each.
 """
 
 import os
@@ -65,7 +65,7 @@ class IsolatedProcess:
         claims = [each.claim for each in self._unfinished.values()]
         for claim in claims if self._has_worker else ():
             with suppress(LeaseLost):
-                _patiently(partial(self._context.app.store.steps.write, claim, "try", len(claims)))
+                _through_outages(partial(self._context.app.store.steps.write, claim, "try", len(claims)))
         with closing(SharedState.create(len(claims))) as shared, tempfile.TemporaryFile() as file:
             for slot, claim in enumerate(claims):
                 shared.post(slot, claim.token, claim.job_id, float("inf"))
@@ -90,7 +90,9 @@ class IsolatedProcess:
                 process.exit_code(_EXIT_SECONDS)
             self._collect(file)
         if attributions is not None or code:
-            _patiently(partial(self._context.app.store.locks.free_all_of, config.lock_owner(process.pid)))
+            _through_outages(
+                partial(self._context.app.store.locks.free_all_of, config.lock_owner(process.pid))
+            )
         self._conclude(shared, code, attributions)
 
     def _watch(
@@ -148,7 +150,7 @@ class IsolatedProcess:
             attributions = attribution.crash_attributions(shared)
         attributions = [each for each in attributions if each.slot.job_id in self._unfinished]
         death = describe_exit(code)
-        for claim, outcome in _patiently(
+        for claim, outcome in _through_outages(
             lambda: attribution.outcomes_of(self._context.app, attributions, death)
         ):
             self._end(self._unfinished.pop(claim.job_id), outcome)
@@ -168,7 +170,7 @@ class IsolatedProcess:
             self._end(execution, outcome)
 
 
-def _patiently(call: Callable[[], T]) -> T:
+def _through_outages(call: Callable[[], T]) -> T:
     while True:
         try:
             return call()
