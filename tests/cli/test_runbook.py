@@ -93,7 +93,7 @@ def release_a_held_lane(stage):
     reaches(behind, "finished")
 
 
-def settle_a_step_whose_outcome_is_unknown(stage):
+def resolve_a_step_whose_outcome_is_unknown(stage):
     job = stage.ship.enqueue(7, trouble="step")
     stage.project.worker()
     reaches(job, "failed")
