@@ -31,14 +31,14 @@ class Mutant(NamedTuple):
 
 MUTANTS = {
     "no token check": Mutant(
-        "queues/claims/_outcomes.lua",
-        "claims[i] = claim and claim.token == token and claim",
-        "claims[i] = parse_claim(consumer, token .. '\\ndefault')",
+        "queues/claims/_acknowledge.lua",
+        "claim = text and parse_claim(consumer, text)",
+        "claim = parse_claim(consumer, token .. '\\ndefault')",
         scenes.a_late_word_on_a_job_that_another_worker_has,
         "overlapping",
     ),
     "a retry leaves its lane": Mutant(
-        "queues/claims/_acknowledge.lua",
+        "queues/claims/_unfinished.lua",
         "elseif ending == 'retry' then",
         "elseif ending == 'retry' then leave_lane(job)",
         scenes.a_retry_and_a_repeated_key,
@@ -109,8 +109,8 @@ MUTANTS = {
     ),
     "a canceled job may finish": Mutant(
         "queues/claims/_acknowledge.lua",
-        "if f[1] or job.status == 'canceled' and ending ~= 'finish' then",
-        "if f[1] and ending ~= 'finish' then",
+        "if cancel_reason or not has_finished_run and job.status == 'canceled' then",
+        "if cancel_reason and not has_finished_run then",
         scenes.jobs_go_on_after_their_cancel,
         "cancels that were not true",
     ),
@@ -129,8 +129,8 @@ MUTANTS = {
         "results lost",
     ),
     "a snooze is not recorded": Mutant(
-        "queues/claims/_acknowledge.lua",
-        "if how.failure then record_attempt(job, how.label or ending, how.failure) end",
+        "queues/claims/_unfinished.lua",
+        "if details.failure then record_attempt(job, details.label or 'snooze', details.failure) end",
         "",
         scenes.a_job_snoozes,
         "runs not recorded",

@@ -1,103 +1,116 @@
--- Ends a run, however it went.
+-- Records how runs ended. Every run ends in `acknowledge`, whether its consumer reports it or loses its lease.
+-- Invariants:
+--   An outcome counts only while the consumer holds the job's claim under the same token.
+--   The claim and its limit slots are released however the run ended, and even if the job is gone.
+--   Once `cancel()` has returned True, the job ends canceled, whatever the outcome says.
+-- include claims/_claims
 -- include claims/_endings
+-- include claims/_unfinished
+-- hot: acknowledge load_finished acknowledge_group acknowledge_all
 
-local EXPIRIES_BEFORE_SUSPICION = 2
 local CANCELED = {'', 'The job was canceled.', ''}
 
--- A job that is lost with its worker again and again may be what exhausts the machine. It then runs with
--- ever fewer others, and is charged only when it was alone. Returns false for a suspect that had not begun.
-local function count_lease_expiry(job, token, company)
-  local f = call('HMGET', job.key, 'lost_with', 'tried')
-  if f[1] and f[2] ~= token then return false end
-  if increase(job, 'lapses', 1) >= EXPIRIES_BEFORE_SUSPICION and not f[1] then set_metadata(job, 'lost_with', company) end
-  if f[1] == '1' then increase(job, 'crashes', 1) end
-  return true
+local function has_begun(outcome)
+  local ending = outcome.ending
+  return outcome.microseconds > 0 or ending == 'finish' or outcome.details.failure and ending ~= 'unknown task'
 end
 
--- What follows a run that did not finish. `how` holds what the worker decided.
-local function acknowledge_unfinished(job, token, ending, how)
-  if job.more and ending ~= 'unknown task' and ending ~= 'requeue' then call('HDEL', job.key, 'unknown_since') end
-  -- A run that came to an end of its own has cleared its job of suspicion.
-  if job.more and (ending == 'retry' or ending == 'snooze' or how.label == 'checkpoint') then
-    call('HDEL', job.key, 'suspects', 'lost_with', 'tried')
-  end
-  if how.isolate then set_metadata(job, 'isolate', '1') end
-  if (how.suspects or 0) > 0 then set_metadata(job, 'suspects', how.suspects) end
-  if ending == 'dead' then
-    if how.spent then increase(job, 'failures', 1) end
-    call('HDEL', job.key, 'outages')
-    dead_letter(job, how.failure, how.hold)
-  elseif ending == 'retry' then
-    increase(job, 'failures', 1)
-    record_attempt(job, ending, how.failure)
-    schedule(job, 'backoff', now + how.delay)
-    count('retried', job)
-  elseif ending == 'snooze' then
-    increase(job, how.label == 'outage' and 'outages' or 'snoozes', 1)
-    if how.label ~= 'outage' then call('HDEL', job.key, 'outages') end
-    if how.failure then record_attempt(job, how.label or ending, how.failure) end
-    if how.leave_lane then
-      leave_lane(job)
-      index(job, 'lane', job.lane)
-    end
-    schedule(job, how.leave_lane and 'delayed' or 'backoff', now + how.delay)
-  elseif ending == 'unknown task' then
-    set_metadata(job, 'unknown_since', get_metadata(job, 'unknown_since') or now_text,
-      'error', how.failure[1], 'message', how.failure[2])
-    schedule(job, 'backoff', now + how.delay)
-  else
-    if ending == 'crash' and how.suspects == 1 then increase(job, 'crashes', 1) end
-    local has_begun = ending ~= 'lapse' or count_lease_expiry(job, token, how.company)
-    if how.failure and has_begun then record_attempt(job, how.label or ending, how.failure) end
-    make_ready(job, true)
-  end
-end
-
--- Returns true if the job ended canceled. Once `cancel()` has returned True it does, however its run went.
-local function acknowledge(claim, id, ending, how, microseconds, result, bytes, keep, keep_key_for)
-  release(claim, id)
-  local has_begun = microseconds > 0 or how.failure and ending ~= 'unknown task' or ending == 'finish'
-  if claim.limiters ~= '' then leave_limiters(claim.limiters, ending == 'requeue' and not has_begun) end
-  local job = load(id)
-  local f = job and job.more and call('HMGET', job.key, 'cancel', 'stopping') or {}
+-- Removes the marks that ask a run to stop. Returns the reason if the job was canceled.
+local function clear_stop_marks(id, job)
+  local f = job and call('HMGET', job.key, 'cancel', 'stopping') or {}
   if f[1] or not job then call('SREM', K.canceling, id) end
-  if not job or job.phase ~= 'running' then return end
-  if f[2] then call('HDEL', job.key, 'stopping') end
-  if microseconds > 0 then count_runs(job, 1, microseconds) end
-  if f[1] or job.status == 'canceled' and ending ~= 'finish' then
-    if has_begun then record_attempt(job, 'canceled', CANCELED) end
-    cancel(job, f[1] or 'canceled with an RQ tool')
+  if f[2] and job.phase == 'running' then call('HDEL', job.key, 'stopping') end
+  return f[1]
+end
+
+-- `job` is nil if it was deleted. Returns true if it ended canceled.
+local function acknowledge(claim, id, job, outcome, result)
+  release_claim(claim, id)
+  if claim.limiters ~= '' then
+    leave_limiters(claim.limiters, outcome.ending == 'requeue' and not has_begun(outcome))
+  end
+  local cancel_reason = (not job or job.more) and clear_stop_marks(id, job)
+  if not job or job.phase ~= 'running' then return false end
+
+  local has_finished_run, microseconds = outcome.ending == 'finish', outcome.microseconds
+  if has_finished_run or microseconds > 0 then
+    local counts = counts_of(job)
+    counts.runs, counts.microseconds = (counts.runs or 0) + 1, (counts.microseconds or 0) + microseconds
+  end
+  if cancel_reason or not has_finished_run and job.status == 'canceled' then
+    if has_begun(outcome) then record_attempt(job, 'canceled', CANCELED) end
+    cancel(job, cancel_reason or 'canceled with an RQ tool')
     return true
-  elseif ending == 'finish' then
-    if how.result_error then set_metadata(job, 'result_error', how.result_error) end
-    if how.rq_result then rq_finished(job, how.rq_result) end
-    finish_fully(job, result, bytes, keep, keep_key_for)
+  elseif has_finished_run then
+    finish(job, outcome, result)
   else
-    acknowledge_unfinished(job, claim.token, ending, how)
+    acknowledge_unfinished(job, claim.token, outcome.ending, outcome.details)
+  end
+  return false
+end
+
+-- A cheaper `load`, for a job whose consumer has said what its task and lane are. It fills in the table `job`.
+local function load_finished(job, id, queue, lane)
+  local key = K.job .. id
+  local f = try('HMGET', key, 'phase', 'more')
+  if f[1] ~= 'running' or f[2] then return load(id) end
+  job.id, job.key, job.queue, job.lane, job.phase = id, key, queue, lane, 'running'
+  return job
+end
+
+-- A group is the runs that were claimed together and ended alike. `task` is false unless they simply finished.
+-- `results` and `lanes` are false if no job has any. Times to live are milliseconds.
+local function acknowledge_group(consumer, group, refused, canceled)
+  local token, ids, results, task, lanes, ending, details, microseconds, payload_size, ttl, key_ttl = unpack(group)
+  local outcome = {
+    ending = ending, details = details, microseconds = microseconds, payload_size = payload_size,
+    result_ttl = ttl, idempotency_ttl = key_ttl,
+  }
+  -- One table serves for each job in turn. It has its fields from the start, as growing a table is slow.
+  local reused = task and {task = task, id = '', key = '', queue = '', lane = '', phase = '', status = ''}
+  local texts = call('HMGET', K.claims .. consumer, unpack(ids))
+  if lanes then read_lanes(lanes) end
+  local claim
+  for i = 1, #ids do
+    local id, text = ids[i], texts[i]
+    if not (claim and claim.text == text) then claim = text and parse_claim(consumer, text) end
+    if claim and claim.token == token then
+      local job
+      if task then job = load_finished(reused, id, claim.queue, lanes and lanes[i]) else job = load(id) end
+      if acknowledge(claim, id, job, outcome, results and results[i] or '') then canceled[#canceled + 1] = id end
+    else
+      refused[#refused + 1] = id
+    end
   end
 end
 
--- Shuts a consumer and puts back about 200 of its jobs. Returns true when none is left.
--- Its own three fields start with '#', which no id does. Unless `how.is_reported`, its jobs may have begun.
-local function close_consumer(consumer, ending, how)
+-- Returns the ids whose claims the consumer no longer held, and the ids of the jobs that ended canceled.
+local function acknowledge_all(consumer, groups)
+  local refused, canceled = {}, {}
+  for i = 1, #groups do acknowledge_group(consumer, groups[i], refused, canceled) end
+  return refused, canceled
+end
+
+-- Refuses a consumer's further calls, and gives about 200 of its runs this ending. Returns true when none is left.
+-- Unless `details.is_reported`, its jobs may have begun.
+local function close_consumer(consumer, ending, details)
+  local AT_ONCE, OWN_FIELDS, key = 200, 3, K.claims .. consumer
   flush()
-  if not (how.failure or how.is_reported) then
-    how.failure, how.label = {'', 'Its worker was killed during a shutdown.', ''}, 'requeued'
+  if not (details.failure or details.is_reported) then
+    details.failure, details.label = {'', 'Its worker was killed during a shutdown.', ''}, 'requeued'
   end
-  call('HSET', K.claims .. consumer, '#call', 'closed')
-  how.company = math.max(call('HLEN', K.claims .. consumer) - 3, 1)
-  local fields = call('HRANDFIELD', K.claims .. consumer, 200, 'WITHVALUES')
-  local ids, claims = {}, {}
+  call('HSET', key, '#call', 'closed')
+  details.lost_with = math.max(call('HLEN', key) - OWN_FIELDS, 1)
+  local fields, ids, texts = call('HRANDFIELD', key, AT_ONCE, 'WITHVALUES'), {}, {}
   for i = 1, #fields, 2 do
-    if string.sub(fields[i], 1, 1) ~= '#' then
-      ids[#ids + 1] = fields[i]
-      claims[fields[i]] = fields[i + 1]
-    end
+    if string.sub(fields[i], 1, 1) ~= '#' then ids[#ids + 1], texts[fields[i]] = fields[i], fields[i + 1] end
   end
+  -- Each job goes to the front of its queue, so the oldest must go last.
   table.sort(ids)
-  for i = #ids, 1, -1 do acknowledge(parse_claim(consumer, claims[ids[i]]), ids[i], ending, how, 0) end
-  if #fields == 400 then return false end
-  call('DEL', K.claims .. consumer)
+  local outcome = {ending = ending, details = details, microseconds = 0}
+  for i = #ids, 1, -1 do acknowledge(parse_claim(consumer, texts[ids[i]]), ids[i], load(ids[i]), outcome) end
+  if #fields == 2 * AT_ONCE then return false end
+  call('DEL', key)
   call('ZREM', K.leases, consumer)
   return true
 end

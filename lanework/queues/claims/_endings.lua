@@ -1,36 +1,57 @@
--- The three ways a job ends (finished, canceled, dead letter), and the way back for a dead letter.
+-- The three ways in which a job ends (`finish`, `dead_letter` and `cancel`), and the retry of a dead letter.
+-- Each ending releases the next job of the lane by calling `leave_lane`, in lanes/_lane_heads.lua.
+-- Invariants:
+--   A job that ends leaves its lane in the same call, unless it is a dead letter that holds the lane.
+--   A finished or canceled job enters the history, leaves its batches and tells its dependents.
 -- include lanes/_lanes
 -- include enqueue/_idempotency
--- include claims/_finish
+-- include history/_history
 -- include limits/_limits
 -- include imports/_rq_results
 -- include batches/_batches
 -- include history/_attempts
+-- hot: finish
 
-local DAY = 86400000
+local CANCELED_TTL = 86400000
 -- RQ's tools drop registry entries whose score has passed, so those that must stay lie far ahead.
 local NEVER = 1e10
 
--- For a job that may have a key, dependents or batches.
-local function finish_fully(job, result, bytes, keep, keep_key_for)
-  local f = job.more and call('HMGET', job.key, 'idempotency_key', 'extra_bytes', 'awaited', 'batches', 'reads') or {}
-  if f[1] then keep_key(key_digest(job.task, f[1]), job.id, keep_key_for) end
-  local batch_ids = f[4] and words(f[4])
+-- Keeps what must outlast a finished job: its idempotency key, and its result for the jobs that will read it.
+-- Returns the bytes that the job takes besides its payload and result, whether it has dependents, and its batches.
+local function keep_after_finish(job, outcome, result)
+  local READER_BYTES = 130
+  local key, extra_bytes, has_dependents, batch_ids, reads =
+    unpack(call('HMGET', job.key, 'idempotency_key', 'extra_bytes', 'awaited', 'batches', 'reads'))
+  if key then keep_key(key_digest(job.task, key), job.id, outcome.idempotency_ttl) end
+  batch_ids = batch_ids and words(batch_ids)
   if batch_ids then keep_for_callbacks(job.id, batch_ids, #result) end
-  local readers = (f[3] or f[4]) and call('ZCARD', K.readers .. job.id) or 0
+  local readers = (has_dependents or batch_ids) and call('ZCARD', K.readers .. job.id) or 0
   any_kept = any_kept or readers > 0 and result ~= ''
-  if f[5] then note_reader_ended() end
-  finish(job, result, bytes + whole(f[2]) + readers * 130, keep)
+  if reads then note_reader_ended() end
+  return whole(extra_bytes) + readers * READER_BYTES, has_dependents, batch_ids
+end
+
+local function finish(job, outcome, result)
+  local details, extra_bytes, has_dependents, batch_ids = outcome.details, 0, nil, nil
+  if details.result_error then set_metadata(job, 'result_error', details.result_error) end
+  if details.rq_result then rq_finished(job, details.rq_result) end
+  if job.more then extra_bytes, has_dependents, batch_ids = keep_after_finish(job, outcome, result) end
+  if result == '' then
+    move(job, 'finished', 'ended_at', timestamp())
+  else
+    move(job, 'finished', 'ended_at', timestamp(), 'result', result)
+  end
+  if job.lane then leave_lane(job) end
+  remember(job, outcome.result_ttl, outcome.payload_size + extra_bytes + #result, result ~= '')
   count('finished', job)
-  if f[3] then
+  if has_dependents then
     queue_dependents(job.id)
     tell_dependents()
   end
-  if batch_ids then
-    for _, id in ipairs(batch_ids) do leave_batch(id, job.id, 'finished') end
-  end
+  for i = 1, batch_ids and #batch_ids or 0 do leave_batch(batch_ids[i], job.id, 'finished') end
 end
 
+-- Dead letters are grouped by their cause: the queue, the task and the error's class.
 local function cause_of(job)
   return job.queue .. '\n' .. job.task .. '\n' .. (get_metadata(job, 'error') or '')
 end
@@ -52,7 +73,7 @@ local function dead_letter(job, failure, holds_lane)
   move_in_batches(job, '/pending', '/dead')
 end
 
-local function unbury(job)
+local function unlist_dead_letter(job)
   local cause = cause_of(job)
   batch('ZREM', K.failed .. job.queue, job.id)
   call('ZREM', K.dead .. cause, job.id)
@@ -60,9 +81,9 @@ local function unbury(job)
   if heads_lane(job) then release_hold(job.lane) end
 end
 
--- Attempts and age start again. History, steps and the cursor stay.
+-- Its count of attempts and its age start again. The record of its runs, its steps and its checkpoint stay.
 local function retry_dead_letter(job)
-  unbury(job)
+  unlist_dead_letter(job)
   move_in_batches(job, '/dead', '/pending')
   if get_metadata(job, 'refused') then return rq_retried(job) end
   call('HDEL', job.key, 'failures', 'crashes', 'lapses', 'unknown_since', 'ended_at', 'exc_info')
@@ -71,12 +92,13 @@ end
 
 -- For a job in any phase but finished or canceled. A running job's claim must be released first.
 -- An `inherited` reason already names the job at the top of a chain, and is passed down as it is.
+-- batches/_dependents.lua declares this function, because the two call each other.
 function cancel(job, reason, inherited)
   local phase = job.phase
   if phase == 'ready' then unlist(K.queue .. job.queue, job.id) end
   if phase == 'lane' and job.lane then remove_follower(job) end
   if phase == 'parked' then unpark(job) end
-  if phase == 'dead' then unbury(job) end
+  if phase == 'dead' then unlist_dead_letter(job) end
   if phase == 'after' then stop_waiting(job) end
   if STATUS[phase] == 'deferred' then undefer(job) end
   if STATUS[phase] == 'scheduled' then unschedule(job) end
@@ -84,7 +106,7 @@ function cancel(job, reason, inherited)
   if key then free_key(key_digest(job.task, key), job.id) end
   move(job, 'canceled', 'ended_at', timestamp(), 'reason', reason)
   leave_lane(job)
-  remember(job, DAY, call('HSTRLEN', job.key, 'data') + whole(get_metadata(job, 'extra_bytes')), false)
+  remember(job, CANCELED_TTL, call('HSTRLEN', job.key, 'data') + whole(get_metadata(job, 'extra_bytes')), false)
   count('canceled', job)
   if get_metadata(job, 'reads') then note_reader_ended() end
   for _, id in ipairs(words(get_metadata(job, 'batches'))) do leave_batch(id, job.id, 'canceled') end
@@ -94,7 +116,7 @@ function cancel(job, reason, inherited)
   end
 end
 
--- Stock RQ's tools change `status` alone. Their cancel and requeue are honoured; anything else is undone.
+-- RQ's tools change `status` alone. Their cancel and requeue are honoured; anything else is undone.
 local function reconcile(job)
   if job.status == STATUS[job.phase] then return end
   call('PERSIST', job.key)

@@ -8,6 +8,7 @@ from lanework.queues.claims.values import (
     MOST_OUTCOMES,
     Capacity,
     Claim,
+    Ending,
     ExchangeReply,
     LeaseLost,
     Metadata,
@@ -24,6 +25,7 @@ _NO_METADATA = Metadata()
 _STOP_REASONS = {reason.encode(): reason for reason in StopReason}
 # The stored fields whose names differ from Metadata's.
 _RENAMED = {"lapses": "lease_expiries", "stock": "rq_options"}
+_CURRENT_METADATA = ("since", "failures", "crashes", "subject", "correlation_id", "stock")
 _NUMBERS = frozenset(name for name, kind in Metadata.__annotations__.items() if kind is int)
 
 
@@ -41,7 +43,7 @@ class Claims(Subject):
         reply = scripts.run(
             self._client,
             "claims/exchange",
-            scripts.pack((consumer, call, worker, *_sort(outcomes), turns, capacity)),
+            scripts.pack((consumer, call, worker, _groups(outcomes), turns, capacity)),
         )
         if reply is None:
             raise LeaseLost
@@ -76,7 +78,7 @@ class Claims(Subject):
             scripts.run(
                 self._client,
                 "claims/recover",
-                scripts.pack((consumer, outcomes[start : start + MOST_OUTCOMES], False)),
+                scripts.pack((consumer, _groups(outcomes[start : start + MOST_OUTCOMES]), False)),
             )
         while close and not scripts.run(self._client, "claims/recover", scripts.pack((consumer, (), True))):
             pass
@@ -91,17 +93,7 @@ class Claims(Subject):
         """For each token and id, the claim as it stands now, without its payload."""
         if not runs:
             return []
-        names = (
-            "origin",
-            "task",
-            "lane",
-            "since",
-            "failures",
-            "crashes",
-            "subject",
-            "correlation_id",
-            "stock",
-        )
+        names = ("origin", "task", "lane", *_CURRENT_METADATA)
         now = scripts.run(self._client, "scripting/read_clock")
         rows = self._client.pipeline(
             [("HMGET", Key.job.under(self._client.prefix, job_id), *names) for _, job_id in runs]
@@ -110,7 +102,7 @@ class Claims(Subject):
         for (token, job_id), row in zip(runs, rows, strict=True):
             queue, task, lane, *others = row if isinstance(row, list) else [None] * len(names)
             metadata = _metadata(
-                {name.encode(): value for name, value in zip(names[3:], others, strict=True) if value}
+                {name.encode(): value for name, value in zip(_CURRENT_METADATA, others, strict=True) if value}
             )
             found.append(
                 Claim(job_id, token, text(queue), text(task), text(lane) or None, b"", now, metadata)
@@ -118,25 +110,35 @@ class Claims(Subject):
         return found
 
 
-def _sort(outcomes: Sequence[Outcome]) -> tuple[list[tuple[Any, ...]], list[Outcome]]:
-    """Those that simply finished, in the groups that claims/_outcomes.lua takes, and the others."""
+def _groups(outcomes: Sequence[Outcome]) -> list[tuple[Any, ...]]:
+    """The rows that claims/_acknowledge.lua takes. Jobs that simply finished share rows, and go first."""
     alike: defaultdict[tuple[Any, ...], list[Outcome]] = defaultdict(list)
-    others = []
-    for outcome in outcomes:
-        if outcome.task is None or outcome.details:
-            others.append(outcome)
+    others, finish = [], Ending.FINISH
+    for each in outcomes:
+        if each.task is None or each.details or each.ending != finish:
+            others.append(_row([each], task=False))
         else:
-            alike[outcome.token, outcome.task, outcome.result_ttl_ms, outcome.idempotency_ttl_ms].append(
-                outcome
-            )
-    groups = []
-    for shared, group in alike.items():
-        _, ids, _, times, _, results, sizes, _, _, _, lanes = zip(*group, strict=True)
-        means = sum(times) // len(group), sum(sizes) // len(group)
-        groups.append(
-            (*shared, *means, ids, any(lanes) and [lane or False for lane in lanes], any(results) and results)
-        )
-    return groups, others
+            alike[each.task, each.token, each.result_ttl_ms, each.idempotency_ttl_ms].append(each)
+    return [_row(group, task=shared[0]) for shared, group in alike.items()] + others
+
+
+def _row(group: Sequence[Outcome], task: str | bool) -> tuple[Any, ...]:
+    """Lua reads None as the end of a list, so False stands for a value that is missing."""
+    _, ids, _, times, _, results, sizes, _, _, _, lanes = zip(*group, strict=True)
+    first = group[0]
+    return (
+        first.token,
+        ids,
+        any(results) and results,
+        task,
+        any(lanes) and [lane or False for lane in lanes],
+        first.ending,
+        first.details or {},
+        sum(times) // len(group),
+        sum(sizes) // len(group),
+        first.result_ttl_ms,
+        first.idempotency_ttl_ms,
+    )
 
 
 def _metadata(raw: dict[bytes, bytes]) -> Metadata:

@@ -1,12 +1,13 @@
 #!lua flags=allow-oom
--- A supervisor settles runs for a child that is stuck or dead.
--- ARGV[1]: msgpack of {consumer, outcomes, whether to hand back all its other claims and shut it}.
--- Returns 1 when done, or 0 if the consumer has more claims to hand back.
+-- Acknowledges runs for a child that is stuck or dead, at its supervisor's request.
+-- Input: ARGV[1] is msgpack of {consumer, outcomes as in claims/_acknowledge.lua, whether to close the consumer}.
+--   To close it is to requeue all its other jobs and end its lease.
+-- Output: 1 when done, or 0 if the consumer has more jobs to requeue.
+-- Errors: none.
 -- include claims/_acknowledge
--- include claims/_outcomes
 
-local consumer, outcomes, close = unpack(cmsgpack.unpack(ARGV[1]))
-acknowledge_all(consumer, {}, outcomes)
-local complete = not close or close_consumer(consumer, 'requeue', {is_reported = true})
+local consumer, outcomes, should_close = unpack(cmsgpack.unpack(ARGV[1]))
+acknowledge_all(consumer, outcomes)
+local is_complete = not should_close or close_consumer(consumer, 'requeue', {is_reported = true})
 save_history()
-return done(complete and 1 or 0)
+return done(is_complete and 1 or 0)

@@ -12,7 +12,7 @@ local STATUS = {
 -- Returns nil where there is no job. A job that stock RQ wrote has no phase until a worker adopts it.
 local function load(id)
   local key = K.job .. id
-  local f = redis.pcall('HMGET', key, 'phase', 'status', 'origin', 'task', 'lane', 'more')
+  local f = try('HMGET', key, 'phase', 'status', 'origin', 'task', 'lane', 'more')
   if not (f[1] or f[2]) and (f.err or call('EXISTS', key) == 0) then return nil end
   return {
     id = id, key = key, phase = STATUS[f[1]] and f[1], status = f[2], queue = f[3] or 'default',
@@ -23,7 +23,7 @@ end
 -- For a job that was found in a list of this queue. Its payload follows it. Each field read costs time.
 local function load_to_run(id, queue)
   local key = K.job .. id
-  local f = redis.pcall('HMGET', key, 'phase', 'status', 'task', 'lane', 'more', 'data')
+  local f = try('HMGET', key, 'phase', 'status', 'task', 'lane', 'more', 'data')
   if not STATUS[f[1]] then return load(id), false end
   -- RQ's client adds fields to a job that it enqueues again.
   local more = f[5] or f[1] ~= 'ready' and f[2] == 'queued'

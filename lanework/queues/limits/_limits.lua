@@ -31,7 +31,7 @@ end
 local offered = {}
 
 -- The first limiter that is shut, and when it opens if that is known.
-local function close_limiter(policy, tenant, group)
+local function blocking_limiter(policy, tenant, group)
   if policy.paused then return 'task:' .. policy.task end
   if policy.limits[1] and (tenant == '') == (policy.per_tenant == true) then return REGROUP end
   for _, limit in ipairs(policy.limits) do

@@ -1,4 +1,5 @@
 -- What consistent claims, limit slots and parked groups are. repair/_consistency.lua says how checks report.
+-- include claims/_claims
 -- include claims/_endings
 
 local consumers
@@ -110,7 +111,7 @@ local function check_consumer(consumer, found)
     if job and job.phase and job.phase ~= 'running' then
       local claim = parse_claim(consumer, fields[i + 1])
       found(job.id, job.queue, job.phase, 'job ' .. job.id .. ' was claimed but not running', function()
-        release(claim, job.id)
+        release_claim(claim, job.id)
         leave_limiters(claim.limiters, false)
       end)
     end

@@ -116,12 +116,11 @@ end
 local task_counts = {}
 local function counts_of(job)
   local tasks = task_counts[job.queue]
-  if not tasks then
-    tasks = {}
-    task_counts[job.queue] = tasks
-  end
-  tasks[job.task] = tasks[job.task] or {}
-  return tasks[job.task]
+  local counts = tasks and tasks[job.task]
+  if counts then return counts end
+  tasks, counts = tasks or {}, {}
+  task_counts[job.queue], tasks[job.task] = tasks, counts
+  return counts
 end
 
 -- Queues that have work for an idle worker, and the earliest timer that this call set.

@@ -1,0 +1,32 @@
+-- The stored form of a claim. K.claims of a consumer maps the id of each job that it holds to '<token>\n<queue>',
+-- followed by what the job took from its limiters. So a claim can be released even if its job was deleted.
+-- The consumer's own three fields in that hash start with '#', which no id does.
+-- Invariant: a claim and its entry in K.wip, RQ's registry of started jobs, are written and removed together.
+-- include scripting/_base
+-- hot: parse_claim record_claim release_claim
+
+-- Jobs that were claimed together have the same text, so they share one table.
+-- `run` is what follows the id in the entry of K.wip.
+local parsed_claims = {}
+local function parse_claim(consumer, text)
+  local claim = parsed_claims[text]
+  if not claim then
+    local token, queue, limiters = string.match(text, '^([^\n]*)\n?([^\n]*)(.*)')
+    claim = {
+      text = text, token = token, queue = queue, limiters = limiters,
+      key = K.claims .. consumer, wip = K.wip .. queue, run = ':' .. token,
+    }
+    parsed_claims[text] = claim
+  end
+  return claim
+end
+
+local function record_claim(claim, id, limiters)
+  batch('HSET', claim.key, id, limiters and claim.text .. limiters or claim.text)
+  batch('ZADD', claim.wip, 'inf', id .. claim.run)
+end
+
+local function release_claim(claim, id)
+  batch('HDEL', claim.key, id)
+  batch('ZREM', claim.wip, id .. claim.run)
+end

@@ -1,0 +1,76 @@
+-- Starts one job for a consumer, and adds it to the reply.
+-- `request` is one call: {consumer, worker, token, capacity, policies, claimed}, and `any_paused` once it is known.
+-- `request.claimed` is a flat list with six values for each job: id, queue, task, lane, payload and metadata.
+-- Invariant: a job becomes 'running', passes its limiters and gets its claim together, or none of these happens.
+-- include claims/_claims
+-- include claims/_capacity
+-- include limits/_limits
+-- hot: policy_of add_to_reply start_job
+
+local METADATA = {
+  'since', 'failures', 'crashes', 'lapses', 'outages', 'isolate', 'suspects', 'lost_with', 'unknown_since',
+  'cursor', 'scheduled_for', 'idempotency_key', 'subject', 'correlation_id', 'tenant', 'trace', 'batch', 'stock',
+}
+
+local function metadata_of(job)
+  local metadata, values = {}, call('HMGET', job.key, unpack(METADATA))
+  for i = 1, #values do
+    if values[i] then metadata[METADATA[i]] = values[i] end
+  end
+  return metadata
+end
+
+-- What a claim must know of a task. The worker published `loop` and `max_age`, and limits/_settings.lua
+-- wrote `limits` and `per_tenant`.
+local function policy_of(request, task)
+  local policy = request.policies[task]
+  if policy then return policy end
+  local packed = call('HGET', K.policy .. request.worker, task)
+  policy = packed and unpacked(packed) or {}
+  policy.limits = type(policy.limits) == 'table' and policy.limits or {}
+  policy.task, policy.paused = task, request.any_paused and call('HEXISTS', K.paused, 'task:' .. task) == 1
+  policy.has_limiters = policy.paused or #policy.limits > 0
+  for _, avoided in ipairs(request.capacity.avoid or {}) do policy.avoided = policy.avoided or avoided == task end
+  request.policies[task] = policy
+  return policy
+end
+
+local function add_to_reply(request, job, queue_name, payload, metadata)
+  local claimed, size = request.claimed, request.claimed_size
+  claimed[size + 1], claimed[size + 2], claimed[size + 3] = job.id, queue_name, job.task
+  claimed[size + 4], claimed[size + 5], claimed[size + 6] = job.lane, payload, metadata
+  request.claimed_size = size + 6
+end
+
+-- Returns false, with the reason in `queue.stopped`, if the consumer cannot take the job.
+-- For a task with limiters, the caller has found them all open, and gives the digest of the job's `tenant` or ''.
+local function start_job(request, queue, job, payload, policy, tenant)
+  local capacity, metadata = request.capacity, (job.more or policy.max_age) and metadata_of(job) or false
+  queue.stopped = take_capacity(capacity, queue, policy, metadata)
+  if queue.stopped then return false end
+
+  move(job, 'running', 'started_at', timestamp(), 'worker_name', request.worker)
+  if not queue.claim then queue.claim = parse_claim(request.consumer, request.token .. '\n' .. queue.name) end
+  record_claim(queue.claim, job.id, tenant and pass_limiters(policy, tenant))
+  add_to_reply(request, job, queue.name, payload, metadata)
+  if payload then capacity.bytes = capacity.bytes - #payload end
+  queue.turn = queue.turn + 1 / queue.weight
+  if queue.has_concurrency then
+    queue.may_start = queue.may_start - 1
+    if queue.may_start <= 0 then queue.stopped = 'restricted' end
+  end
+  return true
+end
+
+-- For a repeated call: replies with the jobs that are already claimed under its token.
+local function repeat_claims(request)
+  local fields = call('HGETALL', K.claims .. request.consumer)
+  for i = 1, #fields, 2 do
+    local id, claim = fields[i], parse_claim(request.consumer, fields[i + 1])
+    if claim.token == request.token then
+      local job, payload = load_to_run(id, claim.queue)
+      local metadata = job and metadata_of(job) or false
+      add_to_reply(request, job or {id = id, task = '', lane = false}, claim.queue, payload, metadata)
+    end
+  end
+end
