@@ -3,6 +3,7 @@
 import ast
 import os
 import re
+import shlex
 import subprocess
 import sys
 from collections import Counter
@@ -22,6 +23,7 @@ PAGES = ["README.md", *sorted(path.relative_to(ROOT).as_posix() for path in ROOT
 
 # These need a set-up of their own. Each test reads its page.
 RUN_ELSEWHERE = {
+    "README.md": "tests/test_docs.py",
     "docs/guide/cron.md": "tests/test_producer_guides.py",
     "docs/operating/dashboard.md": "tests/web/test_guard.py",
     "docs/integrations/django.md": "tests/test_docs.py",
@@ -68,9 +70,9 @@ def resolves(page, link):
     return not url.fragment or (target.suffix == ".md" and unquote(url.fragment) in anchors(target))
 
 
-def blocks(page):
+def blocks(page, language="python"):
     return [
-        token.content for token in tokens(ROOT / page) if token.type == "fence" and token.info == "python"
+        token.content for token in tokens(ROOT / page) if token.type == "fence" and token.info == language
     ]
 
 
@@ -168,6 +170,25 @@ def test_python_runs(app, project, program):
         project.worker()
     python(project, script)
     wait_for_all_jobs(app)
+
+
+def test_the_readmes_example_can_be_run_edited_and_run_again(project):
+    (program,), (commands,), (printed,) = (blocks("README.md", each) for each in ("python", "sh", "text"))
+    (_, *dev), (_, script) = (shlex.split(line, comments=True) for line in commands.splitlines())
+
+    def run(source):
+        (project.folder / script).write_text(source, encoding="utf-8")
+        running = project.start(*dev, "--no-web", "--processes", 1)
+        output = python(project, project.folder / script)
+        assert running.stop() == 0
+        return output
+
+    assert run(program) == printed
+    assert run(program.replace("} is {", "} is now {")) == printed.replace(" is ", " is now ")
+
+
+def test_the_readme_links_to_every_page():
+    assert set(PAGES) - set(links(ROOT / "README.md")) == {"README.md"}
 
 
 DJANGO_PROJECT = {
