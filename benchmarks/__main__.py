@@ -10,7 +10,7 @@ import click
 from rich.console import Console
 from rich.markdown import Markdown
 
-from benchmarks import docs, report, results
+from benchmarks import conditions, docs, report, results
 from benchmarks.adapters import ADAPTERS, LANEWORK
 from benchmarks.measures import MEASURES, SETS
 from benchmarks.measures.base import Bench, Measure
@@ -21,6 +21,7 @@ from lanework.values.errors import ConfigError
 EPILOG = "\n\n".join(
     f"Set `{name}`: {', '.join(each.name for each in members)}." for name, members in SETS.items()
 )
+PUBLISHED = ROOT / "benchmarks" / "results.json"
 OPEN_FILES = 10_000
 """Some peers open a connection for each job in flight."""
 
@@ -40,23 +41,24 @@ OPEN_FILES = 10_000
     "--results",
     "path",
     type=click.Path(dir_okay=False, path_type=Path),
-    default=ROOT / "benchmarks" / "results.json",
-    help="Where the latest figures are kept. Default: benchmarks/results.json.",
+    help="A file that keeps the latest figures. With --write-docs, the default is benchmarks/results.json.",
 )
 @click.option("--write-docs", is_flag=True, help="Write all kept figures to docs/benchmarks.md and .svg.")
-def main(only: str, queues: str, runs: int, scale: float, path: Path, write_docs: bool) -> None:
+def main(only: str, queues: str, runs: int, scale: float, path: Path | None, write_docs: bool) -> None:
     names = _names(only, [*SETS, *MEASURES, "none"], "--only")
     wanted = {*names, *(each.name for name in names for each in SETS.get(name, ()))}
     adapters = [ADAPTERS[name] for name in _names(queues, ADAPTERS, "--queues")]
     measures = [each for each in MEASURES.values() if each.name in wanted]
     _prepare()
-    bench = Bench(adapters, runs, scale)
+    bench = Bench(adapters, runs, scale, conditions.current())
+    path = path or (PUBLISHED if write_docs else None)
     for measure in measures:
         if LANEWORK in adapters or not measure.lanework_only:
             bench.say(f"== {measure.name}")
             measure.run(bench)
-            results.merge_into(path, bench.results)
-    kept = results.load(path)
+            if path:
+                results.merge_into(path, bench.results)
+    kept = results.load(path) if path else bench.results
     _show(measures, bench, kept)
     if write_docs:
         if not kept:
@@ -91,9 +93,9 @@ def _show(measures: list[Measure], bench: Bench, kept: results.Results) -> None:
     rows = [row for measure in measures for row in measure.rows if row.key in bench.results]
     if not rows:
         return
-    targets = report.targets_table(rows, kept)
-    parts = [report.figures_table(rows, bench.results), targets, "\n".join(report.losses(rows, kept))]
-    if targets != report.targets_table(rows, bench.results):
+    ratios = report.headline_table(rows, kept)
+    parts = [report.figures_table(rows, bench.results), ratios, "\n".join(report.losses(rows, kept))]
+    if ratios != report.headline_table(rows, bench.results):
         parts.append("Some ratios use figures kept from an earlier run.")
     Console(width=None if sys.stdout.isatty() else 160).print(Markdown("\n\n".join(parts)))
 

@@ -5,8 +5,7 @@ from html import escape
 from benchmarks.adapters import ADAPTERS
 from benchmarks.measures import ROWS
 from benchmarks.report import number, ranked
-from benchmarks.results import Results
-from benchmarks.targets import OURS, Row
+from benchmarks.results import OURS, Results, Row
 
 PANELS = ("drain", "bulk", "in-flight", "redis-cpu")
 MARGIN, PANEL_WIDTH, LABEL_WIDTH, LONGEST_BAR, LINE, HEADING = 20, 440, 118, 250, 21, 48

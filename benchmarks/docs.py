@@ -1,27 +1,28 @@
 """The generated part of docs/benchmarks.md, and its chart."""
 
-import platform
-from importlib.metadata import version
+from collections.abc import Iterable
 from pathlib import Path
-
-import psutil
 
 from benchmarks import chart
 from benchmarks.adapters import ADAPTERS, LANEWORK
 from benchmarks.environment import pinned_version
 from benchmarks.measures import MEASURES, ROWS
-from benchmarks.report import figures_table, losses, number, table, targets_table
-from benchmarks.results import Results
-from benchmarks.targets import OURS
-from benchmarks.trial import fresh_trial
+from benchmarks.report import HEADLINES, figures_table, headline_table, losses, number, table
+from benchmarks.results import OURS, Conditions, Results, Row
 
 BEGIN = "<!-- From here to the end marker, `python -m benchmarks --write-docs` writes the page. -->"
 END = "<!-- End of the generated part. -->"
+RATIOS = (
+    "The ratio is Lanework's median divided by the best peer's. For jobs/s more is better, and for the rest "
+    "less is. All three drains use the same figure for the peers. No peer has lanes, and each runs `def` or "
+    "`async def` jobs, whichever it is faster at."
+)
 METHOD = (
-    "Every queue runs the same functions, on a fresh Redis, with job logging off. A job counts when its "
-    "function writes a timestamp into shared memory, so no queue is trusted to count for itself. The first "
-    "run of a drain tries one worker process and two, and the later runs repeat the better. The spread is "
-    "from the lowest run to the highest."
+    "Redis shares the cores with the workers, on loopback, with persistence off. Every queue runs the same "
+    "functions, on a fresh Redis, with job logging off. A job counts when its function writes a timestamp "
+    "into shared memory, so no queue is trusted to count for itself. The first run of a drain tries one "
+    "worker process and two, and the later runs use whichever was faster. The spread is from the lowest run "
+    "to the highest."
 )
 
 
@@ -44,19 +45,24 @@ def between_markers(page: str, generated: str) -> str:
 
 
 def _sections(results: Results) -> str:
-    parts = ["![Lanework beside its peers](benchmarks.svg)", _machine(results), METHOD]
-    parts += ["## Targets", targets_table(ROWS.values(), results)]
+    headlines = [ROWS[key] for key in HEADLINES if key in results]
+    parts = [headline_table(headlines, results), f"{RATIOS} {measured(headlines, results)}".strip()]
+    parts.append("![Lanework beside its peers](benchmarks.svg)")
     if lost := losses(ROWS.values(), results):
         parts += ["## Where a peer is ahead", "\n".join(lost)]
     parts += _capacity(results)
-    parts.append("## Figures")
+    machines = _machines(ROWS.values(), results)
+    parts += ["## Figures", f"The machine has {machines[0]}. {METHOD}" if len(machines) == 1 else METHOD]
     for measure in MEASURES.values():
         if any(row.key in results for row in measure.rows):
-            parts += [f"### `--only {measure.name}`", measure.method, figures_table(measure.rows, results)]
+            method = f"{measure.method} {measured(measure.rows, results)}"
+            if len(machines) > 1:
+                method += f" Machine: {'; '.join(_machines(measure.rows, results))}."
+            parts += [f"### `--only {measure.name}`", method, figures_table(measure.rows, results)]
     queues = [
         [
             adapter.title,
-            version("lanework") if adapter is LANEWORK else pinned_version(adapter.package),
+            "Given with each set" if adapter is LANEWORK else pinned_version(adapter.package),
             adapter.settings,
             adapter.in_a_crash,
         ]
@@ -66,29 +72,34 @@ def _sections(results: Results) -> str:
     return "\n\n".join(parts)
 
 
-def _machine(results: Results) -> str:
-    with fresh_trial(LANEWORK) as trial:
-        server = trial.redis.info("server")
-    redis = (
-        f"Valkey {server['valkey_version']}"
-        if "valkey_version" in server
-        else f"Redis {server['redis_version']}"
-    )
-    days = sorted({figure.measured_at[:10] for figures in results.values() for figure in figures.values()})
-    when = f"on {days[0]}" if len(days) == 1 else f"from {days[0]} to {days[-1]}"
-    return (
-        f"Measured {when} on {psutil.cpu_count()} cores ({_processor()}) with "
-        f"{psutil.virtual_memory().total / 2**30:.0f} GiB, {platform.system()}, "
-        f"Python {platform.python_version()} and {redis}. "
-        "Redis shares those cores, on loopback, with persistence off."
-    )
+def measured(rows: Iterable[Row], results: Results) -> str:
+    """Says when, and on which release, the rows were measured. Where they differ, it says which are which."""
+    groups: dict[str, list[tuple[Row, str]]] = {}
+    for row in rows:
+        for queue, figure in results.get(row.key, {}).items():
+            groups.setdefault(_when(figure.conditions), []).append((row, queue))
+    if not groups:
+        return ""
+    usual, *others = sorted(groups, key=lambda when: -len(groups[when]))
+    exceptions = [f"{_name(groups[when], results)} {when}" for when in others]
+    return f"Measured {usual}" + (f", except for {'; and '.join(exceptions)}." if exceptions else ".")
 
 
-def _processor() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return next(names, platform.machine())
+def _when(conditions: Conditions) -> str:
+    return f"on {conditions.day}, with Lanework {conditions.release}"
+
+
+def _name(figures: list[tuple[Row, str]], results: Results) -> str:
+    """Names the rows, and the queues too unless the figures are all that those rows have."""
+    rows = list(dict.fromkeys(row for row, _ in figures))
+    names = ", ".join(f'"{row.title}"' for row in rows)
+    if len(figures) == sum(len(results[row.key]) for row in rows):
+        return names
+    return f"{names} ({', '.join(dict.fromkeys(ADAPTERS[queue].title for _, queue in figures))})"
+
+
+def _machines(rows: Iterable[Row], results: Results) -> list[str]:
+    return sorted({figure.conditions.machine for row in rows for figure in results.get(row.key, {}).values()})
 
 
 def _capacity(results: Results) -> list[str]:

@@ -1,12 +1,26 @@
-"""Tables of figures and verdicts, as Markdown."""
+"""Tables of figures and ratios, as Markdown."""
 
 import math
 from collections.abc import Iterable, Sequence
 
 from benchmarks.adapters import ADAPTERS
 from benchmarks.measures import ROWS
-from benchmarks.results import Figure, Results
-from benchmarks.targets import OURS, Row, Target, judge
+from benchmarks.results import OURS, Figure, Results, Row
+
+HEADLINES = (
+    "drain",
+    "async",
+    "lanes",
+    "in-flight",
+    "bulk",
+    "single",
+    "redis-cpu",
+    "p50",
+    "memory",
+    "recovery",
+)
+PEERS_ROW = {"async": "drain", "lanes": "drain"}
+"""Only Lanework runs these rows, so they are compared with the peers' figures in another."""
 
 
 def number(value: float) -> str:
@@ -35,41 +49,50 @@ def figures_table(rows: Iterable[Row], results: Results) -> str:
     return table(["Measure", "Queue", "Median", "Spread", "Note"], lines)
 
 
+def _median(row: Row, figure: Figure) -> str:
+    return number(figure.median) + ("" if math.isinf(figure.median) else f" {row.unit}")
+
+
 def _cells(row: Row, figure: Figure) -> list[str]:
     if figure.error:
         return ["failed", "", figure.error]
     low, high = number(min(figure.values)), number(max(figure.values))
     spread = "one run" if len(figure.values) == 1 else f"{low} to {high}" if low != high else "none"
-    median = number(figure.median) + ("" if math.isinf(figure.median) else f" {row.unit}")
     notes = [figure.note, f"at scale {figure.scale:g}" if figure.scale != 1 else ""]
-    return [median, spread, ", ".join(filter(None, notes))]
+    return [_median(row, figure), spread, ", ".join(filter(None, notes))]
 
 
-def targets_table(rows: Iterable[Row], results: Results) -> str:
-    lines = [_target_line(row, target, results) for row in rows for target in row.targets]
-    return table(["Measure", "Lanework", "Target", "Result"], lines)
+def headline_table(rows: Iterable[Row], results: Results) -> str:
+    """Lanework beside the best peer, for those of the rows that are headlines. Empty if there are none."""
+    keys = {row.key for row in rows}
+    lines = [line for key in HEADLINES if key in keys and (line := _headline(ROWS[key], results))]
+    return table(["Measure", "Lanework", "Best peer", "Ratio", "Ahead"], lines) if lines else ""
 
 
-def _target_line(row: Row, target: Target, results: Results) -> list[str]:
-    verdict = judge(row, target, results)
-    unit = "times" if target.against else row.unit
-    wanted = f"{target.relation} {number(target.bound)} {unit}"
-    reached = "" if verdict.value is None else number(verdict.value)
-    if verdict.value is not None and math.isfinite(verdict.value):
-        reached += f" {unit}"
-    if target.against == OURS:
-        wanted += f' "{ROWS[target.in_row or row.key].title}"'
-    elif target.against:
-        wanted += f" {ADAPTERS[target.against].title if target.against in ADAPTERS else 'the best peer'}"
-        reached += f" {ADAPTERS[verdict.rival].title}" if verdict.rival else ""
-    outcome: str = "**missed**" if verdict.outcome == "missed" else verdict.outcome
-    if verdict.failed_peers:
-        outcome += f" ({', '.join(ADAPTERS[queue].title for queue in verdict.failed_peers)} failed)"
-    return [row.title, reached, wanted, outcome]
+def _headline(row: Row, results: Results) -> list[str] | None:
+    ours = results.get(row.key, {}).get(OURS)
+    peers = [each for each in ranked(ROWS[PEERS_ROW.get(row.key, row.key)], results) if each[0] != OURS]
+    if not ours or not peers:
+        return None
+    (queue, best), failed = peers[0], [ADAPTERS[name].title for name, figure in peers if figure.error]
+    cells = ["failed" if figure.error else _median(row, figure) for figure in (ours, best)]
+    if not best.error:
+        # A peer that failed might have been the best, so it is named too.
+        cells[1] += f", {ADAPTERS[queue].title}" + (f" ({', '.join(failed)} failed)" if failed else "")
+    if ours.error or best.error:
+        return [row.title, *cells, "", ""]
+    has_ratio = all(0 < figure.median < math.inf for figure in (ours, best))
+    leader = OURS if (ours.median > best.median) == row.more_is_better else queue
+    return [
+        row.title,
+        *cells,
+        f"{ours.median / best.median:.2f}" if has_ratio else "",
+        "" if ours.median == best.median else ADAPTERS[leader].title,
+    ]
 
 
 def losses(rows: Iterable[Row], results: Results) -> list[str]:
-    """A line for each row in which a peer is ahead of Lanework, whatever the target."""
+    """A line for each row in which a peer is ahead of Lanework."""
     lines = []
     for row in rows:
         queues = [queue for queue, figure in ranked(row, results) if not figure.error]

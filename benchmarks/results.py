@@ -1,10 +1,33 @@
-"""Figures, and the file that keeps the latest one for each row and queue."""
+"""Rows and their figures, and the file that keeps the latest figure for each row and queue."""
 
 import json
 import statistics
 from dataclasses import asdict, dataclass, field
-from datetime import UTC, datetime
 from pathlib import Path
+
+OURS = "lanework"
+
+
+@dataclass(frozen=True)
+class Row:
+    """One thing that is measured. It has a figure for each queue."""
+
+    key: str
+    title: str
+    unit: str
+
+    @property
+    def more_is_better(self) -> bool:
+        return self.unit == "jobs/s"
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """When and where a figure was measured. Each figure has its own, since a run may replace only some."""
+
+    day: str = ""
+    release: str = ""
+    machine: str = ""
 
 
 @dataclass
@@ -14,7 +37,7 @@ class Figure:
     note: str = ""
     error: str = ""
     scale: float = 1.0
-    measured_at: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    conditions: Conditions = Conditions()
 
     @property
     def median(self) -> float:
@@ -26,14 +49,23 @@ Results = dict[str, dict[str, Figure]]
 
 
 def load(path: Path) -> Results:
-    saved = json.loads(path.read_text()) if path.exists() else {}
-    return {row: {queue: Figure(**each) for queue, each in figures.items()} for row, figures in saved.items()}
+    results: Results = {}
+    for saved in json.loads(path.read_text()) if path.exists() else []:
+        row, queue, conditions = saved.pop("row"), saved.pop("queue"), Conditions(**saved.pop("conditions"))
+        results.setdefault(row, {})[queue] = Figure(**saved, conditions=conditions)
+    return results
 
 
 def merge_into(path: Path, new: Results) -> None:
+    """Writes one figure to a line, so that a diff shows which were measured again."""
     results = load(path)
     for row, figures in new.items():
         results.setdefault(row, {}).update(figures)
+    lines = [
+        json.dumps({"row": row, "queue": queue, **asdict(figure)})
+        for row, figures in results.items()
+        for queue, figure in figures.items()
+    ]
     draft = path.with_suffix(".tmp")
-    draft.write_text(json.dumps(results, default=asdict, indent=1) + "\n")
+    draft.write_text("[\n" + ",\n".join(lines) + "\n]\n")
     draft.replace(path)

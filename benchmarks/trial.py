@@ -106,7 +106,7 @@ class Trial:
         self.workers.append(self.spawn(lanework.command("scheduler")))
 
     def stop_workers(self) -> None:
-        """A clean shutdown, which hands back what was claimed."""
+        """A clean shutdown, which requeues what was claimed."""
         for worker in self.workers:
             worker.terminate()
         for worker in self.workers:

@@ -9,9 +9,8 @@ from redis import RedisError
 
 from benchmarks.adapters.base import Adapter
 from benchmarks.draining import Drain, Workload
-from benchmarks.results import Figure, Results
+from benchmarks.results import Conditions, Figure, Results, Row
 from benchmarks.tally import now
-from benchmarks.targets import Row
 from benchmarks.trial import TrialFailed
 
 
@@ -20,6 +19,7 @@ class Bench:
     queues: list[Adapter]
     runs: int
     scale: float
+    conditions: Conditions
     results: Results = field(default_factory=dict)
     started: float = field(default_factory=now)
 
@@ -46,7 +46,8 @@ class Bench:
                 self._figure(row, adapter).error = str(error).partition("\n")[0] or type(error).__name__
 
     def _figure(self, row: Row, adapter: Adapter) -> Figure:
-        return self.results.setdefault(row.key, {}).setdefault(adapter.name, Figure(scale=self.scale))
+        empty = Figure(scale=self.scale, conditions=self.conditions)
+        return self.results.setdefault(row.key, {}).setdefault(adapter.name, empty)
 
 
 @dataclass(frozen=True)

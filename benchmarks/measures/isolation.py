@@ -7,27 +7,22 @@ from benchmarks.draining import Workload
 from benchmarks.measures.base import Bench, Measure
 from benchmarks.measures.throughput import ONE_LANE
 from benchmarks.measures.waiting import SAMPLES, percentile_ms
+from benchmarks.results import Row
 from benchmarks.tally import now
-from benchmarks.targets import OURS, Row, Target
 from benchmarks.trial import Trial, TrialFailed, fresh_trial
 
 SLOWLOG_FLOOR_MS = 1
 WORKING_SECONDS = 7
 """Long enough for one of the scheduler's health checks."""
 
-URGENT = Row("urgent", "Urgent job's start behind 100,000 imports, p99", "ms", (Target("at most", 50),))
+URGENT = Row("urgent", "Urgent job's start behind 100,000 imports, p99", "ms")
 UNHELD = Row("unheld", "Drain with no job held by a limit", "jobs/s")
-HELD = Row("held", "Drain with 10,000 held by a limit", "jobs/s", (Target("at least", 0.9, OURS, "unheld"),))
-FEWEST = Row("fewest", 'Fewest starts in a second under `rate="50/s"`', "starts", (Target("at least", 45),))
-MOST = Row("most", 'Most starts in a second under `rate="50/s"`', "starts", (Target("at most", 50),))
+HELD = Row("held", "Drain with 10,000 held by a limit", "jobs/s")
+FEWEST = Row("fewest", 'Fewest starts in a second under `rate="50/s"`', "starts")
+MOST = Row("most", 'Most starts in a second under `rate="50/s"`', "starts")
 LONGEST = {
     shape: tuple(
-        Row(
-            f"longest-{shape}-{phase}",
-            f"Longest script, 1,000,000 {words}, {phase}",
-            "ms",
-            (Target("at most", 20),),
-        )
+        Row(f"longest-{shape}-{phase}", f"Longest script, 1,000,000 {words}, {phase}", "ms")
         for phase in ("enqueueing", "working")
     )
     for shape, words in (("one-lane", "in one lane"), ("lanes", "lanes"), ("due", "due in one second"))
@@ -127,8 +122,7 @@ MEASURES = (
     ),
     Measure(
         "held",
-        "As `drain`, on one process, in the queue of the held jobs. Usual speed is taken as 90% of the same "
-        "drain without them.",
+        "As `drain`, on one process. The jobs that wait for the limit are in the same queue as the rest.",
         (UNHELD, HELD),
         held,
         lanework_only=True,

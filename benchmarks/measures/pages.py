@@ -5,16 +5,15 @@ from http.client import HTTPConnection
 
 from benchmarks.adapters import LANEWORK, lanework
 from benchmarks.measures.base import Bench, Measure
+from benchmarks.results import Row
 from benchmarks.tally import now
-from benchmarks.targets import Row, Target
 from benchmarks.trial import Trial, fresh_trial
 
-QUICK = (Target("under", 200),)
-OVERVIEW = Row("page-overview", "The overview with 1,000,000 waiting", "ms", QUICK)
-OTHERS = Row("page-others", "The slowest other page", "ms", QUICK)
-DASHBOARD = Row("page-rq", "The slowest route of rq-dashboard", "ms", QUICK)
-METRICS = Row("page-metrics", "`/metrics`", "ms", QUICK)
-STATUS = Row("status-redis", "`lanework status`, Redis's CPU time", "ms", QUICK)
+OVERVIEW = Row("page-overview", "The overview with 1,000,000 waiting", "ms")
+OTHERS = Row("page-others", "The slowest other page", "ms")
+DASHBOARD = Row("page-rq", "The slowest route of rq-dashboard", "ms")
+METRICS = Row("page-metrics", "`/metrics`", "ms")
+STATUS = Row("status-redis", "`lanework status`, Redis's CPU time", "ms")
 STATUS_WHOLE = Row("status-whole", "`lanework status`, from start to exit", "ms")
 ROWS = (OVERVIEW, OTHERS, DASHBOARD, METRICS, STATUS, STATUS_WHOLE)
 

@@ -6,7 +6,7 @@ from benchmarks.adapters import LANEWORK
 from benchmarks.adapters.base import Adapter
 from benchmarks.measures.base import Bench, Measure
 from benchmarks.measures.throughput import ONE_LANE
-from benchmarks.targets import BEST_PEER, Row, Target
+from benchmarks.results import Row
 from benchmarks.trial import Trial, fresh_trial
 
 SECONDS = 0.4
@@ -14,16 +14,15 @@ WAITING_JOBS = 6800
 """Every lane size below divides it."""
 WARM_UP_JOBS = 200
 
-BULK = Row("bulk", "Bulk enqueue", "jobs/s", (Target("at least", 2, BEST_PEER),))
-SINGLE = Row("single", "Single enqueue", "jobs/s", (Target("at least", 1, BEST_PEER),))
+BULK = Row("bulk", "Bulk enqueue", "jobs/s")
+SINGLE = Row("single", "Single enqueue", "jobs/s")
 ENQUEUE_CPU = Row("enqueue-cpu", "Redis CPU a job, single enqueue", "µs")
 
-_NO_MORE_THAN_RQ = (Target("at most", 1, "rq", "memory"),)
-MEMORY = Row("memory", "Redis memory a waiting job", "B", _NO_MORE_THAN_RQ)
+MEMORY = Row("memory", "Redis memory a waiting job", "B")
 LANE_MEMORY = {
-    size: Row(f"memory-{size}", f"Redis memory a waiting job, {size} a lane", "B", _NO_MORE_THAN_RQ)
+    size: Row(f"memory-{size}", f"Redis memory a waiting job, {size} a lane", "B")
     for size in (1, 2, 10, 17, 40, 100)
-} | {ONE_LANE: Row("memory-one-lane", "Redis memory a waiting job, all in one lane", "B", _NO_MORE_THAN_RQ)}
+} | {ONE_LANE: Row("memory-one-lane", "Redis memory a waiting job, all in one lane", "B")}
 
 
 def enqueue(bench: Bench) -> None:

@@ -7,30 +7,21 @@ from benchmarks.adapters import LANEWORK
 from benchmarks.adapters.rq import FORKING as RQ
 from benchmarks.draining import WARM_UP, WINDOW, timed_drain
 from benchmarks.measures.base import Bench, Measure
+from benchmarks.results import Row
 from benchmarks.tally import now
-from benchmarks.targets import OURS, Row, Target
 from benchmarks.trial import Trial, fresh_trial
 
 SHALLOW = Row("shallow", "Drain with 100,000 waiting", "jobs/s")
-DEEP = Row("deep", "Drain with 1,000,000 waiting", "jobs/s", (Target("over", 0.9, OURS, "shallow"),))
+DEEP = Row("deep", "Drain with 1,000,000 waiting", "jobs/s")
 SHALLOW_MEMORY = Row("shallow-memory", "Redis memory a job with 100,000 waiting", "B")
-DEEP_MEMORY = Row(
-    "deep-memory",
-    "Redis memory a job with 1,000,000 waiting",
-    "B",
-    (Target("at most", 1.1, OURS, "shallow-memory"),),
-)
+DEEP_MEMORY = Row("deep-memory", "Redis memory a job with 1,000,000 waiting", "B")
 SLEEP_1 = Row("sleep-1", "Jobs that sleep 20 ms, 1 process", "jobs/s")
-SLEEP_16 = Row(
-    "sleep-16", "Jobs that sleep 20 ms, 16 processes", "jobs/s", (Target("at least", 14.4, OURS, "sleep-1"),)
-)
+SLEEP_16 = Row("sleep-16", "Jobs that sleep 20 ms, 16 processes", "jobs/s")
 COMPUTE_1 = Row("compute-1", "CPU-bound jobs, 1 process", "jobs/s")
-COMPUTE_2 = Row(
-    "compute-2", "CPU-bound jobs, 2 processes", "jobs/s", (Target("at least", 1.8, OURS, "compute-1"),)
-)
-IDLE_CPU = Row("idle-cpu", "Redis CPU with 50 idle workers", "% of a core", (Target("under", 1),))
-WOKEN = Row("woken", "Idle workers of 50 that one job wakes", "workers", (Target("under", 25),))
-COLD_START = Row("cold-start", "Import and a first enqueue", "ms", (Target("at most", 1, "rq"),))
+COMPUTE_2 = Row("compute-2", "CPU-bound jobs, 2 processes", "jobs/s")
+IDLE_CPU = Row("idle-cpu", "Redis CPU with 50 idle workers", "% of a core")
+WOKEN = Row("woken", "Idle workers of 50 that one job wakes", "workers")
+COLD_START = Row("cold-start", "Import and a first enqueue", "ms")
 
 BLOCKING_COMMANDS = ("blpop", "brpop", "blmove", "blmpop", "bzpopmin", "xread")
 FIRST_ENQUEUE = {
@@ -127,16 +118,14 @@ def cold_start(bench: Bench) -> None:
 MEASURES = (
     Measure(
         "backlog",
-        "As `drain`, on one process. The two backlogs take turns, and each is topped up before a run. Memory "
-        "counts as in proportion if a job's share grows by no more than a tenth.",
+        "As `drain`, on one process. The two backlogs take turns, and each is topped up before a run.",
         (SHALLOW, DEEP, SHALLOW_MEMORY, DEEP_MEMORY),
         backlog,
         lanework_only=True,
     ),
     Measure(
         "processes",
-        "As `drain`, with the default threads, once every process is up. The runs share the worker. "
-        "14.4 times is 90% of linear.",
+        "As `drain`, with the default threads, once every process is up. The runs share the worker.",
         (SLEEP_1, SLEEP_16, COMPUTE_1, COMPUTE_2),
         processes,
         lanework_only=True,
@@ -144,7 +133,7 @@ MEASURES = (
     Measure(
         "idle",
         "50 separate workers of one process, watched for 3 s a run. A worker that wakes blocks again, so "
-        "wakings are the blocking calls, beyond the idle rate, that 20 single jobs cause.",
+        "wake-ups are counted as the extra blocking calls that 20 single jobs cause.",
         (IDLE_CPU, WOKEN),
         idle,
         lanework_only=True,

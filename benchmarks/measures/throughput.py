@@ -3,23 +3,18 @@
 from benchmarks.adapters import LANEWORK
 from benchmarks.draining import Workload
 from benchmarks.measures.base import Bench, Measure, repeat_drains
-from benchmarks.targets import BEST_PEER, Row, Target
+from benchmarks.results import Row
 
 IN_FLIGHT_JOBS = 1000
 IDEAL_RATE = IN_FLIGHT_JOBS / 0.05
 ONE_LANE = 10**9
 
-DRAIN = Row("drain", "Drain no-op jobs", "jobs/s", (Target("at least", 4, BEST_PEER),))
-REDIS_CPU = Row("redis-cpu", "Redis CPU a job, draining", "µs", (Target("at most", 1, BEST_PEER),))
-ASYNC = Row("async", "Drain no-op `async def` jobs", "jobs/s", (Target("at least", 4, BEST_PEER, "drain"),))
-LANES = Row("lanes", "Drain lanes of 10 jobs", "jobs/s", (Target("at least", 3, BEST_PEER, "drain"),))
-HOT_LANE = Row("hot-lane", "Drain one hot lane", "jobs/s", (Target("at least", 8, "rq-simple", "drain"),))
-IN_FLIGHT = Row(
-    "in-flight",
-    "1,000 async jobs in flight, each waiting 50 ms",
-    "jobs/s",
-    (Target("at least", 0.8 * IDEAL_RATE), Target("over", 1, BEST_PEER)),
-)
+DRAIN = Row("drain", "Drain no-op jobs", "jobs/s")
+REDIS_CPU = Row("redis-cpu", "Redis CPU a job, draining", "µs")
+ASYNC = Row("async", "Drain no-op `async def` jobs", "jobs/s")
+LANES = Row("lanes", "Drain lanes of 10 jobs", "jobs/s")
+HOT_LANE = Row("hot-lane", "Drain one hot lane", "jobs/s")
+IN_FLIGHT = Row("in-flight", "1,000 async jobs in flight, each waiting 50 ms", "jobs/s")
 
 
 def drain(bench: Bench) -> None:

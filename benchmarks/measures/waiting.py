@@ -9,17 +9,17 @@ import psutil
 
 from benchmarks.adapters import LANEWORK
 from benchmarks.measures.base import Bench, Measure
+from benchmarks.results import Row
 from benchmarks.tally import now
-from benchmarks.targets import BEST_PEER, Row, Target
 from benchmarks.trial import Trial, fresh_trial
 
 SAMPLES = 100
 RECOVERY_CAP = 150
 
-P50 = Row("p50", "Enqueue to start on an idle worker, p50", "ms", (Target("at most", 1.25, BEST_PEER),))
-P99 = Row("p99", "Enqueue to start on an idle worker, p99", "ms", (Target("at most", 1.25, BEST_PEER),))
-RECOVERY = Row("recovery", "From SIGKILL of a worker until its job runs again", "s", (Target("at most", 35),))
-CHILD = Row("child", "From SIGKILL of a child process until its job runs again", "s", (Target("at most", 2),))
+P50 = Row("p50", "Enqueue to start on an idle worker, p50", "ms")
+P99 = Row("p99", "Enqueue to start on an idle worker, p99", "ms")
+RECOVERY = Row("recovery", "From SIGKILL of a worker until its job runs again", "s")
+CHILD = Row("child", "From SIGKILL of a child process until its job runs again", "s")
 
 
 def percentile_ms(seconds: list[float], percent: int) -> float:

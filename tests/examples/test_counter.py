@@ -18,7 +18,7 @@ def test_fifty_concurrent_additions_lose_updates_bare_and_none_in_a_lane_or_unde
 
         def read_and_linger(name):
             value = read(name)
-            # Guarded jobs could never all meet here. They only leave the door open for each other.
+            # Guarded jobs could never all meet here. They only give the others time to overlap.
             all_have_read.wait(60) if name == "bare" else time.sleep(0.002)
             return value
 
