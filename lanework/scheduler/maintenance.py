@@ -41,6 +41,7 @@ class Maintenance:
         self._stopped = False
         self._connected_since = self._last_round = self._pause = 0.0
         self._clock = app.store.maintenance.watch_clock(app.lease)
+        self._sweeper = app.store.maintenance.sweeper()
         self._errors = MaintenanceErrors(app.store)
 
     def stand_for_leader(self) -> None:
@@ -134,7 +135,7 @@ class Maintenance:
             _log_steps(self._clock.check(result.clock, sent))
 
     def _sweep(self) -> None:
-        repairs = self._app.store.maintenance.sweep()
+        repairs = self._sweeper.sweep_as_needed()
         for repair in repairs[:_MOST_REPAIRS_LOGGED]:
             log.warning("Repaired: %s.", repair)
         if len(repairs) > _MOST_REPAIRS_LOGGED:

@@ -1,7 +1,9 @@
 """What is inconsistent, `lanework check` reports and the sweep repairs."""
 
 import pytest
+from redis import ResponseError
 
+from lanework.queues.scripting import scripts
 from tests.support.consumer import advance, state
 from tests.support.rq_clients import ImportingConsumer
 
@@ -179,3 +181,79 @@ def test_a_reader_takes_a_key_of_the_wrong_type_as_empty_and_leaves_it(app, redi
     step.enqueue()
     redis.set("rq:wip:default", "garbage")
     assert (state(app).ready, state(app).running, redis.get("rq:wip:default")) == (1, 0, b"garbage")
+
+
+@pytest.mark.parametrize("status", ["deferred", "scheduled", "failed", "started"])
+def test_an_entry_with_no_job_is_removed_from_its_list(app, redis, consumer, status):
+    consumer.beat()
+    key = f"rq:{status.replace('started', 'wip')}:default"
+    redis.zadd(key, {"gone": 2e10})
+    repair(app, f"job gone was still counted as {status}")
+    assert not redis.exists(key)
+
+
+def test_a_batch_stops_waiting_for_a_job_that_was_deleted(app, redis, consumer, limited):
+    with app.batch(on_complete=limited.prepare()):
+        job = limited.enqueue()
+    redis.delete(f"rq:job:{job.id}")
+    repair(app, f"still waited for job {job.id}, which was gone")
+    assert len(consumer.drain()) == 1
+
+
+def test_a_worker_is_listed_again_for_its_queue(app, redis, consumer):
+    consumer.beat()
+    redis.delete("rq:lw:crew:default")
+    repair(app, "was not listed for queue default")
+
+
+class Backlog:
+    """3,000 healthy jobs, and a sweeper that has made the full passes with which it starts."""
+
+    def __init__(self, app, redis):
+        plain = app.task(name="plain")(lambda: None)
+        self.jobs = app.enqueue_many(plain.using(delay=60).prepare() for _ in range(3000))
+        self.redis, self.sweep = redis, app.store.maintenance.sweeper().sweep_as_needed
+        assert self.sweep() == self.sweep() == []
+
+    def reads_in_a_sweep(self):
+        """Each job that is checked takes one or two."""
+        self.redis.config_resetstat()
+        assert self.sweep() == []
+        return self.redis.info("commandstats")["cmdstat_hmget"]["calls"]
+
+    def lose_timers(self, amount):
+        """Damage that leaves every count as it should be."""
+        self.redis.zremrangebyrank("rq:lw:due", 0, amount - 1)
+
+
+@pytest.fixture
+def backlog(app, redis):
+    return Backlog(app, redis)
+
+
+def test_sweeps_of_healthy_data_are_light_and_still_reach_every_job(backlog):
+    assert backlog.reads_in_a_sweep() < 1500
+    backlog.lose_timers(1)
+    assert any(backlog.sweep() for _ in range(7))
+
+
+def test_a_sweep_that_finds_damage_goes_on_to_repair_it_all(backlog):
+    backlog.reads_in_a_sweep()
+    backlog.lose_timers(300)
+    assert len(backlog.sweep()) == 300
+
+
+def test_a_job_that_leaves_its_list_is_found_by_the_next_sweep_and_a_loss_prompts_no_more(backlog, redis):
+    backlog.reads_in_a_sweep()
+    unlisted, deleted = backlog.jobs[:2]
+    redis.zrem("rq:scheduled:default", unlisted.id, deleted.id)
+    redis.delete(f"rq:job:{deleted.id}")
+    assert backlog.sweep() == [f"job {unlisted.id} was in no list"]
+    backlog.sweep(), backlog.sweep()
+    assert backlog.reads_in_a_sweep() < 1500
+
+
+def test_a_script_that_fails_prompts_a_full_sweep(app, backlog):
+    with pytest.raises(ResponseError):
+        scripts.run(app.store.client, "admin/set_flag", "hold", "limit", "one", "no number")
+    assert backlog.reads_in_a_sweep() >= 3000

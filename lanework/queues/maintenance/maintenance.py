@@ -6,6 +6,7 @@ from typing import Literal
 
 from lanework.queues.maintenance import clock
 from lanework.queues.maintenance.unused_queues import UnusedQueues
+from lanework.queues.repair.sweeper import Sweeper
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.scripts import text
 from lanework.queues.subject import Subject
@@ -18,7 +19,6 @@ ROUND_PARTS: tuple[str, ...] = ("clock", "timers", "leases", "lanes", "dependent
 END_OF_TIME = 10**14
 
 _FAILURE_LINGERS_MILLISECONDS = 30_000
-_SWEPT_PER_CHECK, _SWEPT_PER_CALL = 10_000, 250
 
 
 @dataclass(frozen=True)
@@ -92,12 +92,8 @@ class MaintenanceCalls(Subject):
         return bool(scripts.run(self._client, "maintenance/wake_workers"))
 
     def sweep(self) -> list[str]:
-        """One health check's share of the repairs. Returns what was repaired."""
-        repairs: list[bytes] = []
-        for part in ("jobs", "lanes", "counts"):
-            for _ in range(_SWEPT_PER_CHECK // _SWEPT_PER_CALL):
-                at_end, repaired = scripts.run(self._client, "repair/sweep", part, _SWEPT_PER_CALL)
-                repairs += repaired
-                if at_end:
-                    break
-        return [text(repair) for repair in repairs]
+        """One full sweep. Returns what was repaired."""
+        return self.sweeper().sweep_fully()
+
+    def sweeper(self) -> Sweeper:
+        return Sweeper(self._client)

@@ -1,4 +1,5 @@
--- What consistent claims, limit slots and parked groups are. repair/_consistency.lua says how checks report.
+-- The checks of claims, limit slots and parked groups. See repair/_consistency.lua.
+-- Invariant: a job is never taken from a process that may still be running it.
 -- include claims/_claims
 -- include claims/_endings
 
@@ -66,7 +67,8 @@ local function limiters_of(queue, task, tenant)
   for _, key in ipairs(workers) do
     local policy = unpacked(call('HGET', K.policy .. string.sub(key, #(K.worker) + 1), task)) or {}
     for _, limit in ipairs(type(policy.limits) == 'table' and policy.limits or {}) do
-      if type(limit) == 'table' and type(limit[1]) == 'string' then limiters[#limiters + 1] = limiter_of(limit, tenant) end
+      local is_valid = type(limit) == 'table' and type(limit[1]) == 'string'
+      if is_valid then limiters[#limiters + 1] = limiter_of(limit, tenant) end
     end
   end
   return workers[1] and limiters
@@ -87,11 +89,14 @@ local function group_problem(queue, group)
     if not may_hold(K.open_groups .. queue, group) then call('RPUSH', K.open_groups .. queue, group) end
     ringing[queue] = true
   end
-  if call('SISMEMBER', K.groups .. queue, group) == 0 then return 'was parked in a group that was in no list', reopen end
+  if call('SISMEMBER', K.groups .. queue, group) == 0 then
+    return 'was parked in a group that was in no list', reopen
+  end
   local _, task, tenant = unpack(split(group))
   local limiters = limiters_of(queue, task or '', tenant or '')
+  if not limiters or may_hold(K.open_groups .. queue, group) then return end
   -- While the terms of limits change, groups still wait at the old limiters.
-  if not limiters or may_hold(K.open_groups .. queue, group) or call('HEXISTS', K.limits, 'reopening') == 1 then return end
+  if call('HEXISTS', K.limits, 'reopening') == 1 then return end
   for _, limiter in ipairs(limiters) do
     local will_open = call('HEXISTS', K.slots, limiter) == 1 or call('ZSCORE', K.due, '@' .. limiter)
       or limiter == limiters[1] and call('HEXISTS', K.paused, limiter) == 1
@@ -135,22 +140,13 @@ local function check_slots(found)
   local counted, fields = {}, call('HRANDFIELD', K.slots, MOST_CLAIMS, 'WITHVALUES')
   for i = 1, #fields, 2 do counted[fields[i]], used[fields[i]] = fields[i + 1], used[fields[i]] or 0 end
   for limiter, slots in pairs(used) do
-    local count = counted[limiter] or call('HGET', K.slots, limiter)
-    if tonumber(count) ~= slots or slots == 0 then
-      found('', '', '', limiter .. ' counted ' .. whole(count) .. ' slots in use, and claims held ' .. slots, function()
+    local stored_count = counted[limiter] or call('HGET', K.slots, limiter)
+    if tonumber(stored_count) ~= slots or slots == 0 then
+      local problem = limiter .. ' counted ' .. whole(stored_count) .. ' slots in use, and claims held ' .. slots
+      found('', '', '', problem, function()
         if slots > 0 then call('HSET', K.slots, limiter, slots) else call('HDEL', K.slots, limiter) end
         open_limiter(limiter, 16)
       end)
     end
   end
-end
-
--- Checks the claims of a few consumers, and after the last of them the slots. The cursor is a rank.
-local function check_claims(cursor, found)
-  local PAGE = 4
-  local page = call('ZRANGE', K.leases, whole(cursor), whole(cursor) + PAGE - 1)
-  for _, consumer in ipairs(page) do check_consumer(consumer, found) end
-  if #page == PAGE then return format('%d', whole(cursor) + PAGE) end
-  check_slots(found)
-  return '0'
 end

@@ -1,8 +1,9 @@
-"""Is every accepted job accounted for? Sets the counts against the lists, and the lists against the jobs."""
+"""Checks that every accepted job is accounted for, and finds what the sweep would repair."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.scripts import number, text
@@ -13,6 +14,9 @@ Advance = Callable[[int], None]
 
 _LISTS = ("ready", "deferred", "scheduled", "running", "dead")
 _EVENTS = ("accepted", "finished", "canceled", "written_off", "dropped")
+_PARTS = ("jobs", "lanes", "claims", "queues", "causes", "batches")
+_SCRIPTS_FAILED = "scripts_failed\n\n"  # The guard in scripting/scripts.py adds to this count.
+_MOST_CHEAP_COUNTS, _MOST_CHEAP_QUEUES = 5000, 500
 _NAMED = 100
 
 
@@ -43,7 +47,7 @@ class UnlistedJob:
     queue: str
     phase: str
     problem: str
-    """What is wrong, as the sweep would log it. The other fields are empty if it concerns no one job."""
+    """What is wrong, as the sweep would log it. The other fields are empty where they are not known."""
 
 
 @dataclass(frozen=True)
@@ -58,30 +62,33 @@ class Audit(Subject):
     def accounts(self, advance: Advance = lambda _: None) -> list[Account]:
         """The counts and the lists' lengths are read in one script, so moving jobs cannot upset them.
 
-        A list may also hold strays: ids of deleted or canceled jobs, and stock RQ's jobs before adoption. Each
-        would hide one missing job. Finding them takes many calls, so only those that are seen both before and
-        after that script are taken off. They were there at its moment, so load cannot cause a false alarm.
+        A list may also hold ids that must not be counted: those of deleted or canceled jobs, and of RQ jobs
+        that await import. Each would hide one missing job. Finding them takes many calls, so only those that
+        are seen both before and after that script are subtracted. Load therefore causes no false alarm.
         """
         before = {
-            (queue, kind): set(self._strays(queue, kind, size, advance))
-            for queue, figures in self._balance().items()
+            (queue, kind): set(self._uncounted(queue, kind, size, advance))
+            for queue, figures in self._figures().items()
             for kind in _LISTS
             if (size := figures[kind])
         }
-        balance = self._balance()
-        for (queue, kind), strays in before.items():
-            if strays and (figures := balance.get(queue)):
-                figures[kind] -= len(strays.intersection(self._strays(queue, kind, figures[kind], advance)))
-        return [
-            Account(
-                queue,
-                **{event: figures[event] for event in _EVENTS},
-                waiting=figures["ready"] + figures["deferred"] + figures["scheduled"],
-                running=figures["running"],
-                dead=figures["dead"],
-            )
-            for queue, figures in sorted(balance.items())
-        ]
+        after = self._figures()
+        for (queue, kind), ids in before.items():
+            if ids and (figures := after.get(queue)):
+                figures[kind] -= len(ids.intersection(self._uncounted(queue, kind, figures[kind], advance)))
+        return [_account(queue, figures) for queue, figures in sorted(after.items())]
+
+    def signs_of_damage(self) -> Counter[str] | None:
+        """Totals that grow only when something has gone wrong, or None if one cheap call cannot read them.
+
+        They are the jobs that are certainly missing from each queue, and the scripts that have failed.
+        """
+        reply = scripts.run(self._client, "repair/audit_counts", _MOST_CHEAP_COUNTS, _MOST_CHEAP_QUEUES)
+        if reply is None:
+            return None
+        signs = Counter({queue: _account(queue, each).missing for queue, each in _by_queue(*reply).items()})
+        signs[_SCRIPTS_FAILED] = number(_by_name(reply[0]).get(_SCRIPTS_FAILED))
+        return signs
 
     def unlisted_jobs(self, advance: Advance = lambda _: None) -> Unlisted:
         total = 0
@@ -95,33 +102,51 @@ class Audit(Subject):
 
     def write_off(self, audited: Sequence[Account]) -> list[Account]:
         """Accept these accounts' losses, so that the next audit shows only new ones."""
-        settled = [replace(account, written_off=account.written_off + account.missing) for account in audited]
-        totals = [each for a in settled if a.written_off for each in (a.queue, a.written_off)]
+        updated = [replace(account, written_off=account.written_off + account.missing) for account in audited]
+        totals = [each for a in updated if a.written_off for each in (a.queue, a.written_off)]
         scripts.run(self._client, "repair/write_off", *totals)
-        return settled
+        return updated
 
     def _problems(self, advance: Advance) -> Iterator[UnlistedJob]:
-        for part in ("jobs", "lanes", "claims"):
+        for part in _PARTS:
             cursor = None
             while cursor != b"0":
-                cursor, seen, rows = scripts.run(self._client, "repair/audit_jobs", part, cursor or 0)
+                cursor, seen, rows = scripts.run(self._client, "repair/audit_page", part, cursor or 0)
                 yield from (UnlistedJob(*map(text, row)) for row in rows)
                 advance(seen)
 
-    def _balance(self) -> dict[str, Counter[str]]:
-        counts, lengths = scripts.run(self._client, "repair/audit_counts")
-        balance = {text(queue): Counter(dict(zip(_LISTS, sizes, strict=True))) for queue, *sizes in lengths}
-        for field, amount in zip(counts[::2], counts[1::2], strict=True):
-            event, _, rest = text(field).partition("\n")
-            if event in _EVENTS and (queue := rest.partition("\n")[0]) in balance:
-                balance[queue][event] += number(amount)
-        return balance
+    def _figures(self) -> dict[str, Counter[str]]:
+        return _by_queue(*scripts.run(self._client, "repair/audit_counts"))
 
-    def _strays(self, queue: str, kind: str, size: int, advance: Advance) -> Iterator[bytes]:
+    def _uncounted(self, queue: str, kind: str, size: int, advance: Advance) -> Iterator[bytes]:
         """Gives up on a list that grows faster than it is read."""
         cursor, allowance = None, 2 * size + 10_000
         while cursor != b"0" and allowance > 0:
-            cursor, seen, strays = scripts.run(self._client, "repair/audit_list", queue, kind, cursor or 0)
-            yield from strays
+            cursor, seen, ids = scripts.run(self._client, "repair/audit_list", queue, kind, cursor or 0)
+            yield from ids
             allowance -= seen
             advance(seen)
+
+
+def _by_name(flat: list[Any]) -> dict[str, Any]:
+    return dict(zip(map(text, flat[::2]), flat[1::2], strict=True))
+
+
+def _by_queue(counts: list[bytes], lengths: list[Any]) -> dict[str, Counter[str]]:
+    """Each queue's total of each event, and the length of each of its lists."""
+    figures = {text(queue): Counter(_by_name(sizes)) for queue, sizes in lengths}
+    for field, amount in _by_name(counts).items():
+        event, _, rest = field.partition("\n")
+        if event in _EVENTS and (queue := rest.partition("\n")[0]) in figures:
+            figures[queue][event] += number(amount)
+    return figures
+
+
+def _account(queue: str, figures: Counter[str]) -> Account:
+    return Account(
+        queue,
+        **{event: figures[event] for event in _EVENTS},
+        waiting=figures["ready"] + figures["deferred"] + figures["scheduled"],
+        running=figures["running"],
+        dead=figures["dead"],
+    )

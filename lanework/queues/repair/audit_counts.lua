@@ -1,7 +1,15 @@
 #!lua flags=no-writes
--- The counts and the lengths of the lists, at one moment.
--- Returns {K.counts as fields and values, {{queue, ready, deferred, scheduled, running, dead}, ...}}.
--- include scripting/_base
+-- Reads the counts and the lengths of every queue's lists, at one moment.
+-- Input: ARGV = nothing, or the most fields of K.counts and the most queues that it may read.
+-- Output: {K.counts as fields and values, {{queue, {kind of list, its length, ...}}, ...}}, or nil if there
+--   are more than it may read.
+-- Errors: none.
+-- include repair/_list_checks
+-- include scripting/_many_queues
+
+if ARGV[1] and (call('HLEN', K.counts) > tonumber(ARGV[1]) or call('SCARD', K.queues) > tonumber(ARGV[2])) then
+  return nil
+end
 
 -- A queue that an RQ tool has deleted is still in the counts.
 local counts, queues = call('HGETALL', K.counts), {}
@@ -9,13 +17,15 @@ for i = 1, #counts, 2 do
   local queue = string.match(counts[i], '^accepted\n([^\n]+)')
   if queue then queues[queue] = true end
 end
-for _, key in ipairs(call('SMEMBERS', K.queues)) do queues[string.sub(key, #(K.queue) + 1)] = true end
+for _, queue in ipairs(known_queues()) do queues[queue] = true end
 
-local lengths = {}
+local rows = {}
 for queue in pairs(queues) do
-  lengths[#lengths + 1] = {
-    queue, call('LLEN', K.queue .. queue), call('ZCARD', K.deferred .. queue),
-    call('ZCARD', K.scheduled .. queue), call('ZCARD', K.wip .. queue), call('ZCARD', K.failed .. queue),
-  }
+  local lengths = {}
+  for kind, prefix in pairs(LISTS) do
+    lengths[#lengths + 1] = kind
+    lengths[#lengths + 1] = call(kind == 'ready' and 'LLEN' or 'ZCARD', prefix .. queue)
+  end
+  rows[#rows + 1] = {queue, lengths}
 end
-return {counts, lengths}
+return {counts, rows}

@@ -1,27 +1,25 @@
 #!lua flags=no-writes
--- One page of a list, for its strays: entries that do not stand for an accepted job that belongs there.
--- ARGV: the queue; 'ready', 'deferred', 'scheduled', 'running' or 'dead'; the cursor.
--- Returns {the next cursor, entries looked at, {strays}}.
--- include jobs/_job
+-- Finds, on one page of a list, the entries that must not be counted as accepted jobs.
+-- Input: ARGV = the queue; a kind of list, from `LISTS`; the cursor, which starts as 0.
+-- Output: {the next cursor or '0' at the end, entries read, {those whose job does not belong in the list}}.
+-- Errors: none.
+-- include repair/_list_checks
 
-local queue, kind, cursor = ARGV[1], ARGV[2], ARGV[3]
 local PAGE = 500
-local SETS = {deferred = K.deferred, scheduled = K.scheduled, running = K.wip, dead = K.failed}
-
-local entries = {}
+local kind, cursor = ARGV[2], ARGV[3]
+local key, entries = LISTS[kind] .. ARGV[1], {}
 if kind == 'ready' then
   -- From the back, so that claims at the front do not move entries past the cursor.
-  entries = call('LRANGE', K.queue .. queue, 0 - cursor - PAGE, -1 - cursor)
+  entries = call('LRANGE', key, 0 - cursor - PAGE, -1 - cursor)
   cursor = #entries < PAGE and '0' or format('%d', cursor + PAGE)
 else
-  local page = call('ZSCAN', SETS[kind] .. queue, cursor, 'COUNT', PAGE)
+  local page = call('ZSCAN', key, cursor, 'COUNT', PAGE)
   cursor = page[1]
   for i = 1, #page[2], 2 do entries[#entries + 1] = page[2][i] end
 end
 
-local strays = {}
+local uncounted = {}
 for _, entry in ipairs(entries) do
-  local job = load(kind == 'running' and string.match(entry, '^[^:]*') or entry)
-  if not (job and (job.phase == kind or STATUS[job.phase] == kind)) then strays[#strays + 1] = entry end
+  if not belongs_in(kind, load(id_in(kind, entry))) then uncounted[#uncounted + 1] = entry end
 end
-return {cursor, #entries, strays}
+return {cursor, #entries, uncounted}

@@ -1,6 +1,8 @@
 #!lua flags=allow-oom
--- Records losses that an operator has explained. ARGV: for each queue, its name and its new total.
--- A total, not an increase, so that running this twice changes nothing.
+-- Records the losses that an operator has explained.
+-- Input: ARGV = for each queue, its name and its new total. As it is a total, a repeated call changes nothing.
+-- Output: 1.
+-- Errors: none.
 -- include scripting/_base
 
 for i = 1, #ARGV, 2 do call('HSET', K.counts, 'written_off\n' .. ARGV[i] .. '\n', ARGV[i + 1]) end

@@ -15,6 +15,7 @@ from lanework.values.errors import ConfigError, Unavailable
 
 _KEY = re.compile(r"\bK\.(\w+)")
 # Redis keeps the writes of a script that fails, so those that it has put off must be made too.
+# The failure is counted, which prompts a full sweep. A refusal for lack of memory leaves nothing to repair.
 # `pcall` would turn Redis's errors into text, and lose their codes.
 _GUARDED = """local succeeded, outcome = xpcall(function()
 {body}
@@ -22,6 +23,7 @@ end, function(failure) return failure end)
 if succeeded then return outcome end
 {save_history}
 call = redis.pcall
+if not string.find(outcome.err or '', '^OOM ') then tallies['scripts_failed\\n\\n'] = 1 end
 pcall(done)
 error(outcome, 0)
 """

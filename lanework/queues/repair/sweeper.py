@@ -1,0 +1,70 @@
+"""Runs the sweep, and decides how much of the data it checks.
+
+Checking a job costs Redis a few commands, and nearly always finds nothing. So a sweep is light, unless
+there is a sign of damage. Each one goes on from where the last stopped, so light sweeps also reach every job.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from lanework.queues.connection.client import Client
+from lanework.queues.repair.audit import Audit
+from lanework.queues.scripting import scripts
+from lanework.queues.scripting.scripts import text
+
+_SLICE = 250
+_LIGHT_SLICES, _FULL_SLICES = 2, 40
+# The pass that is under way, a whole one, and one to release the jobs that waited for a whole one.
+_PASSES_AFTER_DAMAGE = 3
+
+
+class Sweeper:
+    """One thread's sweeps."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._signs: Counter[str] | None = None
+        self._full_passes_left = {"jobs": 0, "lanes": 0}
+
+    def sweep_fully(self) -> list[str]:
+        """Checks up to 10,000 jobs and 10,000 lanes. Returns what was repaired."""
+        return [repair for part in ("jobs", "lanes", "counts") for repair in self._sweep_to_end(part)]
+
+    def sweep_as_needed(self) -> list[str]:
+        """Checks 500 jobs and 500 lanes, or as many as `sweep_fully` while there may be damage."""
+        signs = Audit(self._client).signs_of_damage()
+        repairs = self._sweep_to_end("counts")
+        if repairs or signs is None or self._signs is None or signs - self._signs:
+            self._suspect_damage()
+        self._signs = signs
+        return repairs + self._sweep_part("jobs") + self._sweep_part("lanes")
+
+    def _sweep_part(self, part: str) -> list[str]:
+        repairs, ends = [], 0
+        for slices, (at_end, repaired) in enumerate(self._slices(part), 1):
+            if repaired:
+                repairs += repaired
+                self._suspect_damage()
+            if at_end:
+                ends += 1
+                self._full_passes_left[part] = max(self._full_passes_left[part] - 1, 0)
+            # A full sweep goes on past the end once, to reach what lay behind the cursor when it began.
+            if ends == 2 or (not self._full_passes_left[part] and (at_end or slices >= _LIGHT_SLICES)):
+                break
+        return repairs
+
+    def _suspect_damage(self) -> None:
+        self._full_passes_left = dict.fromkeys(self._full_passes_left, _PASSES_AFTER_DAMAGE)
+
+    def _sweep_to_end(self, part: str) -> list[str]:
+        repairs = []
+        for at_end, repaired in self._slices(part):
+            repairs += repaired
+            if at_end:
+                break
+        return repairs
+
+    def _slices(self, part: str) -> Iterator[tuple[bool, list[str]]]:
+        for _ in range(_FULL_SLICES):
+            at_end, repaired = scripts.run(self._client, "repair/sweep", part, _SLICE)
+            yield bool(at_end), [text(repair) for repair in repaired]
