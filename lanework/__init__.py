@@ -2,10 +2,11 @@
 
 from lanework.app import App
 from lanework.queues.alerts.alert import Alert
+from lanework.queues.batches.batches import BatchInfo, BatchState
 from lanework.queues.enqueue.prepared import Prepared
 from lanework.queues.history.attempts import Attempt
 from lanework.queues.jobs.records import JobInfo, Status
-from lanework.tasks.batch import Batch, BatchInfo, BatchState
+from lanework.tasks.batch import Batch
 from lanework.tasks.job import Job
 from lanework.tasks.limit import Limit
 from lanework.tasks.run import Run, current

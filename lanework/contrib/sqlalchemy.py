@@ -83,7 +83,7 @@ class Outbox(outbox.Outbox):
         def insert(rows: list[NewRow]) -> None:
             connection.execute(statement, [vars(row) for row in rows])
 
-        return self._hold(prepared, insert, session.info[self].unsent)
+        return self._write_rows(prepared, insert, session.info[self].unsent)
 
 
 class _Watch:

@@ -44,6 +44,9 @@ def complete(operation: Operation[T]) -> T:
                 request = operation.send(reply)
     except StopIteration as end:
         return end.value  # type: ignore[no-any-return]
+    except BaseException:
+        operation.close()  # A worker's interrupt may have landed between two requests.
+        raise
 
 
 async def acomplete(operation: Operation[T]) -> T:

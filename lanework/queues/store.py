@@ -7,6 +7,7 @@ from lanework.queues.admin.admin import Admin
 from lanework.queues.admin.selection import Selections
 from lanework.queues.alerts.alerts import Alerts
 from lanework.queues.alerts.open_alerts import OpenAlerts
+from lanework.queues.batches.batches import Batches
 from lanework.queues.claims.claims import Claims
 from lanework.queues.connection.client import Client
 from lanework.queues.enqueue.admission import Admission
@@ -31,7 +32,7 @@ from lanework.queues.reports.search import Search
 from lanework.queues.reports.server import Server
 from lanework.queues.reports.stats import Totals
 from lanework.queues.reports.time_series import TimeSeries
-from lanework.queues.schedules.entries import Entries
+from lanework.queues.schedules.schedules import StoredSchedules
 from lanework.queues.schedules.ticks import Ticks
 from lanework.queues.steps.step_store import Steps
 
@@ -41,34 +42,39 @@ class Store:
         self.client = client
         self.admin = Admin(client)
         self.alerts = Alerts(client)
-        self.attempts = Attempts(client)
         self.audit = Audit(client)
         self.claims = Claims(client)
         self.dead_letters = DeadLetters(client)
-        self.entries = Entries(client)
         self.heartbeats = Heartbeats(client)
         self.imports = Imports(client)
         self.jobs = Jobs(client)
         self.lanes = Lanes(client)
         self.limits = Limits(client)
         self.listings = Listings(client)
+        self.locks = Locks(client)
         self.maintenance = MaintenanceCalls(client)
         self.memory = MemoryUse(client)
         self.open_alerts = OpenAlerts(client)
         self.queues = Queues(client)
+        self.registry = TaskRegistry(client)
         self.rescues = Rescues(client)
         self.search = Search(client)
-        self.selections = Selections(client)
+        self.schedules = StoredSchedules(client)
         self.server = Server(client)
         self.stats = Totals(client)
         self.steps = Steps(client)
         self.terms = Terms(client)
         self.ticks = Ticks(client)
         self.time_series = TimeSeries(client)
-        self.locks = Locks(client)
-        self.registry = TaskRegistry(client)
-        self.admission = Admission(client, self.memory)
         self.workers = Workers(client)
+
+        # These are built on others.
+        self.admission = Admission(client, self.memory)
+        self.attempts = Attempts(client, self.jobs)
+        self.selections = Selections(
+            client, self.admin, self.jobs, self.listings, self.queues, self.schedules
+        )
+        self.batches = Batches(client, self.memory, self.selections)
 
     @contextmanager
     def unchecked(self) -> Iterator["Store"]:

@@ -122,7 +122,7 @@ class Planner:
                 except InvalidValue as error:
                     misfit = ("BadArguments", str(error)[:1000])
                 else:
-                    task = NamedTask(self._app, call.name, look_up)
+                    task = NamedTask(self._app.producer, call.name, spec)
                     return task.using(**given).prepare(*call.args, **call.kwargs)
         plan["refusal"] = misfit or ("UnknownTask", f"No worker has a task named {call.name[:200]!r}.")
         plan["waits_in"] = plan["chains"][bool(misfit)]

@@ -2,12 +2,12 @@
 
 from lanework.app import App
 from lanework.queues.maintenance.maintenance import Role
+from lanework.queues.schedules.definition import Definition
 from lanework.queues.schedules.entries import Entry
 from lanework.queues.scripting.scripts import text
 from lanework.rq.importing import DeferredImports
 from lanework.scheduler.maintenance import PeriodicTask
 from lanework.tasks import registry
-from lanework.tasks.schedules import Definition
 from lanework.values.errors import LaneworkError, RedisFull
 from lanework.workers.logs import log
 from lanework.workers.retry_policy import UNKNOWN_TASK_PATIENCE
@@ -43,7 +43,7 @@ class ScheduleRunner:
         versions = {definition.id: definition.version for definition in self._declared.values()}
         to_save, removed = store.ticks.renew(versions, queues)
         for schedule_id in to_save if self._started else self._declared:
-            self._declared[schedule_id].save(store.client, "code", "\n".join(queues))
+            store.schedules.save(self._declared[schedule_id], "code", queues)
         self._started = True
         for name in removed:
             log.info("Schedule %r is no longer in the code, and was removed.", name)
@@ -51,8 +51,8 @@ class ScheduleRunner:
     def look(self) -> bool:
         """Act on one page of what is due. Entries that stay due, such as other apps', are paged past."""
         store = self._app.store
-        page = store.entries.read_due(self._offset, registry.app_queues(self._app))
-        gone = store.entries.enqueue_due([entry for entry in page.entries if not entry.recurrence])
+        page = store.schedules.read_due(self._offset, registry.app_queues(self._app))
+        gone = store.schedules.enqueue_due([entry for entry in page.entries if not entry.recurrence])
         moved_on = 0
         for entry in page.entries:
             if moved_on == _MOST_TICKS:
@@ -62,10 +62,10 @@ class ScheduleRunner:
         return page.has_more
 
     def _is_mine(self, entry: Entry) -> bool:
-        if entry.fields.get("source") != b"code":
+        if entry.source != "code":
             return self._fires
         declared = self._declared.get(text(entry.id))
-        return declared is not None and declared.version == text(entry.fields.get("version"))
+        return declared is not None and declared.version == entry.version
 
     def _tick(self, entry: Entry, now: int) -> bool:
         """Returns True if the schedule has moved on to its next tick."""
@@ -88,7 +88,7 @@ class ScheduleRunner:
         return fired.result in ("fired", "moved", "skipped")
 
     def _alert(self, entry: Entry, what: str) -> None:
-        task, queue = self._app.tasks.get(text(entry.fields.get("task"))), self._app.queues.get(entry.queue)
+        task, queue = self._app.tasks.get(entry.task), self._app.queues.get(entry.queue)
         owner = (task and task.policy.owner) or (queue and queue.owner) or None
         name = entry.name[:200]
         self._app.store.alerts.report("skipped_tick", name, f"Schedule {name!r} {what}.", owner)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-from lanework.queues.admin.admin import Action
+from lanework.queues.admin.admin import Action, Change
 from lanework.queues.history.attempts import Attempt
 from lanework.queues.jobs import records
-from lanework.queues.jobs.records import JobInfo, Missing, Status, StepInfo
-from lanework.queues.scripting.scripts import text
+from lanework.queues.jobs.records import Found, JobInfo, Missing, Status, StepInfo
+from lanework.queues.operations import Operation, acomplete, complete, pause, shielded
+from lanework.tasks.app_state import AppState
 from lanework.values import codec
 from lanework.values.durations import Duration, seconds
 from lanework.values.errors import (
@@ -25,18 +25,15 @@ from lanework.values.errors import (
     Unavailable,
 )
 
-if TYPE_CHECKING:
-    from lanework.app import App
-
 R = TypeVar("R")
-T = TypeVar("T")
 
-_PENDING: Any = object()
+PENDING: Any = object()
+"""What a look for a result gives while the job has yet to end."""
 _ENDED = (Status.FINISHED, Status.CANCELED)
 
 
 def _pauses(limit: float) -> Iterator[float]:
-    """0, and then a tenth of the wait so far. Looking spares the worker from announcing every result."""
+    """0, and then a tenth of the wait so far. Polling spares the worker from announcing every result."""
     began = time.monotonic()
     yield 0
     while (waited := time.monotonic() - began) < limit:
@@ -49,7 +46,7 @@ class Job(Generic[R]):
     __slots__ = ("_alive_at", "_app", "_has_ended", "_seen", "_since", "duplicate", "id")
 
     def __init__(
-        self, app: App, job_id: str, duplicate: bool = False, seen: bool = False, alive_at: int = 0
+        self, app: AppState, job_id: str, duplicate: bool = False, seen: bool = False, alive_at: int = 0
     ) -> None:
         """`seen` says that Redis has had the job. It had not ended before `alive_at`, on Redis's clock."""
         self._app = app
@@ -69,133 +66,161 @@ class Job(Generic[R]):
         return hash(self.id)
 
     def status(self) -> Status:
-        if isinstance(fields := self._read(), Missing):
-            raise records.not_found(self.id)
-        return records.status_of(*fields) if fields else Status.FINISHED
+        return complete(self._status())
 
     def info(self) -> JobInfo:
-        try:
-            return self._app.store.jobs.info(self._real_id())
-        except JobNotFound:
-            self._read()  # It says so if the job was lost.
-            raise
+        return complete(self._info())
 
     def attempts(self) -> list[Attempt]:
         """Oldest first, with those from before any `retry()`."""
-        return self._app.store.attempts.read(self._real_id())
+        return complete(self._attempts())
 
     def steps(self) -> list[StepInfo]:
-        return self._app.store.jobs.steps(self._real_id())
+        return complete(self._steps())
 
     def result(self, timeout: Duration | None = None) -> R:
         """Wait for the result. Raises JobFailed for a dead letter or a canceled job, and TimeoutError.
 
         The result is kept for a caller that waits here, whatever its `result_ttl` and the history's budget.
         """
-        reader, pauses = self._plan_wait(timeout)
-        for pause in pauses:
-            time.sleep(pause)
-            if (result := self._look(reader, is_first=not pause)) is not _PENDING:
-                return result
-        if reader:
-            self._stop_reading(reader)
-        raise self._timed_out(timeout)
-
-    async def aresult(self, timeout: Duration | None = None) -> R:
-        reader, pauses = self._plan_wait(timeout)
-        for pause in pauses:
-            await asyncio.sleep(pause)
-            if (result := await self._to_thread(self._look, reader, not pause)) is not _PENDING:
-                return result
-        if reader:
-            await self._to_thread(self._stop_reading, reader)
-        raise self._timed_out(timeout)
+        return complete(self._result(timeout))
 
     def cancel(self) -> bool:
         """Returns False if the job had already ended. A running job is stopped as a timeout stops it."""
-        return self._change(Action.CANCEL) is None
+        return complete(self._change(Action.CANCEL)) is None
 
     def retry(self) -> None:
         """Give a dead letter its attempts and age back. It keeps its history, steps and cursor."""
-        self._require_dead_letter(Action.RETRY)
+        complete(self._change_dead_letter(Action.RETRY))
 
     def discard(self) -> None:
         """Give up on a dead letter. That frees its lane and its idempotency key."""
-        self._require_dead_letter(Action.DISCARD)
+        complete(self._change_dead_letter(Action.DISCARD))
 
     def mark_step_done(self, name: str, result: Any = None) -> None:
         """Record a step's result, for one whose effect you have found to be in place."""
-        self._app.store.admin.override_step(self._real_id(), name, codec.encode(result, "the step's result"))
+        complete(self._override_step(name, codec.encode(result, "the step's result")))
 
     def redo_step(self, name: str) -> None:
         """Forget a step, so that the next run does it."""
-        self._app.store.admin.override_step(self._real_id(), name, None)
+        complete(self._override_step(name, None))
 
     async def astatus(self) -> Status:
-        return await self._to_thread(self.status)
+        return await acomplete(self._status())
 
     async def ainfo(self) -> JobInfo:
-        return await self._to_thread(self.info)
+        return await acomplete(self._info())
 
     async def aattempts(self) -> list[Attempt]:
-        return await self._to_thread(self.attempts)
+        return await acomplete(self._attempts())
 
     async def asteps(self) -> list[StepInfo]:
-        return await self._to_thread(self.steps)
+        return await acomplete(self._steps())
+
+    async def aresult(self, timeout: Duration | None = None) -> R:
+        return await acomplete(self._result(timeout))
 
     async def acancel(self) -> bool:
-        return await self._to_thread(self.cancel)
+        return await acomplete(shielded(self._change(Action.CANCEL))) is None
 
     async def aretry(self) -> None:
-        await self._to_thread(self.retry)
+        await acomplete(self._change_dead_letter(Action.RETRY))
 
     async def adiscard(self) -> None:
-        await self._to_thread(self.discard)
+        await acomplete(self._change_dead_letter(Action.DISCARD))
 
     async def amark_step_done(self, name: str, result: Any = None) -> None:
-        await self._to_thread(self.mark_step_done, name, result)
+        await acomplete(self._override_step(name, codec.encode(result, "the step's result")))
 
     async def aredo_step(self, name: str) -> None:
-        await self._to_thread(self.redo_step, name)
+        await acomplete(self._override_step(name, None))
 
-    async def _to_thread(self, function: Callable[..., T], /, *args: Any) -> T:
-        """The app's thread, since a job in an outbox is read through that thread's database connection."""
-        result: T = await self._app.to_thread(function, *args)
-        return result
+    def _real_id(self) -> Operation[str]:
+        return self._app.store.jobs.real_id.requests(self.id)
 
-    def _real_id(self) -> str:
-        return self._app.store.jobs.real_id(self.id)
+    def _status(self) -> Operation[Status]:
+        if found := self._note((yield from self._app.store.jobs.find.requests(self.id))):
+            return found.status
+        raise records.not_found(self.id)
 
-    def _change(self, action: Action) -> Status | None:
-        """The status that rules the action out, if one does."""
-        (reply,) = self._app.store.admin.change_jobs(action, [self._real_id()])
-        if reply == "done":
-            return None
-        return self.status() if reply == "missing" else records.status_of(None, reply.encode())
+    def _info(self) -> Operation[JobInfo]:
+        jobs = self._app.store.jobs
+        try:
+            return (yield from jobs.info.requests((yield from self._real_id())))
+        except JobNotFound:
+            self._note((yield from jobs.find.requests(self.id)))  # It says so if the job was lost.
+            raise
 
-    def _require_dead_letter(self, action: Action) -> None:
-        if status := self._change(action):
+    def _attempts(self) -> Operation[list[Attempt]]:
+        job_id = yield from self._real_id()
+        return (yield from self._app.store.attempts.read.requests(job_id))
+
+    def _steps(self) -> Operation[list[StepInfo]]:
+        job_id = yield from self._real_id()
+        return (yield from self._app.store.jobs.steps.requests(job_id))
+
+    def _override_step(self, name: str, result: bytes | None) -> Operation[None]:
+        job_id = yield from self._real_id()
+        yield from self._app.store.admin.override_step.requests(job_id, name, result)
+
+    def _change(self, action: Action) -> Operation[Status | None]:
+        """Returns the status that rules the action out, if one does."""
+        job_id = yield from self._real_id()
+        (change,) = yield from self._app.store.admin.change_jobs.requests(action, [job_id])
+        if change is Change.MISSING:
+            return (yield from self._status())
+        return None if change is Change.DONE else change
+
+    def _change_dead_letter(self, action: Action) -> Operation[None]:
+        if status := (yield from self._change(action)):
             raise InvalidState(f"Cannot {action} job {self.id}: it is {status}, not a dead letter.")
 
-    @staticmethod
-    def _plan_wait(timeout: Duration | None) -> tuple[str, Iterator[float]]:
-        """The token with which the caller waits, if it does, and the pause before each look."""
+    def _result(self, timeout: Duration | None) -> Operation[R]:
         limit = float("inf") if timeout is None else seconds(timeout, "timeout", allow_zero=True)
-        return f"#{os.urandom(8).hex()}" if limit else "", _pauses(limit)
+        reader = f"#{os.urandom(8).hex()}" if limit else ""
+        for delay in _pauses(limit):
+            yield pause(delay)
+            if (result := (yield from self._look(reader, is_first=not delay))) is not PENDING:
+                return result
+        if reader:
+            # The token of a caller that is interrupted, or cannot reach Redis, expires by itself.
+            with suppress(Unavailable):
+                yield from self._app.store.jobs.remove_reader.requests(self.id, reader)
+        raise TimeoutError(f"Job {self.id} has no result after {timeout} s. Is a worker serving its queue?")
 
-    def _stop_reading(self, reader: str) -> None:
-        """The token of a caller that is interrupted, or cannot reach Redis, lapses by itself."""
-        with suppress(Unavailable):
-            self._app.store.jobs.remove_reader(self.id, reader)
-
-    def _timed_out(self, timeout: Duration | None) -> TimeoutError:
-        return TimeoutError(f"Job {self.id} has no result after {timeout} s. Is a worker serving its queue?")
-
-    def _read(self, *names: str, reader: str | None = None) -> list[bytes | None] | Missing | None:
-        """Its phase, its status and the named fields. Raises JobNotFound where the job cannot have ended."""
-        found = self._app.store.jobs.find_fields(
-            self.id, "phase", "status", *names, reader=reader, since=self._since
+    def _look(self, reader: str, is_first: bool = False) -> Operation[R]:
+        try:
+            answer = yield from self._app.store.jobs.await_result.requests(self.id, reader, self._since)
+        except Unavailable:
+            if is_first:
+                raise
+            return PENDING  # type: ignore[no-any-return]
+        if (found := self._note(answer)) and found.has_record:
+            return self._result_of(found)  # type: ignore[no-any-return]
+        raise ResultExpired(
+            f"Job {self.id} has left the history, and its result with it."
+            if self._has_ended
+            else f"Job {self.id} is gone. It has ended and left the history, unless Redis lost it or "
+            "something deleted it. Raise result_ttl or history_budget to keep results for longer."
         )
+
+    def _result_of(self, job: Found) -> Any:
+        match job.status:
+            case Status.FAILED:
+                raise JobFailed(self.id, f"Job {self.id} is a dead letter. {job.error}: {job.message}")
+            case Status.CANCELED:
+                raise JobFailed(self.id, f"Job {self.id} has no result: it was {job.reason or 'canceled'}.")
+            case Status.FINISHED if job.result_error:
+                raise InvalidValue(f"Job {self.id} finished, but its result is lost. {job.result_error}")
+            case Status.FINISHED if job.result:
+                value, task = codec.decode(job.result), self._app.tasks.get(job.task)
+                return task.spec.parameters.load_result(value) if task else value
+            case Status.FINISHED:
+                return None
+        return PENDING
+
+    def _note(self, found: Found | Missing) -> Found | None:
+        """Remembers what Redis said. Raises JobNotFound for a missing job that cannot have ended."""
         if isinstance(found, Missing):
             if not self._seen:
                 raise records.not_found(self.id)
@@ -205,40 +230,8 @@ class Job(Generic[R]):
                     "restarted or failed over without its data, or something deleted the job. It may not "
                     "have run. `lanework check` shows whether Redis keeps its data."
                 )
-            return found
-        now, fields = found
-        self._seen, self._has_ended = True, not fields or records.status_of(*fields[:2]) in _ENDED
+            return None
+        self._seen, self._has_ended = True, found.status in _ENDED
         if not self._has_ended:
-            self._alive_at, self._since = now, self._since or now
-        return fields
-
-    def _look(self, reader: str, is_first: bool = False) -> R:
-        try:
-            fields = self._read("task", "result", "result_error", "error", "message", "reason", reader=reader)
-        except Unavailable:
-            if is_first:
-                raise
-            return _PENDING  # type: ignore[no-any-return]
-        if not isinstance(fields, list):
-            raise ResultExpired(
-                f"Job {self.id} has left the history, and its result with it."
-                if self._has_ended
-                else f"Job {self.id} is gone. It has ended and left the history, unless Redis lost it or "
-                "something deleted it. Raise result_ttl or history_budget to keep results for longer."
-            )
-
-        phase, status, task_name, result, result_error, error, message, reason = fields
-        match records.status_of(phase, status):
-            case Status.FAILED:
-                raise JobFailed(self.id, f"Job {self.id} is a dead letter. {text(error)}: {text(message)}")
-            case Status.CANCELED:
-                raise JobFailed(self.id, f"Job {self.id} has no result: it was {text(reason) or 'canceled'}.")
-            case Status.FINISHED if result_error:
-                raise InvalidValue(f"Job {self.id} finished, but its result is lost. {text(result_error)}")
-            case Status.FINISHED:
-                value = codec.decode(result) if result else None
-                if result and (task := self._app.tasks.get(text(task_name))):
-                    value = task.spec.parameters.load_result(value)
-            case _:
-                value = _PENDING
-        return value  # type: ignore[return-value]
+            self._alive_at, self._since = found.now, self._since or found.now
+        return found

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from lanework.tasks.threads import to_thread
+from lanework.queues.operations import Operation, acomplete, complete
+from lanework.queues.store import Store
 from lanework.values.durations import Duration, seconds
 from lanework.values.rates import Rate
 
@@ -18,11 +19,15 @@ class Limit:
     concurrency: int | None
     rate: Rate | None
     per_tenant: bool
-    _hold: Callable[[str, float], None] = field(repr=False, compare=False)
+    _store: Callable[[], Store] = field(repr=False, compare=False)
 
     def pause(self, seconds_: Duration, /) -> None:
         """Start no job under this limit for a while, as after a 429 with Retry-After."""
-        self._hold(self.name, seconds(seconds_, "limit.pause(...)", allow_zero=True))
+        complete(self._pause(seconds_))
 
     async def apause(self, seconds_: Duration, /) -> None:
-        await to_thread(self.pause, seconds_)
+        await acomplete(self._pause(seconds_))
+
+    def _pause(self, duration: Duration) -> Operation[None]:
+        length = seconds(duration, "limit.pause(...)", allow_zero=True)
+        return self._store().admin.pause_limit.requests(self.name, length)

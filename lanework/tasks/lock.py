@@ -14,27 +14,27 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from time import monotonic
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from lanework.queues.locks.renewer import Renewer, Ticket
+from lanework.tasks.app_state import AppState
 from lanework.tasks.run import current_host
 from lanework.values.durations import Duration, seconds
 from lanework.values.errors import InvalidState, LockLost, LockTimeout, Unavailable
 from lanework.values.size_limits import check_name
 
-if TYPE_CHECKING:
-    from lanework.app import App
-
 _NEVER = float("inf")
 _WAKE_SECONDS = 0.2  # A job's timeout reaches a waiting thread only when it wakes. Redis is not asked.
 _WITHDRAW_SECONDS = 0.5
 
-Plan = Iterator[float]
+Wait = Iterator[float]
 """Yields the time until which to wait for news of a ticket, so that threads and tasks share the rules."""
 
 
 @dataclass(frozen=True, eq=False)
-class _Turn:
+class _Use:
+    """One `with` block on a lock."""
+
     renewer: Renewer
     ticket: Ticket
     thread: int
@@ -45,17 +45,17 @@ class _Turn:
         return self.renewer.pid != os.getpid()
 
 
-_turns: ContextVar[tuple[_Turn, ...]] = ContextVar("lanework_locks", default=())
+_uses: ContextVar[tuple[_Use, ...]] = ContextVar("lanework_locks", default=())
 
 
 class Lock:
     """Made by `app.lock`, for `with` and `async with`. Threads and tasks may share one."""
 
-    def __init__(self, app: App, name: str, wait: Duration | None) -> None:
+    def __init__(self, app: AppState, name: str, wait: Duration | None) -> None:
         self.name = check_name(name, "The lock's name")
         self._app = app
         self._wait = _NEVER if wait is None else seconds(wait, "wait", allow_zero=True)
-        self._held: list[_Turn] = []
+        self._held: list[_Use] = []
         # An interruption can land on the first instruction of __exit__, where nothing can catch it.
         weakref.finalize(self, _abandon, self._held)
 
@@ -65,61 +65,61 @@ class Lock:
     @property
     def fence(self) -> int:
         """Greater than that of every earlier holder. A store can use it to refuse a stale write."""
-        return self._own_turn().ticket.fence
+        return self._own_use().ticket.fence
 
     def check(self) -> None:
         """Ask Redis, and raise LockLost unless the lock is still held."""
-        turn = self._own_turn()
-        _follow(turn.ticket, self._confirm(turn))
+        use = self._own_use()
+        _complete(use.ticket, self._confirm(use))
 
     async def acheck(self) -> None:
-        turn = self._own_turn()
-        await _afollow(turn.ticket, self._confirm(turn))
+        use = self._own_use()
+        await _acomplete(use.ticket, self._confirm(use))
 
     def __enter__(self) -> Self:
-        turn = self._new_turn(blocks=True)
+        use = self._new_use(blocks=True)
         try:
-            _follow(turn.ticket, self._take(turn))
+            _complete(use.ticket, self._take(use))
             return self
         except BaseException:
-            turn.ticket.leaving = True  # First, in case of a second interruption.
-            _follow(turn.ticket, self._leave(turn, _WITHDRAW_SECONDS))
+            use.ticket.leaving = True  # First, in case of a second interruption.
+            _complete(use.ticket, self._leave(use, _WITHDRAW_SECONDS))
             raise
 
     async def __aenter__(self) -> Self:
-        turn = self._new_turn(blocks=False)
+        use = self._new_use(blocks=False)
         try:
-            await _afollow(turn.ticket, self._take(turn))
+            await _acomplete(use.ticket, self._take(use))
             return self
         except (Exception, asyncio.CancelledError):
-            await _afollow(turn.ticket, self._leave(turn, _WITHDRAW_SECONDS))
+            await _acomplete(use.ticket, self._leave(use, _WITHDRAW_SECONDS))
             raise
         except BaseException:  # such as GeneratorExit, after which nothing may be awaited
-            turn.renewer.abandon(turn.ticket)
+            use.renewer.abandon(use.ticket)
             raise
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         try:
-            turn = self._own_turn()
-            _follow(turn.ticket, self._release(turn, error))
+            use = self._own_use()
+            _complete(use.ticket, self._release(use, error))
         except BaseException:  # An interruption may have landed before the ticket was marked.
-            _abandon([turn for turn in _turns.get() if turn in self._held])
+            _abandon([use for use in _uses.get() if use in self._held])
             raise
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        turn = self._own_turn()
+        use = self._own_use()
         if kind is GeneratorExit:
-            next(self._leave(turn, 0), None)
+            next(self._leave(use, 0), None)
         else:
-            await _afollow(turn.ticket, self._release(turn, error))
+            await _acomplete(use.ticket, self._release(use, error))
 
-    def _new_turn(self, *, blocks: bool) -> _Turn:
+    def _new_use(self, *, blocks: bool) -> _Use:
         renewer, thread, task = self._app.store.locks.renewer(), threading.get_ident(), current_task()
-        others = tuple(each for each in _turns.get() if not each.ticket.leaving)
+        others = tuple(each for each in _uses.get() if not each.ticket.leaving)
         for other in others:
             is_same_lock = other.renewer is renewer and other.ticket.name == self.name
             if is_same_lock and other.thread == thread and other.task in (None, task):
@@ -135,20 +135,20 @@ class Lock:
         ticket = Ticket(
             renewer.new_id(), self.name, self._app.lease, self._wait > 0, thread if task else None
         )
-        turn = _Turn(renewer, ticket, thread, task)
-        _turns.set((*others, turn))
-        return turn
+        use = _Use(renewer, ticket, thread, task)
+        _uses.set((*others, use))
+        return use
 
-    def _own_turn(self) -> _Turn:
+    def _own_use(self) -> _Use:
         """The caller's. Some frameworks enter and exit on different threads, so failing that, the latest."""
-        held, own = self._held.copy(), _turns.get()
+        held, own = self._held.copy(), _uses.get()
         if not held:
             raise InvalidState(f"Lock {self.name!r} is not held. Use it inside `with app.lock(...) as lock`.")
-        return next((turn for turn in reversed(own) if turn in held), held[-1])
+        return next((use for use in reversed(own) if use in held), held[-1])
 
-    def _take(self, turn: _Turn) -> Plan:
-        ticket, deadline = turn.ticket, monotonic() + self._wait
-        turn.renewer.attend(ticket)
+    def _take(self, use: _Use) -> Wait:
+        ticket, deadline = use.ticket, monotonic() + self._wait
+        use.renewer.ask_now(ticket)
         while ticket.asked_at < 0:
             yield _NEVER
         while not ticket.fence:
@@ -162,39 +162,39 @@ class Lock:
                     "Give it a longer wait=, or hold it for less time."
                 )
             yield deadline
-        self._held.append(turn)
+        self._held.append(use)
 
-    def _confirm(self, turn: _Turn) -> Plan:
-        ticket, began = turn.ticket, monotonic()
-        if turn.is_inherited:
+    def _confirm(self, use: _Use) -> Wait:
+        ticket, began = use.ticket, monotonic()
+        if use.is_inherited:
             raise LockLost(f"Lock {self.name!r} belongs to the process from which this one was forked.")
-        turn.renewer.attend(ticket)
+        use.renewer.ask_now(ticket)
         while ticket.asked_at < began and not ticket.ended:
             yield _NEVER
         if ticket.ended or monotonic() >= ticket.safe_until:
             raise self._lost(ticket)
 
-    def _release(self, turn: _Turn, error: BaseException | None) -> Plan:
-        ticket, began = turn.ticket, monotonic()
-        if error is not None and _hold_for_spawned_work(turn):
-            self._held.remove(turn)
+    def _release(self, use: _Use, error: BaseException | None) -> Wait:
+        ticket, began = use.ticket, monotonic()
+        if error is not None and _hold_for_spawned_work(use):
+            self._held.remove(use)
             return
-        yield from self._leave(turn, _NEVER)
+        yield from self._leave(use, _NEVER)
         is_unsure = ticket.failed_leaves and began >= ticket.safe_until
-        if (ticket.lost or is_unsure) and not turn.is_inherited:
+        if (ticket.lost or is_unsure) and not use.is_inherited:
             if error is None:
                 raise self._lost(ticket)
             if not isinstance(error, LockLost):
                 error.add_note(str(self._lost(ticket)))
 
-    def _leave(self, turn: _Turn, patience: float) -> Plan:
-        """Waits for one request. If that fails, the keeper goes on trying."""
-        ticket, deadline = turn.ticket, monotonic() + patience
+    def _leave(self, use: _Use, patience: float) -> Wait:
+        """Waits for one request. If that fails, the renewer goes on trying."""
+        ticket, deadline = use.ticket, monotonic() + patience
         ticket.leaving = True
         with suppress(ValueError):
-            self._held.remove(turn)
-        if not turn.is_inherited:
-            turn.renewer.attend(ticket)
+            self._held.remove(use)
+        if not use.is_inherited:
+            use.renewer.ask_now(ticket)
             while not (ticket.ended or ticket.failed_leaves) and monotonic() < deadline:
                 yield deadline
 
@@ -208,42 +208,42 @@ class Lock:
 
 def held_here() -> tuple[object, ...]:
     """A token for each lock block that the caller is inside, as `Host.hold_lock` is given them."""
-    return tuple(turn for turn in _turns.get() if not turn.ticket.leaving)
+    return tuple(use for use in _uses.get() if not use.ticket.leaving)
 
 
 def give_up_own() -> None:
     """Free the locks that this thread took in this context. For a run that was interrupted and has ended."""
-    own = [turn for turn in _turns.get() if turn.thread == threading.get_ident() and not turn.task]
-    _abandon([turn for turn in own if not _hold_for_spawned_work(turn)])
+    own = [use for use in _uses.get() if use.thread == threading.get_ident() and not use.task]
+    _abandon([use for use in own if not _hold_for_spawned_work(use)])
 
 
-def _hold_for_spawned_work(turn: _Turn) -> bool:
+def _hold_for_spawned_work(use: _Use) -> bool:
     """A block that an error cut short may have left calls or subprocesses that still need its lock."""
     host = current_host()
-    if not (host and host.hold_lock(turn, partial(_abandon, [turn]))):
+    if not (host and host.hold_lock(use, partial(_abandon, [use]))):
         return False
-    _turns.set(tuple(each for each in _turns.get() if each is not turn))
+    _uses.set(tuple(each for each in _uses.get() if each is not use))
     return True
 
 
-def _follow(ticket: Ticket, plan: Plan) -> None:
+def _complete(ticket: Ticket, wait: Wait) -> None:
     news: SimpleQueue[None] = SimpleQueue()
     listener = partial(news.put, None)
     try:
         ticket.listeners.add(listener)
-        for deadline in plan:
+        for deadline in wait:
             with suppress(Empty):
                 news.get(timeout=min(max(deadline - monotonic(), 0), _WAKE_SECONDS))
     finally:
         ticket.listeners.discard(listener)
 
 
-async def _afollow(ticket: Ticket, plan: Plan) -> None:
+async def _acomplete(ticket: Ticket, wait: Wait) -> None:
     news = asyncio.Event()
     listener: Callable[[], object] = partial(asyncio.get_running_loop().call_soon_threadsafe, news.set)
     try:
         ticket.listeners.add(listener)
-        for deadline in plan:
+        for deadline in wait:
             with suppress(TimeoutError):
                 async with asyncio.timeout(None if deadline == _NEVER else deadline - monotonic()):
                     await news.wait()
@@ -259,6 +259,6 @@ def current_task() -> asyncio.Task[Any] | None:
         return None
 
 
-def _abandon(held: list[_Turn]) -> None:
-    for turn in held:
-        turn.renewer.abandon(turn.ticket)
+def _abandon(held: list[_Use]) -> None:
+    for use in held:
+        use.renewer.abandon(use.ticket)

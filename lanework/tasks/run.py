@@ -7,8 +7,8 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
+from lanework.queues.operations import Operation, acomplete, complete
 from lanework.tasks.steps import Step, StepStore, step_key
-from lanework.tasks.threads import to_thread
 from lanework.values import codec
 from lanework.values.control_flow import Permanent
 from lanework.values.errors import InvalidState, InvalidValue
@@ -36,29 +36,24 @@ class Host(StepStore, Protocol):
     def stop(self) -> NoReturn:
         """End the run, since Redis has said that the job is canceled or has lost its claim."""
 
-    def wait_for_room(self, seconds: float) -> None:
-        """Sleep with the timeout paused, while the worker runs other tasks that may make room."""
-
     def expect_room(self, seconds: float) -> None:
-        """As `wait_for_room`, for a caller that does the sleeping."""
+        """The caller is about to sleep. Pause its timeout, and run other tasks that may make room."""
 
     def has_queued(self, since: float) -> None:
-        """The run has just waited its turn at something that jobs share, which its timeout leaves out."""
+        """The run has just waited for something that jobs share. Its timeout leaves that time out."""
 
     def hold_lock(self, lock: object, release: Callable[[], object]) -> bool:
         """Release it once the work begun in its block has ended. Returns False, and does not, if it has."""
 
-    def in_transaction(self) -> bool: ...
+    def in_transaction(self) -> Operation[bool]: ...
 
     def has_timed_out(self) -> bool: ...
 
     def is_fatal(self, error: Exception) -> bool: ...
 
-    def to_thread(self, function: Callable[..., T], /, *args: Any) -> Awaitable[T]: ...
+    def checkpoint(self, cursor: bytes) -> Operation[None]: ...
 
-    def checkpoint(self, cursor: bytes) -> None: ...
-
-    def progress(self, done: int, total: int | None) -> None: ...
+    def progress(self, done: int, total: int | None) -> Operation[None]: ...
 
 
 class Run:
@@ -137,24 +132,16 @@ class Run:
 
     def checkpoint(self, cursor: Any) -> None:
         """Save the cursor. Commit your work first: this may end the run, and the next starts from here."""
-        if self._host.in_transaction():
-            raise Permanent(
-                "checkpoint was called inside a database transaction, which could still roll back the work "
-                "that the cursor covers. Commit first."
-            )
-        self._host.checkpoint(encoded := codec.encode(cursor, "the cursor"))
-        self._cursor = encoded
+        complete(self._checkpoint(cursor))
 
     async def acheckpoint(self, cursor: Any) -> None:
-        await self._host.to_thread(self.checkpoint, cursor)
+        await acomplete(self._checkpoint(cursor))
 
     def progress(self, done: int, total: int | None = None) -> None:
-        if not all(type(count) is int and count >= 0 for count in (done, total or 0)):
-            raise InvalidValue("progress takes whole numbers of 0 or more.")
-        self._host.progress(done, total)
+        complete(self._progress(done, total))
 
     async def aprogress(self, done: int, total: int | None = None) -> None:
-        await to_thread(self.progress, done, total)
+        await acomplete(self._progress(done, total))
 
     def step(
         self,
@@ -183,9 +170,24 @@ class Run:
         result: T = await self._new_step(name, lookup, repeatable).atake(do)
         return result
 
+    def _checkpoint(self, cursor: Any) -> Operation[None]:
+        if (yield from self._host.in_transaction()):
+            raise Permanent(
+                "checkpoint was called inside a database transaction, which could still roll back the work "
+                "that the cursor covers. Commit first."
+            )
+        encoded = codec.encode(cursor, "the cursor")
+        yield from self._host.checkpoint(encoded)
+        self._cursor = encoded
+
+    def _progress(self, done: int, total: int | None) -> Operation[None]:
+        if not all(type(count) is int and count >= 0 for count in (done, total or 0)):
+            raise InvalidValue("progress takes whole numbers of 0 or more.")
+        return self._host.progress(done, total)
+
     def _new_step(self, name: str, lookup: Callable[[str], Any] | None, repeatable: bool | None) -> Step:
         name = check_name(name, "The step's name")
-        # Both are mistakes in the task's code, which no retry would mend.
+        # Both are mistakes in the task's code, which no retry would fix.
         if (lookup is None) == (repeatable is None):
             raise Permanent(
                 f"Step {name!r} must say what happens when its outcome is unknown. "

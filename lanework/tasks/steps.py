@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import inspect
-from collections.abc import Callable, Generator
+import operator
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 from uuid import UUID
 
-from lanework.tasks.threads import to_thread
+from lanework.queues.operations import Operation, Request, acomplete, complete
 from lanework.values import codec
 from lanework.values.control_flow import OutcomeUnknown, Permanent, Retry, Snooze
 from lanework.values.errors import InvalidValue
@@ -23,16 +23,16 @@ if TYPE_CHECKING:
 
 class StepStore(Protocol):
     def step_under_way(self, *, once: bool) -> AbstractContextManager[None]:
-        """Holds back a cancel or a shutdown for a while, so that the step can end and be recorded."""
+        """Delays a cancel or a shutdown for a while, so that the step can end and be recorded."""
 
-    def read_step(self, name: str) -> StepRecord | None: ...
+    def read_step(self, name: str) -> Operation[StepRecord | None]: ...
 
-    def begin_step(self, name: str) -> StepRecord | None:
+    def begin_step(self, name: str) -> Operation[StepRecord | None]:
         """Mark the step as begun, unless it has a record already. Returns that record."""
 
-    def record_step(self, name: str, result: bytes) -> None: ...
+    def record_step(self, name: str, result: bytes) -> Operation[None]: ...
 
-    def abandon_step(self, name: str) -> None: ...
+    def abandon_step(self, name: str) -> Operation[None]: ...
 
 
 def step_key(task: str, step: str, operation: str) -> str:
@@ -43,9 +43,9 @@ def step_key(task: str, step: str, operation: str) -> str:
     return str(UUID(bytes=digest.digest()[:16], version=4))
 
 
-class _Call(NamedTuple):
-    function: Callable[[], Any]
-    is_authors: bool = False
+async def _call_and_await(function: Callable[[str], Any], key: str) -> Any:
+    value = function(key)
+    return await value if inspect.isawaitable(value) else value
 
 
 @dataclass(frozen=True)
@@ -58,55 +58,24 @@ class Step:
 
     def take(self, do: Callable[[str], Any]) -> Any:
         with self.step_store.step_under_way(once=self.once):
-            return self._follow(do)
+            return complete(self._take(do))
 
     async def atake(self, do: Callable[[str], Any]) -> Any:
         with self.step_store.step_under_way(once=self.once):
-            return await self._afollow(do)
+            return await acomplete(self._take(do))
 
-    def _follow(self, do: Callable[[str], Any]) -> Any:
-        plan, value, error = self._plan(do), None, None
-        while True:
-            try:
-                call = plan.send(value) if error is None else plan.throw(error)
-            except StopIteration as end:
-                return end.value
-            try:
-                value, error = call.function(), None
-            except Exception as raised:
-                error = raised
-            if inspect.iscoroutine(value):
-                value.close()
-                raise Permanent(
-                    f"Step {self.name!r} was given an async function. Use `await run.astep(...)`."
-                )
-
-    async def _afollow(self, do: Callable[[str], Any]) -> Any:
-        plan, value, error = self._plan(do), None, None
-        while True:
-            try:
-                call = plan.send(value) if error is None else plan.throw(error)
-            except StopIteration as end:
-                return end.value
-            try:
-                value, error = call.function() if call.is_authors else to_thread(call.function), None
-                value = await value if inspect.isawaitable(value) else value
-            except Exception as raised:
-                error = raised
-
-    def _plan(self, do: Callable[[str], Any]) -> Generator[_Call, Any, Any]:
-        """The rules. Each call is yielded, so that `take` and `atake` differ only in how they make it."""
+    def _take(self, do: Callable[[str], Any]) -> Operation[Any]:
         step_store, name = self.step_store, self.name
-        record = yield _Call(partial(step_store.begin_step if self.once else step_store.read_step, name))
+        record = yield from step_store.begin_step(name) if self.once else step_store.read_step(name)
         if record and record.result is not None:
             return codec.decode(record.result)
         if record and self.once:
             raise self._unknown("An earlier run began it and recorded no result")
 
         try:
-            result = (yield _Call(partial(self.lookup, self.key), True)) if self.lookup else None
+            result = (yield self._calling(self.lookup)) if self.lookup else None
             if result is None:
-                result = yield _Call(partial(do, self.key), True)
+                result = yield self._calling(do)
         except Exception as error:
             causes = leaves(error)
             if unknown := [each for each in causes if isinstance(each, OutcomeUnknown)]:
@@ -114,17 +83,23 @@ class Step:
             if self.once and not all(isinstance(each, Retry | Snooze) for each in causes):
                 raise self._unknown(f"It raised {type(error).__name__}") from error
             if self.once:
-                yield _Call(partial(step_store.abandon_step, name))
+                yield from step_store.abandon_step(name)
             raise
 
+        if inspect.iscoroutine(result):
+            result.close()
+            raise Permanent(f"Step {name!r} was given an async function. Use `await run.astep(...)`.")
         try:
             encoded = codec.encode(result, f"the result of step {name!r}")
         except InvalidValue as error:
             raise Permanent(
                 f"{error} The step has run. Make it return a plain value, such as an id."
             ) from None
-        yield _Call(partial(step_store.record_step, name, encoded))
+        yield from step_store.record_step(name, encoded)
         return result
+
+    def _calling(self, function: Callable[[str], Any]) -> Request:
+        return Request(operator.call, _call_and_await, function, self.key)
 
     def _unknown(self, why: str) -> OutcomeUnknown:
         return OutcomeUnknown(

@@ -11,7 +11,11 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
 
 from lanework.queues.enqueue.prepared import Prepared
+from lanework.queues.operations import Operation, acomplete, complete
+from lanework.tasks.enqueueing.producer import Producer
+from lanework.tasks.job import Job
 from lanework.tasks.options import Policy
+from lanework.tasks.registry import PublishedSpecs
 from lanework.tasks.run import running
 from lanework.tasks.spec import TaskSpec
 from lanework.values.codec import encode_call
@@ -19,10 +23,6 @@ from lanework.values.durations import Duration, seconds
 from lanework.values.errors import ConfigError, InvalidValue, TooLarge
 from lanework.values.names import plain_name
 from lanework.values.size_limits import check_name
-
-if TYPE_CHECKING:
-    from lanework.app import App
-    from lanework.tasks.job import Job
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -32,15 +32,17 @@ _JOB_ID = re.compile(r"[\w-]+")
 
 
 class Task(Generic[P, R]):
-    """Calling a task runs its function here and now. `enqueue` hands it to a worker."""
+    """Calling a task runs its function here and now. `enqueue` has a worker run it."""
 
-    def __init__(self, app: App, function: Callable[P, Any], spec: TaskSpec, policy: Policy) -> None:
+    def __init__(
+        self, producer: Producer, function: Callable[P, Any], spec: TaskSpec, policy: Policy
+    ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self.app = app
         self.name = spec.name
         self.function: Callable[..., Any] = function
         self.policy = policy
         self.is_async = inspect.iscoroutinefunction(function)
+        self._producer = producer
         self._spec = spec
         self._given: dict[str, Any] = {}
 
@@ -48,7 +50,7 @@ class Task(Generic[P, R]):
         return f"<Task {self.name}>"
 
     def __reduce__(self) -> str:
-        """Pickled by name, as its function was, so that a producer on stock RQ can still enqueue it."""
+        """Pickled by name, as its function was, so that RQ's client can still enqueue it."""
         return self.function.__qualname__
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -99,16 +101,15 @@ class Task(Generic[P, R]):
 
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Prepared[R]:
         """Check and encode a call, for `app.enqueue_many`."""
-        return self._prepare(args, kwargs)
+        return self._prepare(self.spec, args, kwargs)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
-        return self.app.submit(self._prepare(args, kwargs))
+        return complete(self._producer.submit(self._prepare(self.spec, args, kwargs)))
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
-        return await self.app.asubmit(self._prepare(args, kwargs))
+        return await acomplete(self._producer.submit(self._prepare(self.spec, args, kwargs)))
 
-    def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Prepared[R]:
-        spec = self.spec
+    def _prepare(self, spec: TaskSpec, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Prepared[R]:
         parameters, options = spec.parameters, self._given.copy()
         try:
             parameters.check(args, kwargs)
@@ -145,25 +146,30 @@ class AsyncTask(Task[P, R]):
 class NamedTask(Task[..., Any]):
     """A task known only by its name. Its arguments are plain values, checked against what workers publish."""
 
-    def __init__(self, app: App, name: str, look_up: Callable[[str], TaskSpec | None]) -> None:
+    def __init__(self, producer: Producer, name: str, source: TaskSpec | PublishedSpecs) -> None:
         def elsewhere(*args: Any, **kwargs: Any) -> None:
             raise TypeError(f"The code of {name} is not in this process. Call .enqueue(...) instead.")
 
-        super().__init__(app, elsewhere, TaskSpec.open_ended(name), Policy())
-        self._look_up = look_up
+        super().__init__(producer, elsewhere, TaskSpec.open_ended(name), Policy())
+        self._source = source
 
     @property
     def spec(self) -> TaskSpec:
-        # Guessing would drop the task's lane and idempotency key without a word.
-        if spec := self._look_up(self.name):
+        return complete(self._find_spec())
+
+    async def aenqueue(self, /, *args: Any, **kwargs: Any) -> Job[Any]:
+        spec = await acomplete(self._find_spec())
+        return await acomplete(self._producer.submit(self._prepare(spec, args, kwargs)))
+
+    def _find_spec(self) -> Operation[TaskSpec]:
+        if isinstance(self._source, TaskSpec):
+            return self._source
+        # A guess would silently drop the task's lane and idempotency key.
+        if spec := (yield from self._source.look_up(self.name)):
             return spec
         raise InvalidValue(
             f"No worker has published a task named {self.name!r}. Check the name, or start its worker once."
         )
-
-    async def aenqueue(self, /, *args: Any, **kwargs: Any) -> Job[Any]:
-        # Preparing may have to ask Redis about the task.
-        return await self.app.asubmit(await self.app.to_thread(self._prepare, args, kwargs))
 
 
 def _parent_ids(after: object) -> list[str]:

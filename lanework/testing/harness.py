@@ -6,13 +6,10 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, TypeVar, cast
 
 from lanework.app import App
-from lanework.queues.connection.keys import Key
-from lanework.queues.scripting.scripts import number
-from lanework.queues.store import Store
 from lanework.scheduler import cron
 from lanework.tasks import registry
 from lanework.tasks.run import running
@@ -46,12 +43,12 @@ class Harness:
         self._everything = App()
         self._inline_worker: InlineWorker | None = None
         self._crash: Crash | None = None
-        sandbox.after_enqueue = lambda: self._passing("after it enqueued a job")
+        sandbox.after_enqueue = lambda: self._reached("after it enqueued a job")
 
     @property
     def url(self) -> str:
         """The private Redis, for a process that the test starts."""
-        return self._sandbox.client.url
+        return self._sandbox.store.client.url
 
     def use(self, *apps: App) -> None:
         """Serve apps that the test has not enqueued on: for their cron tasks, or for `task_named`."""
@@ -60,7 +57,7 @@ class Harness:
 
     def enqueued(self, task: Task[..., Any] | str | None = None) -> list[Enqueued]:
         """The jobs that wait to run, in the order in which they were enqueued."""
-        jobs, name = waiting_jobs(self._sandbox.client, self._gather()), getattr(task, "name", task)
+        jobs, name = waiting_jobs(self._sandbox, self._merged_app()), getattr(task, "name", task)
         return [job for job in jobs if name in (None, job.task)]
 
     def run_one(self, *, queue: str | None = None, raise_errors: bool = True) -> Ran:
@@ -103,20 +100,16 @@ class Harness:
 
     def now(self) -> datetime:
         """The time as Lanework sees it."""
-        client = self._sandbox.client
-        (whole, micro), ahead = client.pipeline(
-            [("TIME",), ("HGET", Key.settings.under(client.prefix), "clock")]
-        )
-        return datetime.fromtimestamp(int(whole) + int(micro) / 1e6 + number(ahead) / 1000, UTC)
+        return self._sandbox.redis.now()
 
     def advance(self, duration: Duration) -> None:
         """Move Lanework's clock forward. Delayed jobs, retries and cron ticks fall due, but do not run."""
         amount = seconds(duration, "The time to advance", allow_zero=True)
         if not self._apps():
             raise InvalidState("This test has used no app yet. Call lanework.use(app) first.")
-        self._tick_cron()  # A schedule counts from when a scheduler first saw it.
+        self._enqueue_ticks()  # A schedule counts from when a scheduler first saw it.
         self._move_clock(amount)
-        self._tick_cron()
+        self._enqueue_ticks()
 
     def crashes(self) -> Iterator[Crash]:
         """Repeat a loop's body on an empty Redis, crashing a job one side effect later each time."""
@@ -125,7 +118,7 @@ class Harness:
             raise InvalidState("Each pass of lanework.crashes() empties Redis. Enqueue inside the loop.")
         crash = Crash(1)
         while True:
-            self._sandbox.client.call("FLUSHALL")
+            self._sandbox.redis.empty()
             self.use(*self._apps())
             self._crash = crash
             try:
@@ -144,12 +137,12 @@ class Harness:
 
         async def awaited(*args: Any, **kwargs: Any) -> Any:
             result = await function(*args, **kwargs)
-            self._passing(where)
+            self._reached(where)
             return result
 
         def called(*args: Any, **kwargs: Any) -> Any:
             result = function(*args, **kwargs)
-            self._passing(where)
+            self._reached(where)
             return result
 
         wrapper = awaited if inspect.iscoroutinefunction(function) else called
@@ -159,20 +152,20 @@ class Harness:
         __tracebackhide__ = True
         with self._new_worker() as inline_worker:
             execution = inline_worker.claim(self._queues(queue))
-            return _vet(inline_worker.run(execution), raise_errors) if execution else None
+            return _raise_its_error(inline_worker.run(execution), raise_errors) if execution else None
 
     async def _arun(self, queue: str | None, raise_errors: bool) -> Ran | None:
         __tracebackhide__ = True
         with self._new_worker() as inline_worker:
             execution = inline_worker.claim(self._queues(queue))
-            return _vet(await inline_worker.arun(execution), raise_errors) if execution else None
+            return _raise_its_error(await inline_worker.arun(execution), raise_errors) if execution else None
 
     def _new_worker(self) -> InlineWorker:
-        self._inline_worker = InlineWorker(self._gather(), self._apps(), self._passing)
-        self._tick()
+        self._inline_worker = InlineWorker(self._merged_app(), self._apps(), self._reached)
+        self._maintain()
         return self._inline_worker
 
-    def _passing(self, point: str) -> None:
+    def _reached(self, point: str) -> None:
         crash, inline_worker, run = self._crash, self._inline_worker, running.get()
         if crash and inline_worker and run and crash.where is None:
             crash.points_passed += 1
@@ -184,7 +177,7 @@ class Harness:
     def _apps(self) -> list[App]:
         return [app for app in list(self._sandbox.apps) if app is not self._everything]
 
-    def _gather(self) -> App:
+    def _merged_app(self) -> App:
         for app in self._apps():
             self._everything.tasks |= app.tasks
             self._everything.queues |= app.queues
@@ -202,28 +195,23 @@ class Harness:
             return False
         if any(each.ready for each in states):
             return False  # They could not be claimed, and time will not change that.
-        client = self._sandbox.client
-        timer = client.call("ZRANGE", Key.due.under(client.prefix), 0, 0, "WITHSCORES")
-        wait = float(timer[1]) / 1000 - self.now().timestamp() if timer else float("inf")
-        if not timer or (wait > _RATE_GAP and not fast_forward):
+        wait = self._sandbox.redis.seconds_to_next_timer()
+        if wait is None or (wait > _RATE_GAP and not fast_forward):
             return False
         self._move_clock(max(wait, 0) + 0.001)
         return True
 
     def _move_clock(self, amount: float) -> None:
-        client = self._sandbox.client
-        client.call("HINCRBY", Key.settings.under(client.prefix), "clock", round(amount * 1000), retry=False)
-        self._tick()
+        self._sandbox.redis.move_clock(amount)
+        self._maintain()
 
-    def _tick(self) -> None:
-        client = self._sandbox.client
-        while (
-            tick := Store(client).maintenance.run_round(_SCHEDULER, "scheduler", 0, reclaim=False)
-        ) and tick.next_in == 0:
+    def _maintain(self) -> None:
+        run_round = self._sandbox.store.maintenance.run_round
+        while (done := run_round(_SCHEDULER, "scheduler", 0, reclaim=False)) and done.next_in == 0:
             pass
 
-    def _tick_cron(self) -> None:
-        everything = self._gather()
+    def _enqueue_ticks(self) -> None:
+        everything = self._merged_app()
         for app in self._apps():
             everything.crons |= app.crons
         for _, periodic_task in cron.periodic_tasks(everything, "scheduler"):
@@ -231,7 +219,7 @@ class Harness:
                 pass
 
 
-def _vet(ran: Ran, raise_errors: bool) -> Ran:
+def _raise_its_error(ran: Ran, raise_errors: bool) -> Ran:
     __tracebackhide__ = True
     if raise_errors and ran.error and not all(isinstance(each, Retry | Snooze) for each in leaves(ran.error)):
         ran.error.add_note(

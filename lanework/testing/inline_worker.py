@@ -1,4 +1,4 @@
-"""A worker's whole life, for one job: it signs on, claims, runs, settles and signs off."""
+"""A worker's whole life, for one job: it registers, claims, runs, acknowledges and signs off."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from lanework.app import App
 from lanework.queues.claims.values import Capacity, Claim, Ending, Outcome, QueueTurn, StopReason
+from lanework.queues.operations import Operation
 from lanework.queues.registry import heartbeats
 from lanework.tasks.run import RunEnded
 from lanework.testing.records import Ran
@@ -28,21 +29,21 @@ class Crashed(RunEnded):
 class WatchedExecution(Execution):
     """Keeps what the task returned or raised, and reports each point at which a crash would matter."""
 
-    def __init__(self, context: ProcessContext, claim: Claim, passing: Callable[[str], None]) -> None:
+    def __init__(self, context: ProcessContext, claim: Claim, reached: Callable[[str], None]) -> None:
         super().__init__(context, claim, 0)
         self.result: Any = None
         self.error: BaseException | None = None
-        self._passing = passing
+        self._reached = reached
 
-    def record_step(self, name: str, result: bytes) -> None:
-        self._passing(f"after step {name!r} acted, before it was recorded")
-        super().record_step(name, result)
-        self._passing(f"after step {name!r} was recorded")
+    def record_step(self, name: str, result: bytes) -> Operation[None]:
+        self._reached(f"after step {name!r} acted, before it was recorded")
+        yield from super().record_step(name, result)
+        self._reached(f"after step {name!r} was recorded")
 
-    def checkpoint(self, cursor: bytes) -> None:
-        self._passing("before a checkpoint was saved")
-        super().checkpoint(cursor)
-        self._passing("after a checkpoint")
+    def checkpoint(self, cursor: bytes) -> Operation[None]:
+        self._reached("before a checkpoint was saved")
+        yield from super().checkpoint(cursor)
+        self._reached("after a checkpoint")
 
     def _failed(self, error: BaseException) -> Outcome:
         self.error = error
@@ -51,7 +52,7 @@ class WatchedExecution(Execution):
     def _finished(self, value: Any) -> Outcome:
         self.result = value
         try:
-            self._passing("after it returned, before that was recorded")
+            self._reached("after it returned, before that was recorded")
         except Crashed as crash:
             return self._failed(crash)
         return super()._finished(value)
@@ -60,9 +61,9 @@ class WatchedExecution(Execution):
 class InlineWorker:
     """`everything` is an app with the tasks and queues of all `apps`."""
 
-    def __init__(self, everything: App, apps: Sequence[App], passing: Callable[[str], None]) -> None:
+    def __init__(self, everything: App, apps: Sequence[App], reached: Callable[[str], None]) -> None:
         self.execution: WatchedExecution | None = None
-        self._everything, self._apps, self._passing = everything, apps, passing
+        self._everything, self._apps, self._reached = everything, apps, reached
         self._store = everything.store
         self._worker, self._consumer = heartbeats.new_name(), heartbeats.new_consumer()
         self._crashed = False
@@ -120,7 +121,7 @@ class InlineWorker:
     def _prepare(self, claim: Claim) -> WatchedExecution:
         app = next((app for app in reversed(self._apps) if claim.task in app.tasks), self._everything)
         self._shared.post(0, claim.token, claim.job_id, float("inf"))
-        self.execution = WatchedExecution(ProcessContext(app, self._shared), claim, self._passing)
+        self.execution = WatchedExecution(ProcessContext(app, self._shared), claim, self._reached)
         return self.execution
 
     def _acknowledge(self, execution: WatchedExecution, outcome: Outcome) -> Ran:

@@ -6,12 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from lanework.app import App
-from lanework.queues.connection.keys import Key
 from lanework.queues.jobs.records import JobInfo, Status
-from lanework.queues.scripting.scripts import text
-from lanework.queues.store import Store
 from lanework.tasks.job import Job
-from lanework.testing.sandbox import WatchedClient
+from lanework.testing.sandbox import Sandbox
 from lanework.values import codec
 
 _WAITING = (Status.QUEUED, Status.DEFERRED, Status.SCHEDULED)
@@ -43,13 +40,11 @@ class Ran:
     crashed: bool = False
 
 
-def waiting_jobs(client: WatchedClient, app: App) -> list[Enqueued]:
-    prefix = Key.job.under(client.prefix)
-    ids = [text(key).removeprefix(prefix) for key in client.call("KEYS", f"{prefix}*")]
-    infos = [info for info in Store(client).jobs.infos(ids) if info.status in _WAITING]
-    infos.sort(key=lambda info: (str(info.created_at), client.positions.get(info.id, 0), info.id))
-    payloads = client.pipeline([("HGET", prefix + info.id, "data") for info in infos])
-    return [_enqueued(app, info, payload) for info, payload in zip(infos, payloads, strict=True)]
+def waiting_jobs(sandbox: Sandbox, app: App) -> list[Enqueued]:
+    infos = [info for info in sandbox.store.jobs.infos(sandbox.redis.job_ids()) if info.status in _WAITING]
+    infos.sort(key=lambda info: (str(info.created_at), sandbox.positions.get(info.id, 0), info.id))
+    payloads = sandbox.store.jobs.payloads([info.id for info in infos])
+    return [_enqueued(app, info, payload or b"") for info, payload in zip(infos, payloads, strict=True)]
 
 
 def _enqueued(app: App, info: JobInfo, payload: bytes) -> Enqueued:

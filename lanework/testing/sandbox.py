@@ -1,62 +1,65 @@
-"""Stands a private Redis in for that of every App."""
+"""Points every App at a private Redis."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from threading import Lock
 from typing import Any, Self
 
 import pytest
 
 from lanework.app import App
-from lanework.queues.connection.client import Client, Script
+from lanework.queues.admin.private_redis import PrivateRedis
+from lanework.queues.connection.client import Client
+from lanework.queues.enqueue.admission import Admission, Admitted
+from lanework.queues.enqueue.prepared import Prepared
+from lanework.queues.operations import Operation, operation
 from lanework.queues.store import Store
 
-_JOB_IDS = slice(2, None, 6)  # among the arguments of enqueue/_enqueue_all.lua
 
+class WatchedAdmission(Admission):
+    """Also notes the order of enqueues, which ids made in one millisecond do not tell."""
 
-class WatchedClient(Client):
-    """A real client that also notes the order of enqueues, which ids made in one millisecond do not tell."""
+    def __init__(self, store: Store, sandbox: Sandbox) -> None:
+        super().__init__(store.client, store.memory)
+        self._real, self._sandbox = store.admission, sandbox
 
-    def __init__(self, url: str, after_enqueue: Callable[[], None]) -> None:
-        super().__init__(url)
-        self.positions: dict[object, int] = {}
-        self._after_enqueue = after_enqueue
-
-    def run(self, script: Script, *args: bytes | str | float, **options: Any) -> Any:
-        reply = super().run(script, *args, **options)
-        if script.name in ("enqueue/enqueue", "enqueue/enqueue_plain"):
-            for job_id in args[_JOB_IDS]:
-                self.positions.setdefault(job_id, len(self.positions))
-            self._after_enqueue()
-        return reply
+    @operation
+    def offer(self, jobs: Sequence[Prepared[Any]], ids: Sequence[str], *args: Any) -> Operation[Admitted]:  # type: ignore[override]
+        admitted = yield from self._real.offer.requests(jobs, ids, *args)
+        for job_id in ids:
+            self._sandbox.positions.setdefault(job_id, len(self._sandbox.positions))
+        self._sandbox.after_enqueue()
+        return admitted
 
 
 class Sandbox:
     def __init__(self, start_server: Callable[[], str]) -> None:
         self.apps: dict[App, None] = {}
         """Those that the test has used, in order."""
+        self.positions: dict[str, int] = {}
+        """For each job's id, how many were enqueued before it."""
         self.after_enqueue: Callable[[], None] = lambda: None
         self._start_server = start_server
-        self._client: WatchedClient | None = None
+        self._store: Store | None = None
         self._starting = Lock()
         self._patch = pytest.MonkeyPatch()
 
     @property
-    def client(self) -> WatchedClient:
+    def store(self) -> Store:
         """Made at first use, so that a missing redis-server fails the test and not the whole run."""
         with self._starting:
-            if self._client is None:
-                client = WatchedClient(self._start_server(), lambda: self.after_enqueue())
-                client.call("FLUSHALL")
-                self._client = client
-            return self._client
+            if self._store is None:
+                store = Store(Client(self._start_server()))
+                store.admission = WatchedAdmission(store, self)
+                PrivateRedis(store.client).empty()
+                self._store = store
+            return self._store
 
-    @cached_property
-    def store(self) -> Store:
-        return Store(self.client)
+    @property
+    def redis(self) -> PrivateRedis:
+        return PrivateRedis(self.store.client)
 
     @contextmanager
     def installed(self) -> Iterator[Self]:
@@ -75,5 +78,5 @@ class Sandbox:
             yield self
         finally:
             self._patch.undo()
-            if self._client:
-                self._client.close()
+            if self._store:
+                self._store.client.close()

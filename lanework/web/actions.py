@@ -7,7 +7,7 @@ from flask import Blueprint, redirect, render_template, request, url_for
 from werkzeug.wrappers import Response
 
 from lanework.app import App
-from lanework.queues.admin.admin import Action
+from lanework.queues.admin.admin import Action, Change
 from lanework.queues.admin.selection import CauseName, Criteria
 from lanework.values.wording import counted
 
@@ -18,7 +18,7 @@ def blueprint(app: App) -> Blueprint:
     actions = Blueprint("actions", __name__, url_prefix="/change")
 
     def apply(action: str, job_id: str, endpoint: str, /, **where: Any) -> Response:
-        done = app.store.admin.change_jobs(Action(action), [job_id]).count("done")
+        done = app.store.admin.change_jobs(Action(action), [job_id]).count(Change.DONE)
         return _report(action, 1, done, endpoint, **where)
 
     @actions.route("/job/<any(retry,discard,cancel):action>", methods=["GET", "POST"])

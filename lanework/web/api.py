@@ -13,10 +13,10 @@ from typing import Any
 from flask import Blueprint, Response, request, url_for
 
 from lanework.app import App
-from lanework.queues.enqueue.prepared import Prepared
+from lanework.queues.enqueue.prepared import Prepared, new_id
 from lanework.queues.jobs.records import Status
-from lanework.tasks import producer
-from lanework.tasks.batch import read_batch
+from lanework.queues.operations import complete
+from lanework.tasks.enqueueing.producer import chunks
 from lanework.tasks.job import Job
 from lanework.tasks.job_request import prepare_request
 from lanework.values.errors import (
@@ -61,7 +61,7 @@ def blueprint(app: App) -> Blueprint:
         key, body = _idempotency_key(), parse_json(_body())
         if isinstance(body, list):
             return _enqueue_list(app, body, key)
-        (receipt,) = _receipts(app, [producer.enqueue_one(app, _prepare(app, body, key))])
+        (receipt,) = _receipts(app, [complete(app.producer.enqueue(_prepare(app, body, key)))])
         response = _json(receipt, 202)
         response.headers["Location"] = url_for(".job", job_id=receipt["id"])
         return response
@@ -75,7 +75,7 @@ def blueprint(app: App) -> Blueprint:
 
     @api.get("/batches/<batch_id>")
     def batch(batch_id: str) -> Response:
-        info = read_batch(app.store.client, check_name(batch_id, "The batch's id"))
+        info = app.store.batches.info(check_name(batch_id, "The batch's id"))
         return _json(asdict(info) | {"progress": info.progress}, 200)
 
     @api.get("/openapi.json")
@@ -126,10 +126,10 @@ def _enqueue_list(app: App, body: list[Any], key: str | None) -> Response:
     except LaneworkError as error:
         return _problem(error, index=len(prepared), accepted=[])
 
-    for chunk in filter(None, producer.chunks(prepared)):
-        ids = [producer.new_id() for _ in chunk]
+    for chunk in chunks(prepared):
+        ids = [new_id() for _ in chunk]
         try:
-            sent, refusal = producer.send(app, chunk, ids)
+            sent, refusal = complete(app.producer.send(chunk, ids))
         except LaneworkError as error:
             sent, refusal = [], error
         jobs += sent

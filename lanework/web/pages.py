@@ -6,7 +6,6 @@ from flask import Blueprint, g, redirect, render_template, request, url_for
 from werkzeug.wrappers import Response
 
 from lanework.app import App
-from lanework.tasks.batch import list_batches
 from lanework.web import actions, charts, filters
 from lanework.web.rq_dashboard.data import jobs_url
 
@@ -39,7 +38,7 @@ def blueprint(app: App) -> Blueprint:
             limits=app.limit_states(),
             paused=store.limits.paused_tasks(),
             schedules=app.schedules.list(),
-            batches=list_batches(store.client, 10),
+            batches=store.batches.recent(10),
             workers=store.workers.all(),
             schedulers=store.workers.schedulers(),
         )

@@ -3,7 +3,6 @@
 from lanework.app import App
 from lanework.queues.registry.heartbeats import ProcessSize, Registration, WorkerProfile
 from lanework.tasks import registry
-from lanework.tasks.full_redis import history_budget
 
 
 def register(
@@ -17,7 +16,7 @@ def register(
         return WorkerProfile(
             is_rescue=rescue,
             size=size,
-            history_budget=history_budget(app),
+            history_budget=app.history_budget or app.store.memory.default_history_budget(),
             loop_tasks={
                 key for key, task in tasks if use_loop and task.is_async and not task.policy.isolated
             },

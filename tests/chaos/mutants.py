@@ -136,7 +136,7 @@ MUTANTS = {
         "runs not recorded",
     ),
     "a job does not wait for room": Mutant(
-        "tasks/full_redis.py",
+        "tasks/enqueueing/full_redis.py",
         "if not current_host():\n                raise",
         "raise",
         scenes.a_job_enqueues_into_a_full_redis,

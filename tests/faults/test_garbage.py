@@ -16,7 +16,7 @@ from lanework.queues.jobs.records import Status
 from lanework.queues.store import Store
 from lanework.scheduler import cron
 from lanework.scheduler.scheduler import common_tasks
-from lanework.tasks import batch, registry
+from lanework.tasks import registry
 from lanework.web import create_app
 from lanework.workers import rq_jobs
 from lanework.workers.child.execution import Execution
@@ -143,7 +143,7 @@ class World:
         app = self.app
         readers = [
             lambda: app.store.queues.states(),
-            lambda: batch.list_batches(app.store.client),
+            app.store.batches.recent,
             app.schedules.list,
         ]
         readers += [lambda: registry.TaskRegistry(App(app.store.client.url)).spec("rich")]

@@ -2,7 +2,7 @@ import pytest
 
 from lanework import App
 from lanework.queues.admin.admin import Action
-from lanework.queues.admin.selection import Criteria, Selection
+from lanework.queues.admin.selection import Criteria
 from lanework.queues.claims.values import Ending, Failure
 from lanework.queues.scripting.scripts import script
 from lanework.rq.importing import import_jobs
@@ -75,13 +75,13 @@ def test_a_replay_goes_on_past_a_lost_reply_and_a_job_discarded_meanwhile(app, t
     app.store.client.call("SCRIPT", "LOAD", script("admin/retry_behind").source)
     with (
         Proxy(shared_server.port) as proxy,
-        Selection(client := App(proxy.url).store.client, Action.RETRY) as selection,
+        (store := App(proxy.url).store).selections.new(Action.RETRY) as selection,
     ):
         selection.gather(Criteria())
         discarded.discard()
         proxy.drop_reply(on=script("admin/retry_behind").sha.encode())
         replies = [reply for chunk in selection.apply() for reply in chunk.values()]
-        client.close()
+        store.client.close()
     assert (proxy.strikes, sorted(replies)) == (1, ["canceled", "done", "done", "done"])
     assert consumer.drain() == ids([first, *others])
 

@@ -69,7 +69,7 @@ def test_a_tick_is_one_fresh_job_however_many_schedulers_run(app, consumer, rele
 def test_a_scheduler_that_read_a_tick_and_stalled_adds_nothing(app, consumer, release):
     scheduler = PeriodicTasks(release())
     advance(app, HOUR)
-    page = app.store.entries.read_due(0, ["default"])
+    page = app.store.schedules.read_due(0, ["default"])
     scheduler()
     assert len(consumer.drain()) == 1
     assert app.store.ticks.fire(page.entries[0], page.entries[0].recurrence, page.now).result == "gone"

@@ -8,15 +8,14 @@ import os
 import socket
 import sys
 import tempfile
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from lanework.local_redis import LocalRedis
 from lanework.queues.admin import admin
 from lanework.queues.connection.keys import FORMAT_VERSION, Key
+from lanework.queues.operations import complete
 from lanework.queues.scripting import scripts
-from lanework.tasks import producer
 from tests.stored import dump, tasks
 from tests.stored.tasks import app, broken, echo, flaky, keyed, limited, note
 from tests.support.project import Project, reaches, until
@@ -38,9 +37,7 @@ traceback.StackSummary.format_frame_summary = lambda _, frame: (
 
 
 def send_as_outbox(prepared, job_id):
-    (job,), _ = producer.deliver(
-        app, [replace(prepared, options=prepared.options | {"receipt": True})], [job_id]
-    )
+    (job,), _ = complete(app.producer.deliver([prepared.with_options({"receipt": True})], [job_id]))
     return job
 
 

@@ -8,7 +8,6 @@ import pytest
 from lanework import App, Run
 from lanework.queues.claims.values import Ending
 from lanework.queues.scripting.scripts import script
-from lanework.tasks.batch import list_batches
 from lanework.tasks.run import RunEnded, running
 from lanework.values import codec
 from tests.support.consumer import Consumer, advance, state
@@ -90,7 +89,7 @@ def test_a_repeat_of_an_ended_batch_enqueues_ordinary_jobs(app, filler, part, re
     with filler.run(), app.batch(on_complete=report.prepare()) as second:
         job = part.enqueue()
     assert (second.id, job.info().batch, consumer.drain()) == (first.id, None, [job.id])
-    assert (callbacks(app), len(list_batches(app.store.client))) == ((0, 0), fate != "expired")
+    assert (callbacks(app), len(app.store.batches.recent())) == ((0, 0), fate != "expired")
 
 
 def test_batches_are_told_apart_by_their_callbacks_and_then_by_their_order(app, filler, report):
@@ -117,7 +116,7 @@ def test_a_block_around_checkpoints_fills_one_batch(app, filler, part, report, c
         with filler.run(), app.batch(on_complete=report.prepare()) as again:
             pass
     assert (again.id, batch.info().finished, callbacks(app)) == (batch.id, 3, (1, 0))
-    assert len(list_batches(app.store.client)) == 1
+    assert len(app.store.batches.recent()) == 1
 
 
 def test_a_batch_for_each_page_calls_back_for_each(app, filler, part, report, consumer):
@@ -249,4 +248,4 @@ def test_a_canceled_job_neither_seals_nor_opens_a_batch(app, filler, report):
             filler.job.cancel()
         with pytest.raises(RunEnded), app.batch(id="late"):
             pytest.fail("It opened.")
-    assert ([info.state for info in list_batches(app.store.client)], callbacks(app)) == (["open"], (0, 1))
+    assert ([info.state for info in app.store.batches.recent()], callbacks(app)) == (["open"], (0, 1))

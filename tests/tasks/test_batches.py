@@ -15,9 +15,8 @@ from lanework import (
     Run,
 )
 from lanework.queues.connection.keys import Key
+from lanework.queues.operations import complete
 from lanework.queues.scripting.scripts import script
-from lanework.tasks import producer
-from lanework.tasks.batch import list_batches
 from lanework.tasks.run import RunEnded, running
 from tests.support.consumer import advance, state
 from tests.support.proxy import Proxy
@@ -165,7 +164,7 @@ def test_a_callback_whose_key_has_another_job_is_refused(app, report):
     batch = app.batch(on_complete=report.using(idempotency_key="k").prepare())
     with pytest.raises(IdempotencyConflict, match=job.id), batch:
         pass
-    assert list_batches(app.store.client) == []
+    assert app.store.batches.recent() == []
 
 
 def test_a_job_adds_to_its_batch_without_sealing_it(app, task, report, consumer):
@@ -311,8 +310,8 @@ def test_its_record_goes_a_day_after_it_ended_unless_the_callback_has_yet_to_run
     with pytest.raises(RunEnded), app.batch(id="open"):
         raise RunEnded
     advance(app, 86401)
-    assert [info.id for info in list_batches(app.store.client)] == ["open", "done"]
-    assert (len(list_batches(app.store.client, 1)), batch.cancel()) == (1, False)
+    assert [info.id for info in app.store.batches.recent()] == ["open", "done"]
+    assert (len(app.store.batches.recent(1)), batch.cancel()) == (1, False)
     consumer.queues = ["reports"]
     consumer.drain()
     app.batch(id="open").cancel()
@@ -326,7 +325,7 @@ def test_a_job_that_an_outbox_sends_meanwhile_stays_out(app, task):
     held = task.prepare()
     held.options["receipt"] = True
     with app.batch() as batch:
-        producer.deliver(app, [held], ["earlier"])
+        complete(app.producer.deliver([held], ["earlier"]))
     assert batch.info().total == 0
 
 

@@ -7,7 +7,7 @@ from lanework.local_redis import LocalRedis
 from tests.support.project import reaches, until
 
 TASKS = """
-from lanework.tasks import deadlock
+from lanework.tasks.enqueueing import deadlock
 
 deadlock._FIRST_CHECK_SECONDS = deadlock._CHECK_EVERY_SECONDS = 0.01
 app.queue("serial", concurrency=1)

@@ -5,7 +5,7 @@ import pytest
 from lanework import App, InvalidState, InvalidValue, JobFailed, JobNotFound, TooLarge
 from lanework.queues.admin import admin
 from lanework.queues.connection.keys import Key
-from lanework.tasks import producer
+from lanework.queues.operations import complete
 from tests.support.consumer import advance, state
 from tests.support.proxy import Proxy
 
@@ -121,7 +121,7 @@ def test_an_id_from_an_outbox_stands_for_the_job_that_it_duplicated(app, task, c
     first = task.using(idempotency_key="k").enqueue()
     again = task.using(idempotency_key="k").prepare()
     again.options["receipt"] = True
-    producer.send(app, [again], ["promised"])
+    complete(app.producer.send([again], ["promised"]))
     child = task.using(after=["promised"]).enqueue()
     assert child.status() == "deferred"
     assert consumer.drain() == [first.id, child.id]

@@ -13,7 +13,7 @@ from tests.support.project import reaches, until
 from tests.support.topologies import free_port
 
 TASKS = """
-from lanework.tasks import full_redis
+from lanework.tasks.enqueueing import full_redis
 
 full_redis._PATIENCE_SECONDS = float(os.environ.get("PATIENCE", full_redis._PATIENCE_SECONDS))
 

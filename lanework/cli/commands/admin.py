@@ -78,7 +78,7 @@ def _set_flag(
     if not force:
         advice = " If it is yet to come, add --force."
         require_queues(app, queues, advice)
-        _require("task", tasks, {*app.tasks, *app.store.selections.known_tasks()}, advice)
+        _require("task", tasks, {*app.tasks, *app.store.registry.known_tasks()}, advice)
     for queue in queues:
         app.store.admin.switch_queue(action, queue)
     for task in tasks:

@@ -11,7 +11,7 @@ from lanework.app import App
 from lanework.cli import options, output, values
 from lanework.cli.commands.admin import require_queues
 from lanework.cli.options import Decorator, explicit
-from lanework.queues.admin.admin import Action
+from lanework.queues.admin.admin import Action, Change
 from lanework.queues.admin.selection import Criteria, applies_to, count_done
 from lanework.values.errors import InvalidValue, LaneworkError
 from lanework.values.wording import counted
@@ -109,7 +109,7 @@ def require_queues_or_scheduled(app: App, names: Sequence[str]) -> None:
     try:
         require_queues(app, names)
     except InvalidValue:
-        scheduled = {job.queue for job in app.store.entries.one_off_jobs()}
+        scheduled = {job.queue for job in app.store.schedules.one_off_jobs()}
         require_queues(app, [name for name in names if name not in scheduled])
 
 
@@ -118,7 +118,7 @@ def _act_on_ids(app: App, action: Action, given: Sequence[str], dry_run: bool, a
     if dry_run:
         found = {info.id: info for info in app.store.jobs.infos(ids)}
         results = [
-            "missing" if info is None else "done" if applies_to(action, info) else info.status
+            Change.MISSING if info is None else Change.DONE if applies_to(action, info) else info.status
             for info in map(found.get, ids)
         ]
     else:
@@ -126,12 +126,12 @@ def _act_on_ids(app: App, action: Action, given: Sequence[str], dry_run: bool, a
             selection.take(ids)
             by_id = {job_id: result for chunk in selection.apply() for job_id, result in chunk.items()}
         results = [by_id[job_id] for job_id in ids]
-    fit = [job_id for job_id, result in zip(ids, results, strict=True) if result == "done"]
+    fit = [job_id for job_id, result in zip(ids, results, strict=True) if result is Change.DONE]
     _report(app, action, len(fit), None if dry_run else len(fit), fit[:_SHOWN], as_json)
     for job_id, result in zip(ids, results, strict=True):
-        if result == "missing":
+        if result is Change.MISSING:
             output.say(f"Error: There is no job {job_id!r}.", stderr=True)
-        elif result != "done":
+        elif result is not Change.DONE:
             output.say(f"Error: Job {job_id} is {result}, not {_WORDS[action][3]}.", stderr=True)
     if len(fit) < len(ids):
         raise click.exceptions.Exit(1)

@@ -125,7 +125,7 @@ def _poll(app: App) -> list[QueueState]:
     """Every queue, with its one-off jobs in rq-scheduler's schedule counted as scheduled."""
     # Read the schedule first, since jobs leave it for the queues.
     one_off: dict[str, dict[str, float]] = defaultdict(dict)
-    for job in app.store.entries.one_off_jobs():
+    for job in app.store.schedules.one_off_jobs():
         one_off[job.queue][job.id] = job.due_in
     states = {state.name: state for state in app.store.queues.states()}
     if unlisted := sorted(one_off.keys() - states.keys()):

@@ -13,12 +13,12 @@ from lanework.app import App
 from lanework.cli import options, output, values
 from lanework.cli.output import ago, plain, table
 from lanework.queues.alerts.alert import Alert
+from lanework.queues.batches.batches import BatchInfo
 from lanework.queues.lanes.lanes import HeldLane
 from lanework.queues.limits.limits import LimitState, PausedTask
 from lanework.queues.registry.workers import WorkerInfo
 from lanework.queues.reports.queue_states import QueueState
-from lanework.tasks.batch import BatchInfo, list_batches
-from lanework.tasks.schedules import Schedule
+from lanework.queues.schedules.schedules import Schedule
 from lanework.values.errors import Unavailable
 from lanework.values.wording import counted, duration
 
@@ -57,7 +57,7 @@ class _Overview:
             paused_tasks=store.limits.paused_tasks(),
             limits=app.limit_states(),
             schedules=app.schedules.list(),
-            batches=list_batches(store.client),
+            batches=store.batches.recent(),
         )
 
     def print_json(self) -> None:

@@ -30,7 +30,7 @@ class LaneworkConfig(AppConfig):
     verbose_name = "Lanework"
 
     def ready(self) -> None:
-        if transactions not in app.transactions:  # Tests that change INSTALLED_APPS call this again.
+        if not app.producer.transactions:  # Tests that change INSTALLED_APPS call this again.
             _set_up(of_type(getattr(settings, "LANEWORK", {}), dict, "The LANEWORK setting"))
         autodiscover_modules("tasks")
         if any(each.get("BACKEND") == _BACKEND for each in getattr(settings, "TASKS", {}).values()):
@@ -54,8 +54,8 @@ def _set_up(given: dict[str, Any]) -> None:
     if settings.DATABASES["default"].get("ENGINE", "dummy").endswith("dummy") and "DATABASES" not in given:
         aliases = []
     transactions.outboxes = {alias: DatabaseOutbox(app, alias) for alias in dict.fromkeys(aliases)}
-    app.transactions.append(transactions)
-    app.to_thread = _on_djangos_thread
+    app.producer.transactions = transactions
+    app.to_database_thread = _on_djangos_thread
     app.around_job(fresh_connections)
     # A LOGGING setting turns off the loggers that exist already, and a worker's does.
     logging.getLogger("lanework").disabled = False

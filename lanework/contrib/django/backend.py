@@ -113,13 +113,13 @@ def _runner(sender: type, task: Any) -> Callable[..., Any]:
         return succeed(result, value)
 
     async def acall(*args: Any, **kwargs: Any) -> Any:
-        result, context = await app.to_thread(start, args, kwargs)
+        result, context = await app.to_database_thread(start, args, kwargs)
         try:
             value = await task.func(*context, *args, **kwargs)
         except Exception as error:
-            await app.to_thread(fail, result, error)
+            await app.to_database_thread(fail, result, error)
             raise
-        return await app.to_thread(succeed, result, value)
+        return await app.to_database_thread(succeed, result, value)
 
     runner = functools.wraps(task.func)(acall if inspect.iscoroutinefunction(task.func) else call)
     # Without annotations, since django.tasks promises a task plain JSON whatever they say.

@@ -73,10 +73,11 @@ def find(job_id: str, tasks: Mapping[str, Any]) -> Any:
 
 def _in_redis(job_id: str, tasks: Mapping[str, Any]) -> Any:
     with contextlib.suppress(JobNotFound, ResultExpired):
-        _, fields = app.store.jobs.read_fields(job_id, "data")
-        if not (fields and fields[0] and (result := _from_payload(job_id, fields[0], tasks))):
+        real_id = app.store.jobs.real_id(job_id)
+        (payload,) = app.store.jobs.payloads([real_id])
+        if not (payload and (result := _from_payload(job_id, payload, tasks))):
             return None
-        result = _with_history(result, app.store.jobs.real_id(job_id))
+        result = _with_history(result, real_id)
         if result.status == _STATE.SUCCESSFUL:
             _returning(result, app.job(job_id).result(0))
         return result

@@ -15,7 +15,7 @@ from lanework.contrib.django.models import OutboxRow
 from lanework.contrib.django.transactions import in_transaction, only_for_a_test
 from lanework.contrib.outbox import PAGE, NewRow, Outbox, Row, TableUnavailable, Unsent
 from lanework.queues.enqueue.prepared import Prepared
-from lanework.tasks import producer
+from lanework.queues.operations import complete
 from lanework.tasks.job import Job
 from lanework.values.errors import ConfigError
 
@@ -30,7 +30,7 @@ class DatabaseOutbox(Outbox):
         self._alias = alias
         self._unsent: WeakKeyDictionary[Any, list[tuple[str, str]]] = WeakKeyDictionary()
 
-    def hold(self, prepared: Iterable[Prepared[T]]) -> list[Job[T]]:
+    def write(self, prepared: Iterable[Prepared[T]]) -> list[Job[T]]:
         connection = connections[self._alias]
         if only_for_a_test(connection):
             prepared = list(prepared)
@@ -39,14 +39,14 @@ class DatabaseOutbox(Outbox):
                 for _, hook, _ in connection.run_on_commit:
                     if isinstance(hook, _AfterCommit):
                         hook()
-                return producer.enqueue_many(self._app, prepared, 0)
+                return complete(self._app.producer.enqueue_many(prepared, 0))
         if not connection.run_on_commit:  # What is left over was rolled back.
             self._unsent.pop(connection, None)
         hook = _AfterCommit(self, connection, self._unsent.setdefault(connection, []))
         # With autocommit off, Django cannot tell us of the commit, and the relay sends the job.
         if connection.in_atomic_block:
             connection.on_commit(hook)
-        return self._hold(prepared, self._insert, hook)
+        return self._write_rows(prepared, self._insert, hook)
 
     def _is_uncommitted(self, job_id: str) -> bool:
         connection = connections[self._alias]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from django.db import connections
 
 from lanework.contrib.django.instance import app
-from lanework.tasks.batch_context import with_batches
+from lanework.tasks.enqueueing.batch_context import batch_options
 from lanework.tasks.run import running
 from lanework.values.errors import ConfigError
 
@@ -57,7 +57,7 @@ class Transactions:
     def is_open(self) -> bool:
         return bool(self._open())
 
-    def hold(self, prepared: Iterable[Prepared[Any]]) -> list[Job[Any]]:
+    def write(self, prepared: Iterable[Prepared[Any]]) -> list[Job[Any]]:
         aliases = self._open()
         usable = [alias for alias in aliases if alias in self.outboxes] or aliases[:1]
         if len(usable) > 1:
@@ -65,7 +65,7 @@ class Transactions:
                 f"Transactions are open on the databases {' and '.join(map(repr, usable))}. Say which one "
                 f"the job follows: `with lanework.contrib.django.in_database({usable[0]!r}):`."
             )
-        return self.outbox(usable[0]).hold(prepared)
+        return self.outbox(usable[0]).write(prepared)
 
     def _open(self) -> list[str]:
         chosen = _chosen.get()
@@ -75,8 +75,8 @@ class Transactions:
             if in_transaction(connection) and chosen in (None, connection.alias)
         ]
         real = [connection.alias for connection in opened if not only_for_a_test(connection)]
-        # A TestCase holds the test's own jobs back. A job that it runs, or a batch, behaves as in production.
-        if real or running.get() or with_batches(app, {}):
+        # In a TestCase the test's own jobs wait in the outbox. Jobs and batches behave as in production.
+        if real or running.get() or batch_options(app):
             return real
         return [connection.alias for connection in opened if connection.alias in self.outboxes][:1]
 

@@ -2,19 +2,18 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from lanework.app import App
 from lanework.contrib.outbox import relay
-from lanework.contrib.outbox.held import HeldJob
+from lanework.contrib.outbox.job import OutboxJob
 from lanework.contrib.outbox.rows import PAGE, NewRow, Row, Table, lane_key
 from lanework.contrib.outbox.sender import Sender, log
-from lanework.queues.enqueue.prepared import Prepared
-from lanework.tasks import producer
-from lanework.tasks.batch_context import holdable
-from lanework.tasks.full_redis import stop_if_canceled
+from lanework.queues.enqueue.prepared import Prepared, new_id
+from lanework.queues.operations import complete
+from lanework.tasks.enqueueing.batch_context import batch_options
+from lanework.tasks.enqueueing.full_redis import stop_if_canceled
+from lanework.tasks.enqueueing.producer import chunks
 from lanework.tasks.job import Job
 from lanework.values.errors import InvalidState, JobNotFound, LaneworkError, Unavailable
 from lanework.values.size_limits import check_name
@@ -30,12 +29,12 @@ class Outbox:
         """`can_read_freely` is false where a query of ours would end the caller's transaction."""
         self._app, self._table = app, table
         relaying = relay.Relay(app, table, name)
-        app.periodic_tasks.append((relay.SECONDS, relaying.nudge))
+        app.periodic_tasks.append((relay.SECONDS, relaying.wake))
         app.health_checks.append(relaying.findings)
         if can_read_freely:
-            app.enqueue_hooks.append(_OlderRowsFirst(app, table))
+            app.producer.outbox_senders.append(self._send_lanes)
             others = app.job_handle.outboxes if isinstance(app.job_handle, _Handles) else []
-            app.job_handle = _Handles([*others, self])
+            app.job_handle = _Handles(app, [*others, self])
 
     def rows(self) -> Iterator[Row]:
         """The jobs that are still in the table, oldest first."""
@@ -74,28 +73,56 @@ class Outbox:
         if not rows[0].set_aside:
             raise InvalidState(f"Job {job_id} is not set aside. It will be sent as soon as Redis takes it.")
 
-    def _hold(
+    def _write_rows(
         self, stream: Iterable[Prepared[R]], insert: Callable[[list[NewRow]], object], unsent: "Unsent"
     ) -> list[Job[R]]:
         jobs: list[Job[R]] = []
-        stop_if_canceled(self._app)  # Its transaction then rolls back.
+        complete(stop_if_canceled(self._app))  # Its transaction then rolls back.
         try:
-            for chunk in filter(None, producer.chunks(stream)):
-                # Copies, since hooks add to the options.
-                calls = [replace(holdable(self._app, each), options=each.options.copy()) for each in chunk]
-                ids = [producer.new_id() for _ in calls]
+            for chunk in chunks(stream):
+                for prepared in chunk:
+                    self._check_can_wait(prepared)
+                ids = [new_id() for _ in chunk]
                 # The hooks run now, where the caller's trace is at hand, and not when the row is sent.
-                with ExitStack() as stack:
-                    for hook in self._app.enqueue_hooks:
-                        if not isinstance(hook, _OlderRowsFirst):
-                            stack.enter_context(hook(calls, ids))
-                    insert(rows := list(map(NewRow.of, calls, ids)))
+                with self._app.producer.run_hooks(chunk, ids) as copies:
+                    insert(rows := list(map(NewRow.of, copies, ids)))
                 unsent.jobs += [(row.job_id, row.lane_key) for row in rows]
-                jobs += [HeldJob(self._app, job_id, [self._table], unsent.is_uncommitted) for job_id in ids]
+                jobs += [OutboxJob(self._app, job_id, [self._table], unsent.is_uncommitted) for job_id in ids]
         except LaneworkError as error:
             error.accepted = len(jobs)
             raise
         return jobs
+
+    def _check_can_wait(self, prepared: Prepared[Any]) -> None:
+        """Refuses a job that cannot wait in the table until its transaction commits."""
+        if batch_options(self._app):
+            raise InvalidState(
+                f"Cannot enqueue {prepared.task} in a batch from inside a database transaction: the batch "
+                "could complete before the job is sent. Enqueue it after the commit."
+            )
+        if "after" in prepared.options:
+            raise InvalidState(
+                f"Cannot enqueue {prepared.task} with after= inside a database transaction: Redis could "
+                "refuse the wait once the transaction has committed. Enqueue it after the commit."
+            )
+
+    def _send_lanes(self, lanes: list[str]) -> None:
+        """Keeps a job that goes straight to Redis from overtaking the rows of its lane."""
+        sender = Sender(self._app, self._table)
+        try:
+            sender.send(map(lane_key, lanes), (), sys.maxsize)
+        except Unavailable as error:
+            if error.job_id is None:
+                raise
+            # That id is the older job's, and the caller must not take it for its own.
+            raise Unavailable(
+                "Older jobs of this lane wait in the outbox, and could not be sent to Redis at "
+                f"{self._app.store.client.safe_url}. Nothing was enqueued. Try again, or enqueue inside a "
+                "transaction.",
+                url=error.url,
+            ) from error
+        for refusal in sender.stuck_lanes.values():
+            raise type(refusal)(f"An older job of this lane waits in the outbox. {refusal}")
 
     def _send_committed(self, jobs: Sequence[tuple[str, str]]) -> None:
         """Never raises, since the commit stands. A job that a savepoint took back has no row to send."""
@@ -124,37 +151,10 @@ class Unsent:
 class _Handles:
     """Has `app.job` find a job that is committed, and not yet sent."""
 
-    def __init__(self, outboxes: list[Outbox]) -> None:
-        self.outboxes = outboxes
+    def __init__(self, app: App, outboxes: list[Outbox]) -> None:
+        self._app, self.outboxes = app, outboxes
 
-    def __call__(self, app: App, job_id: str) -> Job[Any]:
+    def __call__(self, job_id: str) -> Job[Any]:
         boxes = self.outboxes
         tables = [box._table for box in boxes]
-        return HeldJob(app, job_id, tables, lambda: any(box._is_uncommitted(job_id) for box in boxes))
-
-
-class _OlderRowsFirst:
-    """Keeps a job that goes straight to Redis from overtaking the rows of its lane."""
-
-    def __init__(self, app: App, table: Table) -> None:
-        self._app, self._table = app, table
-
-    @contextmanager
-    def __call__(self, chunk: Sequence[Prepared[Any]], ids: Sequence[str]) -> Iterator[None]:
-        if lanes := [lane_key(prepared.lane) for prepared in chunk if prepared.lane]:
-            sender = Sender(self._app, self._table)
-            try:
-                sender.send(lanes, (), sys.maxsize)
-            except Unavailable as error:
-                if error.job_id is None:
-                    raise
-                # That id is the older job's, and the caller must not take it for its own.
-                raise Unavailable(
-                    "Older jobs of this lane wait in the outbox, and could not be sent to Redis at "
-                    f"{self._app.store.client.safe_url}. Nothing was enqueued. Try again, or enqueue inside "
-                    "a transaction.",
-                    url=error.url,
-                ) from error
-            for refusal in sender.stuck_lanes.values():
-                raise type(refusal)(f"An older job of this lane waits in the outbox. {refusal}")
-        yield
+        return OutboxJob(self._app, job_id, tables, lambda: any(box._is_uncommitted(job_id) for box in boxes))

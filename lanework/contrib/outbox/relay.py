@@ -13,7 +13,7 @@ from lanework.values.errors import LaneworkError
 SECONDS = 1.0
 _IDLE_SECONDS = 5.0
 _PATIENCE = 60.0
-_PAGES_A_TURN = 2  # A lane that is filled as fast as it is sent must not keep the others waiting.
+_PAGES_PER_LANE = 2  # A lane that is filled as fast as it is sent must not keep the others waiting.
 
 
 def relay_once(app: App, table: Table) -> list[Row]:
@@ -25,25 +25,25 @@ def relay_once(app: App, table: Table) -> list[Row]:
         refused += [row for row in rows if row.refusal][: PAGE - len(refused)]
         due = [row for row in rows if sender.may_send(row)]
         lanes = [row.lane_key for row in due if row.lane_key]
-        sender.send(lanes, [row.job_id for row in due if not row.lane_key], _PAGES_A_TURN)
+        sender.send(lanes, [row.job_id for row in due if not row.lane_key], _PAGES_PER_LANE)
         if len(rows) < PAGE:
             return refused
         position = rows[-1].position
 
 
 class Relay:
-    """Works on a thread, since a database may keep it waiting. The thread ends when the nudges do."""
+    """Works on a thread, since a database may keep it waiting. The thread ends once nothing wakes it."""
 
     def __init__(self, app: App, table: Table, name: str) -> None:
         self._app, self._table, self._name = app, table, name
-        self._nudged = threading.Event()
+        self._woken = threading.Event()
         self._thread: threading.Thread | None = None
         self._refused: list[Row] = []
         self._failure: str | None = None
         self._passed_at = 0.0
 
-    def nudge(self) -> None:
-        self._nudged.set()
+    def wake(self) -> None:
+        self._woken.set()
         if not (self._thread and self._thread.is_alive()):
             self._passed_at = time.monotonic()
             self._thread = threading.Thread(target=self._run, name="lanework-outbox", daemon=True)
@@ -66,8 +66,8 @@ class Relay:
             yield Finding("outbox_refused", self._name, message, None, 0 if set_aside else _PATIENCE)
 
     def _run(self) -> None:
-        while self._nudged.wait(_IDLE_SECONDS):
-            self._nudged.clear()
+        while self._woken.wait(_IDLE_SECONDS):
+            self._woken.clear()
             try:
                 self._refused, self._failure = relay_once(self._app, self._table), None
             except Exception as error:

@@ -12,14 +12,14 @@ from typing import Any
 from lanework.app import App
 from lanework.contrib.outbox.rows import PAGE, Row, Table
 from lanework.queues.enqueue.prepared import Prepared
-from lanework.tasks import producer
+from lanework.queues.operations import complete
 from lanework.values.errors import ConfigError, CorruptData, LaneworkError, QueueClosed, QueueFull
 
 log = logging.getLogger("lanework")
 
 _CALL_BYTES = 2 * 1024 * 1024
 # Time or an operator ends these, so the row keeps its place. Any other refusal is of the job itself.
-_PASSING = (QueueFull, QueueClosed, ConfigError)
+_TEMPORARY = (QueueFull, QueueClosed, ConfigError)
 
 
 class Sender:
@@ -74,7 +74,7 @@ class Sender:
         at_once = PAGE
         while calls:
             ids = [row.job_id for row, _ in calls[:at_once]]
-            jobs, refusal = producer.deliver(self._app, [call for _, call in calls[:at_once]], ids)
+            jobs, refusal = complete(self._app.producer.deliver([call for _, call in calls[:at_once]], ids))
             sent += ids[: len(jobs)]
             del calls[: len(jobs)]
             if refusal:
@@ -85,14 +85,14 @@ class Sender:
             self._table.delete(sent)
 
     def _refused(self, row: Row, error: LaneworkError) -> None:
-        passing = isinstance(error, _PASSING)
-        if passing and row.lane_key:
+        is_temporary = isinstance(error, _TEMPORARY)
+        if is_temporary and row.lane_key:
             self.stuck_lanes[row.lane_key] = error
-        elif passing:
+        elif is_temporary:
             self._stuck_queues[row.queue] = error
-        if not passing:
+        if not is_temporary:
             log.error("Job %s of %s is set aside in the outbox. %s", row.job_id, row.task, error)
         elif not row.refusal:
             log.warning("Job %s of %s waits in the outbox. %s", row.job_id, row.task, error)
-        if not passing or row.refusal != str(error):
-            self._table.mark(row.job_id, str(error), not passing)
+        if not is_temporary or row.refusal != str(error):
+            self._table.mark(row.job_id, str(error), not is_temporary)

@@ -1,11 +1,14 @@
-"""What an operator changes: jobs, steps, and the switches on queues, tasks and limits."""
+"""What an operator changes: jobs, steps, and whether queues, tasks and limits are paused."""
 
 import os
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import Literal
 
+from lanework.queues.jobs.records import Status, status_of
+from lanework.queues.operations import Operation, operation
 from lanework.queues.scripting import scripts
+from lanework.queues.scripting.scripts import text
 from lanework.queues.subject import Subject
 from lanework.values.errors import InvalidState, JobNotFound
 from lanework.values.names import plain_name, task_name
@@ -22,40 +25,44 @@ class Action(StrEnum):
     WAKE = "wake"
 
 
+class Change(StrEnum):
+    """What came of an action on one job, unless the job's status ruled it out."""
+
+    DONE = "done"
+    MISSING = "missing"
+
+
+_CHANGES = {change.encode(): change for change in Change}
+
+
 class Admin(Subject):
-    def change_jobs(self, action: Action, ids: Sequence[str]) -> list[str]:
-        """For each id: "done", "missing", or the status that rules the action out."""
+    @operation
+    def change_jobs(self, action: Action, ids: Sequence[str]) -> Operation[list[Change | Status]]:
+        """For each id, what came of the action, or the status that rules it out."""
         replies: list[bytes] = []
         for start in range(0, len(ids), _CHUNK):
             chunk, cancels = ids[start : start + _CHUNK], action is Action.CANCEL
             # A cancel that a failover could undo would let the job run after all.
-            replies += scripts.run(
-                self._client, "admin/change_jobs", action.value, os.urandom(6).hex(), *chunk, confirm=cancels
+            replies += yield self._script(
+                "admin/change_jobs", action.value, _token(), *chunk, confirm=cancels
             )
             if cancels:
-                scripts.run(self._client, "schedules/remove_canceled_entries", *chunk)
-        return [scripts.text(reply) for reply in replies]
+                yield self._script("schedules/remove_canceled_entries", *chunk)
+        return [_CHANGES.get(reply) or status_of(None, reply) for reply in replies]
 
     def retry_behind(self, ids: Sequence[str]) -> tuple[str, list[str]]:
-        """Given a lane's dead letters from its consumer back, retry all but the earliest, which then holds it.
+        """Takes a lane's dead letters from its head back. The earliest becomes the head, and the rest retry.
 
-        Returns the consumer, or "" if none of them holds the lane, and those that were retried.
+        Returns the head, or "" if none of them holds the lane, and those that were retried.
         """
-        consumer, retried = scripts.run(self._client, "admin/retry_behind", os.urandom(6).hex(), *ids)
-        return scripts.text(consumer), [scripts.text(job_id) for job_id in retried]
+        head, retried = scripts.run(self._client, "admin/retry_behind", _token(), *ids)
+        return text(head), [text(job_id) for job_id in retried]
 
-    def override_step(self, job_id: str, name: str, result: bytes | None) -> None:
-        marked = () if result is None else (result,)
-        reply = scripts.text(
-            scripts.run(
-                self._client,
-                "steps/override_step",
-                job_id,
-                check_name(name, "The step's name"),
-                os.urandom(6).hex(),
-                *marked,
-            )
-        )
+    @operation
+    def override_step(self, job_id: str, name: str, result: bytes | None) -> Operation[None]:
+        """Mark a step done with this result, or with None forget it."""
+        name, marked = check_name(name, "The step's name"), () if result is None else (result,)
+        reply = text((yield self._script("steps/override_step", job_id, name, _token(), *marked)))
         if reply == "missing":
             raise JobNotFound(f"There is no job {job_id!r}.")
         if reply == "no step":
@@ -76,5 +83,11 @@ class Admin(Subject):
     def switch_task(self, action: Literal["pause", "resume"], name: str) -> None:
         scripts.run(self._client, "admin/set_flag", action, "task", task_name(name))
 
-    def hold_limit(self, name: str, seconds: float) -> None:
-        scripts.run(self._client, "admin/set_flag", "hold", "limit", name, round(seconds * 1000))
+    @operation
+    def pause_limit(self, name: str, seconds: float) -> Operation[None]:
+        yield self._script("admin/set_flag", "hold", "limit", name, round(seconds * 1000))
+
+
+def _token() -> str:
+    """Lets a script recognize a call that is repeated because its reply was lost."""
+    return os.urandom(6).hex()

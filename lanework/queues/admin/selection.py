@@ -4,18 +4,18 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from itertools import groupby, islice
+from itertools import count, groupby, islice
 from typing import Any, NamedTuple, Self, TypeVar
 
-from lanework.queues.admin.admin import Action, Admin
+from lanework.queues.admin.admin import Action, Admin, Change
 from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
 from lanework.queues.jobs.listings import Listings
-from lanework.queues.jobs.records import JobInfo, Phase, Status, timestamp
+from lanework.queues.jobs.records import JobInfo, Jobs, Phase, Status, timestamp
+from lanework.queues.operations import Operation, complete
 from lanework.queues.reports.queue_states import Queues
-from lanework.queues.schedules.entries import Entries
+from lanework.queues.schedules.schedules import StoredSchedules
 from lanework.queues.scripting import scripts
-from lanework.queues.scripting.replies import read
 from lanework.queues.scripting.scripts import number, text
 from lanework.queues.subject import Subject
 from lanework.values import codec
@@ -76,41 +76,42 @@ class _Job(NamedTuple):
     is_done: bool = False
 
 
-class Selection:
+class Selection(Subject):
     """The jobs are all chosen before any is changed, so one that fails again is not met a second time.
 
     Their ids wait in a temporary database on disk, which sorts any number of them in little memory.
     """
 
-    def __init__(self, client: Client, action: Action) -> None:
-        self._client, self._action = client, action
+    def __init__(self, client: Client, selections: "Selections", action: Action) -> None:
+        super().__init__(client)
+        self._parts, self._action = selections, action
         import sqlite3  # Every process imports this module, and few need it.
 
-        self._store = sqlite3.connect("")
-        self._store.execute(f"CREATE TABLE jobs ({', '.join(_Job._fields)}, PRIMARY KEY (id)) WITHOUT ROWID")
+        self._db = sqlite3.connect("")
+        self._db.execute(f"CREATE TABLE jobs ({', '.join(_Job._fields)}, PRIMARY KEY (id)) WITHOUT ROWID")
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._store.close()
+        self._db.close()
 
     def __len__(self) -> int:
-        return int(self._store.execute("SELECT count(*) FROM jobs").fetchone()[0])
+        return int(self._db.execute("SELECT count(*) FROM jobs").fetchone()[0])
 
     def __iter__(self) -> Iterator[str]:
         """The ids, in the order in which the action takes them."""
         query = "SELECT id FROM jobs WHERE NOT is_done ORDER BY stage, place, tie, id"
-        return (row[0] for row in self._store.execute(query))
+        return (row[0] for row in self._db.execute(query))
 
     def latest(self, how_many: int) -> list[str]:
         query = "SELECT id FROM jobs ORDER BY moment DESC, id DESC LIMIT ?"
-        return [row[0] for row in self._store.execute(query, (how_many,))]
+        return [row[0] for row in self._db.execute(query, (how_many,))]
 
     def count_by_cause(self) -> dict[tuple[str, str, str], int]:
         """By queue, task and error."""
-        rows = self._store.execute("SELECT queue, task, error, count(*) FROM jobs GROUP BY 1, 2, 3")
-        return {(queue, task, error): count for queue, task, error, count in rows}
+        rows = self._db.execute("SELECT queue, task, error, count(*) FROM jobs GROUP BY 1, 2, 3")
+        return {(queue, task, error): jobs for queue, task, error, jobs in rows}
 
     def gather(self, criteria: Criteria, advance: Callable[[int], None] = lambda _: None) -> None:
         """Choose the jobs that match. `advance` is told how many more have been looked at."""
@@ -131,24 +132,35 @@ class Selection:
             ]
             self._keep(self._of_tasks(jobs, criteria.tasks))
             advance(seen)
-        self._put_lanes_in_order()
+        complete(self.put_lanes_in_order())
 
     def take(self, ids: Iterable[str]) -> None:
         """Choose these jobs, whether or not they exist and the action applies to them."""
+        complete(self.add(ids))
+        complete(self.put_lanes_in_order())
+
+    def add(self, ids: Iterable[str]) -> Operation[None]:
+        """As `take`, for ids that come in parts. Call `put_lanes_in_order` after the last."""
         for chunk in _chunks(ids):
-            self._keep(map(self._job, self._select(scripts.pack([()] * 4), "IDS", *chunk)[3]))
+            *_, rows = yield self._script("admin/select", scripts.pack([()] * 4), "IDS", *chunk)
+            self._keep(map(self._job, rows))
             self._keep(map(_Job, chunk))
-        self._put_lanes_in_order()
+
+    def put_lanes_in_order(self) -> Operation[None]:
+        if self._action is Action.CANCEL and len(self) > 1:
+            yield from self._order_followers()
+        elif self._action is Action.RETRY:
+            self._order_dead_letters()
 
     def chunks(self) -> Iterator[list[str]]:
         return _chunks(self)
 
-    def apply(self) -> Iterator[dict[str, str]]:
+    def apply(self) -> Iterator[dict[str, Change | Status]]:
         """Yields, for a chunk of ids at a time, the replies that `admin.change_jobs` describes."""
         if self._action is Action.RETRY:
             yield from self._retry_behind_earlier_ones()
         for chunk in self.chunks():
-            yield dict(zip(chunk, Admin(self._client).change_jobs(self._action, chunk), strict=True))
+            yield dict(zip(chunk, self._parts.admin.change_jobs(self._action, chunk), strict=True))
 
     def _states(self, criteria: Criteria) -> Sequence[Status | Phase]:
         if self._action is Action.WAKE:
@@ -168,10 +180,10 @@ class Selection:
             yield from self._scan(wanted, "ZSCAN", Key.dead.under(client.prefix, "\n".join(criteria.cause)))
         elif registry:
             for queue in set(criteria.queues) or self._all_queues():
-                yield from self._scan(wanted, "ZSCAN", Listings(client).key_of(queue, registry))
+                yield from self._scan(wanted, "ZSCAN", self._parts.listings.key_of(queue, registry))
         else:
-            # The store comes first, since jobs leave it for the queues.
-            for chunk in _chunks(job.id for job in Entries(client).one_off_jobs()):
+            # rq-scheduler's entries come first, since they move from there to the queues.
+            for chunk in _chunks(job.id for job in self._parts.schedules.one_off_jobs()):
                 yield self._select(wanted, "IDS", *chunk)
             # A waiting job may move between lists while they are read, so those are found by their records.
             yield from self._scan(wanted, "SCAN")
@@ -187,9 +199,9 @@ class Selection:
         return scripts.run(self._client, "admin/select", wanted, *source)
 
     def _all_queues(self) -> set[str]:
-        """With those that an RQ tool has struck off its list of queues."""
+        """With those that an RQ tool has removed from its list of queues."""
         causes = self._client.call("SMEMBERS", Key.causes.under(self._client.prefix))
-        listed = {state.name for state in Queues(self._client).states()}
+        listed = {state.name for state in self._parts.queues.states()}
         return listed | {text(cause).partition("\n")[0] for cause in causes}
 
     def _job(self, row: Sequence[Any]) -> _Job:
@@ -206,35 +218,25 @@ class Selection:
         return job._replace(moment=ended, tie=died) if phase == Phase.DEAD else job
 
     def _of_tasks(self, jobs: list[_Job], tasks: Sequence[str]) -> Iterator[_Job]:
-        """A job from RQ's clients names its task only in its payload, until a worker adopts it."""
+        """A job from RQ's clients names its task only in its payload, until a worker imports it."""
         yield from (job for job in jobs if job.task or not tasks)
         for chunk in _chunks((job for job in jobs if tasks and not job.task), _PAYLOADS_AT_ONCE):
-            commands = [("HGET", Key.job.under(self._client.prefix, job.id), "data") for job in chunk]
-            payloads = read(self._client, commands)
+            payloads = self._parts.jobs.payloads([job.id for job in chunk])
             yield from (job for job, data in zip(chunk, payloads, strict=True) if _task_in(data) in tasks)
 
     def _keep(self, jobs: Iterable[_Job]) -> None:
         marks = ", ".join("?" * len(_Job._fields))
-        self._store.executemany(f"INSERT OR IGNORE INTO jobs VALUES ({marks})", jobs)
+        self._db.executemany(f"INSERT OR IGNORE INTO jobs VALUES ({marks})", jobs)
 
-    def _put_lanes_in_order(self) -> None:
-        if self._action is Action.CANCEL and len(self) > 1:
-            self._order_followers()
-        elif self._action is Action.RETRY:
-            self._order_dead_letters()
-
-    def _order_followers(self) -> None:
+    def _order_followers(self) -> Operation[None]:
         """As their lanes have them, since the time of an enqueue does not say when the job joined."""
         lanes = self._copy(f"SELECT DISTINCT lane FROM jobs WHERE lane != '' AND stage = {_UNJOINED}")
-        ids = (
-            job_id
-            for chunk in _chunks(lane for (lane,) in lanes)
-            for job_id in Listings(self._client).lanes_from_the_back(chunk)
-        )
-        self._store.executemany(
-            f"UPDATE jobs SET stage = {_FOLLOWER}, place = ? WHERE id = ? AND stage = {_UNJOINED}",
-            enumerate(ids),
-        )
+        update = f"UPDATE jobs SET stage = {_FOLLOWER}, place = ?2 WHERE id = ?1 AND stage = {_UNJOINED}"
+        places = count()
+        for chunk in _chunks(lane for (lane,) in lanes):
+            yield from self._parts.listings.walk_lanes_backwards(
+                chunk, lambda ids: self._db.executemany(update, zip(ids, places, strict=False))
+            )
 
     def _order_dead_letters(self) -> None:
         """A lane's jobs ran one at a time, so they died in its order, whenever they were enqueued."""
@@ -245,59 +247,60 @@ class Selection:
             place = 0
             for _, job_id, created in of_lane:
                 place = max(place + 1, created)
-                self._store.execute("UPDATE jobs SET place = ? WHERE id = ?", (place, job_id))
+                self._db.execute("UPDATE jobs SET place = ? WHERE id = ?", (place, job_id))
 
-    def _retry_behind_earlier_ones(self) -> Iterator[dict[str, str]]:
+    def _retry_behind_earlier_ones(self) -> Iterator[dict[str, Change | Status]]:
         """A dead letter that holds its lane would run before those that the lane had gone on without."""
-        self._store.execute("CREATE INDEX IF NOT EXISTS by_lane ON jobs (lane, phase, place)")
+        self._db.execute("CREATE INDEX IF NOT EXISTS by_lane ON jobs (lane, phase, place)")
         dead = f"FROM jobs WHERE phase = '{Phase.DEAD}' AND lane"
         lanes = self._copy(f"SELECT lane {dead} != '' GROUP BY lane HAVING count(*) > 1")
-        up_to_holder = f"place <= (SELECT place {dead} = ?1 AND id = ?2)"
-        query = f"SELECT id {dead} = ?1 AND {up_to_holder} ORDER BY place DESC LIMIT ?3"
+        up_to_head = f"place <= (SELECT place {dead} = ?1 AND id = ?2)"
+        query = f"SELECT id {dead} = ?1 AND {up_to_head} ORDER BY place DESC LIMIT ?3"
         for chunk in _chunks(lane for (lane,) in lanes):
-            for lane, head in zip(chunk, Listings(self._client).lane_heads(chunk), strict=True):
-                holder = head
-                while len(ids := [i for (i,) in self._store.execute(query, (lane, holder, _CHUNK))]) > 1:
-                    holder, retried = Admin(self._client).retry_behind(ids)
+            for lane, first in zip(chunk, self._parts.listings.lane_heads(chunk), strict=True):
+                head = first
+                while len(ids := [i for (i,) in self._db.execute(query, (lane, head, _CHUNK))]) > 1:
+                    head, retried = self._parts.admin.retry_behind(ids)
                     # Those that it passed over are no longer dead, and get their replies with the rest.
-                    self._store.executemany(
+                    self._db.executemany(
                         "UPDATE jobs SET phase = '', is_done = ? WHERE id = ?",
-                        ((job_id in retried, job_id) for job_id in ids if job_id != holder),
+                        ((job_id in retried, job_id) for job_id in ids if job_id != head),
                     )
-                    yield dict.fromkeys(retried, "done")
+                    yield dict.fromkeys(retried, Change.DONE)
 
     def _copy(self, query: str) -> Iterator[Any]:
         """The rows of a query, which stay as they are while the jobs' table is changed."""
-        self._store.execute("DROP TABLE IF EXISTS copy")
-        self._store.execute(f"CREATE TABLE copy AS {query}")
-        return self._store.execute("SELECT * FROM copy ORDER BY rowid")
+        self._db.execute("DROP TABLE IF EXISTS copy")
+        self._db.execute(f"CREATE TABLE copy AS {query}")
+        return self._db.execute("SELECT * FROM copy ORDER BY rowid")
 
 
 class Selections(Subject):
+    def __init__(
+        self,
+        client: Client,
+        admin: Admin,
+        jobs: Jobs,
+        listings: Listings,
+        queues: Queues,
+        schedules: StoredSchedules,
+    ) -> None:
+        super().__init__(client)
+        self.admin, self.jobs, self.listings = admin, jobs, listings
+        self.queues, self.schedules = queues, schedules
+
     def new(self, action: Action) -> Selection:
-        return Selection(self._client, action)
+        return Selection(self._client, self, action)
 
     def change_all(self, action: Action, criteria: Criteria) -> tuple[int, int]:
         """Returns how many jobs matched, and how many of them were changed."""
-        with Selection(self._client, action) as selection:
+        with self.new(action) as selection:
             selection.gather(criteria)
             return len(selection), sum(map(count_done, selection.apply()))
 
-    def known_tasks(self) -> set[str]:
-        """Those that a worker has published, that a job has named, or that are paused."""
-        keys = (Key.tasks, Key.counts, Key.paused)
-        published, counted, paused = self._client.pipeline(
-            [("HKEYS", key.under(self._client.prefix)) for key in keys]
-        )
-        return {
-            *map(text, published),
-            *(text(field).rpartition("\n")[2] for field in counted if field.startswith(b"accepted\n")),
-            *(text(field).removeprefix("task:") for field in paused if field.startswith(b"task:")),
-        }
 
-
-def count_done(replies: dict[str, str]) -> int:
-    return sum(reply == "done" for reply in replies.values())
+def count_done(replies: dict[str, Change | Status]) -> int:
+    return sum(reply is Change.DONE for reply in replies.values())
 
 
 def applies_to(action: Action, job: JobInfo) -> bool:

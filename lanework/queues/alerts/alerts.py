@@ -9,12 +9,12 @@ from lanework.queues.alerts.open_alerts import alert_of
 from lanework.queues.connection.keys import Key
 from lanework.queues.jobs.records import Phase, phase_of
 from lanework.queues.maintenance.maintenance import Role
+from lanework.queues.operations import Operation, operation
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.replies import at
 from lanework.queues.scripting.scripts import text
 from lanework.queues.subject import Subject
 
-_EVENT_MILLISECONDS = 3_600_000
 # A trouble that comes and goes, or that only one of two schedulers sees, stays one alert.
 _LINGER_MILLISECONDS = 30_000
 _SLICES_PER_CHECK = 4
@@ -58,9 +58,12 @@ class BlockedLane:
 
 
 class Alerts(Subject):
-    def report(self, kind: str, subject: str, message: str, owner: str | None = None) -> None:
-        """Raise an alert for a one-off event. It resolves an hour after the last such report."""
-        scripts.run(self._client, "alerts/report", kind, subject, message, owner or "", _EVENT_MILLISECONDS)
+    @operation
+    def report(
+        self, kind: str, subject: str, message: str, owner: str | None = None, lasts: float = 3600
+    ) -> Operation[None]:
+        """Raise an alert for a one-off event. It resolves `lasts` seconds after the last such report."""
+        yield self._script("alerts/report", kind, subject, message, owner or "", round(lasts * 1000))
 
     def begin_watch(self, role: Role, queues: Sequence[str]) -> Watch:
         now, had_scheduler, others = scripts.run(self._client, "alerts/begin_watch", role, *queues)

@@ -9,8 +9,10 @@ from typing import Any
 
 import msgpack
 
+from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
 from lanework.queues.jobs.records import Jobs, Phase, timestamp
+from lanework.queues.operations import Operation, operation
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.scripts import number, text
 from lanework.queues.subject import Subject
@@ -73,24 +75,24 @@ class _Entry:
 
 
 class Attempts(Subject):
-    def read(self, job_id: str) -> list[Attempt]:
-        (stored,) = self._client.pipeline(
-            [("LRANGE", Key.attempts.under(self._client.prefix, job_id), 0, -1)]
-        )
-        entries = list(_newest_first(stored)) if type(stored) is list else []
-        frames = self._read_frames(list({entry.digest for entry in entries if entry.digest}))
+    def __init__(self, client: Client, jobs: Jobs) -> None:
+        super().__init__(client)
+        self._jobs = jobs
+
+    @operation
+    def read(self, job_id: str) -> Operation[list[Attempt]]:
+        prefix = self._client.prefix
+        (stored,) = yield from self._pipeline([("LRANGE", Key.attempts.under(prefix, job_id), 0, -1)])
+        entries = list(_newest_first(stored or ()))
+        digests = list({entry.digest for entry in entries if entry.digest})
+        found = yield from self._pipeline([("HGET", Key.tracebacks.under(prefix), each) for each in digests])
+        frames = {digest: each for digest, each in zip(digests, found, strict=True) if each is not None}
         attempts = [entry.joined(frames) for entry in reversed(entries)]
-        info = Jobs(self._client).info(job_id)
+        info = yield from self._jobs.info.requests(job_id)
         # A run that succeeds writes no entry: the job's own fields say it all.
         if info.phase in (Phase.FINISHED, Phase.RUNNING) and info.started_at:
             attempts.append(Attempt(info.phase.value, info.worker or "", info.started_at, info.ended_at))
         return attempts
-
-    def _read_frames(self, digests: Sequence[bytes]) -> dict[bytes, bytes]:
-        replies = self._client.pipeline(
-            [("HGET", Key.tracebacks.under(self._client.prefix), digest) for digest in digests]
-        )
-        return {digest: reply for digest, reply in zip(digests, replies, strict=True) if type(reply) is bytes}
 
 
 def numbered(attempts: Sequence[Attempt]) -> list[tuple[int, Attempt]]:

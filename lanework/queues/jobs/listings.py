@@ -1,10 +1,11 @@
-"""The ids in ready lists, RQ's registries, lanes and batches. Unlike RQ's readers, these change nothing."""
+"""The ids in ready lists, RQ's registries and lanes. Unlike RQ's readers, these change nothing."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from lanework.queues.connection.keys import Key
 from lanework.queues.jobs.records import Status
+from lanework.queues.operations import Operation, complete
 from lanework.queues.scripting.replies import read
 from lanework.queues.scripting.scripts import text
 from lanework.queues.subject import Subject
@@ -47,27 +48,23 @@ class Listings(Subject):
 
     def lane_heads(self, lanes: Sequence[str]) -> list[str]:
         """Their first ids, or "" for a lane that is empty."""
-        return [ids[0] if ids else "" for ids in self._lane_fronts(lanes)]
+        return [ids[0] if ids else "" for ids in complete(self._lane_fronts(lanes))]
 
-    def lanes_from_the_back(self, lanes: Sequence[str]) -> Iterator[str]:
-        """Each lane's ids, last first. They are read against the way in which they move, so some come twice."""
+    def walk_lanes_backwards(
+        self, lanes: Sequence[str], visit: Callable[[list[str]], object]
+    ) -> Operation[None]:
+        """Visits each lane's ids, last first. Jobs move the other way meanwhile, so some are met twice."""
         longer, offset = lanes, 0
         while longer:
             keys = [Key.overflow.under(self._client.prefix, lane) for lane in longer]
-            slices = read(self._client, [("LRANGE", key, -offset - _SLICE, -offset - 1) for key in keys])
-            yield from (text(job_id) for ids in slices for job_id in reversed(ids or ()))
+            slices = yield from self._pipeline(
+                [("LRANGE", key, -offset - _SLICE, -offset - 1) for key in keys]
+            )
+            visit([text(job_id) for ids in slices for job_id in reversed(ids or ())])
             longer = [lane for lane, ids in zip(longer, slices, strict=True) if len(ids or ()) == _SLICE]
             offset += _SLICE
-        yield from (job_id for ids in self._lane_fronts(lanes) for job_id in reversed(ids))
-
-    def batch_jobs(self, batch_id: str) -> Iterator[str]:
-        """The jobs that a batch waits for, some of them twice. One that moves between its sets is still met."""
-        for part in ("dead", "pending", "dead"):
-            key, cursor = Key.batch.under(self._client.prefix, f"{batch_id}/{part}"), None
-            while cursor != b"0":
-                (reply,) = read(self._client, [("SSCAN", key, cursor or 0, "COUNT", _SLICE)])
-                cursor, ids = reply or (b"0", [])
-                yield from map(text, ids)
+        fronts = yield from self._lane_fronts(lanes)
+        visit([job_id for ids in fronts for job_id in reversed(ids)])
 
     def running_by_worker(self) -> dict[str, list[str]]:
         """The ids that each worker's processes have claimed."""
@@ -81,8 +78,8 @@ class Listings(Subject):
             running[text(worker)] += [text(f) for f in fields or () if not f.startswith(b"#")]
         return dict(running)
 
-    def _lane_fronts(self, lanes: Sequence[str]) -> list[list[str]]:
-        (records,) = read(self._client, [("HMGET", Key.lanes.under(self._client.prefix), *lanes)])
+    def _lane_fronts(self, lanes: Sequence[str]) -> Operation[list[list[str]]]:
+        (records,) = yield from self._pipeline([("HMGET", Key.lanes.under(self._client.prefix), *lanes)])
         return [text(record).removesuffix(" +").split() for record in records or [None] * len(lanes)]
 
     def _size(self, queue: str, status: Status) -> tuple[str, str]:

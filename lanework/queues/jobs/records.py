@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
+from typing import Any
 
 from lanework.queues.connection.keys import Key
-from lanework.queues.scripting import scripts
+from lanework.queues.operations import Operation, operation
+from lanework.queues.scripting.replies import pairs
 from lanework.queues.scripting.scripts import number, text
 from lanework.queues.subject import Subject
 from lanework.values.errors import JobNotFound
@@ -70,7 +73,7 @@ _STATUSES = {str(name): status for name, status in [*_STATUS_OF_PHASE.items(), *
 
 @dataclass(frozen=True)
 class JobInfo:
-    """All about a job but its arguments and result. A stock RQ job has no `phase` until it is adopted."""
+    """All about a job but its arguments and result. An RQ job has no `phase` until it is imported."""
 
     id: str
     status: Status
@@ -106,29 +109,12 @@ class StepInfo:
     done: bool
 
 
-_TEXTS = (
-    "task",
-    "lane",
-    "subject",
-    "correlation_id",
-    "idempotency_key",
-    "tenant",
-    "error",
-    "message",
-    "reason",
-)
+_TEXTS = ("task", "lane", "subject", "correlation_id", "idempotency_key", "tenant", "batch")
+_ENDING = ("error", "message", "reason")
 _TIMES = ("created_at", "started_at", "ended_at")
-_OTHERS = (
-    "phase",
-    "status",
-    "origin",
-    "worker_name",
-    "failures",
-    "crashes",
-    "progress_done",
-    "progress_total",
-)
-_INFO_FIELDS = (*_TEXTS, *_TIMES, *_OTHERS, "batch", "after", "cancel", "stopping")
+_COUNTS = ("failures", "crashes", "progress_done", "progress_total")
+_OTHERS = ("phase", "status", "origin", "worker_name", "after", "cancel", "stopping")
+_INFO_FIELDS = (*_TEXTS, *_ENDING, *_TIMES, *_COUNTS, *_OTHERS)
 
 
 @dataclass(frozen=True)
@@ -138,75 +124,95 @@ class Missing:
     forgotten: int
 
 
+@dataclass(frozen=True)
+class Found:
+    """A job's status at `now`, in milliseconds on Redis's clock. Only `await_result` fills in the rest."""
+
+    now: int
+    status: Status
+    has_record: bool = True
+    """False once only its idempotency record is left."""
+    result: bytes | None = None
+    task: str = ""
+    result_error: str = ""
+    error: str = ""
+    message: str = ""
+    reason: str = ""
+
+
 class Jobs(Subject):
-    def find_fields(
-        self, job_id: str, *fields: str, reader: str | None = None, since: int = 0
-    ) -> tuple[int, list[bytes | None] | None] | Missing:
-        """Redis's time in milliseconds, and the fields, or None once only the idempotency record is left.
+    @operation
+    def find(self, job_id: str) -> Operation[Found | Missing]:
+        return self._find(("jobs/read_job",), job_id)
 
-        `reader` is the token of a caller that waits for the result, which Redis then keeps for some seconds.
-        It is empty for one that looks only once. Redis also spares the jobs that have ended after `since`.
+    @operation
+    def await_result(self, job_id: str, reader: str, since: int) -> Operation[Found | Missing]:
+        """One look by a caller that waits for the result, which Redis then keeps for some seconds.
+
+        `reader` is the caller's token, or "" if it looks only once. Redis also spares the jobs that have
+        ended after `since`.
         """
-        script = ("jobs/read_job",) if reader is None else ("jobs/await_job", reader, str(since))
-        reply = scripts.run(self._client, *script, job_id, *fields)
-        if isinstance(reply, bytes):
-            reply = scripts.run(self._client, *script, reply, *fields)
-        if not isinstance(reply, list):
-            return Missing(number(reply))
-        return reply[0], reply[1] if len(reply) > 1 else None
+        fields = ("result", "task", "result_error", "error", "message", "reason")
+        return self._find(("jobs/await_job", reader, str(since)), job_id, *fields)
 
-    def read_fields(self, job_id: str, *fields: str) -> tuple[int, list[bytes | None] | None]:
-        if isinstance(found := self.find_fields(job_id, *fields), Missing):
-            raise not_found(job_id)
-        return found
+    @operation
+    def remove_reader(self, job_id: str, reader: str) -> Operation[None]:
+        key = Key.readers.under(self._client.prefix, (yield from self.real_id.requests(job_id)))
+        yield self._command("ZREM", key, reader, retry=False)
 
-    def remove_reader(self, job_id: str, reader: str) -> None:
-        self._client.call(
-            "ZREM", Key.readers.under(self._client.prefix, self.real_id(job_id)), reader, retry=False
-        )
-
-    def real_id(self, job_id: str) -> str:
-        """An id that an outbox handed out stands for an earlier job, if it proved a duplicate of that one."""
-        reply = scripts.run(self._client, "jobs/read_job", job_id, "phase")
+    @operation
+    def real_id(self, job_id: str) -> Operation[str]:
+        """An id that an outbox gave out stands for an earlier job, if it proved a duplicate of that one."""
+        reply = yield self._script("jobs/read_job", job_id, "phase")
         return text(reply) if isinstance(reply, bytes) else job_id
 
-    def info(self, job_id: str) -> JobInfo:
-        infos = self.infos([job_id])
-        if infos:
+    @operation
+    def info(self, job_id: str) -> Operation[JobInfo]:
+        if infos := (yield from self.infos.requests([job_id])):
             return infos[0]
-        self.read_fields(job_id, "phase")
+        if isinstance((yield from self.find.requests(job_id)), Missing):
+            raise not_found(job_id)
         return JobInfo(job_id, Status.FINISHED, Phase.FINISHED)
 
-    def infos(self, ids: list[str]) -> list[JobInfo]:
+    @operation
+    def infos(self, ids: Sequence[str]) -> Operation[list[JobInfo]]:
         """Ids without a job are left out."""
-        replies = self._client.pipeline(
-            [("HMGET", Key.job.under(self._client.prefix, job_id), *_INFO_FIELDS) for job_id in ids]
-        )
+        prefix = self._client.prefix
+        rows = yield from self._pipeline([("HMGET", Key.job.under(prefix, i), *_INFO_FIELDS) for i in ids])
         found = {
-            job_id: dict(zip(_INFO_FIELDS, reply, strict=True))
-            for job_id, reply in zip(ids, replies, strict=True)
-            if isinstance(reply, list) and any(reply)
+            job_id: dict(zip(_INFO_FIELDS, row, strict=True))
+            for job_id, row in zip(ids, rows, strict=True)
+            if row and any(row)
         }
-        waiting = [
-            job_id for job_id, f in found.items() if status_of(f["phase"], f["status"]) is Status.SCHEDULED
-        ]
-        scores = self._client.pipeline(
-            [
-                ("ZSCORE", Key.scheduled.under(self._client.prefix, text(found[i]["origin"])), i)
-                for i in waiting
-            ]
+        delayed = [i for i, f in found.items() if status_of(f["phase"], f["status"]) is Status.SCHEDULED]
+        scores = yield from self._pipeline(
+            [("ZSCORE", Key.scheduled.under(prefix, text(found[i]["origin"])), i) for i in delayed]
         )
-        due = {
-            i: moment(float(score))
-            for i, score in zip(waiting, scores, strict=True)
-            if isinstance(score, bytes)
-        }
+        due = {i: moment(float(score)) for i, score in zip(delayed, scores, strict=True) if score is not None}
         return [_info(job_id, fields, due.get(job_id)) for job_id, fields in found.items()]
 
-    def steps(self, job_id: str) -> list[StepInfo]:
-        (fields,) = self._client.pipeline([("HGETALL", Key.steps.under(self._client.prefix, job_id))])
-        pairs = zip(fields[::2], fields[1::2], strict=True) if type(fields) is list else ()
-        return [StepInfo(text(name), record.startswith(b"D")) for name, record in pairs]
+    @operation
+    def payloads(self, ids: Sequence[str]) -> Operation[list[bytes | None]]:
+        """Each job's encoded call, or None where there is none."""
+        return self._pipeline([("HGET", Key.job.under(self._client.prefix, i), "data") for i in ids])
+
+    @operation
+    def steps(self, job_id: str) -> Operation[list[StepInfo]]:
+        (fields,) = yield from self._pipeline([("HGETALL", Key.steps.under(self._client.prefix, job_id))])
+        return [StepInfo(text(name), record.startswith(b"D")) for name, record in pairs(fields)]
+
+    def _find(self, script: tuple[str, ...], job_id: str, *fields: str) -> Operation[Found | Missing]:
+        reply = yield self._script(*script, job_id, "phase", "status", *fields)
+        if isinstance(reply, bytes):  # the id of the job that this one proved a duplicate of
+            reply = yield self._script(*script, reply, "phase", "status", *fields)
+        match reply:
+            case [now, [phase, status, result, *texts]]:
+                return Found(now, status_of(phase, status), True, result, *map(text, texts))
+            case [now, [phase, status]]:
+                return Found(now, status_of(phase, status))
+            case [now]:
+                return Found(now, Status.FINISHED, has_record=False)
+        return Missing(number(reply))
 
 
 def not_found(job_id: str) -> JobNotFound:
@@ -224,28 +230,17 @@ def status_of(phase: bytes | None, status: bytes | None) -> Status:
 
 
 def _info(job_id: str, f: dict[str, bytes | None], due_at: datetime | None) -> JobInfo:
-    texts = {name: text(f[name]) or None for name in _TEXTS}
+    alike: dict[str, Any] = {name: text(f[name]) or None for name in (*_TEXTS, *_ENDING)}
+    alike |= {name: timestamp(f[name]) for name in _TIMES}
     total = number(f["progress_total"]) if f["progress_total"] else None
     return JobInfo(
+        **alike,
         id=job_id,
         status=status_of(f["phase"], f["status"]),
         phase=phase_of(f["phase"]),
-        task=texts["task"],
         queue=text(f["origin"]) or None,
-        lane=texts["lane"],
-        subject=texts["subject"],
-        correlation_id=texts["correlation_id"],
-        idempotency_key=texts["idempotency_key"],
-        tenant=texts["tenant"],
         worker=text(f["worker_name"]) or None,
-        error=texts["error"],
-        message=texts["message"],
-        reason=texts["reason"],
-        batch=text(f["batch"]) or None,
         after=tuple(each for each in text(f["after"]).split() if not each.startswith("/")),
-        created_at=timestamp(f["created_at"]),
-        started_at=timestamp(f["started_at"]),
-        ended_at=timestamp(f["ended_at"]),
         due_at=due_at,
         failures=number(f["failures"]),
         crashes=number(f["crashes"]),

@@ -1,4 +1,4 @@
-"""Does all of a process's talking to Redis about locks, on two threads of its own.
+"""Makes all of a process's calls to Redis about locks, on two threads of its own.
 
 A caller only marks its ticket and waits. So however it is interrupted, no request is left half made, and
 any number of waiters cost one blocked connection and no thread each.
@@ -29,14 +29,14 @@ _MOST_REQUESTS = 100
 
 @dataclass(eq=False)
 class Ticket:
-    """One turn at a lock. Its caller writes `leaving` and `listeners`, and the keeper writes the rest."""
+    """One request for a lock. Its caller writes `leaving` and `listeners`, and the renewer the rest."""
 
     id: str
     name: str
     lease: float
     waits: bool
     loop_thread: int | None
-    """The thread of the event loop that must run for this ticket to be given back."""
+    """The thread of the event loop that must run for this ticket to be released."""
     leaving: bool = False
     listeners: set[Callable[[], object]] = field(default_factory=set)
 
@@ -78,9 +78,9 @@ class Renewer:
 
     @staticmethod
     def of(client: Client) -> Renewer:
-        """A forked child gets a keeper of its own, and so none of its parent's locks."""
+        """A forked child gets a renewer of its own, and so none of its parent's locks."""
         key = (id(client), os.getpid())
-        return _keepers.get(key) or _keepers.setdefault(key, Renewer(client))
+        return _renewers.get(key) or _renewers.setdefault(key, Renewer(client))
 
     def new_id(self) -> str:
         return f"{self._wakeup}.{next(self._numbers)}"
@@ -88,7 +88,7 @@ class Renewer:
     def tickets(self) -> list[Ticket]:
         return [each for each in self._tickets.copy().values() if not each.leaving]
 
-    def attend(self, ticket: Ticket) -> None:
+    def ask_now(self, ticket: Ticket) -> None:
         """Have Redis asked about the ticket now."""
         self._inbox.put(ticket)
         with self._starting:
@@ -97,7 +97,7 @@ class Renewer:
                 self._server.start()
 
     def abandon(self, ticket: Ticket) -> None:
-        """Give up a ticket that is being kept. It takes no mutex, so a finalizer may call it."""
+        """Give up a ticket that is being renewed. It takes no mutex, so a finalizer may call it."""
         ticket.leaving = True
         self._inbox.put(ticket)
 
@@ -132,14 +132,16 @@ class Renewer:
                 self._send(requests[start : start + _MOST_REQUESTS], granting)
         with self._starting:
             if self._listener is None and self._has_waiters():
-                self._listener = threading.Thread(target=self._listen, name="lanework-lock-bell", daemon=True)
+                self._listener = threading.Thread(
+                    target=self._listen, name="lanework-lock-wake-ups", daemon=True
+                )
                 self._listener.start()
 
     def _send(self, requests: Sequence[tuple[str, Ticket]], granting: bool) -> None:
         sent = monotonic()
         rows = [_request(action, ticket, sent) for action, ticket in requests]
         try:
-            # A repeated "leave" finds the lock gone, so only the keeper may repeat one: it knows why.
+            # A repeated "leave" finds the lock gone, so only the renewer may repeat one: it knows why.
             replies = scripts.run(
                 self._client, "locks/lock", scripts.pack(rows), confirm=granting, retry=granting
             )
@@ -168,15 +170,15 @@ class Renewer:
                     self._listener = None
                     return
             try:
-                rung = self._client.wait([wakeup], _IDLE_SECONDS)
-            except Exception:  # The waiters' own requests report it, and make up for a ring that was lost.
+                woken = self._client.wait([wakeup], _IDLE_SECONDS)
+            except Exception:  # The waiters' own requests report it, and make up for a lost wake-up.
                 sleep(_RETRY_SECONDS)
                 continue
-            if rung and (ticket := self._tickets.get(scripts.text(rung[1]))):
+            if woken and (ticket := self._tickets.get(scripts.text(woken[1]))):
                 self._inbox.put(ticket)
 
 
-_keepers: weakref.WeakValueDictionary[tuple[int, int], Renewer] = weakref.WeakValueDictionary()
+_renewers: weakref.WeakValueDictionary[tuple[int, int], Renewer] = weakref.WeakValueDictionary()
 _owners: dict[int, str] = {}
 
 

@@ -51,3 +51,15 @@ class TaskRegistry(Subject):
         """A task's spec, as it was published."""
         encoded: bytes | None = yield self._command("HGET", Key.tasks.under(self._client.prefix), name)
         return encoded
+
+    def known_tasks(self) -> set[str]:
+        """Those that a worker has published, that a job has named, or that are paused."""
+        keys = (Key.tasks, Key.counts, Key.paused)
+        published, counted, paused = self._client.pipeline(
+            [("HKEYS", key.under(self._client.prefix)) for key in keys]
+        )
+        return {
+            *map(text, published),
+            *(text(field).rpartition("\n")[2] for field in counted if field.startswith(b"accepted\n")),
+            *(text(field).removeprefix("task:") for field in paused if field.startswith(b"task:")),
+        }

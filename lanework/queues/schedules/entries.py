@@ -1,21 +1,20 @@
-"""Reading rq-scheduler's store. An entry is a schedule, or a job that is to run once."""
+"""An entry in rq-scheduler's store: a schedule, or a job that is to run once."""
 
 import contextlib
-import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
-from lanework.queues.connection.keys import Key
-from lanework.queues.scripting import scripts
 from lanework.queues.scripting.scripts import text
-from lanework.queues.subject import Subject
 from lanework.values import codec
 from lanework.values.cron import Cron, Interval
 from lanework.values.errors import ConfigError, CorruptData, TooLarge
 
+Source = Literal["code", "runtime", "rq-scheduler"]
+
+_SOURCES: dict[bytes | None, Source] = {b"code": "code", b"runtime": "runtime"}
 _LONGEST_INTERVAL = 10**10
 
 
@@ -37,6 +36,19 @@ class Entry:
     def queue(self) -> str:
         return text(self.fields.get("origin"))
 
+    @property
+    def task(self) -> str:
+        """Only Lanework's own schedules name it outside their payload."""
+        return text(self.fields.get("task"))
+
+    @property
+    def source(self) -> Source:
+        return _SOURCES.get(self.fields.get("source"), "rq-scheduler")
+
+    @property
+    def version(self) -> str:
+        return text(self.fields.get("version"))
+
     @cached_property
     def meta(self) -> dict[Any, Any]:
         with contextlib.suppress(CorruptData, TooLarge):
@@ -46,7 +58,7 @@ class Entry:
 
     @cached_property
     def recurrence(self) -> Cron | Interval | None:
-        """None also for one that cannot be read. It goes to its queue, where adoption says what is wrong."""
+        """None also for one that cannot be read. Once it is imported, its error says what is wrong."""
         with contextlib.suppress(ConfigError):
             return recurrence_of(self.fields, self.meta)
         return None
@@ -86,66 +98,6 @@ def recurrence_of(fields: Mapping[str, bytes], meta: Mapping[Any, Any]) -> Cron 
 def tick_suffix(tick: int) -> str:
     """Added to a tick's idempotency key. Without it, each tick would be a duplicate of the first."""
     return datetime.fromtimestamp(tick, UTC).strftime("@%Y-%m-%dT%H:%M:%SZ")
-
-
-class Page(NamedTuple):
-    now: int
-    """Seconds on Redis's clock."""
-    looked_at: int
-    has_more: bool
-    cursor: int
-    entries: list[Entry]
-
-
-class OneOffJob(NamedTuple):
-    id: str
-    queue: str
-    due_in: float
-    """Seconds."""
-
-
-class Entries(Subject):
-    def read_due(self, offset: int, queues: Sequence[str]) -> Page:
-        """Keeps to `queues` and those that have a Lanework worker. Ties go by the time of creation."""
-        return self._read("due", offset, queues)
-
-    def read_schedules(self) -> list[Entry]:
-        """All that Lanework wrote. rq-scheduler's have no index, so only the entries due first are searched."""
-        pages = [self._read("first", 0), self._read("own", 0)]
-        while pages[-1].cursor:
-            pages.append(self._read("own", pages[-1].cursor))
-        found = {entry.id: entry for page in pages for entry in page.entries}
-        return [entry for entry in found.values() if entry.recurrence]
-
-    def one_off_jobs(self) -> Iterator[OneOffJob]:
-        """Every entry that is to run once. One may come twice, if the store changes meanwhile."""
-        cursor = None
-        while cursor != b"0":
-            now, cursor, rows = scripts.unpack(
-                scripts.run(self._client, "schedules/read_stored_jobs", cursor or 0)
-            )
-            for job_id, score, queue, meta in rows:
-                if meta is False:
-                    meta = (
-                        self._client.call(
-                            "HGET", Key.job.under(self._client.prefix).encode() + job_id, "meta"
-                        )
-                        or b""
-                    )
-                if not Entry(job_id, score, {"meta": meta}).asks_to_repeat:
-                    yield OneOffJob(text(job_id), text(queue), float(score) - now / 1000)
-
-    def enqueue_due(self, entries: Sequence[Entry]) -> int:
-        """Queue due jobs that run once. Returns how many left the store."""
-        args = [part for entry in entries for part in (entry.id, entry.score)]
-        return int(scripts.run(self._client, "schedules/enqueue_due_entries", *args)) if args else 0
-
-    def _read(self, which: Literal["due", "first", "own"], start: int, queues: Sequence[str] = ()) -> Page:
-        reply = scripts.run(self._client, "schedules/read_schedules", which, start, json.dumps([*queues]))
-        now, looked_at, has_more, cursor, rows = scripts.unpack(reply)
-        entries = [Entry(entry_id, score, named(fields)) for entry_id, score, fields in rows]
-        entries.sort(key=lambda entry: (entry.due, entry.fields.get("created_at", b"")))
-        return Page(now // 1000, looked_at, has_more, int(cursor), entries)
 
 
 def named(fields: dict[bytes, bytes] | list[Any]) -> dict[str, bytes]:

@@ -1,10 +1,15 @@
 """What a run writes while it holds its claim: steps, checkpoints and progress."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from lanework.queues.claims.values import Claim, LeaseLost
+from lanework.queues.operations import Operation, operation
 from lanework.queues.scripting import scripts
 from lanework.queues.subject import Subject
+
+RunAction = Literal["read", "begin", "record", "abandon", "checkpoint", "progress", "try"]
+"""steps/write_run.lua says what each takes."""
 
 
 @dataclass(frozen=True)
@@ -15,17 +20,15 @@ class StepRecord:
 
 
 class Steps(Subject):
-    def write(self, claim: Claim, action: str, *args: str | bytes | int) -> StepRecord | None:
-        """Carry out one action of steps/write_run.lua, and return what its step held before."""
+    @operation
+    def write(
+        self, claim: Claim, action: RunAction, *args: str | bytes | int
+    ) -> Operation[StepRecord | None]:
+        """Returns what the action's step held before. Raises LeaseLost if the run must stop."""
         # An unrepeatable step must not start on a mark that a failover could lose.
-        reply = scripts.run(
-            self._client,
-            "steps/write_run",
-            claim.job_id,
-            claim.token,
-            action,
-            *args,
-            confirm=action == "begin",
+        confirm = action == "begin"
+        reply = yield self._script(
+            "steps/write_run", claim.job_id, claim.token, action, *args, confirm=confirm
         )
         if reply is None:
             raise LeaseLost

@@ -6,7 +6,7 @@ from typing import Any
 from flask import abort, request
 
 from lanework.app import App
-from lanework.queues.admin.admin import Action
+from lanework.queues.admin.admin import Action, Change
 from lanework.queues.admin.selection import Criteria
 from lanework.queues.jobs.records import Status
 from lanework.web.rq_dashboard.pages import status_named
@@ -43,9 +43,9 @@ class Buttons:
 
     def _change_one(self, action: Action, job_id: str, done: str) -> Json:
         (reply,) = self.app.store.admin.change_jobs(action, [job_id])
-        if reply == "missing":
+        if reply is Change.MISSING:
             abort(404, f"There is no job {job_id!r}.")
-        if reply != "done":
+        if reply is not Change.DONE:
             abort(409, f"Job {job_id} is {reply}, so it cannot be {done}.")
         return {"status": "OK"}
 

@@ -7,7 +7,8 @@ import contextvars
 import os
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum
@@ -15,7 +16,8 @@ from typing import Any, NoReturn
 
 from lanework.app import App
 from lanework.queues.claims.values import Claim, Ending, LeaseLost
-from lanework.queues.steps.step_store import StepRecord
+from lanework.queues.operations import Operation, Request, acomplete, complete, pause, shielded
+from lanework.queues.steps.step_store import RunAction, StepRecord
 from lanework.tasks.options import Policy
 from lanework.tasks.run import RunEnded
 from lanework.values.errors import Unavailable
@@ -26,6 +28,8 @@ from lanework.workers.shared_state import SharedState
 
 _STALL_LINGERS = 0.5  # The tries between the waits belong to the same stall.
 _LONGEST_QUEUEING = 600.0  # Past this, whatever a job queues for is taken to be stuck.
+_EVENT_LOOP = Executor()
+"""Stands for the loop, among the executors that a run has given calls to."""
 
 
 class Interruption(Enum):
@@ -91,10 +95,6 @@ class RunHost:
         self._pause_timeout(now, now + seconds)
         self.stalled_until = max(self.stalled_until, now + seconds + _STALL_LINGERS)
 
-    def wait_for_room(self, seconds: float) -> None:
-        self.expect_room(seconds)
-        time.sleep(seconds)
-
     def has_queued(self, since: float) -> None:
         if self.queued_for < _LONGEST_QUEUEING:
             self.queued_for += self._pause_timeout(since, time.monotonic())
@@ -128,33 +128,33 @@ class RunHost:
                 self.steps_under_way -= 1
                 unrepeatable_steps[self.slot] -= once and not self.is_over
 
-    def read_step(self, name: str) -> StepRecord | None:
+    def read_step(self, name: str) -> Operation[StepRecord | None]:
         return self._write("read", name)
 
-    def begin_step(self, name: str) -> StepRecord | None:
+    def begin_step(self, name: str) -> Operation[StepRecord | None]:
         return self._write("begin", name)
 
-    def record_step(self, name: str, result: bytes) -> None:
-        self._write("record", name, result)
+    def record_step(self, name: str, result: bytes) -> Operation[None]:
+        yield self._despite_cancellation(self._write("record", name, result))
 
-    def abandon_step(self, name: str) -> None:
-        self._write("abandon", name)
+    def abandon_step(self, name: str) -> Operation[None]:
+        yield self._despite_cancellation(self._write("abandon", name))
 
-    def progress(self, done: int, total: int | None) -> None:
-        self._write("progress", done, "" if total is None else total)
+    def progress(self, done: int, total: int | None) -> Operation[None]:
+        yield from self._write("progress", done, "" if total is None else total)
 
-    def in_transaction(self) -> bool:
-        return self.context.app.open_transaction() is not None
+    def in_transaction(self) -> Operation[bool]:
+        return self.context.app.producer.in_transaction()
 
     def is_fatal(self, error: Exception) -> bool:
         url = self.context.app.store.client.safe_url
         return retry_policy.after_error(self.claim, self.policy, error, 0, url).ending is Ending.DEAD
 
-    def to_thread(self, function: Callable[..., Any], *args: Any) -> Awaitable[Any]:
-        return self.context.app.to_thread(function, *args)
+    def checkpoint(self, cursor: bytes) -> Operation[None]:
+        yield self._despite_cancellation(self._save_checkpoint(cursor))
 
-    def checkpoint(self, cursor: bytes) -> None:
-        self._write("checkpoint", cursor)
+    def _save_checkpoint(self, cursor: bytes) -> Operation[None]:
+        yield from self._write("checkpoint", cursor)
         metadata, shared, now = self.claim.metadata, self.context.shared, time.monotonic()
         if cursor != metadata.cursor:
             self.claim = self.claim._replace(
@@ -167,15 +167,31 @@ class RunHost:
             self.has_yielded = True
             raise RunEnded
 
-    def _write(self, action: str, *args: str | bytes | int) -> StepRecord | None:
+    def _write(self, action: RunAction, *args: str | bytes | int) -> Operation[StepRecord | None]:
         """Waits out an outage with the job's clock stopped. One that outlasts the lease ends the process."""
         while True:
             began = time.monotonic()
             try:
-                return self.context.app.store.steps.write(self.claim, action, *args)
+                return (yield from self.context.app.store.steps.write.requests(self.claim, action, *args))
             except Unavailable:
                 self._pause_timeout(began, time.monotonic() + RETRY_SECONDS)
-                time.sleep(RETRY_SECONDS)
+                yield pause(RETRY_SECONDS)
             except LeaseLost:
                 break
         self.stop()
+
+    def _despite_cancellation(self, write: Operation[Any]) -> Request:
+        """The work that this write records has happened. If the write were lost, it would be repeated."""
+        return Request(complete, self._awrite_as_spawned_work, write)
+
+    async def _awrite_as_spawned_work(self, write: Operation[Any]) -> None:
+        """A cancelled `asyncio.gather` does not wait for its calls, and the run must outlast this one."""
+        call: Future[None] = Future()
+        call.set_running_or_notify_cancel()
+        if work := self.spawned_work():
+            work.own_executors.add(_EVENT_LOOP)
+            work.add_call(call, _EVENT_LOOP)
+        try:
+            await acomplete(shielded(write))
+        finally:
+            call.set_result(None)

@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 
 from lanework import IdempotencyConflict, JobNotFound
-from lanework.tasks import producer
+from lanework.queues.enqueue.prepared import new_id
+from lanework.queues.operations import complete
 from tests.support.consumer import advance
 
 
@@ -55,11 +56,11 @@ def test_a_record_that_has_expired_does_not_count_though_it_is_still_stored(app,
 
 @pytest.mark.parametrize(
     "job_id",
-    [producer.new_id(), str(uuid.UUID(int=7)), "00", "abc", "ABCDEF", "a-b" * 12, "x" * 44, "f" * 512],
+    [new_id(), str(uuid.UUID(int=7)), "00", "abc", "ABCDEF", "a-b" * 12, "x" * 44, "f" * 512],
     ids=["own", "uuid", "zeros", "odd", "capitals", "dashes", "too long by one", "longest"],
 )
 def test_a_record_of_any_id_answers_duplicates_conflicts_status_and_after(app, task, consumer, redis, job_id):
-    producer.deliver(app, [task.prepare(1)], [job_id])
+    complete(app.producer.deliver([task.prepare(1)], [job_id]))
     finish_all(consumer)
     advance(app, 1)
     assert not redis.exists(f"rq:job:{job_id}")
@@ -73,12 +74,12 @@ def test_a_record_of_any_id_answers_duplicates_conflicts_status_and_after(app, t
 
 def test_receipts_are_small_and_stop_a_second_send(app, task, consumer, redis):
     plain = replace(task.prepare(0), options={"receipt": True})
-    ids = [producer.new_id() for _ in range(200)]
-    producer.deliver(app, [plain] * 200, ids)
+    ids = [new_id() for _ in range(200)]
+    complete(app.producer.deliver([plain] * 200, ids))
     finish_all(consumer)
     advance(app, 1)
     assert bytes_of_records(redis) <= 120 * 200
-    producer.deliver(app, [plain] * 200, ids)
+    complete(app.producer.deliver([plain] * 200, ids))
     assert consumer.claim() == []
     advance(app, 86400)
     assert bytes_of_records(redis) == 0

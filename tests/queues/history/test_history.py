@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from lanework import App, ConfigError, JobNotFound, ResultExpired
+from lanework.queues.operations import complete
 from lanework.values import codec
 from tests.support.consumer import DAY, Consumer, advance, state
 from tests.support.project import until
@@ -212,7 +213,7 @@ def test_a_caller_is_a_reader_from_its_first_look(app, task, consumer, redis, mo
 
 def wait_as_a_caller(job, redis):
     """Leaves what a caller in result() does between two looks."""
-    job._look("#caller")
+    complete(job._look("#caller"))
     assert redis.exists(f"rq:lw:readers:{job.id}")
 
 
@@ -221,7 +222,7 @@ def test_a_caller_that_waits_gets_its_result_from_a_full_history(app, task, cons
     wait_as_a_caller(job, redis)
     consumer.finish(*consumer.claim(), result=VALUE, keep=1)
     flood(0)
-    assert job._look("#caller") == "value"
+    assert complete(job._look("#caller")) == "value"
     advance(app, 2)
     assert stored(redis, [job]) == [False]
 

@@ -1,0 +1,162 @@
+"""Opening, sealing, canceling and reading batches."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from lanework.queues.admin.admin import Action
+from lanework.queues.admin.selection import Selections
+from lanework.queues.connection.client import Client
+from lanework.queues.connection.keys import Key
+from lanework.queues.enqueue.admission import SenderStopped, job_arguments
+from lanework.queues.enqueue.errors import refusal_error
+from lanework.queues.enqueue.prepared import Prepared
+from lanework.queues.history.memory import MemoryUse
+from lanework.queues.jobs.records import moment
+from lanework.queues.operations import Operation, operation
+from lanework.queues.scripting import scripts
+from lanework.queues.scripting.scripts import number, text
+from lanework.queues.subject import Subject
+from lanework.values.errors import JobNotFound, RedisFull
+
+_MOST_LISTED = 1000
+_SCAN_SIZE = 500
+
+
+class BatchState(StrEnum):
+    OPEN = "open"
+    """Being filled, or left unsealed by an error."""
+    SEALED = "sealed"
+    COMPLETE = "complete"
+    CANCELED = "canceled"
+
+
+@dataclass(frozen=True)
+class BatchInfo:
+    """`total` is the sum of the four counts after it."""
+
+    id: str
+    state: BatchState
+    total: int
+    pending: int
+    finished: int
+    dead: int
+    canceled: int
+    on_dead: str
+    callback_id: str | None
+    callback_task: str | None
+    created_at: datetime | None
+    ended_at: datetime | None
+
+    @property
+    def progress(self) -> float:
+        """From 0 to 1: the share of its jobs that it no longer waits for."""
+        if not self.total:
+            return float(self.state is BatchState.COMPLETE)
+        return 1 - (self.pending + (self.dead if self.on_dead == "hold" else 0)) / self.total
+
+
+@dataclass(frozen=True)
+class Opening:
+    """A request to start a batch, or to open it again."""
+
+    batch_id: str
+    token: str
+    """Only whoever opened the batch last may seal it, and this proves it."""
+    digest: str
+    """What a running job knows the batch by, if it was given no id."""
+    on_dead: str
+    keep_results: bool
+    caller: str
+    """The id of the running job that asks, or ""."""
+
+
+@dataclass(frozen=True)
+class Opened:
+    batch_id: str
+    target_id: str | None
+    """The batch to put jobs in. A job that runs again may get a spare one, or None if its own has ended."""
+
+
+class Batches(Subject):
+    """A `sender` is as in `Admission`, and may likewise get SenderStopped."""
+
+    def __init__(self, client: Client, memory: MemoryUse, selections: Selections) -> None:
+        super().__init__(client)
+        self._memory, self._selections = memory, selections
+
+    def recent(self, limit: int = 50) -> list[BatchInfo]:
+        """Those under way, then those that have ended, each newest first. At most 1,000."""
+        rows = scripts.run(self._client, "batches/read_batches", min(limit, _MOST_LISTED))
+        return [_info(*row) for row in rows]
+
+    @operation
+    def info(self, batch_id: str) -> Operation[BatchInfo]:
+        for row in (yield self._script("batches/read_batches", 1, batch_id)):
+            return _info(*row)
+        raise JobNotFound(f"There is no batch {batch_id!r}. Its record goes a day after it has ended.")
+
+    @operation
+    def open(
+        self, opening: Opening, sender: str, callback: Prepared[Any] | None, callback_id: str
+    ) -> Operation[Opened | None]:
+        """Returns None, and changes nothing, if the caller is itself a job of the batch."""
+        names = (sender, opening.digest, opening.batch_id, opening.token)
+        options = (opening.on_dead, "1" if opening.keep_results else "", opening.caller)
+        job = job_arguments(callback, callback_id) if callback else ()
+        request = self._script("batches/open_batch", *names, *options, *job, confirm=True)
+        try:
+            reply = yield request
+        except RedisFull:
+            reply = yield from self._memory.repeat_with_room(request)
+        match reply:
+            case b"stop":
+                raise SenderStopped
+            case [b"member"]:
+                return None
+            case [b"open", batch_id, target_id]:
+                return Opened(text(batch_id), text(target_id) or None)
+        assert callback  # Nothing else can be refused.
+        raise refusal_error(callback, *reply)
+
+    @operation
+    def seal(self, batch_id: str, token: str, digest: str, sender: str) -> Operation[None]:
+        if (yield self._script("batches/seal_batch", sender, digest, batch_id, token, confirm=True)):
+            raise SenderStopped
+
+    @operation
+    def cancel(self, batch_id: str) -> Operation[bool]:
+        """Cancel its callback and every job that it waits for. Returns False if it had completed."""
+        if not (yield self._script("batches/cancel_batch", batch_id, confirm=True)):
+            return (yield from self.info.requests(batch_id)).state is not BatchState.COMPLETE
+        with self._selections.new(Action.CANCEL) as selection:
+            # It takes no more jobs now. Reading one set twice finds a job that moves between the two.
+            for part in ("dead", "pending", "dead"):
+                key, cursor = Key.batch.under(self._client.prefix, f"{batch_id}/{part}"), None
+                while cursor != b"0":
+                    (page,) = yield from self._pipeline([("SSCAN", key, cursor or 0, "COUNT", _SCAN_SIZE)])
+                    cursor, ids = page or (b"0", [])
+                    yield from selection.add(map(text, ids))
+            yield from selection.put_lanes_in_order()
+            for chunk in selection.chunks():
+                yield self._script("batches/cancel_batch", batch_id, *chunk, confirm=True)
+        return True
+
+
+def _info(batch_id: bytes, pending: int, dead: bytes | int, *fields: bytes | None) -> BatchInfo:
+    state, total, finished, canceled, on_dead, callback_id, callback_task, created, ended = fields
+    return BatchInfo(
+        id=text(batch_id),
+        state=next((each for each in BatchState if each == text(state)), BatchState.OPEN),
+        total=number(total),
+        pending=pending,
+        finished=number(finished),
+        dead=number(dead),
+        canceled=number(canceled),
+        on_dead=text(on_dead),
+        callback_id=text(callback_id) or None,
+        callback_task=text(callback_task) or None,
+        created_at=moment(number(created) / 1000) if created else None,
+        ended_at=moment(number(ended) / 1000) if ended else None,
+    )

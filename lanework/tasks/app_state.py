@@ -1,0 +1,76 @@
+"""The part of an app that its tasks, jobs, batches and locks need."""
+
+import asyncio
+import operator
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from functools import cached_property
+from typing import Any, Protocol
+
+from lanework.queues.connection.client import Client
+from lanework.queues.operations import Request
+from lanework.queues.store import Store
+from lanework.tasks.options import Policy, Queue
+from lanework.tasks.spec import TaskSpec
+from lanework.values.checks import positive
+from lanework.values.durations import Duration, seconds
+from lanework.values.errors import ConfigError
+
+DEFAULT_URL = "redis://localhost:6379/0"
+
+
+class DeclaredTask(Protocol):
+    policy: Policy
+
+    @property
+    def spec(self) -> TaskSpec: ...
+
+
+class AppState:
+    """An app's settings, what it has declared, and its current store. `App` builds on it."""
+
+    def __init__(self, url: str | None, lease: Duration, history_budget: int | None) -> None:
+        self.history_budget = positive(history_budget, "history_budget (in bytes)")
+        self.lease = seconds(lease, "lease")
+        if self.lease < 1:
+            raise ConfigError("lease must be at least 1 second.")
+        self.tasks: Mapping[str, DeclaredTask] = {}
+        """By name and by alias."""
+        self.queues: dict[str, Queue] = {}
+        self.to_database_thread: Callable[..., Awaitable[Any]] = asyncio.to_thread
+        """How async code reaches a thread that may query the database, and that has its transaction."""
+        self._url: str | None = None
+        if url is not None:
+            self.use_url(url)
+
+    @property
+    def configured_url(self) -> str | None:
+        return self._url or os.environ.get("LANEWORK_REDIS_URL") or os.environ.get("REDIS_URL") or None
+
+    @cached_property
+    def store(self) -> Store:
+        return self._store_at(self.configured_url or DEFAULT_URL)
+
+    def _store_at(self, url: str) -> Store:
+        # A silent connection must be noticed in time to renew the lease on another.
+        return Store(Client(url, timeout=min(max(self.lease / 4, 1), 5)))
+
+    def use_url(self, url: str | None) -> None:
+        """Point the app at another Redis, or with None at the one that the environment names."""
+        store = None if url is None else self._store_at(url)
+        if previous := self.__dict__.pop("store", None):
+            previous.client.close()
+        self._url = url
+        if store:
+            self.store = store
+
+    def queue_options(self, name: str) -> Queue:
+        return self.queues.get(name) or Queue(name)
+
+    def queue_names(self) -> list[str]:
+        """The queues that are declared, or that a task names."""
+        return list(dict.fromkeys([*self.queues, *(task.spec.queue for task in self.tasks.values())]))
+
+    def database_call(self, function: Callable[..., Any], /, *args: Any) -> Request:
+        """For an operation to yield, when it needs the caller's transaction or an outbox's table."""
+        return Request(operator.call, self.to_database_thread, function, *args)

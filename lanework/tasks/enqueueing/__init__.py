@@ -1,0 +1,1 @@
+"""What happens between `enqueue` and Redis: hooks, transactions, batches, and waiting for room."""

@@ -1,0 +1,259 @@
+"""Enqueueing: one job, or a stream of them in chunks."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+from lanework.queues.connection.client import FullOnRepeat
+from lanework.queues.enqueue.admission import Admitted, ProducerKind, SenderStopped
+from lanework.queues.enqueue.prepared import Prepared, new_id
+from lanework.queues.operations import Operation
+from lanework.tasks.app_state import AppState
+from lanework.tasks.enqueueing.batch_context import batch_options, current_batch
+from lanework.tasks.enqueueing.deadlock import DeadlockCheck
+from lanework.tasks.enqueueing.full_redis import pause_for_room, waiting_for_room
+from lanework.tasks.job import Job
+from lanework.tasks.run import Host, current_host
+from lanework.values.durations import Duration, seconds
+from lanework.values.errors import InvalidValue, LaneworkError, QueueClosed, QueueFull, RedisFull, Unavailable
+
+R = TypeVar("R")
+
+EnqueueHook = Callable[[Sequence[Prepared[Any]], Sequence[str]], AbstractContextManager[object]]
+"""Gets some jobs and their ids, wraps their sending, and may add to their options first."""
+Sent: TypeAlias = tuple[list[Job[R]], LaneworkError | None]
+"""The jobs that Redis accepted, and why it refused the next if it did."""
+
+# One call occupies Redis for a few milliseconds at most.
+_CHUNK_JOBS, _CHUNK_BYTES = 200, 2 * 1024 * 1024
+_BYTES_PER_PARENT = _CHUNK_BYTES // 500
+_ROOM_CHECK_SECONDS = 0.05
+# A run that enqueues more than this does so in bulk, and leaves the last of Redis's memory to other jobs.
+_FOLLOW_UP_BYTES, _BYTES_PER_JOB = 32 * 1024, 600
+
+
+class Transactions(Protocol):
+    """A database that writes jobs to its outbox whenever they are enqueued inside a transaction."""
+
+    def is_open(self) -> bool:
+        """Whether the calling thread is inside a transaction."""
+
+    def write(self, prepared: Iterable[Prepared[Any]]) -> list[Job[Any]]:
+        """Store the jobs in that transaction, to be sent when it commits."""
+
+
+class Producer:
+    """From the outside in: `submit` minds transactions, `enqueue` waits for room, `send` runs the hooks."""
+
+    def __init__(self, app: AppState) -> None:
+        self.hooks: list[EnqueueHook] = []
+        self.transactions: Transactions | None = None
+        self.outbox_senders: list[Callable[[list[str]], None]] = []
+        """Each sends the rows that an outbox has for these lanes, so that no new job overtakes them."""
+        self.app = app
+
+    def submit(self, prepared: Prepared[R]) -> Operation[Job[R]]:
+        if self.transactions:
+            return self._submit_with_database(prepared)
+        # Only a job waits for room, so other callers are spared its cost.
+        return self.enqueue(prepared) if current_host() else self._send_one(prepared)
+
+    def submit_many(self, stream: Iterable[Prepared[R]], wait: Duration | None) -> Operation[list[Job[R]]]:
+        patience = None if wait is None else seconds(wait, "wait", allow_zero=True)
+        jobs: list[Job[R]] | None = None
+        if self.transactions:
+            jobs = yield self.app.database_call(self._write_if_in_transaction, stream)
+        return (yield from self.enqueue_many(stream, patience)) if jobs is None else jobs
+
+    def enqueue(self, prepared: Prepared[R]) -> Operation[Job[R]]:
+        return waiting_for_room(self.app, partial(self._send_one, prepared))
+
+    def enqueue_many(self, stream: Iterable[Prepared[R]], wait: float | None) -> Operation[list[Job[R]]]:
+        jobs: list[Job[R]] = []
+        read_chunk = partial(next, chunks(stream), None)
+        # Under Django a lazy stream may query the database, which async code must not do on the event loop.
+        may_query = self.transactions and not isinstance(stream, Sequence)
+        try:
+            while chunk := (yield self.app.database_call(read_chunk)) if may_query else read_chunk():
+                yield from self._send_all(chunk, jobs, wait)
+        except Exception as error:
+            if isinstance(error, LaneworkError):
+                error.accepted = len(jobs)
+            unsure = isinstance(error, Unavailable) and error.job_id
+            error.add_note(
+                f"enqueue_many had stored {len(jobs)} jobs before this."
+                + (f" Up to {_CHUNK_JOBS} more may have been stored." if unsure else "")
+            )
+            raise
+        return jobs
+
+    def send(self, chunk: Sequence[Prepared[R]], ids: Sequence[str]) -> Operation[Sent[R]]:
+        """One call to Redis."""
+        if self.hooks or self.outbox_senders:
+            return self._send_inside_hooks(chunk, ids)
+        return self.deliver(chunk, ids, current_host())
+
+    def deliver(
+        self, chunk: Sequence[Prepared[R]], ids: Sequence[str], host: Host | None = None
+    ) -> Operation[Sent[R]]:
+        """As `send`, without the hooks. `host` is that of the running job whose own enqueue this is."""
+        app, store = self.app, self.app.store
+        if app.queues or current_batch.get():
+            chunk = self.with_context(chunk)
+        sender, kind = host.sender(store.client.url) if host else "", self.kind(len(chunk))
+        began = time.monotonic()
+        try:
+            try:
+                admitted = yield from store.admission.offer.requests(chunk, ids, sender, kind)
+            except FullOnRepeat as error:
+                repeat = partial(store.admission.offer.requests, chunk, ids, sender, kind, began)
+                admitted = yield from self._resolve_doubt(error, repeat)
+        except RedisFull:
+            raise
+        except Unavailable as error:
+            message = f"{error} If the job was accepted, its id is {ids[0]}."
+            raise Unavailable(message, ids[0], error.url) from None
+        except SenderStopped:
+            assert host
+            host.stop()
+
+        if host:
+            host.enqueued += sum(_BYTES_PER_JOB + len(each.payload) for each in chunk[: admitted.count])
+        jobs: list[Job[R]] = [
+            Job(app, each, False, True, admitted.alive_at) for each in ids[: admitted.count]
+        ]
+        if admitted.duplicates:
+            for position, job_id in admitted.duplicates.items():
+                jobs[position] = Job(app, job_id, duplicate=True, seen=True)
+        return jobs, admitted.refusal
+
+    def in_transaction(self) -> Operation[bool]:
+        return bool(self.transactions and (yield self.app.database_call(self.transactions.is_open)))
+
+    @contextmanager
+    def run_hooks(self, chunk: Sequence[Prepared[R]], ids: Sequence[str]) -> Iterator[list[Prepared[R]]]:
+        """Runs the enqueue hooks around a block. They change copies, as a Prepared may be enqueued again."""
+        copies = [prepared.with_options({}) for prepared in chunk]
+        with ExitStack() as stack:
+            for hook in self.hooks:
+                stack.enter_context(hook(copies, ids))
+            yield copies
+
+    def send_older_rows(self, chunk: Sequence[Prepared[Any]]) -> Operation[None]:
+        if lanes := [prepared.lane for prepared in chunk if prepared.lane]:
+            for send_lanes in self.outbox_senders:
+                yield self.app.database_call(send_lanes, lanes)
+
+    def with_context(self, chunk: Sequence[Prepared[R]]) -> list[Prepared[R]]:
+        """The jobs, with the options that come from their queues and from the batches that are open."""
+        in_batches, queues, jobs = batch_options(self.app), self.app.queues, []
+        for prepared in chunk:
+            # A job from an outbox was enqueued earlier and elsewhere, so it joins no batch.
+            added = in_batches if in_batches and "receipt" not in prepared.options else None
+            if (queue := queues.get(prepared.queue)) and queue.max_waiting:
+                added = (added or {}) | {"max_waiting": queue.max_waiting}
+            jobs.append(prepared.with_options(added) if added else prepared)
+        return jobs
+
+    def kind(self, jobs: int) -> ProducerKind:
+        host = current_host()
+        if not host or not host.sender(self.app.store.client.url):
+            return "outside"
+        return "bulk" if host.enqueued + jobs * _BYTES_PER_JOB > _FOLLOW_UP_BYTES else "follow-up"
+
+    def _submit_with_database(self, prepared: Prepared[R]) -> Operation[Job[R]]:
+        jobs: list[Job[R]] | None = yield self.app.database_call(self._write_if_in_transaction, [prepared])
+        return jobs[0] if jobs else (yield from self.enqueue(prepared))
+
+    def _write_if_in_transaction(self, stream: Iterable[Prepared[R]]) -> list[Job[R]] | None:
+        return self.transactions.write(stream) if self.transactions and self.transactions.is_open() else None
+
+    def _send_one(self, prepared: Prepared[R]) -> Operation[Job[R]]:
+        jobs, refusal = yield from self.send((prepared,), (new_id(),))
+        if refusal:
+            raise refusal
+        return jobs[0]
+
+    def _send_all(self, chunk: list[Prepared[R]], jobs: list[Job[R]], wait: float | None) -> Operation[None]:
+        """Adds to `jobs` as it goes, and waits up to `wait` each time that a queue is full."""
+        full_since, at_once, deadlock = None, len(chunk), DeadlockCheck(self.app.store)
+
+        def send_some() -> Operation[Sent[R]]:
+            nonlocal at_once
+            some = chunk[:at_once]
+            at_once = 1  # If Redis is full, there may be room for one job where there is none for all.
+            answer = yield from self.send(some, [new_id() for _ in some])
+            at_once = 2 * len(some)
+            return answer
+
+        while chunk:
+            sent, refusal = yield from waiting_for_room(self.app, send_some)
+            jobs += sent
+            chunk = chunk[len(sent) :]
+            if sent or full_since is None:
+                full_since, deadlock = time.monotonic(), DeadlockCheck(self.app.store)
+            if refusal is None:
+                continue
+            waited = time.monotonic() - full_since
+            if not isinstance(refusal, QueueFull) or (wait is not None and waited >= wait):
+                raise refusal
+            if cause := (yield from deadlock.cause(waited, chunk[0].queue)):
+                raise QueueFull(f"Queue {chunk[0].queue!r} is at its max_waiting. {cause}")
+            if not sent:
+                yield pause_for_room(_ROOM_CHECK_SECONDS)
+
+    def _send_inside_hooks(self, chunk: Sequence[Prepared[R]], ids: Sequence[str]) -> Operation[Sent[R]]:
+        jobs: list[Job[R]] = []
+        refusal = None
+        try:
+            with self.run_hooks(chunk, ids) as copies:
+                yield from self.send_older_rows(copies)
+                jobs, refusal = yield from self.deliver(copies, ids, current_host())
+                if refusal:
+                    raise refusal  # for the hooks to see
+        except LaneworkError as error:
+            if error is not refusal and not isinstance(error, QueueFull | QueueClosed):
+                raise
+            return jobs, error
+        return jobs, refusal
+
+    def _resolve_doubt(
+        self, doubt: FullOnRepeat, repeat: Callable[[], Operation[Admitted]]
+    ) -> Operation[Admitted]:
+        """A try whose reply was lost may have written. So a job waits for room, and repeats that call."""
+
+        def attempt() -> Operation[Admitted]:
+            try:
+                return (yield from repeat())
+            except FullOnRepeat as error:
+                raise RedisFull(str(error)) from None
+
+        if current_host():
+            with suppress(RedisFull):
+                return (yield from waiting_for_room(self.app, attempt))
+        raise doubt
+
+
+def chunks(stream: Iterable[Prepared[R]]) -> Iterator[list[Prepared[R]]]:
+    """As many jobs as one call to Redis takes. No chunk is empty."""
+    chunk: list[Prepared[R]] = []
+    size = 0
+    try:
+        for prepared in stream:
+            if type(prepared) is not Prepared:
+                raise InvalidValue(
+                    f"enqueue_many takes task.prepare(...) calls, not {type(prepared).__name__}."
+                )
+            chunk.append(prepared)
+            size += len(prepared.payload) + _BYTES_PER_PARENT * len(prepared.options.get("after", ()))
+            if len(chunk) == _CHUNK_JOBS or size >= _CHUNK_BYTES:
+                yield chunk
+                chunk, size = [], 0
+    except Exception:
+        if chunk:  # Everything before the bad item is stored, so that `accepted` is that item's position.
+            yield chunk
+        raise
+    if chunk:
+        yield chunk
