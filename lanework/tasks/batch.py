@@ -13,7 +13,7 @@ from lanework.tasks.enqueueing.batch_context import BatchContext, current_batch
 from lanework.tasks.enqueueing.full_redis import waiting_for_room
 from lanework.tasks.enqueueing.producer import Producer
 from lanework.tasks.job import Job
-from lanework.tasks.run import current_host, running
+from lanework.tasks.run import current_control, running
 from lanework.values import codec
 from lanework.values.checks import one_of
 from lanework.values.durations import Duration
@@ -169,8 +169,8 @@ class Batch:
             raise
 
     def _sender(self) -> str:
-        host = current_host()
-        return host.sender(self._app.store.client.url) if host else ""
+        control = current_control()
+        return control.sender(self._app.store.client.url) if control else ""
 
 
 def _digest_of(callback: Prepared[Any], depth: int) -> str:
@@ -196,6 +196,6 @@ def _stopping_if_told() -> Iterator[None]:
     try:
         yield
     except SenderStopped:
-        host = current_host()
-        assert host
-        host.stop()
+        control = current_control()
+        assert control
+        control.stop()

@@ -18,7 +18,7 @@ from typing import Any, Self
 
 from lanework.queues.locks.renewer import Renewer, Ticket
 from lanework.tasks.app_state import AppState
-from lanework.tasks.run import current_host
+from lanework.tasks.run import current_control
 from lanework.values.durations import Duration, seconds
 from lanework.values.errors import InvalidState, LockLost, LockTimeout, Unavailable
 from lanework.values.size_limits import check_name
@@ -207,7 +207,7 @@ class Lock:
 
 
 def held_here() -> tuple[object, ...]:
-    """A token for each lock block that the caller is inside, as `Host.hold_lock` is given them."""
+    """A token for each lock block that the caller is inside, as `RunControl.hold_lock` is given them."""
     return tuple(use for use in _uses.get() if not use.ticket.leaving)
 
 
@@ -219,8 +219,8 @@ def give_up_own() -> None:
 
 def _hold_for_spawned_work(use: _Use) -> bool:
     """A block that an error cut short may have left calls or subprocesses that still need its lock."""
-    host = current_host()
-    if not (host and host.hold_lock(use, partial(_abandon, [use]))):
+    control = current_control()
+    if not (control and control.hold_lock(use, partial(_abandon, [use]))):
         return False
     _uses.set(tuple(each for each in _uses.get() if each is not use))
     return True

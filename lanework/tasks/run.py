@@ -24,7 +24,7 @@ class RunEnded(BaseException):
     """The worker ends this run. It is no `Exception`, so that `except Exception` lets it pass."""
 
 
-class Host(StepStore, Protocol):
+class RunControl(StepStore, Protocol):
     """The worker's side of a run."""
 
     enqueued: int
@@ -59,12 +59,12 @@ class Host(StepStore, Protocol):
 class Run:
     """What `current()` returns."""
 
-    __slots__ = ("_claim", "_cursor", "_host", "_step_names", "task")
+    __slots__ = ("_claim", "_cursor", "_control", "_step_names", "task")
 
-    def __init__(self, claim: Claim, task: str, host: Host) -> None:
+    def __init__(self, claim: Claim, task: str, control: RunControl) -> None:
         self.task = task
         self._claim = claim
-        self._host = host
+        self._control = control
         self._cursor = claim.metadata.cursor
         self._step_names: set[str] | None = None
 
@@ -113,11 +113,11 @@ class Run:
     @property
     def timed_out(self) -> bool:
         """Lets an `around_job` hook tell a timeout from a checkpoint or a shutdown, which all end a run."""
-        return self._host.has_timed_out()
+        return self._control.has_timed_out()
 
     def is_fatal(self, error: Exception) -> bool:
         """Whether raising this now would make the job a dead letter."""
-        return self._host.is_fatal(error)
+        return self._control.is_fatal(error)
 
     @property
     def scheduled_for(self) -> datetime | None:
@@ -171,19 +171,19 @@ class Run:
         return result
 
     def _checkpoint(self, cursor: Any) -> Operation[None]:
-        if (yield from self._host.in_transaction()):
+        if (yield from self._control.in_transaction()):
             raise Permanent(
                 "checkpoint was called inside a database transaction, which could still roll back the work "
                 "that the cursor covers. Commit first."
             )
         encoded = codec.encode(cursor, "the cursor")
-        yield from self._host.checkpoint(encoded)
+        yield from self._control.checkpoint(encoded)
         self._cursor = encoded
 
     def _progress(self, done: int, total: int | None) -> Operation[None]:
         if not all(type(count) is int and count >= 0 for count in (done, total or 0)):
             raise InvalidValue("progress takes whole numbers of 0 or more.")
-        return self._host.progress(done, total)
+        return self._control.progress(done, total)
 
     def _new_step(self, name: str, lookup: Callable[[str], Any] | None, repeatable: bool | None) -> Step:
         name = check_name(name, "The step's name")
@@ -198,19 +198,19 @@ class Run:
             raise Permanent(f"Step {name!r} is used twice in one run. Give each step a name of its own.")
         self._step_names.add(name)
         key = step_key(self._claim.task, name, self.idempotency_key or self.job_id)
-        return Step(self._host, name, key, lookup, once=lookup is None and not repeatable)
+        return Step(self._control, name, key, lookup, once=lookup is None and not repeatable)
 
 
 running: ContextVar[Run | None] = ContextVar("lanework_run", default=None)
 
 
-def host_of(run: Run) -> Host:
-    return run._host
+def control_of(run: Run) -> RunControl:
+    return run._control
 
 
-def current_host() -> Host | None:
+def current_control() -> RunControl | None:
     run = running.get()
-    return run._host if run else None
+    return run._control if run else None
 
 
 def current() -> Run:

@@ -15,7 +15,7 @@ from lanework.testing.records import Ran
 from lanework.values.errors import InvalidState, JobFailed
 from lanework.workers import retry_policy, rq_jobs
 from lanework.workers.child.execution import Execution
-from lanework.workers.child.run_host import ProcessContext
+from lanework.workers.child.run_state import ProcessContext
 from lanework.workers.registration import register
 from lanework.workers.shared_state import SharedState
 

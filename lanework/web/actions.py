@@ -44,7 +44,7 @@ def blueprint(app: App) -> Blueprint:
                 action, *app.store.selections.change_all(Action(action), criteria), "pages.dead_letters"
             )
         with app.store.selections.new(Action(action)) as selection:
-            selection.gather(criteria)
+            selection.find(criteria)
             count = len(selection)
         return render_template("confirm.html", action=action, count=count, cause=cause, until=until)
 

@@ -137,7 +137,7 @@ MUTANTS = {
     ),
     "a job does not wait for room": Mutant(
         "tasks/enqueueing/full_redis.py",
-        "if not current_host():\n                raise",
+        "if not current_control():\n                raise",
         "raise",
         scenes.a_job_enqueues_into_a_full_redis,
         "unexplained repeats",

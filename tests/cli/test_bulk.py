@@ -88,7 +88,7 @@ def test_a_job_that_fails_again_at_once_is_not_taken_twice(app, ship, consumer, 
     jobs = app.enqueue_many(ship.prepare() for _ in range(250))
     fail_all()
     with app.store.selections.new(action) as selection:
-        selection.gather(Criteria())
+        selection.find(Criteria())
         for _ in selection.apply():
             fail_all()
     assert {len(job.attempts()) for job in jobs} == {2}
@@ -126,7 +126,7 @@ def test_canceling_a_long_lane_never_lets_one_of_its_jobs_start(app, ship, consu
     app.enqueue_many(ship.using(lane="a").prepare() for _ in range(700))
     (head,) = consumer.claim()
     with app.store.selections.new(Action.CANCEL) as selection:
-        selection.gather(Criteria())
+        selection.find(Criteria())
         assert list(selection)[-1] == head.job_id
         assert sum(map(count_done, selection.apply())) == 700
     consumer.fail(head)

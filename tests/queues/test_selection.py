@@ -58,7 +58,7 @@ def test_dead_letters_that_a_lane_went_on_without_run_before_the_one_that_holds_
     dead_letter_in_turn(consumer, passed)
     dead_letter_in_turn(consumer, 1, hold=True)
     with app.store.selections.new(Action.RETRY) as selection:
-        selection.gather(Criteria())
+        selection.find(Criteria())
         replies, ran = [], []
         for chunk in selection.apply():
             replies += chunk.values()
@@ -77,7 +77,7 @@ def test_a_replay_goes_on_past_a_lost_reply_and_a_job_discarded_meanwhile(app, t
         Proxy(shared_server.port) as proxy,
         (store := App(proxy.url).store).selections.new(Action.RETRY) as selection,
     ):
-        selection.gather(Criteria())
+        selection.find(Criteria())
         discarded.discard()
         proxy.drop_reply(on=script("admin/retry_behind").sha.encode())
         replies = [reply for chunk in selection.apply() for reply in chunk.values()]
@@ -115,7 +115,7 @@ def test_a_cancel_takes_a_lane_from_its_back_though_it_was_enqueued_in_another_o
     early = app.enqueue_many([task.prepare()] * 20)
     advance(app, 1001)
     with app.store.selections.new(Action.CANCEL) as selection:
-        selection.gather(Criteria())
+        selection.find(Criteria())
         assert list(selection) == ids([never_due, *late, *reversed(early)])
 
 
@@ -123,7 +123,7 @@ def test_no_job_runs_after_a_canceled_one_while_a_worker_takes_from_the_lanes(ap
     lanes = {name: app.enqueue_many([task.using(lane=name).prepare()] * 30) for name in "abc"}
     ran = []
     with app.store.selections.new(Action.CANCEL) as selection:
-        selection.gather(Criteria(spare_running=True))
+        selection.find(Criteria(spare_running=True))
         for n, job_id in enumerate(selection):
             app.store.admin.change_jobs(Action.CANCEL, [job_id])
             if n % 7 == 0:
@@ -138,7 +138,7 @@ def test_no_job_runs_after_a_canceled_one_while_a_worker_takes_from_the_lanes(ap
 def test_a_job_that_arrives_during_the_search_is_left_alone(app, task):
     before, after = app.enqueue_many([task.prepare()] * 1200), []
     with app.store.selections.new(Action.CANCEL) as selection:
-        selection.gather(Criteria(), lambda _: after.extend(app.enqueue_many([task.prepare()] * 20)))
+        selection.find(Criteria(), lambda _: after.extend(app.enqueue_many([task.prepare()] * 20)))
         assert after and set(selection) == set(ids(before))
 
 

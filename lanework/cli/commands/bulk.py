@@ -89,7 +89,7 @@ def act(
     require_queues_or_scheduled(app, queues)
     with app.store.selections.new(action) as selection:
         with output.progress("Looking") as advance:
-            selection.gather(criteria, advance)
+            selection.find(criteria, advance)
         if dry_run:
             return _report(app, action, len(selection), None, list(islice(selection, _SHOWN)), as_json)
         done = 0

@@ -47,7 +47,7 @@ def list_dead_letters(
     require_queues(app, queues)
     with app.store.selections.new(Action.RETRY) as selection:
         with output.progress("Looking") as advance:
-            selection.gather(criteria, advance)
+            selection.find(criteria, advance)
         total, jobs = len(selection), app.store.jobs.infos(selection.latest(limit))
         counts = selection.count_by_cause()
     causes = [

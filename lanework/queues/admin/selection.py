@@ -113,7 +113,7 @@ class Selection(Subject):
         rows = self._db.execute("SELECT queue, task, error, count(*) FROM jobs GROUP BY 1, 2, 3")
         return {(queue, task, error): jobs for queue, task, error, jobs in rows}
 
-    def gather(self, criteria: Criteria, advance: Callable[[int], None] = lambda _: None) -> None:
+    def find(self, criteria: Criteria, advance: Callable[[int], None] = lambda _: None) -> None:
         """Choose the jobs that match. `advance` is told how many more have been looked at."""
         wanted = scripts.pack([self._states(criteria), criteria.queues, criteria.tasks, criteria.errors])
         began, since = _microseconds(self._select(wanted, "IDS")[2]), criteria.since
@@ -295,7 +295,7 @@ class Selections(Subject):
     def change_all(self, action: Action, criteria: Criteria) -> tuple[int, int]:
         """Returns how many jobs matched, and how many of them were changed."""
         with self.new(action) as selection:
-            selection.gather(criteria)
+            selection.find(criteria)
             return len(selection), sum(map(count_done, selection.apply()))
 
 

@@ -18,7 +18,7 @@ from threading import Lock
 from typing import TypeVar
 
 from lanework.queues.connection.connection import Connection
-from lanework.tasks.run import current_host
+from lanework.tasks.run import current_control
 
 T = TypeVar("T")
 
@@ -114,7 +114,7 @@ class Pool:
 def _wait_in_line(ticket: Lock) -> None:
     since = time.monotonic()
     ticket.acquire(timeout=_RECHECK_SECONDS)
-    if host := current_host():
+    if host := current_control():
         host.has_queued(since)
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from lanework.queues.operations import Operation
 from lanework.queues.store import Store
-from lanework.tasks.run import current_host
+from lanework.tasks.run import current_control
 from lanework.values.errors import Unavailable
 
 _FIRST_CHECK_SECONDS, _CHECK_EVERY_SECONDS = 1.0, 0.5
@@ -28,13 +28,15 @@ class DeadlockCheck:
 
     def cause(self, waited: float, full_queue: str = "") -> Operation[str | None]:
         """Why waiting cannot help, if it cannot. `full_queue` is the one at its max_waiting, if any."""
-        host = current_host()
-        if waited < self._check_at or not host or not (sender := host.sender(self._store.client.url)):
+        control = current_control()
+        if waited < self._check_at or not control or not (sender := control.sender(self._store.client.url)):
             return None
         self._check_at = waited + _CHECK_EVERY_SECONDS
         with suppress(Unavailable):
             found = yield from self._store.admission.find_deadlock.requests(sender, full_queue)
-            if found and (full_queue or (yield from self._has_filled_redis(host.enqueued * found.holders))):
+            if found and (
+                full_queue or (yield from self._has_filled_redis(control.enqueued * found.holders))
+            ):
                 held = "lane" if found.kind == "lane" else f"a slot of {found.kind}"
                 return (
                     f"Waiting cannot help: this job holds {held} {found.name!r}, and the {found.jobs:,} jobs "

@@ -8,7 +8,7 @@ from typing import TypeVar
 from lanework.queues.operations import Operation, Request, pause
 from lanework.tasks.app_state import AppState
 from lanework.tasks.enqueueing.deadlock import DeadlockCheck
-from lanework.tasks.run import current, current_host
+from lanework.tasks.run import current, current_control
 from lanework.values.errors import RedisFull, Unavailable
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ def waiting_for_room(app: AppState, attempt: Callable[[], Operation[T]]) -> Oper
         try:
             return (yield from attempt())
         except RedisFull as error:
-            if not current_host():
+            if not current_control():
                 raise
             waited = time.monotonic() - began
             if (cause := (yield from deadlock.cause(waited))) or waited >= _PATIENCE_SECONDS:
@@ -45,17 +45,17 @@ def waiting_for_room(app: AppState, attempt: Callable[[], Operation[T]]) -> Oper
 
 
 def pause_for_room(seconds: float) -> Request:
-    if host := current_host():
-        host.expect_room(seconds)
+    if control := current_control():
+        control.expect_room(seconds)
     return pause(seconds)
 
 
 def stop_if_canceled(app: AppState) -> Operation[None]:
     """Ends the calling job if Redis would refuse its enqueue. An outage is left to the caller's next call."""
-    if (host := current_host()) and (sender := host.sender(app.store.client.url)):
+    if (control := current_control()) and (sender := control.sender(app.store.client.url)):
         with suppress(Unavailable):
             if (yield from app.store.admission.must_stop.requests(sender)):
-                host.stop()
+                control.stop()
 
 
 def _alert(app: AppState) -> Operation[None]:

@@ -15,7 +15,7 @@ from lanework.tasks.enqueueing.batch_context import batch_options, current_batch
 from lanework.tasks.enqueueing.deadlock import DeadlockCheck
 from lanework.tasks.enqueueing.full_redis import pause_for_room, waiting_for_room
 from lanework.tasks.job import Job
-from lanework.tasks.run import Host, current_host
+from lanework.tasks.run import RunControl, current_control
 from lanework.values.durations import Duration, seconds
 from lanework.values.errors import InvalidValue, LaneworkError, QueueClosed, QueueFull, RedisFull, Unavailable
 
@@ -58,7 +58,7 @@ class Producer:
         if self.transactions:
             return self._submit_with_database(prepared)
         # Only a job waits for room, so other callers are spared its cost.
-        return self.enqueue(prepared) if current_host() else self._send_one(prepared)
+        return self.enqueue(prepared) if current_control() else self._send_one(prepared)
 
     def submit_many(self, stream: Iterable[Prepared[R]], wait: Duration | None) -> Operation[list[Job[R]]]:
         patience = None if wait is None else seconds(wait, "wait", allow_zero=True)
@@ -93,16 +93,16 @@ class Producer:
         """One call to Redis."""
         if self.hooks or self.outbox_senders:
             return self._send_inside_hooks(chunk, ids)
-        return self.deliver(chunk, ids, current_host())
+        return self.deliver(chunk, ids, current_control())
 
     def deliver(
-        self, chunk: Sequence[Prepared[R]], ids: Sequence[str], host: Host | None = None
+        self, chunk: Sequence[Prepared[R]], ids: Sequence[str], control: RunControl | None = None
     ) -> Operation[Sent[R]]:
-        """As `send`, without the hooks. `host` is that of the running job whose own enqueue this is."""
+        """As `send`, without the hooks. `control` is that of the running job whose own enqueue this is."""
         app, store = self.app, self.app.store
         if app.queues or current_batch.get():
             chunk = self.with_context(chunk)
-        sender, kind = host.sender(store.client.url) if host else "", self.kind(len(chunk))
+        sender, kind = control.sender(store.client.url) if control else "", self.kind(len(chunk))
         began = time.monotonic()
         try:
             try:
@@ -116,11 +116,11 @@ class Producer:
             message = f"{error} If the job was accepted, its id is {ids[0]}."
             raise Unavailable(message, ids[0], error.url) from None
         except SenderStopped:
-            assert host
-            host.stop()
+            assert control
+            control.stop()
 
-        if host:
-            host.enqueued += sum(_BYTES_PER_JOB + len(each.payload) for each in chunk[: admitted.count])
+        if control:
+            control.enqueued += sum(_BYTES_PER_JOB + len(each.payload) for each in chunk[: admitted.count])
         jobs: list[Job[R]] = [
             Job(app, each, False, True, admitted.alive_at) for each in ids[: admitted.count]
         ]
@@ -158,10 +158,10 @@ class Producer:
         return jobs
 
     def kind(self, jobs: int) -> ProducerKind:
-        host = current_host()
-        if not host or not host.sender(self.app.store.client.url):
+        control = current_control()
+        if not control or not control.sender(self.app.store.client.url):
             return "outside"
-        return "bulk" if host.enqueued + jobs * _BYTES_PER_JOB > _FOLLOW_UP_BYTES else "follow-up"
+        return "bulk" if control.enqueued + jobs * _BYTES_PER_JOB > _FOLLOW_UP_BYTES else "follow-up"
 
     def _submit_with_database(self, prepared: Prepared[R]) -> Operation[Job[R]]:
         jobs: list[Job[R]] | None = yield self.app.database_call(self._write_if_in_transaction, [prepared])
@@ -210,7 +210,7 @@ class Producer:
         try:
             with self.run_hooks(chunk, ids) as copies:
                 yield from self.send_older_rows(copies)
-                jobs, refusal = yield from self.deliver(copies, ids, current_host())
+                jobs, refusal = yield from self.deliver(copies, ids, current_control())
                 if refusal:
                     raise refusal  # for the hooks to see
         except LaneworkError as error:
@@ -230,7 +230,7 @@ class Producer:
             except FullOnRepeat as error:
                 raise RedisFull(str(error)) from None
 
-        if current_host():
+        if current_control():
             with suppress(RedisFull):
                 return (yield from waiting_for_room(self.app, attempt))
         raise doubt

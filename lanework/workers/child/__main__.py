@@ -9,7 +9,7 @@ from lanework.queues.locks import renewer
 from lanework.workers.child import hooks
 from lanework.workers.child.dispatch.dispatcher import Dispatcher
 from lanework.workers.child.loops import MainLoop, ThreadLoop
-from lanework.workers.child.run_host import ProcessContext
+from lanework.workers.child.run_state import ProcessContext
 from lanework.workers.child.run_watch import WATCH_SECONDS, track_spawned_work
 from lanework.workers.child.runners import MainThread
 from lanework.workers.child_config import ChildConfig

@@ -21,7 +21,7 @@ from lanework.values.errors import CorruptData, InvalidValue, TooLarge
 from lanework.values.exception_groups import leaves
 from lanework.workers import logs, retry_policy, rq_jobs
 from lanework.workers.child import hooks, interrupts
-from lanework.workers.child.run_host import Interruption, ProcessContext, RunHost
+from lanework.workers.child.run_state import Interruption, ProcessContext, RunState
 from lanework.workers.failures import describe
 from lanework.workers.shared_state import ON_LOOP, ON_THREAD
 
@@ -33,7 +33,7 @@ INTERRUPT_SIGNAL = signal.SIGURG
 _DEFAULT_POLICY = Policy()
 
 
-class Execution(RunHost):
+class Execution(RunState):
     outcome: Outcome
     began = 0.0
     interrupted_at = 0.0

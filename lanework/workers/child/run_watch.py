@@ -13,12 +13,12 @@ from functools import cache
 from weakref import WeakKeyDictionary
 
 from lanework.queues.claims.values import Ending
-from lanework.tasks.run import Run, host_of
+from lanework.tasks.run import Run, control_of
 from lanework.workers import retry_policy
 from lanework.workers.child import executors
 from lanework.workers.child.execution import Execution
 from lanework.workers.child.loops import MainLoop, ThreadLoop
-from lanework.workers.child.run_host import Interruption, ProcessContext, RunHost
+from lanework.workers.child.run_state import Interruption, ProcessContext, RunState
 from lanework.workers.child.spawned_work import SpawnedWork, Tracker
 from lanework.workers.child_config import ChildConfig
 from lanework.workers.shared_state import DONE, ON_LOOP, ON_THREAD
@@ -36,8 +36,8 @@ def track_spawned_work() -> Tracker:
     """Call this before the app is imported, which may keep the methods that are wrapped."""
 
     def work_of(run: Run) -> SpawnedWork | None:
-        host = host_of(run)
-        return host.spawned_work() if isinstance(host, RunHost) else None
+        control = control_of(run)
+        return control.spawned_work() if isinstance(control, RunState) else None
 
     tracker = Tracker(work_of)
     tracker.install()

@@ -9,7 +9,7 @@ from queue import SimpleQueue
 from lanework.workers import retry_policy
 from lanework.workers.child.execution import INTERRUPT_SIGNAL, Execution
 from lanework.workers.child.loops import MainLoop, ThreadLoop
-from lanework.workers.child.run_host import ProcessContext
+from lanework.workers.child.run_state import ProcessContext
 from lanework.workers.processes import handle_signals, start_thread
 
 Returned = Callable[[Execution], None]

@@ -32,7 +32,7 @@ from lanework.workers.child.dispatch.wakeups import BLOCK_SECONDS, WakeupListene
 from lanework.workers.child.execution import Execution
 from lanework.workers.child.isolation.isolator import Isolator, needs_isolating
 from lanework.workers.child.loops import MainLoop, ThreadLoop
-from lanework.workers.child.run_host import ProcessContext
+from lanework.workers.child.run_state import ProcessContext
 from lanework.workers.child.run_watch import RunWatch
 from lanework.workers.child.runners import LoopJobs, MainThread, Threads
 from lanework.workers.child.spawned_work import Tracker

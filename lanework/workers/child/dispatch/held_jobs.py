@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from lanework.queues.claims.values import MOST_OUTCOMES, Claim, Ending
 from lanework.workers.child.execution import Execution
-from lanework.workers.child.run_host import ProcessContext
+from lanework.workers.child.run_state import ProcessContext
 from lanework.workers.shared_state import FREE
 
 _MOST_RESULT_BYTES = 4 * 1024 * 1024

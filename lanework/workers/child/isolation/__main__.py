@@ -11,7 +11,7 @@ from lanework.workers.child import hooks
 from lanework.workers.child.execution import Execution
 from lanework.workers.child.isolation.handle import read_claims, write_outcome
 from lanework.workers.child.loops import MainLoop, ThreadLoop
-from lanework.workers.child.run_host import ProcessContext
+from lanework.workers.child.run_state import ProcessContext
 from lanework.workers.child.run_watch import WATCH_SECONDS, RunWatch, track_spawned_work
 from lanework.workers.child.runners import LoopJobs, MainThread, Threads
 from lanework.workers.child_config import ChildConfig

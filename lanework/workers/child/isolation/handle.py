@@ -20,7 +20,7 @@ from lanework.values.errors import Unavailable
 from lanework.workers import attribution, retry_policy
 from lanework.workers.attribution import Attribution
 from lanework.workers.child.execution import Execution
-from lanework.workers.child.run_host import ProcessContext
+from lanework.workers.child.run_state import ProcessContext
 from lanework.workers.child.run_watch import WATCH_SECONDS
 from lanework.workers.child_config import ChildConfig
 from lanework.workers.outages import RETRY_SECONDS

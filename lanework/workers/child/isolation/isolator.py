@@ -17,7 +17,7 @@ from lanework.queues.claims.values import Outcome
 from lanework.workers import retry_policy
 from lanework.workers.child.execution import Execution
 from lanework.workers.child.isolation.handle import IsolatedProcess
-from lanework.workers.child.run_host import ProcessContext
+from lanework.workers.child.run_state import ProcessContext
 from lanework.workers.child_config import ChildConfig
 from lanework.workers.shared_state import DONE, ISOLATED, TO_ISOLATE
 

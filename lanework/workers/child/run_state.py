@@ -53,7 +53,7 @@ class ProcessContext:
     pid: int = field(default_factory=os.getpid)
 
 
-class RunHost:
+class RunState:
     """The defaults are on the class, since most runs change none of them."""
 
     context: ProcessContext
