@@ -45,8 +45,8 @@ MUTANTS = {
         "out of order",
     ),
     "no idempotency check": Mutant(
-        "queues/enqueue/_new_job.lua",
-        "= key_owner(digest)",
+        "queues/enqueue/_admission.lua",
+        "= check_key(job.digest, options)",
         "= nil",
         scenes.a_retry_and_a_repeated_key,
         "second jobs for one key",
@@ -144,7 +144,7 @@ MUTANTS = {
     ),
     "a job joins its lane ahead of earlier ones": Mutant(
         "queues/lanes/_lanes.lua",
-        "if job.lane and not is_way_clear(job.queue) and",
+        "if job.lane and not nothing_is_ahead(job.queue) and",
         "if false and",
         scenes.lanes_fill_in_every_way_during_a_deploy,
         "out of order",

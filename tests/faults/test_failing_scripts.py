@@ -161,24 +161,24 @@ def enqueue_when_clear(scene):
     scene.app.enqueue_many(scene.step.prepare(lane, n) for lane in ("long", "new") for n in (30, 31))
 
 
-def hand_back_and_claim(scene):
+def requeue_and_claim(scene):
     claim = scene.held["slot"]
     scene.consumer.exchange([claims.Outcome(Ending.REQUEUE, claim.job_id, claim.token)], 3)
 
 
 ACTIONS = {
-    "enqueue": ("enqueue/enqueue_plain", enqueue_when_clear),
-    "enqueue behind timers": ("enqueue/enqueue_plain", enqueue_behind_timers),
+    "enqueue": ("enqueue/enqueue", enqueue_when_clear),
+    "enqueue behind timers": ("enqueue/enqueue", enqueue_behind_timers),
     "direct call": ("enqueue/enqueue_v1", lambda s: s.direct("new", "mixed", 3)),
-    "adopt": ("imports/import_jobs", import_what_is_due),
+    "import": ("imports/import_jobs", import_what_is_due),
     "merge": ("imports/read_rq_jobs", import_what_is_due),
-    "ring": ("maintenance/wake_workers", wake_when_due),
+    "wake": ("maintenance/wake_workers", wake_when_due),
     "finish": ("claims/exchange", lambda s: s.consumer.finish(*s.held.values())),
-    "claim": ("claims/exchange", hand_back_and_claim),
+    "claim": ("claims/exchange", requeue_and_claim),
     "retry later": ("claims/exchange", lambda s: s.consumer.fail(s.held["slot"])),
-    "bury": ("claims/exchange", lambda s: s.consumer.dead_letter(s.held["running"])),
-    "tick": ("maintenance/maintain", lambda s: advance(s.app, 60)),
-    "hand back": ("claims/recover", lambda s: s.app.store.claims.recover(s.consumer.name, [], close=True)),
+    "dead-letter": ("claims/exchange", lambda s: s.consumer.dead_letter(s.held["running"])),
+    "maintain": ("maintenance/maintain", lambda s: advance(s.app, 60)),
+    "requeue": ("claims/recover", lambda s: s.app.store.claims.recover(s.consumer.name, [], close=True)),
     "retry": ("admin/change_jobs", lambda s: s.jobs["dead"].retry()),
     "cancel a head": ("admin/change_jobs", lambda s: s.jobs["ready"].cancel()),
     "cancel a dead letter": ("admin/change_jobs", lambda s: s.jobs["dead"].cancel()),
@@ -252,7 +252,7 @@ def test_a_string_at_any_key_fails_no_script_and_strands_no_job(scene):
         if found := scene.run_to_the_end():
             faults[key] = found
     assert len(keys) > 25
-    # As under RQ, a job of its client's that is taken out of the list before adoption does not run.
+    # As under RQ, a job of its client's that is taken out of the list before its import does not run.
     assert faults == {"rq:queue:default": {"a job is left b'queued'"}}
 
 

@@ -91,7 +91,7 @@ def test_prompt_jobs_run_in_the_order_that_redis_heard_of_them_whatever_a_clock_
     assert ways.run_all() == {"a": list(range(9))}
 
 
-@pytest.mark.parametrize("chores_first", [False, True])
+@pytest.mark.parametrize("maintenance_first", [False, True])
 @pytest.mark.parametrize("prompt", PROMPT)
 @pytest.mark.parametrize("scheduled", SCHEDULED)
 def test_a_job_takes_its_place_when_it_falls_due_though_no_worker_runs(
@@ -117,11 +117,11 @@ def test_any_mix_of_ways_and_workers_keeps_the_order(ways, seed):
         times[lane, n] = clock + delay if way in SCHEDULED else clock
         ways.let_pass(100)
         clock += 100
-        between = choose([None] * 8 + ["chores", "work", "plain"])
+        between = choose([None] * 8 + ["maintenance", "work", "plain"])
         if between == "work":
             ran += ways.consumer.calls_run()
         elif between:
-            (ways.maintenance if between == "chores" else ways.plain.enqueue)()
+            (ways.maintenance if between == "maintenance" else ways.plain.enqueue)()
     ways.let_pass(10_000)
     rest = ways.run_all()
     for lane in "ab":
@@ -139,7 +139,7 @@ def test_a_job_waits_behind_more_timers_than_one_call_fires_and_counts_as_waitin
     assert ways.run_all()["a"] == [0, 1, 2]
 
 
-def test_a_backlog_longer_than_adoption_looks_keeps_the_order(app, ways):
+def test_a_backlog_longer_than_one_import_reads_keeps_the_order(app, ways):
     ways.send("rq_in", 1)
     app.enqueue_many(ways.plain.prepare() for _ in range(500))
     ways.send("rq", 0)
@@ -180,7 +180,7 @@ def test_a_job_in_another_queue_goes_on_once_the_unjoined_job_ahead_of_it_is_rem
 
 @pytest.mark.parametrize("removal", ["cancel", "expiry"])
 @pytest.mark.parametrize("covered", [False, True])
-def test_an_earlier_stranger_keeps_its_place_when_the_last_one_goes(app, redis, ways, removal, covered):
+def test_an_earlier_rq_job_keeps_its_place_when_the_last_one_goes(app, redis, ways, removal, covered):
     ways.send("rq", 0)
     last = ways.send("rq", 9)
     if covered:
@@ -299,7 +299,7 @@ def test_unjoined_jobs_count_towards_max_waiting(app, ways):
         ways.send("python", 2, queue="small")
 
 
-def test_jobs_join_at_once_again_when_the_strangers_are_adopted(app, ways):
+def test_jobs_join_at_once_again_when_the_rq_jobs_are_imported(app, ways):
     ways.send("rq", 0)
     app.enqueue_many(ways.plain.prepare() for _ in range(500))
     rq_jobs.import_jobs(app, "default")
@@ -312,7 +312,7 @@ def commands(redis, work):
     return sum(each["calls"] for each in redis.info("commandstats").values()) - 2
 
 
-def test_an_app_without_strangers_pays_for_their_order_by_the_call_and_not_by_the_job(app, redis, ways):
+def test_an_app_without_rq_jobs_pays_for_their_order_by_the_call_and_not_by_the_job(app, redis, ways):
     ways.send("delayed", 0)
     ways.send("python", 0, "warm")
 

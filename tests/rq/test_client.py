@@ -1,4 +1,4 @@
-"""Stock RQ's clients, tools and workers beside Lanework."""
+"""RQ's clients, tools and workers beside Lanework."""
 
 import json
 import os
@@ -21,7 +21,7 @@ from tests.support.project import reaches, until
 from tests.support.rq_clients import ImportingConsumer, PeriodicTasks, counted, rq_queue, rq_scheduler_for
 
 
-def test_stock_clients_read_the_results_of_real_workers(app, project):
+def test_rq_clients_read_the_results_of_real_workers(app, project):
     tasks = project.define("""
         @app.task
         def echo(value):
@@ -87,13 +87,13 @@ def test_a_task_passed_to_rq_checks_and_converts_its_arguments(app):
     assert [claim.lane for claim in ImportingConsumer(app).claim()] == ["order:7"]
 
 
-def test_a_queue_with_a_stock_worker_is_neither_served_nor_filled(app, redis, project):
+def test_a_queue_with_an_rq_worker_is_neither_served_nor_filled(app, redis, project):
     tasks = project.define("""
         @app.task
         def hello(): ...
     """)
-    stock = rq.Worker(["default"], connection=redis, name="old-worker")
-    stock.register_birth()
+    rq_worker = rq.Worker(["default"], connection=redis, name="old-worker")
+    rq_worker.register_birth()
     theirs = rq_scheduler_for(app).enqueue_in(timedelta(), "old.task")
     with pytest.raises(ConfigError, match="stock RQ worker 'old-worker'"):
         tasks.hello.enqueue()
@@ -102,12 +102,12 @@ def test_a_queue_with_a_stock_worker_is_neither_served_nor_filled(app, redis, pr
     assert "stock RQ worker 'old-worker'" in worker.output
     PeriodicTasks(tasks.app)
     assert theirs.get_status() == "scheduled"
-    stock.register_death()
+    rq_worker.register_death()
     assert tasks.hello.enqueue().status() == "queued"
 
 
 @pytest.mark.parametrize("producer", ["lanework", "rq"])
-class TestStockTools:
+class TestRQTools:
     @pytest.fixture
     def lane(self, app, producer):
         """A consumer, and three jobs of one lane as RQ's tools see them."""

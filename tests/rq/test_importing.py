@@ -43,7 +43,7 @@ def dead(app, job):
     return f"{info.error}: {info.message}"
 
 
-def test_jobs_are_adopted_in_list_order_and_a_lanes_head_keeps_its_place(app, consumer, queue):
+def test_jobs_are_imported_in_list_order_and_a_lanes_head_keeps_its_place(app, consumer, queue):
     a1, a2 = (queue.enqueue("step", "a", n) for n in (1, 2))
     native = app.tasks["plain"].enqueue()
     b1 = queue.enqueue("plain", meta={"lane": "b"})
@@ -55,7 +55,7 @@ def test_jobs_are_adopted_in_list_order_and_a_lanes_head_keeps_its_place(app, co
     assert counted(app, "accepted") == counted(app, "finished") == 6
 
 
-def test_several_workers_adopt_at_once_and_keep_each_lanes_order(app, redis, consumer, queue):
+def test_several_workers_import_at_once_and_keep_each_lanes_order(app, redis, consumer, queue):
     calls = [(n % 7, n) for n in range(450)]
     queue.enqueue_many([queue.prepare_data("step", call) for call in calls])
 
@@ -81,7 +81,7 @@ def test_one_round_is_bounded_in_bytes(app, consumer, queue):
     assert len(consumer.drain()) == 3
 
 
-def test_an_adopted_job_can_be_searched_and_has_no_ttl(app, redis, consumer, queue):
+def test_an_imported_job_can_be_searched_and_has_no_ttl(app, redis, consumer, queue):
     job = queue.enqueue("charge", 7, sum=5, ttl=60, meta={"correlation_id": "c", "tenant": "t", "mine": 1})
     assert redis.ttl(job.key) > 0
     (claim,) = consumer.claim()
@@ -259,9 +259,15 @@ class TestReusedId:
         queue.enqueue("plain", 3)
         assert consumer.calls_run() == [(3,)]
         consumer.exchange(
-            [Outcome(Ending.FINISH, "x", running.token, 1, rq_jobs.result_details(b""), keep=9999)]
+            [Outcome(Ending.FINISH, "x", running.token, 1, rq_jobs.result_details(b""), result_ttl_ms=9999)]
         )
         assert consumer.calls_run() == [(2,)]
+
+    def test_a_key_refuses_other_arguments_however_often_the_id_is_used(self, app, consumer, queue):
+        for argument, expected in [(1, [(1,)]), (2, []), (2, [])]:
+            queue.enqueue("plain", argument, job_id="x", meta={"idempotency_key": "k"})
+            assert consumer.calls_run() == expected
+        assert app.job("x").info().error == "IdempotencyConflict"
 
 
 class TestOptions:
@@ -343,9 +349,9 @@ class TestOptions:
             *("failure_ttl", "repeat", "rate_limit", "webhooks", "on_success", "on_failure", "on_stopped"),
         }
 
-    @pytest.mark.parametrize("stock", [b"", b"\xff", b"[]", b'{"timeout": "x"}', b'{"intervals": 5}'])
-    def test_a_damaged_record_of_options_refuses_the_job(self, stock):
-        assert "damaged" in RQOptions.decode(stock).refusal
+    @pytest.mark.parametrize("stored", [b"", b"\xff", b"[]", b'{"timeout": "x"}', b'{"intervals": 5}'])
+    def test_a_damaged_record_of_options_refuses_the_job(self, stored):
+        assert "damaged" in RQOptions.decode(stored).refusal
 
 
 def test_rqs_own_scheduled_jobs_join_their_lane_when_due_and_ties_keep_their_order(app, consumer, queue):
@@ -368,8 +374,8 @@ def test_rqs_own_scheduled_jobs_join_their_lane_when_due_and_ties_keep_their_ord
 
 class TestDependsOn:
     def test_a_job_starts_after_its_parents_and_joins_its_lane_only_then(self, app, redis, consumer, queue):
-        stock_parent, native_parent = queue.enqueue("plain"), app.tasks["plain"].enqueue()
-        child = queue.enqueue("step", "a", 1, depends_on=[stock_parent, native_parent.id], ttl=500)
+        rq_parent, native_parent = queue.enqueue("plain"), app.tasks["plain"].enqueue()
+        child = queue.enqueue("step", "a", 1, depends_on=[rq_parent, native_parent.id], ttl=500)
         grandchild = queue.enqueue("plain", depends_on=child)
         PeriodicTasks(app, "worker")
         passing = queue.enqueue("step", "a", 2)
@@ -382,14 +388,16 @@ class TestDependsOn:
         assert (redis.keys("*depend*"), redis.ttl(child.key)) == ([], -1)
 
     @pytest.mark.parametrize("keep", [0, 60_000])
-    def test_a_parent_may_finish_and_even_leave_the_history_before_adoption(self, app, consumer, queue, keep):
+    def test_a_parent_may_finish_and_even_leave_the_history_before_the_import(
+        self, app, consumer, queue, keep
+    ):
         child = queue.enqueue("plain", depends_on=queue.enqueue("plain"))
         consumer.finish(*consumer.claim(), keep=keep)
         advance(app, 1)
         PeriodicTasks(app)
         assert consumer.drain() == [child.id]
 
-    @pytest.mark.parametrize("adopted", [False, True])
+    @pytest.mark.parametrize("imported", [False, True])
     @pytest.mark.parametrize(("action", "reason"), [("cancel", "canceled"), ("delete", "deleted")])
     def test_a_job_ends_with_its_parent(self, app, consumer, queue, action, reason, imported):
         parent = queue.enqueue("plain")

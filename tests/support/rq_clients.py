@@ -1,4 +1,4 @@
-"""Real RQ and rq-scheduler clients on an app's Redis, and a worker's adoption by hand."""
+"""Real RQ and rq-scheduler clients on an app's Redis, and a consumer that imports their jobs."""
 
 import rq
 import rq_scheduler
@@ -20,7 +20,7 @@ def rq_scheduler_for(app, name="default"):
 
 
 class ImportingConsumer(Consumer):
-    """Adopts where a dispatcher would."""
+    """Imports where a dispatcher would."""
 
     def claim(self, threads=100):
         claimed = []
@@ -35,7 +35,7 @@ class ImportingConsumer(Consumer):
             if not stopped:
                 return claimed
             assert all(rq_jobs.import_jobs(self.app, queue) for queue in stopped), (
-                "a stranger blocks the queue"
+                "an RQ job blocks the queue"
             )
 
     def calls_run(self):

@@ -1,15 +1,20 @@
--- A job that runs again must get the batches of its earlier run, so that each calls back once.
--- A round is the part of a job between two checkpoints or snoozes, and a run repeats only the latest round.
--- The job's hash has these fields, each msgpack. A name stands for the batches that have equal callbacks.
+-- A job that runs again must get back the batches that it opened before, so that each calls back only once.
+-- A batch with no id is known by its callback, and by how many with an equal callback the job opened before it.
+--
+--   round   The part of a job between two checkpoints or snoozes. A run repeats only the latest round.
+--   filler  The token of one `with app.batch(...)`, by which it later seals its batch.
+--   block   The record of a `with` that has not sealed its batch, or that began in an earlier round and sealed it in
+--           this one: {id, filler, run, the round that it `began` in, the round that it `sealed` in, spare}.
+--   spare   A run that meets a sealed block may be repeating it, or going on to the next page with an equal callback.
+--           So it fills a spare batch, which has no callback. A checkpoint inside the block shows that the work is new,
+--           and the spare then becomes the block's batch.
+--
+-- The job's hash has these fields, each msgpack. <name> is a digest that batches with equal callbacks share.
 --   opened             {salt of the names, round, digest of the cursor and snoozes in that round}
 --   opened:<name>      {round, run, count of those that the run has started in the round, blocks}
 --   opened:<name>:<n>  {round, id} of the nth that was started in the round
--- A block is a `with` that has not sealed its batch, or that began in an earlier round and sealed it in this:
--- {id, filler, run, the round that it `began` in, the round that it `sealed` in, spare}.
 --
--- A run that meets a sealed block may be repeating it, or going on to the next page with an equal callback.
--- So it fills a `spare` batch that has no callback. A checkpoint in the block shows that the work is new,
--- and the spare then becomes the block's batch.
+-- Invariant: only `save_opened` writes them, so a batch that is refused leaves them as they were.
 -- include jobs/_job
 -- include enqueue/_sender
 
@@ -67,7 +72,7 @@ local function block_of_earlier_round(opened)
   return find_block(opened, function(block)
     if block.began == opened.round or block.run == opened.run then return false end
     local state = not block.sealed and call('HGET', K.batch .. block.id, 'state')
-    return state ~= 'sealed' and state ~= 'complete' -- by its id, so this block has no work left
+    return state ~= 'sealed' and state ~= 'complete' -- If it was sealed by its id, this block has no work left.
   end)
 end
 

@@ -1,7 +1,9 @@
--- A batch is the hash K.batch, with the sets '<id>/pending' and '<id>/dead' of the jobs that it waits for.
--- A job is counted as it leaves a set, so never twice. Its `batches` field names the batches that have it.
--- K.batches lists those under way, and K.ended_batches the rest, each by time.
--- The callback is a job from the start, so nothing can refuse it when the batch completes.
+-- Counting a batch's jobs as they end, and releasing its callback after the last.
+-- A batch is the hash K.batch, with the sets '<id>/pending' and '<id>/dead' of the jobs that it waits for. A job's
+-- field `batches` names those that it is in. K.batches lists those under way, and K.ended_batches the rest, by time.
+-- Invariants:
+--   A job is counted as it leaves a set, and so never twice.
+--   The callback is admitted when the batch opens, so nothing can refuse it when the batch completes.
 -- include batches/_dependents
 
 local BATCH_LIFETIME = 86400000
@@ -23,7 +25,7 @@ local function complete_if_done(id)
   local state, on_dead, callback = unpack(call('HMGET', key, 'state', 'on_dead', 'callback'))
   local dead = call('SCARD', key .. '/dead')
   if state ~= 'sealed' or (dead > 0 and on_dead ~= 'continue') then return end
-  -- From here on the counts stand still, whatever becomes of its dead letters.
+  -- From here on the counts do not change, whatever becomes of its dead letters.
   call('HSET', key, 'dead', dead)
   call('UNLINK', key .. '/dead')
   end_batch(id, 'complete')

@@ -1,6 +1,9 @@
--- Jobs that wait for other jobs. A waiting job's `after` field names the parents that have yet to finish,
--- parted by spaces, and K.dependents has each parent's waiting jobs in the order in which they came.
--- A batch's callback has the parent '/<batch>', which is no job's id.
+-- Jobs that wait for other jobs, and their release once those have ended.
+-- Invariants:
+--   A waiting job's field `after` names its parents that have yet to finish, separated by spaces. A batch's callback
+--   has the parent '/<batch>', which is no job's id.
+--   K.dependents has each parent's waiting jobs, in the order in which they came, and they are released in that order.
+--   K.releasing lists the parents that have ended and whose dependents have not all been released or canceled yet.
 -- include lanes/_lanes
 -- include enqueue/_idempotency
 -- include history/_readers
@@ -16,7 +19,7 @@ local function parent_state(id)
     if owner and owner ~= id then return parent_state(owner) end
     return id, has_finished(id) and 'finished' or 'unknown'
   end
-  -- Stock RQ's own status is all there is until a worker adopts the job, or a new one with the same id.
+  -- A job that waits for import has only RQ's status. Any phase is that of an earlier job with the same id.
   return id, awaits_import(job) and (job.status or 'queued') or job.phase
 end
 
@@ -26,48 +29,15 @@ local function words(text)
   return found
 end
 
--- All that wait for a job or for its batches, however indirectly, as a set. Nil if there are over 1,000.
-local function waiters_on(id, batch_ids)
-  local found, pending = {}, {id}
-  local function include(waiter)
-    if waiter and not found[waiter] then found[waiter], pending[#pending + 1] = true, waiter end
-  end
-  local i = 1
-  while pending[i] do
-    for _, waiter in ipairs(call('ZRANGE', K.dependents .. pending[i], 0, 1000)) do include(waiter) end
-    local its_batches = i == 1 and batch_ids or words(call('HGET', K.job .. pending[i], 'batches'))
-    for _, batch_id in ipairs(its_batches) do include(call('HGET', K.batch .. batch_id, 'callback')) end
-    if #pending > 1001 then return nil end
-    i = i + 1
-  end
-  return found
-end
-
--- Writes nothing. Returns nil if the job may wait for these, else why not and for which of them:
--- 'unknown parent', 'canceled parent', 'circle', or 'tangle' where too many jobs wait to rule a circle out.
--- For a job that is not stored yet, `job.waiters` is a function that gives its `waiters_on`.
-local function refusal_to_wait(job, ids)
-  local waiters
-  for _, given in ipairs(ids) do
-    if given == job.id then return 'circle', given end
-    local id, state = parent_state(given)
-    if state == 'unknown' or state == 'canceled' then return state .. ' parent', given end
-    if state == 'after' then
-      waiters = waiters or (job.waiters or waiters_on)(job.id)
-      if not waiters or waiters[id] then return waiters and 'circle' or 'tangle', given end
-    end
-  end
-end
-
--- The score keeps it out of the queue's oldest age and its max_waiting, as a delayed job is.
-local function start_waiting(job, parents, ...)
-  job.more = '1'
-  move(job, 'after', 'more', '1', 'after', table.concat(parents, ' '), ...)
+-- Further arguments are fields to write, `after` among them. The score of inf keeps the job out of its queue's oldest
+-- age and max_waiting, as a delayed job is.
+local function start_waiting(job, ...)
+  move(job, 'after', ...)
   batch('ZADD', K.deferred .. job.queue, 'inf', job.id)
 end
 
--- Returns the parents that have yet to finish. The job is a reader of all of them, and its field `reads` has
--- their number and the first.
+-- Registers a job with its parents, and returns those that have yet to finish. It may read the results of them all,
+-- so its field `reads` has their number and the first.
 local function add_dependent(job, ids)
   local parents, seen, serial = {}, {}, nil
   for _, given in ipairs(ids) do
@@ -82,14 +52,6 @@ local function add_dependent(job, ids)
   end
   if ids[1] then set_metadata(job, 'reads', #ids .. ' ' .. ids[1]) end
   return parents
-end
-
--- Call `refusal_to_wait` first. Returns true if the job now waits, with the further arguments saved as
--- fields. If all have finished, the caller admits the job.
-local function wait_for(job, ids, ...)
-  local parents = add_dependent(job, ids)
-  if #parents > 0 then start_waiting(job, parents, ...) end
-  return #parents > 0
 end
 
 local function stop_waiting(job)
@@ -109,20 +71,25 @@ local function dependent_of(parent, id)
   if first then return job, string.sub(string.sub(after, 1, first) .. string.sub(after, last + 1), 2, -2) end
 end
 
+-- For a job that has one parent fewer to wait for. If that was its last, it goes to its queue or waits for its time.
 local function release_dependent(job, other_parents)
   if other_parents ~= '' then return call('HSET', job.key, 'after', other_parents) end
   if job.status == 'canceled' then return cancel(job, 'canceled with an RQ tool') end
   local due = whole(call('HGET', job.key, 'not_before'))
   undefer(job)
-  if due > now then schedule(job, 'delayed', due, 'since', format('%d', due)) else enter_queue(job, 'since', now_text) end
+  if due > now then
+    schedule(job, 'delayed', due, 'since', format('%d', due))
+  else
+    enter_queue(job, 'since', now_text)
+  end
   call('HDEL', job.key, 'after', 'not_before')
 end
 
--- Puts an ended parent's dependents in line to be told, under a name of their own: by their turn the
--- parent may have left the history, and stock RQ may have used its id again. No `reason` means it finished.
+-- Adds an ended parent to K.releasing. Without a `reason` to cancel its dependents, it has finished. Their set gets a
+-- new name, because by their turn the parent may have left the history, and RQ's client may have used its id again.
 local function queue_dependents(parent, reason)
   if call('EXISTS', K.dependents .. parent) == 0 then return end
-  -- A parent that was deleted, or that a stock worker ran, never passes through the history.
+  -- A parent that was deleted, or that an RQ worker ran, never passes through the history.
   if redis.pcall('HEXISTS', K.job .. parent, 'phase') ~= 1 then call('UNLINK', K.readers .. parent) end
   local name = '#' .. format('%d', add(K.settings, 'serial', 1)) .. '@' .. now_text
   call('RPUSH', K.releasing, name .. '\n' .. parent .. '\n' .. (reason or ''))
@@ -131,8 +98,8 @@ end
 
 local tells_left, telling = 250, false
 
--- Tells a bounded number in one call, and the next tick goes on. `cancel` calls this in turn, so a chain
--- is a loop here and not a recursion. Returns true if some may be left.
+-- Releases or cancels a bounded number of the dependents in K.releasing, and maintenance does the rest. `cancel` calls
+-- this in turn, and `telling` makes that a loop instead of a recursion. Returns true if some may be left.
 local function tell_dependents()
   if telling then return end
   telling = true
@@ -142,13 +109,15 @@ local function tell_dependents()
     local name, parent, reason = unpack(split(entry))
     local id, ended = call('ZRANGE', K.dependents .. name, 0, 0)[1] or '', whole(string.match(name, '@(%d+)$') or now)
     local job, other_parents = dependent_of(parent, id)
-    if job and ended < now then job.fell_due = math.min(math.max(ended, whole(get_metadata(job, 'not_before'))), now) end
+    if job and ended < now then
+      job.fell_due = math.min(math.max(ended, whole(get_metadata(job, 'not_before'))), now)
+    end
     if job and reason == '' then release_dependent(job, other_parents) end
     if job and reason ~= '' then cancel(job, reason, true) end
-    -- It leaves last, so that it is told again if the script fails.
+    -- It leaves the set last, so that it is not forgotten if the script fails.
     call('ZREM', K.dependents .. name, id)
     if call('EXISTS', K.dependents .. name) == 0 then call('LPOP', K.releasing) end
-    -- A job with many parents is more work, and above all when it must leave them.
+    -- A job with many parents is more work, above all when it is canceled and must leave each of them.
     tells_left = tells_left - 1 - (job and floor(#other_parents / (reason == '' and 5000 or 250)) or 0)
   end
   telling = false

@@ -1,17 +1,14 @@
--- How jobs get into batches. The option `batches` names those being filled. `added_by` is a running job
--- that adds to the batches it is in.
+-- How jobs get into batches. A job's option `batches` names those that its producer is filling. `added_by` names the
+-- running job that enqueues it, whose batches it joins too.
+-- Invariant: a job joins a batch only while that is under way, and counts towards its total once.
 -- include batches/_batches
+-- include batches/_wait_checks
 
-local batch_states, batch_waiters = {}, {}
+local batch_states = {}
 
 local function batch_state(id)
   if batch_states[id] == nil then batch_states[id] = call('HGET', K.batch .. id, 'state') end
   return batch_states[id]
-end
-
-local function waiters_on_batches(ids)
-  if batch_waiters[ids] == nil then batch_waiters[ids] = waiters_on('', words(ids)) or false end
-  return batch_waiters[ids]
 end
 
 -- Returns the batches under way that a job is to join, and the first that would refuse a new job.
@@ -46,14 +43,12 @@ local function join_batches(job, ids)
   call('HSETNX', job.key, 'batch', ids[1])
 end
 
--- An enqueue that found its job already there: the batches wait for that one, unless it has ended.
+-- For an enqueue that found its job already there. The batches wait for that job, unless it has ended.
 -- Returns a refusal and its detail, if there is one.
-local function gather_existing(id, ids)
+local function add_existing_to_batches(id, ids)
   local job = #ids > 0 and load(id)
   if not job or job.phase == 'finished' or job.phase == 'canceled' then return end
-  if job.phase == 'after' then
-    local waiters = waiters_on_batches(table.concat(ids, ' '))
-    if not waiters or waiters[id] then return waiters and 'circle' or 'tangle', id end
-  end
+  local refusal = job.phase == 'after' and cycle_refusal(waiters_on_batches(ids), id)
+  if refusal then return refusal, id end
   join_batches(job, ids)
 end

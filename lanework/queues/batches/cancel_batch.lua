@@ -1,6 +1,8 @@
 #!lua flags=allow-oom
--- Ends a batch without its callback, and cancels some of its jobs in order. Running ones are told to stop.
--- ARGV: its id, then those of the jobs. Returns 1, or nil if the batch has completed or is unknown.
+-- Ends a batch without its callback, and cancels some of its jobs in order. Those that are running are told to stop.
+-- Input: ARGV is the batch's id, and then the ids of the jobs.
+-- Output: 1, or nil if the batch has completed or is unknown.
+-- Errors: none.
 -- include claims/_endings
 
 local id, key, reason = ARGV[1], K.batch .. ARGV[1], 'canceled with its batch'

@@ -1,20 +1,27 @@
 #!lua
--- Starts a batch, or opens it again. One that has ended stays as it is.
--- ARGV: the sender, the digest by which that job knows a batch with no id or '', the batch's id, a token to seal
--- it with, on_dead, '1' to keep results or '', the calling job or '', then the callback as in enqueue/enqueue.lua.
--- Returns {'open', the batch's id, that of the batch to put jobs in or '' for none}, 'stop',
--- {a refusal, its detail}, or {'member'} to a job of the batch, which leaves it as it is.
+-- Starts a batch and admits its callback, or opens a batch again. One that has ended stays as it is.
+-- Input: ARGV is
+--   the sender (enqueue/_sender.lua)
+--   the digest by which the sender knows a batch that has no id (batches/_batch_reuse.lua), or ''
+--   the batch's id, and the token that will seal it
+--   on_dead, and '1' to keep results or ''
+--   the id of the calling job, or ''
+--   the callback, if there is one, as enqueue/enqueue.lua takes a job
+-- Output: {'open', the batch's id, the id of the batch to put jobs in or '' for none}, or {a refusal, its detail}, or
+--   {'member'} if the calling job is in this batch, which stays as it is, or 'stop' if the sender must stop.
+-- Errors: OOM if Redis is full, or too nearly so for the callback.
 -- Keeps to the stored format.
--- include enqueue/_new_job
+-- include enqueue/_admission
 -- include batches/_batch_reuse
 
-local sender, digest, given_id, filler, on_dead, keep_results, caller, callback_id, queue, task, data, lane = unpack(ARGV)
+local sender, digest, given_id, filler, on_dead, keep_results, caller = unpack(ARGV)
+local callback_id, queue, task, data, lane, json = unpack(ARGV, 8, 13)
 if must_stop(sender) then return 'stop' end
 
 local opened = digest ~= '' and opened_batches(sender, digest, filler)
 local block = opened and take_block(opened, filler, given_id) or {id = given_id}
 local id = block.spare or block.id
-local key, options = K.batch .. id, not block.spare and ARGV[13] and cjson.decode(ARGV[13])
+local key, options = K.batch .. id, not block.spare and json and cjson.decode(json)
 local state, callback, callback_task = unpack(call('HMGET', key, 'state', 'callback', 'callback_task'))
 
 if not opened then
@@ -30,12 +37,12 @@ if not is_under_way(state) and (state or id ~= given_id) then
 end
 
 if options and callback then
-  local refusal, detail = gather_existing(callback, (batches_to_join(options)))
+  local refusal, detail = add_existing_to_batches(callback, (batches_to_join(options)))
   if refusal then return {refusal, detail} end
 elseif options then
-  options.callback_of = id
-  local taken, refusal, detail = take_in(callback_id, queue, task, data, lane ~= '' and lane, options)
-  if not taken then return done({refusal, detail}) end
+  options.callback_of, producer_kind = id, options.producer or producer_kind
+  local admitted, refusal, detail = admit_new(callback_id, queue, task, data, lane, options)
+  if not admitted then return done({refusal, detail}) end
   call('HSET', key, 'callback', callback_id, 'callback_task', task)
 end
 if not state then

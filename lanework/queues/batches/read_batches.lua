@@ -1,6 +1,8 @@
 #!lua flags=no-writes
--- ARGV: how many batches at most, and a batch's id or none for the newest, those under way first.
--- Returns for each {id, pending, dead, then the fields below}.
+-- Reads one batch, or the newest batches with those under way first.
+-- Input: ARGV is how many batches at most, and then the id if one batch is wanted.
+-- Output: for each, {id, pending, dead, state, total, finished, canceled, on_dead, callback, its task, created, ended}.
+-- Errors: none.
 -- include scripting/_base
 
 local limit, ids = tonumber(ARGV[1]), {ARGV[2]}

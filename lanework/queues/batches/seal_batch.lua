@@ -1,6 +1,8 @@
 #!lua flags=allow-oom
--- Says that a batch has all its jobs. If someone has opened it since, that one will seal it.
--- ARGV: the sender, the digest, the batch's id and the token, as in batches/open_batch.lua. Returns 'stop' or nil.
+-- Marks a batch as having all its jobs, so that it can complete. If someone has opened it since, they seal it instead.
+-- Input: ARGV is the sender, the digest, the batch's id and the token, as in batches/open_batch.lua.
+-- Output: nil, or 'stop' if the sender must stop.
+-- Errors: none.
 -- Keeps to the stored format.
 -- include claims/_endings
 -- include batches/_batch_reuse

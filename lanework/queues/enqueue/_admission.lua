@@ -1,57 +1,157 @@
--- Whether a queue takes a new job.
--- include lanes/_lanes
--- include registry/_workers
--- include history/_memory
--- hot: admission_of check_admission store_due
+-- The one way in which a job is admitted, whoever sent it. `admit` checks the job, writes it, places it and counts it.
+--
+-- Enqueues, batch callbacks and the ticks of Lanework's own schedules call `admit_new`. Other jobs are stored before
+-- their lane and key are known, since only a worker can fill in their task's templates. The direct call and the ticks
+-- of rq-scheduler's schedules pass `check_queue` as they store one, and RQ's clients pass no check. Importing such a
+-- job admits it with `is_stored` set, which runs all the other steps.
+--
+-- Invariants:
+--   Every check comes before the job's first write, because Redis does not roll back.
+--   One command writes the job's phase, lane and options, so a job that has a phase is whole.
+--   To admit a job again, after a lost reply, changes nothing.
+-- include enqueue/_queue_checks
+-- include enqueue/_idempotency
+-- include batches/_membership
+-- hot: place_job count_accepted admit admit_new
 
-local function waiting_in(queue)
-  flush()
-  return call('LLEN', K.queue .. queue) + call('ZCARD', K.deferred .. queue)
-    - call('ZCOUNT', K.deferred .. queue, 'inf', 'inf') - whole(call('HGET', K.blocked, queue))
-end
-
-local doors = {}
-local function admission_of(queue)
-  if not doors[queue] then
-    local f = call('HMGET', K.settings, 'closed:' .. queue, 'max_waiting:' .. queue, 'roomy_until')
-    doors[queue] = {
-      closed = f[1], max_waiting = tonumber(f[2]), roomy_until = f[3], stock_worker = stock_worker(queue), used = false,
-    }
+-- For a job whose idempotency key belongs to `owner`. That job stands for this one, in its batches too.
+local function use_key_owner(job, options, owner)
+  if options.callback_of then return nil, 'callback taken', owner end
+  if job.batch_ids then
+    local refusal, detail = add_existing_to_batches(owner, job.batch_ids)
+    if refusal then return nil, refusal, detail end
+    if redis.pcall('HGET', K.job .. owner, 'phase') == 'finished' then keep_for_callbacks(owner, job.batch_ids) end
   end
-  return doors[queue]
+  return options.receipt and keep_receipt(job.id, owner) or owner
 end
 
--- Jobs behind a dead letter use up room for their own lane only.
-local function is_full(admission, job, max_waiting)
-  admission.waiting = admission.waiting or waiting_in(job.queue)
-  local blocked = job.lane and blocked_in(job.lane)
-  if admission.waiting + (blocked and blocked[job.queue] or 0) >= max_waiting then return true end
-  if not blocked then admission.waiting = admission.waiting + 1 end
-end
+-- Returns as `admit` does if the options decide the matter, and otherwise nothing. It notes on the job the
+-- `batch_ids` to join, its key's `digest`, whether it `waits` for others, when it is `due` and whether it `is_delayed`.
+local function check_options(job, options)
+  local received = options.receipt and receipt_for(job.id)
+  if received then return received end
 
-local has_memory = false
+  local ended_batch
+  if options.batches or options.added_by then job.batch_ids, ended_batch = batches_to_join(options) end
+  if options.idempotency_key then
+    job.digest = key_digest(job.task, options.idempotency_key)
+    local owner, conflicts = check_key(job.digest, options)
+    if conflicts then return nil, 'conflict', owner end
+    -- A stored job can find its own id there: left by an import that failed, or by an earlier job with that id.
+    if owner and not (job.is_stored and owner == job.id) then return use_key_owner(job, options, owner) end
+  end
+  if ended_batch then return nil, 'batch ended', ended_batch end
 
--- Returns a refusal and its detail, or nothing if the job may be stored. For want of memory it fails the
--- script, but only at a call's first job, so that none has been stored.
-local function check_admission(job, max_waiting, takes_room)
-  local admission = admission_of(job.queue)
-  max_waiting = max_waiting or admission.max_waiting
-  if admission.closed then return 'closed', '' end
-  if admission.stock_worker then return 'stock worker', admission.stock_worker end
-  if max_waiting and takes_room and is_full(admission, job, max_waiting) then return 'full', max_waiting end
-  if not admission.used then
-    if not has_memory then require_memory(admission.roomy_until) end
-    admission.used, has_memory = true, true
-    stamp_format()
-    call('SADD', K.queues, K.queue .. job.queue)
+  if options.after then
+    local refusal, parent, any_unfinished = check_parents(job, options.after)
+    if refusal then return nil, refusal, parent end
+    job.waits = any_unfinished
+  end
+  if options.callback_of then job.waits = true end
+  if options.at or options.delay then
+    job.due = options.at or now + options.delay
+    job.is_delayed = job.due > now
   end
 end
 
-local function store_due(job, data)
-  if job.lane then
-    enter_queue(job, 'origin', job.queue, 'task', job.task, 'data', data, 'created_at', timestamp(), 'since', now_text,
-      'lane', job.lane)
+local function add_field(fields, name, value)
+  local size = #fields
+  fields[size + 1], fields[size + 2] = name, value
+end
+
+local function add_parents(job, options, fields)
+  local parents = add_dependent(job, options.after or {})
+  if options.callback_of then
+    parents[#parents + 1] = '/' .. options.callback_of
+    add_field(fields, 'batch', options.callback_of)
+    add_field(fields, 'reads', 'batch')
+  end
+  if not job.waits then return end
+  add_field(fields, 'after', table.concat(parents, ' '))
+  -- Only a time that was asked for. A job without one must not wait for the clock if that steps back.
+  if options.at or job.is_delayed then add_field(fields, 'not_before', format('%d', job.due)) end
+end
+
+local SAVED_OPTIONS = {'idempotency_key', 'subject', 'correlation_id', 'tenant', 'trace', 'scheduled_for'}
+
+-- Takes the job's key and registers it with its parents. Returns the given fields, and those that its options add.
+local function apply_options(job, options, ...)
+  local fields = {...}
+  local size = #fields
+  if job.digest then take_key(job.digest, job.id, options.fingerprint) end
+  if options.after or job.waits then add_parents(job, options, fields) end
+  if job.due then options.scheduled_for = options.scheduled_for or format('%d', job.due) end
+  if job.is_delayed and not job.waits then add_field(fields, 'since', format('%d', job.due)) end
+  for i = 1, #SAVED_OPTIONS do
+    local name = SAVED_OPTIONS[i]
+    if options[name] then add_field(fields, name, options[name]) end
+  end
+  if #fields > size then
+    job.more = '1'
+    add_field(fields, 'more', '1')
+  end
+  return unpack(fields)
+end
+
+-- Gives the job its first phase, and writes the further arguments as fields in the same command.
+local function place_job(job, ...)
+  if job.waits then
+    start_waiting(job, ...)
+  elseif job.is_delayed then
+    schedule(job, 'delayed', job.due, ...)
+  elseif job.is_listed then
+    return enter_from_list(job, ...)
   else
-    enter_queue(job, 'origin', job.queue, 'task', job.task, 'data', data, 'created_at', timestamp(), 'since', now_text)
+    return enter_queue(job, ...)
   end
+  index(job, 'lane', job.lane) -- It is not in its lane yet, so a search by lane would miss it.
+end
+
+-- The writes that refer to the job, and so must follow it.
+local function link_job(job, options)
+  if job.is_delayed then
+    if options.delay then note_delay(job, job.due) end
+    if job.lane then clock_offset() end -- Read the clock now, as a step back may no longer show when the job is due.
+  end
+  if job.more then
+    index(job, 'subject', options.subject)
+    index(job, 'correlation_id', options.correlation_id)
+    index(job, 'idempotency_key', options.idempotency_key)
+  end
+  if options.rerouted then call('SADD', K.routes, job.queue .. '\n' .. job.task) end
+  if job.batch_ids and job.batch_ids[1] then join_batches(job, job.batch_ids) end
+  if options.receipt then keep_receipt(job.id, job.id) end
+end
+
+-- A stored job that was refused is imported again when it is retried, and must count only once.
+local function count_accepted(job)
+  if not job.is_stored or call('HSETNX', job.key, 'counted', '1') == 1 then count('accepted', job) end
+end
+
+-- Returns the id that stands for the job: its own, or that of the job which already has its idempotency key.
+-- A refusal returns nil, the reason and a detail. `options` may be nil. Further arguments are the job's fields.
+local function admit(job, options, ...)
+  if options then
+    local id, refusal, detail = check_options(job, options)
+    if id or refusal then return id, refusal, detail end
+  end
+  if not job.is_stored then
+    local refusal, detail = check_queue(job, not (job.waits or job.is_delayed), options and options.max_waiting)
+    if refusal then return nil, refusal, detail end
+  end
+  if options then place_job(job, apply_options(job, options, ...)) else place_job(job, ...) end
+  count_accepted(job)
+  if options then link_job(job, options) end
+  return job.id
+end
+
+-- Admits a job that is not stored yet. `lane` is '' for none.
+local function admit_new(id, queue, task, data, lane, options)
+  local job = {id = id, key = K.job .. id, queue = queue, task = task, lane = lane ~= '' and lane}
+  if call('EXISTS', job.key) == 1 then return id end -- The reply to an earlier try was lost.
+  if job.lane then
+    return admit(job, options, 'origin', queue, 'task', task, 'data', data, 'created_at', timestamp(),
+      'since', now_text, 'lane', lane)
+  end
+  return admit(job, options, 'origin', queue, 'task', task, 'data', data, 'created_at', timestamp(), 'since', now_text)
 end

@@ -1,10 +1,14 @@
--- K.idempotency maps a digest of task and key to '<id> <fingerprint of the arguments>' until the job finishes.
--- Then two records (history/_expiring_records.lua) replace that: 'k<digest>' has the same facts, and 'j<id>' says it finished.
--- An id that is too long for a record stays in K.idempotency, as every id did in format 1. There '#<id>' maps
--- back to the digest, and K.idempotency_expiry says when both go.
+-- Idempotency keys, and the receipts of outboxes. A key is known by a digest of the task's name and the key's text.
+-- Invariant: a key has one owner at most, from when that job is admitted until it is canceled, or until the key
+-- expires after the job has finished.
+--
+-- Until the job finishes, K.idempotency maps the digest to '<id> <fingerprint of the arguments>'. Two smaller records
+-- (history/_expiring_records.lua) then replace that: 'k<digest>' has the same facts, and 'j<id>' says that it finished.
+-- An id that is too long for a record stays in K.idempotency, as every id did in format 1. There '#<id>' maps back to
+-- the digest, and K.idempotency_expiry says when both expire.
 -- include jobs/_job
 -- include history/_expiring_records
--- hot: key_digest compact recorded_owner key_owner take_key
+-- hot: key_digest compact recorded_owner
 
 local function key_digest(task, key)
   return string.sub(redis.sha1hex(task .. '\n' .. key), 1, 32)
@@ -12,9 +16,10 @@ end
 
 local WIDTHS = {'>I1', '>I2', '>I3', '>I4', '>I5', '>I6'}
 
--- Hex digits and UUIDs take half the room as bytes. The first byte says what the text was.
+-- Stores hex digits and UUIDs as bytes, which halves their size. The first byte says what kind of text it was.
 local function compact(text)
-  local hex = #text == 36 and string.find(text, '^........%-....%-....%-....%-') and string.gsub(text, '%-', '', 4) or text
+  local is_uuid = #text == 36 and string.find(text, '^........%-....%-....%-....%-')
+  local hex = is_uuid and string.gsub(text, '%-', '', 4) or text
   if #hex % 2 == 1 or not string.find(hex, '^[0-9a-f]*$') then return 't' .. text end
   local bytes = hex == text and 'x' or 'u'
   for i = 1, #hex, 12 do
@@ -47,6 +52,13 @@ local function key_owner(digest)
   local record = get_record('k' .. compact(digest))
   local id_ends = record and string.byte(record)
   if id_ends then return expanded(string.sub(record, 2, id_ends)), expanded(string.sub(record, id_ends + 1)) end
+end
+
+-- Returns the id of the job that has this key, if any, and whether its arguments conflict with these options.
+local function check_key(digest, options)
+  local owner, fingerprint = key_owner(digest)
+  local differs = owner and options.fingerprint and fingerprint ~= '' and fingerprint ~= options.fingerprint
+  return owner, differs and not options.keep_first
 end
 
 -- Whether a job with a key has finished. This outlasts its place in the history.

@@ -1,4 +1,5 @@
--- What a running job asks of Redis is refused once it is canceled or has lost its claim.
+-- The sender is the running job that makes a request: '<job id> <token>', or '' for a caller that is no job.
+-- Invariant: once a job is canceled or has lost its claim, Redis accepts no further request from it.
 -- include jobs/_record
 -- hot: claimed_job is_canceled must_stop
 
@@ -12,7 +13,6 @@ local function is_canceled(job)
   return job.status == 'canceled' or get_metadata(job, 'cancel')
 end
 
--- `sender` is '<job id> <token>', or '' for a caller that is no job.
 local function must_stop(sender)
   if sender == '' then return false end
   local job = claimed_job(string.match(sender, '^(.*) ([^ ]*)$'))

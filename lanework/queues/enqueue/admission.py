@@ -65,13 +65,12 @@ class Admission(Subject):
         args: list[str | bytes] = [sender, kind]
         for job, job_id in zip(jobs, ids, strict=True):
             args += job_arguments(job, job_id)
-        script = "enqueue/enqueue" if any(args[7::6]) else "enqueue/enqueue_plain"
         # Not through `_script`, which would cost each enqueue another call.
         request = Request(
             scripts.run,
             scripts.arun,
             self._client,
-            script,
+            "enqueue/enqueue",
             *args,
             confirm=True,
             mark_repeat=True,

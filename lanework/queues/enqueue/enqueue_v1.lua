@@ -1,9 +1,11 @@
 #!lua
--- Lanework's direct call, version 1: see docs/guide/other-services.md. What it takes and returns never changes.
--- KEYS[1]: the key prefix. ARGV: a new id, and a JSON object. Returns the id, or an error with a code.
--- The JSON is stored as it came, since Lua would round its numbers. A worker adopts the job.
--- include imports/_rq_hashes
--- include history/_memory
+-- The direct call, version 1: stores a job for a worker to import. Its input and output never change.
+-- Input: KEYS[1] is the key prefix. ARGV is a new id, and a JSON object that docs/guide/other-services.md describes.
+--   The JSON is stored as it came, since Lua would round its numbers.
+-- Output: the id.
+-- Errors: INVALID, TOOLARGE, UNKNOWNTASK, CLOSED, STOCKWORKER, FULL, NEWERFORMAT or OOM, and then nothing was stored.
+-- include enqueue/_queue_checks
+-- include imports/_rq_ready
 
 local MOST_BYTES, MOST_NAME, LONGEST_DELAY = 1024 * 1024, 512, 1e10
 local KINDS = {
@@ -43,36 +45,24 @@ if request.queue and not string.find(request.queue, '^[A-Za-z0-9_][A-Za-z0-9_.:-
   return refuse('INVALID', 'The queue may hold only letters, digits, _ - . and :.')
 end
 
-local key, digest = K.job .. id, redis.sha1hex(json)
-if call('EXISTS', key) == 1 then
-  if redis.pcall('HGET', key, 'direct') == digest then return id end -- the reply to an earlier try was lost
+local job, digest = {id = id, key = K.job .. id}, redis.sha1hex(json)
+if call('EXISTS', job.key) == 1 then
+  if redis.pcall('HGET', job.key, 'direct') == digest then return id end -- The reply to an earlier try was lost.
   return refuse('INVALID', 'Another job has this id.')
 end
-local usual = call('HGET', K.settings, 'queue_of:' .. request.task)
-if not usual then
+local tasks_queue = call('HGET', K.settings, 'queue_of:' .. request.task)
+if not tasks_queue then
   return refuse('UNKNOWNTASK', 'No worker has published this task. Check the name, or start its worker once.')
 end
-local queue = request.queue or usual
-local admission = call('HMGET', K.settings, 'closed:' .. queue, 'max_waiting:' .. queue)
-if admission[1] then return refuse('CLOSED', 'Queue ' .. queue .. ' is closed to new jobs.') end
-if stock_worker(queue) then return refuse('STOCKWORKER', 'A stock RQ worker serves queue ' .. queue .. '.') end
-if admission[2] and delay == 0 then
-  local waiting = call('LLEN', K.queue .. queue) + call('ZCOUNT', K.deferred .. queue, '-inf', '(inf')
-  if waiting - whole(call('HGET', K.blocked, queue)) >= whole(admission[2]) then
-    return refuse('FULL', 'Queue ' .. queue .. ' is at its max_waiting of ' .. admission[2] .. '.')
-  end
-end
+local queue = request.queue or tasks_queue
+job.queue = queue
 
-require_memory()
+local refusal, detail = check_queue(job, delay == 0)
+if refusal == 'closed' then return refuse('CLOSED', 'Queue ' .. queue .. ' is closed to new jobs.') end
+if refusal == 'full' then return refuse('FULL', 'Queue ' .. queue .. ' is at its max_waiting of ' .. detail .. '.') end
+if refusal then return refuse('STOCKWORKER', 'A stock RQ worker serves queue ' .. queue .. '.') end
 
--- The hash comes last. A repeated call takes it to mean that the job is in its queue.
-local fields = {'data', json, 'direct', digest, 'origin', queue, 'task', request.task, 'created_at', timestamp()}
-if queue ~= usual then call('SADD', K.routes, queue .. '\n' .. request.task) end
-if delay > 0 then
-  call('SADD', K.queues, K.queue .. queue)
-  call('ZADD', K.scheduled .. queue, format('%.3f', now / 1000 + delay), id)
-  call('HSET', key, 'status', 'scheduled', unpack(fields))
-else
-  offer(key, id, queue, unpack(fields))
-end
+if queue ~= tasks_queue then call('SADD', K.routes, queue .. '\n' .. request.task) end
+store_for_import(job, delay,
+  'data', json, 'direct', digest, 'origin', queue, 'task', request.task, 'created_at', timestamp())
 return done(id)

@@ -1,4 +1,4 @@
-"""The errors that stand for enqueue/_new_job.lua's refusals."""
+"""The errors that stand for enqueue/_admission.lua's refusals."""
 
 from typing import Any
 

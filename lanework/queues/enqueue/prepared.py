@@ -17,7 +17,7 @@ class Prepared(Generic[R]):
     payload: bytes
     lane: str | None
     options: dict[str, Any]
-    """The rest, under the names that enqueue/_new_job.lua reads."""
+    """The rest, under the names that enqueue/_admission.lua reads."""
 
     def with_options(self, options: dict[str, Any]) -> "Prepared[R]":
         """A copy, since the caller may enqueue this one again."""

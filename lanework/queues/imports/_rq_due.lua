@@ -1,27 +1,24 @@
--- Moves the due jobs that RQ's clients or the direct call scheduled to their ready list. Each goes in ahead of
--- the jobs there that came after it fell due, and have yet to join their lanes.
+-- Jobs that RQ's clients or the direct call scheduled have no timer. This moves the due ones to their ready list.
+-- Invariant: such a job goes in ahead of every job in the list that came after it fell due and is not in its lane yet.
 -- include imports/_rq_hashes
+-- include imports/_rq_ready
 -- include lanes/_lanes
 -- include history/_attempts
 
--- Adoption looks this far into a ready list, which is further than a claim does.
+-- Importing looks this far into a ready list, which is further than a claim does.
 local IMPORT_WINDOW, MOST_DUE = 400, 1000
 
-local function milliseconds(text)
-  return floor((stamp_to_microseconds(text) or 0) / 1000)
-end
-
--- When Redis heard of a listed job that is not in its lane yet, or it fell due, as well as that is known.
+-- For a listed job that is not in its lane yet: when Redis heard of it or it fell due, as far as that is known.
 local function heard_at(job)
-  local f = call('HMGET', job.key, 'fell_due', 'enqueued_at', 'unjoined')
-  if not awaits_import(job) then return math.min(time_of(f[3] or '') - line_offset(), now) end
-  return restated(f[1] and whole(f[1]) or milliseconds(f[2]))
+  local fell_due, enqueued_at, position = unpack(call('HMGET', job.key, 'fell_due', 'enqueued_at', 'unjoined'))
+  if not awaits_import(job) then return math.min(position_time(position or '') - clock_offset(), now) end
+  return corrected_time(fell_due and whole(fell_due) or floor((stamp_to_microseconds(enqueued_at) or 0) / 1000))
 end
 
--- Those that are due, in order. RQ keeps times in whole seconds, so ties go by the time of creation, and no
--- job counts as due before that.
+-- The due jobs in order, each with the millisecond `at` which it fell due. RQ keeps due times in whole seconds, so
+-- ties go by the time of creation, and no job counts as due before it was created.
 local function due_in_order(queue)
-  local jobs = due_rq_jobs(queue, now, MOST_DUE)
+  local jobs = due_rq_jobs(queue, MOST_DUE)
   for i, job in ipairs(jobs) do
     job.rank, job.created = i, stamp_to_microseconds(call('HGET', job.key, 'created_at')) or 0
     job.at = math.min(math.max(floor(job.due * 1000 + 0.5), floor(job.created / 1000), 0), now)
@@ -41,16 +38,16 @@ local function unschedule_rq_job(job)
   batch('ZREM', job.scheduled_in, job.id)
 end
 
--- When the last job came that waits in a ready list to join its lane, if any does.
+-- The `heard_at` of the last job in a ready list that is not in its lane yet, if there is one.
 local function last_heard_in(queue)
-  local id, list = last_rq_job(queue), K.queue .. queue
+  local id, list = last_to_import(queue), K.queue .. queue
   local job = id and load(id)
   if not (job and job.status == 'queued' and job.queue == queue and must_be_imported(job)) then return nil end
   if call('LLEN', list) > 1000 or call('LPOS', list, id) then return heard_at(job) end
 end
 
--- Adds to the back of the list. A job that belongs further forward stays, with all that follow it, until
--- adoption gets there. Returns how many moved.
+-- Adds the due jobs to the back of the list, and returns how many. If the first belongs further forward, it adds
+-- none, and leaves them to `insert_due_rq_jobs`.
 local function append_due_rq_jobs(queue)
   local jobs = due_in_order(queue)
   if not jobs[1] or jobs[1].at <= (last_heard_in(queue) or -math.huge) then return 0 end
@@ -62,8 +59,8 @@ local function append_due_rq_jobs(queue)
   return #jobs
 end
 
--- Inserts those that belong among the jobs near the front of the list.
-local function merge_due(queue)
+-- Inserts the due jobs that belong among those near the front of the list.
+local function insert_due_rq_jobs(queue)
   local jobs, list, next_job = due_in_order(queue), K.queue .. queue, 1
   for _, id in ipairs(jobs[1] and call('LRANGE', list, 0, IMPORT_WINDOW - 1) or {}) do
     local listed, first = jobs[next_job] and load(id), next_job

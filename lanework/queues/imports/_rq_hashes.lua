@@ -1,10 +1,10 @@
--- Reading and moving hashes that another program wrote. Any field may hold anything.
+-- Reading hashes that another program wrote.
+-- Invariant: any field may hold anything, so none is trusted, and none is returned if it is too large.
 -- include jobs/_job
 -- include registry/_workers
--- include imports/_rq_ready
 
 local MOST_FIELD_BYTES = 8 * 1024 * 1024 + 65536
--- In K.deferred, jobs that are not adopted yet are scored in seconds, and all others in milliseconds.
+-- In K.deferred, jobs that are not imported yet are scored in seconds, and all others in milliseconds.
 local LAST_RQ_SCORE = '100000000000'
 
 -- The named fields that are not empty, and their size. One that is too long is named in `oversized`.
@@ -30,11 +30,4 @@ end
 -- An old RQ app may share the Redis. `own` is a set of queues that count even while they have no worker.
 local function is_served(queue, own)
   return (own[queue] or call('EXISTS', K.queue_heartbeats .. queue) == 1) and not stock_worker(queue)
-end
-
--- Puts a job where stock RQ would, for a worker to adopt. Further arguments are fields to save with it.
-local function offer(key, id, queue, ...)
-  call('SADD', K.queues, K.queue .. queue)
-  push_rq_job(queue, id, call('HGET', key, 'enqueue_at_front') == '1')
-  call('HSET', key, 'status', 'queued', 'enqueued_at', timestamp(), ...)
 end

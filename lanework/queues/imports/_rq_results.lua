@@ -1,4 +1,5 @@
--- What stock RQ's clients read of the jobs that they enqueued: a stream of results for each.
+-- What RQ's clients read of a job that they enqueued and that has ended: its stream of results.
+-- Invariant: only jobs that came from RQ's clients have such a stream, and its size counts towards the history's.
 -- include jobs/_job
 -- include imports/_rq_ready
 
@@ -40,7 +41,7 @@ local function rq_failed(job, failure)
   rq_result_entry(job, 2, 'exc_string', base64)
 end
 
--- A job that adoption refused has no lane or key yet, so its retry is another adoption.
+-- A job that was refused on import has no lane or key yet, so a retry imports it again.
 local function rq_retried(job)
   push_rq_job(job.queue, job.id)
   call('HSET', job.key, 'status', 'queued', 'enqueued_at', timestamp(), 'counted', '1')

@@ -1,5 +1,8 @@
 #!lua flags=no-writes
--- Returns the queues that Lanework serves and on which deferred jobs wait for adoption. ARGV: the app's queues.
+-- Finds the queues that Lanework serves and on which deferred jobs wait for import.
+-- Input: ARGV is the app's queues.
+-- Output: the queues' names.
+-- Errors: none.
 -- include imports/_rq_hashes
 
 local own, found = {}, {}

@@ -1,7 +1,9 @@
 #!lua flags=allow-oom
--- Reads the jobs that wait for adoption near the front of a ready list, or a page of the deferred ones.
--- ARGV: the queue, 'queued' or 'deferred', how many deferred ones to skip.
--- Returns msgpack of {entries looked at, {{id, a digest of its created_at, fields}}, whether any is unjoined}.
+-- Reads the jobs that wait for import near the front of a ready list, or a page of the deferred ones. It first puts
+-- into the ready list the scheduled jobs that have fallen due and belong there.
+-- Input: ARGV is the queue, 'queued' or 'deferred', and how many deferred jobs to skip.
+-- Output: msgpack of {entries looked at, {{id, a digest of its created_at, fields}, ...}, whether any is unjoined}.
+-- Errors: none.
 -- include imports/_rq_due
 
 local PAGE, MOST_BYTES = 100, 4 * 1024 * 1024
@@ -16,17 +18,17 @@ local NAMES = {
 local KEPT_OPTIONS = {'lane', 'idempotency_key', 'subject', 'correlation_id', 'tenant'}
 
 -- For a job that has ended, and that RQ's client has enqueued again as it is.
-local function read_again(job, fields)
-  local f = call('HMGET', job.key, 'adopted', 'stock', 'keeps_options')
-  if f[1] and f[1] ~= fields.created_at then return end
-  fields.direct = nil -- Its adoption replaced the JSON.
-  if f[2] and not f[3] then return end
+local function add_kept_options(job, fields)
+  local imported, came_from_rq, keeps_options = unpack(call('HMGET', job.key, 'adopted', 'stock', 'keeps_options'))
+  if imported and imported ~= fields.created_at then return end
+  fields.direct = nil -- Its first import replaced the JSON.
+  if came_from_rq and not keeps_options then return end
   fields.keeps_options = '1'
   for name, value in pairs((read_rq_hash(job.key, KEPT_OPTIONS))) do fields[name] = value end
 end
 
 local queue, rows, bytes, looked_at, any_unjoined = ARGV[1], {}, 0, 0, false
-if ARGV[2] == 'queued' then merge_due(queue) end
+if ARGV[2] == 'queued' then insert_due_rq_jobs(queue) end
 local ids = ARGV[2] == 'queued' and call('LRANGE', K.queue .. queue, 0, IMPORT_WINDOW - 1)
   or call('ZRANGE', K.deferred .. queue, '-inf', LAST_RQ_SCORE, 'BYSCORE', 'LIMIT', ARGV[3], PAGE)
 for _, id in ipairs(ids) do
@@ -35,7 +37,7 @@ for _, id in ipairs(ids) do
   looked_at = looked_at + 1
   if job and awaits_import(job) then
     local fields, size = read_rq_hash(job.key, NAMES)
-    if job.phase then read_again(job, fields) end
+    if job.phase then add_kept_options(job, fields) end
     rows[#rows + 1], bytes = {id, redis.sha1hex(fields.created_at or ''), fields}, bytes + size
   elseif job and not any_unjoined then
     any_unjoined = must_be_imported(job) or false

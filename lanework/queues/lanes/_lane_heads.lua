@@ -1,7 +1,13 @@
--- A lane is a field of K.lanes: its ids in order, head first, parted by spaces. Past about 16 ids the
--- field ends in ' +', and the rest wait in the list K.overflow. Only the head is ever ready or running.
+-- How a lane is stored, and how its next job is released when its head leaves.
+-- A lane is a field of K.lanes with its ids in order, head first, separated by spaces. Past about 16 ids the field ends
+-- in ' +', and the rest are in the list K.overflow.
+-- Invariants:
+--   Of the jobs in a lane, only the head is ever ready or running. Its followers are in phase 'lane'.
+--   A lane with no jobs has no field.
+--   All reads and writes of K.lanes go through `lane_record` and `save_lane`, which cache them for the call.
 -- include jobs/_record
--- hot: first_id lane_record read_lanes save_lane lane_head without_head release_follower advance_lane heads_lane leave_lane
+-- hot: first_id lane_record read_lanes save_lane lane_head
+-- hot: without_head release_follower advance_lane heads_lane leave_lane
 
 local INLINE_IDS, INLINE_BYTES = 16, 430
 
@@ -43,9 +49,9 @@ local function without_head(lane, record)
   return ids and table.concat(ids, ' ') .. (#ids == INLINE_IDS and ' +' or '')
 end
 
--- For a job in phase 'lane' whose turn has come.
+-- Makes a job in phase 'lane' ready, now that its turn has come.
 local function release_follower(job, at_front)
-  if job.status == 'canceled' then -- by an RQ tool: the claim that meets it sees to that
+  if job.status == 'canceled' then -- An RQ tool canceled it. The claim that meets it completes the cancel.
     look_at_end(job.queue, '-1')
     batch('RPUSH', K.queue .. job.queue, job.id)
   else
@@ -54,9 +60,10 @@ local function release_follower(job, at_front)
   end
 end
 
--- Ids of canceled or deleted jobs are skipped, up to a bound for the whole call. The next tick goes on.
+-- Ids of canceled or deleted jobs are skipped, up to a bound for the whole call. Maintenance does the rest.
 local skips_left = 500
 
+-- Removes the head, and releases the next job.
 local function advance_lane(lane)
   local record = lane_record(lane)
   while true do

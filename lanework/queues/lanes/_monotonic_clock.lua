@@ -1,39 +1,42 @@
--- Places in line (lanes/_unjoined.lua) are times on a clock that never goes back: Redis's, plus all its steps back.
--- This notices a step for itself, since maintenance/_clock.lua misses small ones and is up to seconds out on the rest.
--- K.clock has `line_seen`, the latest reading, and `set_back`: '<all steps> <the last step> <the reading after it>'.
+-- A clock that never goes back, for the positions of unjoined jobs (lanes/_unjoined.lua). It reads Redis's time plus
+-- an offset, which is the sum of all the steps back that Redis's clock has taken. It notices those steps for itself,
+-- because maintenance/_clock.lua ignores small ones and can be seconds out on the rest.
+-- Invariant: `now + clock_offset()` is never less than it was in an earlier call.
+-- K.clock has `line_seen`, the latest reading, and `set_back`: '<offset> <the last step> <the reading after it>'.
 -- include scripting/_base
 
-local set_back, last_step, stepped_to
+local known_offset, last_step, stepped_to
 
--- A place has 14 digits for the sum of two of these.
-local function within_place(text)
+-- A position has 14 digits for a time plus the offset, so a larger value is garbage.
+local function plausible_time(text)
   return whole(text) < 4e13 and whole(text) or 0
 end
 
--- Takes a reading, once in a call. Returns by how much a place is ahead of Redis's clock.
-local function line_offset()
-  if set_back then return set_back end
+-- Returns the offset in milliseconds. The first use in a call takes a reading, and notices any step back.
+local function clock_offset()
+  if known_offset then return known_offset end
   local f = redis.pcall('HMGET', K.clock, 'line_seen', 'set_back')
   if f.err then call('DEL', K.clock) end
-  local seen, all, last, to = within_place(f[1]), string.match(f[2] or '', '^(%d+) (%d+) (%d+)$')
-  set_back, last_step, stepped_to = within_place(all), whole(last), math.min(whole(to), now)
+  local seen, offset, step, reading = plausible_time(f[1]), string.match(f[2] or '', '^(%d+) (%d+) (%d+)$')
+  known_offset, last_step, stepped_to = plausible_time(offset), whole(step), math.min(whole(reading), now)
   if seen > now then
     last_step, stepped_to = seen - now + 1, now
-    set_back = set_back + last_step
-    call('HSET', K.clock, 'set_back', format('%d %d %d', set_back, last_step, now))
+    known_offset = known_offset + last_step
+    call('HSET', K.clock, 'set_back', format('%d %d %d', known_offset, last_step, now))
   end
   if seen ~= now then call('HSET', K.clock, 'line_seen', now_text) end
-  return set_back
+  return known_offset
 end
 
--- A job that is found due after a step back goes behind all that got their places before it.
-local function line_time_due(at)
-  return line_offset() + math.max(at, stepped_to)
+-- A due time on this clock. A job that is found due after a step back goes behind all that came before the step.
+local function monotonic_due_time(at)
+  return clock_offset() + math.max(at, stepped_to)
 end
 
--- What the clock as it is now would have read when a stamp was made. One in the future may be from before a step.
-local function restated(stamp)
-  if stamp <= now then return stamp end
-  line_offset()
-  return stamp - last_step < stepped_to and stamp - last_step or now
+-- Corrects a stored time that lies in the future. If it was written before the last step back, it moves back by that
+-- step. Otherwise it counts as now.
+local function corrected_time(at)
+  if at <= now then return at end
+  clock_offset()
+  return at - last_step < stepped_to and at - last_step or now
 end

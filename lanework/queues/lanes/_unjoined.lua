@@ -1,165 +1,190 @@
--- A job may not join its lane while an earlier one, whose lane is not known yet, could still come before it.
--- It waits in its ready list instead, with the field `unjoined`, and imports/import_jobs.lua gets to it in list order.
--- A lane's unjoined jobs form a line, in whichever queues they are. One that adoption has reached, but that is
--- not first in line, waits in phase 'lane'.
+-- Unjoined jobs: accepted, but kept out of their lane because an earlier job may belong in it.
 --
--- `unjoined` is the job's place in line: a time, a digit and a serial number. The digit is 0 if its timer was due
--- then, 1 if Redis heard of it then, 2 if its last parent ended then, and 3 if its lane was lost.
--- K.unjoined has '<digest of the lane><place> <id>', all scored 0. A job that Redis heard of as it came to its
--- list is there under its queue's digest too.
--- 'reached:<queue>' in K.settings is the last place that adoption has reached.
--- lanes/_lanes.lua includes this.
+-- Say that RQ's client enqueues A, and then Lanework enqueues B in lane L. Nobody knows A's lane until a worker
+-- imports it, and it may be L. So B goes into the ready list behind A, unjoined. No claim takes it.
+-- imports/import_jobs.lua walks the list in order, imports A, and then reaches B and lets it join L.
+--
+-- A lane can be fed from several queues, so list order is not enough. Each unjoined job also has a position, in its
+-- field `unjoined`. Positions sort as text:
+--   14 digits  a time on the clock of lanes/_monotonic_clock.lua
+--   1 digit    what happened then: 0 its timer was due, 1 Redis heard of it, 2 its last parent ended, or 3 it was
+--              enqueued into a lane that has since been lost, and that the sweep is rebuilding
+--   14 digits  a serial number
+--   14 more    only for an imported job, to fit it between two other positions
+--
+-- Invariants:
+--   A lane's unjoined jobs join it in the order of their positions.
+--   One is in phase 'ready' until importing reaches it. If others are still ahead of it then, it waits in phase 'lane'.
+--   K.unjoined has '<digest of the lane><position> <id>' for each, all scored 0. A job that entered its list just as
+--   Redis heard of it is there under its queue's digest too.
+--   'reached:<queue>' in K.settings is the highest position that importing has reached in that queue's list.
+-- include lanes/_followers
 -- include lanes/_monotonic_clock
 
-local PLACE_BYTES = 29
+local POSITION_BYTES = 29
+local TIMER_DUE, HEARD, PARENT_ENDED, LANE_LOST = '0', '1', '2', '3'
+
+-- These bound the work of one call.
 local drops_left, joins_left = 500, 200
+local added_unjoined = false
 
-local function place_at(at, kind)
-  return format('%014d%d%014d', at, kind, add(K.settings, 'serial', 1))
+local function new_position(at, event)
+  return format('%014d%s%014d', at, event, add(K.settings, 'serial', 1))
 end
 
-local function time_of(place)
-  return whole(string.sub(place, 1, 14))
-end
+local function position_time(position) return whole(string.sub(position, 1, 14)) end
+local function position_event(position) return string.sub(position, 15, 15) end
 
-local function lane_range(lane) return redis.sha1hex('lane ' .. lane) end
-local function queue_range(queue) return redis.sha1hex('queue ' .. queue) end
+local function lane_prefix(lane) return redis.sha1hex('lane ' .. lane) end
+local function queue_prefix(queue) return redis.sha1hex('queue ' .. queue) end
 
 local function reached_in(queue)
   return string.match(call('HGET', K.settings, 'reached:' .. queue) or '', '^%d+$') or ''
 end
 
-local function reach_place(queue, place)
-  if place > reached_in(queue) then call('HSET', K.settings, 'reached:' .. queue, string.sub(place, 1, PLACE_BYTES)) end
+local function note_reached(queue, position)
+  if position > reached_in(queue) then
+    call('HSET', K.settings, 'reached:' .. queue, string.sub(position, 1, POSITION_BYTES))
+  end
 end
 
--- The place in a member of K.unjoined, and its job if that still has the place.
+local function unjoined_member(job, position)
+  return lane_prefix(job.lane) .. position .. ' ' .. job.id
+end
+
+-- Returns the position in a member of K.unjoined, and the job if that still has this position.
 local function read_unjoined(member)
-  local place, id = string.match(string.sub(member, 41), '^(%d+) (.*)')
+  local position, id = string.match(string.sub(member, 41), '^(%d+) (.*)')
   local job = id and load(id)
   local waits = job and (job.phase == 'ready' or job.phase == 'lane')
-  return place or '', waits and get_metadata(job, 'unjoined') == place and job
+  return position or '', waits and get_metadata(job, 'unjoined') == position and job
 end
 
--- The first place of a range, past `after` if that is given, and its job. Drops those of deleted jobs.
-local function first_of(range, after)
+-- Returns the first position under a prefix, past `after` if that is given, and its job. It drops those of deleted
+-- jobs on the way. In these ranges, ':' is the character that sorts just after the digits.
+local function first_unjoined(prefix, after)
+  local from = '(' .. prefix .. (after and after ~= '' and after .. ':' or '')
   while true do
-    local from = '(' .. range .. (after and after ~= '' and after .. ':' or '')
-    local member = call('ZRANGE', K.unjoined, from, '(' .. range .. ':', 'BYLEX', 'LIMIT', 0, 1)[1]
+    local member = call('ZRANGE', K.unjoined, from, '(' .. prefix .. ':', 'BYLEX', 'LIMIT', 0, 1)[1]
     if not member then return nil end
-    local place, job = read_unjoined(member)
-    if job or drops_left <= 0 then return place, job end
+    local position, job = read_unjoined(member)
+    if job or drops_left <= 0 then return position, job end
     drops_left = drops_left - call('ZREM', K.unjoined, member)
   end
 end
 
--- The first or last place in a lane's line, whether or not its job still exists.
+-- Returns a lane's first or `last` position and its member, whether or not the job still exists.
 local function unjoined_end(lane, last)
-  local range = lane_range(lane)
-  local member = last and call('ZRANGE', K.unjoined, '(' .. range .. ':', '(' .. range, 'BYLEX', 'REV', 'LIMIT', 0, 1)[1]
-    or call('ZRANGE', K.unjoined, '(' .. range, '(' .. range .. ':', 'BYLEX', 'LIMIT', 0, 1)[1]
+  local from = '(' .. lane_prefix(lane)
+  local member = last and call('ZRANGE', K.unjoined, from .. ':', from, 'BYLEX', 'REV', 'LIMIT', 0, 1)[1]
+    or call('ZRANGE', K.unjoined, from, from .. ':', 'BYLEX', 'LIMIT', 0, 1)[1]
   return member and string.match(member, '^%d*', 41), member
 end
 
-local function unjoined_member(job, place)
-  return lane_range(job.lane) .. place .. ' ' .. job.id
-end
-
-local function add_unjoined(job, place)
-  line_in_use, job.more = true, '1'
-  if #place == PLACE_BYTES and string.sub(place, 15, 15) == '1' then
-    call('ZADD', K.unjoined, 0, queue_range(job.queue) .. place .. ' ' .. job.id)
+-- The caller writes the job's field `unjoined`, with its phase.
+local function add_unjoined(job, position)
+  added_unjoined, job.more = true, '1'
+  if #position == POSITION_BYTES and position_event(position) == HEARD then
+    call('ZADD', K.unjoined, 0, queue_prefix(job.queue) .. position .. ' ' .. job.id)
   end
-  call('ZADD', K.unjoined, 0, unjoined_member(job, place))
+  call('ZADD', K.unjoined, 0, unjoined_member(job, position))
   index(job, 'lane', job.lane)
 end
 
-local function take_from_line(job, place)
+local function remove_unjoined(job, position)
   call('HDEL', job.key, 'unjoined')
-  call('ZREM', K.unjoined, unjoined_member(job, place), queue_range(job.queue) .. place .. ' ' .. job.id)
+  call('ZREM', K.unjoined, unjoined_member(job, position), queue_prefix(job.queue) .. position .. ' ' .. job.id)
 end
 
--- Puts a job at the back of its ready list, unjoined. Further arguments are fields to save with it.
-local function line_up(job, ...)
-  local place
+-- Puts a job at the back of its ready list, unjoined. Further arguments are fields to write with its phase.
+local function list_unjoined(job, ...)
+  local position
   if job.fell_due then
-    place = place_at(line_time_due(job.fell_due), job.phase == 'after' and 2 or 0)
+    position = new_position(monotonic_due_time(job.fell_due), job.phase == 'after' and PARENT_ENDED or TIMER_DUE)
   else
     -- The job must not pass those that came before it, even if K.clock has been lost.
-    local last = math.max(time_of(unjoined_end(job.lane, true) or ''), time_of(reached_in(job.queue)))
-    place = place_at(math.max(now + line_offset(), last), 1)
+    local last = math.max(position_time(unjoined_end(job.lane, true) or ''), position_time(reached_in(job.queue)))
+    position = new_position(math.max(now + clock_offset(), last), HEARD)
   end
-  add_unjoined(job, place)
-  make_ready(job, false, 'more', '1', 'unjoined', place, ...)
+  add_unjoined(job, position)
+  make_ready(job, false, 'more', '1', 'unjoined', position, ...)
 end
 
--- Lets the jobs at the front of a line join their lane, as far as adoption has reached them.
+-- Lets a lane's unjoined jobs join it, from the first, and stops at one that importing has not reached.
 local function join_unjoined(lane)
   while true do
-    local place, job = first_of(lane_range(lane))
+    local position, job = first_unjoined(lane_prefix(lane))
     if not job or job.phase ~= 'lane' or job.lane ~= lane then return end
-    -- The sweep may have more of a lost lane's jobs to put in line.
-    if string.sub(place, 15, 15) == '3' and call('HEXISTS', K.settings, 'rebuilding') == 1 then return end
-    if joins_left <= 0 then return release_follower(job, true) end -- Adoption meets it there, and goes on.
+    -- The sweep may yet find an earlier job of a lost lane.
+    if position_event(position) == LANE_LOST and call('HEXISTS', K.settings, 'rebuilding') == 1 then return end
+    -- Put it at the front of its ready list, where the next import reaches it and goes on from there.
+    if joins_left <= 0 then return release_follower(job, true) end
     joins_left = joins_left - 1
     if heads_lane(job) or join_lane(job) then release_follower(job) end
-    take_from_line(job, place)
+    remove_unjoined(job, position)
   end
 end
 
--- For an unjoined job that adoption has come to in its ready list. Returns true if it keeps its place there.
-local function reach(job)
-  local place, stays = string.match(get_metadata(job, 'unjoined') or '', '^%d*'), true
+-- For an unjoined job that importing has reached in its ready list. If it is now its lane's head, it stays ready
+-- and this returns true. Otherwise the caller takes it out of the list.
+local function reach_unjoined(job)
   if not job.lane then return call('HDEL', job.key, 'unjoined') end
-  reach_place(job.queue, place)
+  local position = string.match(get_metadata(job, 'unjoined') or '', '^%d*')
+  note_reached(job.queue, position)
   join_unjoined(job.lane)
-  local first, ahead = first_of(lane_range(job.lane))
-  if not heads_lane(job) then
-    if first and first < place and not (ahead and ahead.id == job.id) then
-      set_metadata(job, 'unjoined', place)
-      add_unjoined(job, place)
-      return defer(job, 'lane')
-    end
-    stays = join_lane(job)
+  local first, first_job = first_unjoined(lane_prefix(job.lane))
+  local is_head = heads_lane(job)
+  if not is_head and first and first < position and not (first_job and first_job.id == job.id) then
+    -- It stays unjoined. Its position is written again, in case another tool has damaged it.
+    set_metadata(job, 'unjoined', position)
+    add_unjoined(job, position)
+    defer(job, 'lane')
+    return false
   end
-  if not stays then defer(job, 'lane') end
-  take_from_line(job, place)
+  is_head = is_head or join_lane(job)
+  if not is_head then defer(job, 'lane') end
+  remove_unjoined(job, position)
   join_unjoined(job.lane)
-  return stays
+  return is_head
 end
 
--- The place of the next job that Redis heard of in a ready list. One that has gone from the list bounds nothing.
-local function next_listed(queue, after)
-  local list, place, job = K.queue .. queue, first_of(queue_range(queue), after)
+-- The position of the next unjoined job in a ready list. It skips jobs that another tool has taken out of the list.
+local function next_listed_position(queue, after)
+  local list, position, job = K.queue .. queue, first_unjoined(queue_prefix(queue), after)
   flush()
   while job and drops_left > 0 and call('LLEN', list) <= 1000 and not call('LPOS', list, job.id) do
     drops_left = drops_left - 1
-    place, job = first_of(queue_range(queue), place)
+    position, job = first_unjoined(queue_prefix(queue), position)
   end
-  return place
+  return position
 end
 
--- For a job that another program put in a ready list at `heard`, and that adoption has come to.
--- Returns true if it has to wait in line, and then saves the further arguments as fields.
-local function waits_its_turn(job, heard, ...)
-  local first = first_of(lane_range(job.lane))
-  if not first then return false end
-  -- `heard` is on the producer's clock, so the jobs before and after this one in the list bound it.
-  local earliest, place = reached_in(job.queue), place_at(math.max(heard + line_offset(), 0), 1)
-  local latest = next_listed(job.queue, earliest)
-  if latest and latest < place then
-    place = string.sub(latest, 1, 15) .. format('%014d', whole(string.sub(latest, 16, PLACE_BYTES)) - 1)
+-- A position for a job that another program put in a ready list at `heard`. That time is from the producer's clock,
+-- which may be wrong. So the position is kept between those of the job's neighbours in the list.
+local function position_in_list(queue, heard)
+  local earliest, position = reached_in(queue), new_position(math.max(heard + clock_offset(), 0), HEARD)
+  local latest = next_listed_position(queue, earliest)
+  if latest and latest < position then
+    position = string.sub(latest, 1, 15) .. format('%014d', whole(string.sub(latest, 16, POSITION_BYTES)) - 1)
   end
-  if place < earliest then place = earliest end
-  reach_place(job.queue, place)
-  place = place .. format('%014d', add(K.settings, 'serial', 1))
-  if place < first then return false end
-  add_unjoined(job, place)
-  defer(job, 'lane', 'more', '1', 'unjoined', place, ...)
+  if position < earliest then position = earliest end
+  note_reached(queue, position)
+  return position .. format('%014d', add(K.settings, 'serial', 1))
+end
+
+-- For a job that another program put in a ready list at `heard`, and that importing has reached. If its lane has an
+-- earlier unjoined job, this one waits unjoined too, with the further arguments as fields, and this returns true.
+local function defer_behind_unjoined(job, heard, ...)
+  local first = first_unjoined(lane_prefix(job.lane))
+  local position = first and position_in_list(job.queue, heard)
+  if not first or position < first then return false end
+  add_unjoined(job, position)
+  defer(job, 'lane', 'more', '1', 'unjoined', position, ...)
   return true
 end
 
+-- For an unjoined job that has ended. lanes/_lane_heads.lua declares it.
 function leave_unjoined(job)
-  take_from_line(job, get_metadata(job, 'unjoined') or '')
+  remove_unjoined(job, get_metadata(job, 'unjoined') or '')
   join_unjoined(job.lane)
 end

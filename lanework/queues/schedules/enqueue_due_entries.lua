@@ -1,6 +1,8 @@
 #!lua flags=allow-oom
--- Moves due jobs that run once from rq-scheduler's store to their queues, for a worker to adopt.
--- ARGV: each one's id and the score that was read. Returns how many left the store.
+-- Moves single jobs that are due from rq-scheduler's store to their queues, for a worker to import.
+-- Input: ARGV is each job's id and the score that was read. A job whose score has changed since is left alone.
+-- Output: how many left the store.
+-- Errors: none.
 -- include imports/_rq_due
 
 local released, queues = 0, {}

@@ -1,81 +1,85 @@
 #!lua
--- One tick of a schedule: enqueues a fresh job and sets the next tick, if nobody else has done so.
--- ARGV: the schedule's id, the score and created_at that were read, the new job's id, the tick and the
--- next one in seconds, what makes the tick's idempotency key its own, rq-scheduler's meta for after the tick
--- ('' if it stays as it is, or 'last' if no tick is to follow), and the new record of the ticks that are spent.
--- With '' for the tick, it only sets the next one.
--- Returns {'fired'}, {'moved'}, {'gone'}, {'skipped', the earlier job's id}, or {'refused', why, 1 if that is news}.
--- include enqueue/_new_job
--- include imports/_rq_hashes
+-- Enqueues the job for one tick of a schedule and sets the next tick, unless another scheduler has done so.
+-- Input: ARGV is
+--   the schedule's id, and its score and created_at as they were read
+--   the new job's id
+--   the tick and the next tick, in seconds. With '' for the tick, it only sets the next one
+--   a suffix that makes the job's idempotency key differ from those of other ticks
+--   rq-scheduler's meta for after the tick: '' if it stays as it is, or 'last' if no tick is to follow
+--   the new record of which ticks have fired, or ''
+-- Output: {'fired'}, {'moved'} if it only set the next tick, {'gone'} if what was read is out of date,
+--   {'skipped', the id of the last tick's job, which has not ended}, or {'refused', why, 1 if that is new}.
+-- Errors: OOM if Redis is full or nearly so. The schedule then stays due.
+-- include enqueue/_admission
+-- include imports/_rq_ready
 
-local id, score, created_at, job_id, tick, next_tick, key_suffix, meta, fired = unpack(ARGV)
-local schedule = load(id)
-if not schedule or call('ZSCORE', K.schedules, id) ~= score then return {'gone'} end
-local f = call('HMGET', schedule.key, 'created_at', 'last_job', 'tick_options', 'tick_lane', 'refused_tick')
-if (f[1] or '') ~= created_at or schedule.status == 'queued' then return {'gone'} end
-if schedule.status == 'canceled' then
+local id, score, seen_created_at, job_id, tick, next_tick, key_suffix, meta, fired = unpack(ARGV)
+local entry = load(id)
+if not entry or call('ZSCORE', K.schedules, id) ~= score then return {'gone'} end
+local created_at, last_job, tick_options, tick_lane, refused_tick =
+  unpack(call('HMGET', entry.key, 'created_at', 'last_job', 'tick_options', 'tick_lane', 'refused_tick'))
+if (created_at or '') ~= seen_created_at or entry.status == 'queued' then return {'gone'} end
+if entry.status == 'canceled' then
   call('ZREM', K.schedules, id)
   return {'gone'}
 end
 
-local function move_on()
+local function set_next_tick()
   call('ZADD', K.schedules, next_tick, id)
-  call('HSET', schedule.key, 'due', next_tick)
-  call('HDEL', schedule.key, 'rewound')
-  if fired ~= '' then call('HSET', schedule.key, 'fired', fired) end
-  call('PERSIST', schedule.key)
+  call('HSET', entry.key, 'due', next_tick)
+  call('HDEL', entry.key, 'rewound')
+  if fired ~= '' then call('HSET', entry.key, 'fired', fired) end
+  call('PERSIST', entry.key)
 end
 
 if tick == '' then
-  move_on()
+  set_next_tick()
   return {'moved'}
 end
 -- The clock has stepped back since the caller read it.
 if tonumber(tick) > now / 1000 then return {'gone'} end
 
-local earlier = f[2] and load(f[2])
+local earlier = last_job and load(last_job)
 local status = earlier and (STATUS[earlier.phase] or earlier.status)
 if status == 'queued' or status == 'deferred' or status == 'started' then
-  move_on()
+  set_next_tick()
   return {'skipped', earlier.id}
 end
 
-local function enqueue_own()
-  local options = cjson.decode(f[3])
+-- A schedule that Lanework wrote holds its job's lane and options.
+local function admit_tick()
+  local options = cjson.decode(tick_options)
   options.scheduled_for = tick .. '000'
   options.idempotency_key = options.idempotency_key and options.idempotency_key .. key_suffix
-  return take_in(job_id, schedule.queue, schedule.task, call('HGET', schedule.key, 'data') or '',
-    f[4] ~= '' and f[4], options)
+  return admit_new(job_id, entry.queue, entry.task, call('HGET', entry.key, 'data') or '', tick_lane, options)
 end
 
--- A copy of what rq-scheduler wrote is adopted like any stock job, so all its options count.
-local function enqueue_copy()
-  local admission, key = admission_of(schedule.queue), K.job .. job_id
-  if admission.closed then return nil, 'closed' end
-  if admission.max_waiting and is_full(admission, schedule, admission.max_waiting) then return nil, 'full' end
-  require_memory(admission.roomy_until)
-  call('COPY', schedule.key, key)
-  call('PERSIST', key)
-  call('HDEL', key, 'phase', 'last_job', 'refused_tick', 'fired')
-  call('HSET', key, 'tick_of', id, 'due', tick, 'created_at', timestamp())
-  offer(key, job_id, schedule.queue)
+-- A schedule that rq-scheduler wrote is an RQ job. A worker imports a copy of it, so that all RQ's options apply.
+local function store_tick_for_import()
+  local job = {id = job_id, key = K.job .. job_id, queue = entry.queue}
+  local refusal = check_queue(job, true)
+  if refusal then return nil, refusal end
+  call('COPY', entry.key, job.key)
+  call('PERSIST', job.key)
+  call('HDEL', job.key, 'phase', 'last_job', 'refused_tick', 'fired')
+  call('HSET', job.key, 'tick_of', id, 'due', tick, 'created_at', timestamp())
+  store_for_import(job, 0)
   return job_id
 end
 
-schedule.lane = nil
-local enqueued, refusal = (f[3] and enqueue_own or enqueue_copy)()
+local enqueued, refusal = (tick_options and admit_tick or store_tick_for_import)()
 if not enqueued then
   -- The schedule stays due, so its latest tick runs when the queue takes jobs again.
-  call('HSET', schedule.key, 'refused_tick', tick)
-  return done({'refused', refusal, f[5] ~= tick and 1 or 0})
+  call('HSET', entry.key, 'refused_tick', tick)
+  return done({'refused', refusal, refused_tick ~= tick and 1 or 0})
 end
 
 if meta == 'last' then
   call('ZREM', K.schedules, id)
-  call('DEL', schedule.key)
+  call('DEL', entry.key)
 else
-  move_on()
-  call('HSET', schedule.key, 'last_job', enqueued)
-  if meta ~= '' then call('HSET', schedule.key, 'meta', meta) end
+  set_next_tick()
+  call('HSET', entry.key, 'last_job', enqueued)
+  if meta ~= '' then call('HSET', entry.key, 'meta', meta) end
 end
 return done({'fired'})

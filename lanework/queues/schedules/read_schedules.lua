@@ -1,7 +1,9 @@
 #!lua flags=allow-oom
--- Reads a page of rq-scheduler's store. K.cron is the set of the schedules that Lanework itself wrote.
--- ARGV: 'due', 'first' or 'own'; how many entries to skip, or a cursor for 'own'; the app's queues as JSON.
--- Returns msgpack of {now, entries looked at, whether there are more, the next cursor, {{id, score, fields}}}.
+-- Reads a page of rq-scheduler's store, which holds all schedules. K.cron is the set of those that Lanework wrote.
+-- Input: ARGV[1] is 'due' for the due entries of queues that Lanework serves, 'first' for the earliest, or 'own'
+--   for those in K.cron. ARGV[2] is how many to skip, or a cursor for 'own'. ARGV[3] is the app's queues as JSON.
+-- Output: msgpack of {now, entries looked at, whether there are more, the next cursor, {{id, score, fields}, ...}}.
+-- Errors: none.
 -- Keeps to the stored format.
 -- include imports/_rq_hashes
 

@@ -1,7 +1,9 @@
 #!lua flags=no-writes
--- Reads a page of rq-scheduler's store by a cursor, so that entries which leave meanwhile hide no others.
--- ARGV: the cursor. Returns msgpack of {now, the next cursor, {{id, score, queue, meta or false if it is long}}}.
--- It leaves out canceled jobs, and the schedules that Lanework wrote.
+-- Reads a page of rq-scheduler's store, without canceled jobs and the schedules that Lanework wrote. It goes by a
+-- cursor, so that no entry is missed because others leave meanwhile.
+-- Input: ARGV[1] is the cursor.
+-- Output: msgpack of {now, the next cursor, {{id, score, queue, meta or false if it is long}, ...}}.
+-- Errors: none.
 -- include jobs/_record
 
 local MOST_META_BYTES = 16384

@@ -1,13 +1,16 @@
 #!lua flags=allow-oom
--- Removes the first of the given ids that is in rq-scheduler's store. Returns 1 if there was one.
+-- Removes a schedule, or a single job, from rq-scheduler's store.
+-- Input: ARGV is the ids that it may have. Only the first that is in the store is removed.
+-- Output: 1 if there was one, else 0.
+-- Errors: none.
 -- Keeps to the stored format.
 -- include scripting/_base
 
 for _, id in ipairs(ARGV) do
   if call('ZREM', K.schedules, id) == 1 then
-    local f = redis.pcall('HMGET', K.job .. id, 'source', 'phase')
-    -- The hash of a schedule in the code stays, or a running scheduler would take it for lost.
-    if f[1] ~= 'code' and not f[2] then
+    local source, phase = unpack(redis.pcall('HMGET', K.job .. id, 'source', 'phase'))
+    -- The hash of a schedule in the code stays, or a running scheduler would think it lost and save it again.
+    if source ~= 'code' and not phase then
       call('DEL', K.job .. id)
       call('SREM', K.cron, id)
     end

@@ -1,7 +1,9 @@
 #!lua flags=allow-oom
--- A scheduler says which schedules its code declares, and those that nobody declares any more are removed.
--- ARGV[1]: msgpack of {{id = version}, the app's queues, milliseconds that a declaration lasts}.
--- Returns {{ids that the caller must save, as they are lost or their last version has lapsed}, {names removed}}.
+-- Renews the schedules that a scheduler's code declares, and removes those that no scheduler declares any more.
+-- Input: ARGV[1] is msgpack of {{id = version}, the app's queues, milliseconds that a declaration lasts}.
+-- Output: {ids that the caller must save, names of those removed}. A schedule must be saved if it is lost, or if it has
+--   another version whose declaration has expired.
+-- Errors: none.
 -- include scripting/_base
 
 local declared, queues, lasts = unpack(cmsgpack.unpack(ARGV[1]))
@@ -29,14 +31,15 @@ local function is_this_apps(app_queues)
 end
 
 for _, id in ipairs(call('SRANDMEMBER', K.cron, 200)) do
-  local f = call('HMGET', K.job .. id, 'source', 'declared_at', 'app', 'schedule', 'status')
-  local dropped = f[1] == 'code' and not declared[id] and has_expired(f[2]) and is_this_apps(f[3])
-  local canceled = f[1] ~= 'code' and f[5] ~= 'queued' and not call('ZSCORE', K.schedules, id)
+  local source, declared_at, app_queues, name, status =
+    unpack(call('HMGET', K.job .. id, 'source', 'declared_at', 'app', 'schedule', 'status'))
+  local dropped = source == 'code' and not declared[id] and has_expired(declared_at) and is_this_apps(app_queues)
+  local canceled = source ~= 'code' and status ~= 'queued' and not call('ZSCORE', K.schedules, id)
   if dropped or canceled then
     call('ZREM', K.schedules, id)
     call('SREM', K.cron, id)
     call('DEL', K.job .. id)
-    if dropped then removed[#removed + 1] = f[4] or id end
+    if dropped then removed[#removed + 1] = name or id end
   end
 end
 return {to_save, removed}

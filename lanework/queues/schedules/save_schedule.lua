@@ -1,16 +1,18 @@
 #!lua flags=allow-oom
 -- Adds or replaces a schedule. It keeps its next tick unless its expression or zone changes.
--- ARGV[1]: msgpack of {id, the next tick in seconds, fields}. Returns 0 if the code has taken the name.
+-- Input: ARGV[1] is msgpack of {id, the next tick in seconds, fields}.
+-- Output: 1, or 0 if this would replace a schedule that is declared in code with one that is not.
+-- Errors: none.
 -- Keeps to the stored format.
 -- include scripting/_base
 
 local id, due, fields = unpack(cmsgpack.unpack(ARGV[1]))
 local key = K.job .. id
-local old = call('HMGET', key, 'cron', 'tz', 'source', 'status')
+local cron, tz, source, status = unpack(call('HMGET', key, 'cron', 'tz', 'source', 'status'))
 local score = call('ZSCORE', K.schedules, id)
-if score and old[3] == 'code' and fields.source ~= 'code' then return 0 end
+if score and source == 'code' and fields.source ~= 'code' then return 0 end
 
-if score and old[1] == fields.cron and old[2] == fields.tz and old[4] == 'scheduled' then
+if score and cron == fields.cron and tz == fields.tz and status == 'scheduled' then
   due = score
 else
   call('HDEL', key, 'rewound', 'fired')

@@ -1,0 +1,56 @@
+-- Whether a job may wait for other jobs.
+-- Invariant: no job waits for itself, directly or by way of parents and batch callbacks. Nothing here writes.
+-- include batches/_dependents
+
+-- The set of jobs that wait for a job or for its batches, however indirectly. Returns nil if there are over 1,000.
+local function waiters_on(id, batch_ids)
+  local found, pending = {}, {id}
+  local function include(waiter)
+    if waiter and not found[waiter] then found[waiter], pending[#pending + 1] = true, waiter end
+  end
+  local i = 1
+  while pending[i] do
+    for _, waiter in ipairs(call('ZRANGE', K.dependents .. pending[i], 0, 1000)) do include(waiter) end
+    local its_batches = i == 1 and batch_ids or words(call('HGET', K.job .. pending[i], 'batches'))
+    for _, batch_id in ipairs(its_batches) do include(call('HGET', K.batch .. batch_id, 'callback')) end
+    if #pending > 1001 then return nil end
+    i = i + 1
+  end
+  return found
+end
+
+local known_batch_waiters = {}
+
+local function waiters_on_batches(ids)
+  local name = table.concat(ids, ' ')
+  if known_batch_waiters[name] == nil then known_batch_waiters[name] = waiters_on('', ids) or false end
+  return known_batch_waiters[name]
+end
+
+-- Returns 'circle' if the job is one of `waiters`, or 'tangle' if those were too many to list.
+local function cycle_refusal(waiters, id)
+  if not waiters then return 'tangle' end
+  return waiters[id] and 'circle'
+end
+
+-- Returns a refusal and the parent that it concerns: 'unknown parent', 'canceled parent', or a `cycle_refusal`.
+-- If the job may wait for these parents, it returns nil, nil and whether any of them has yet to finish.
+local function check_parents(job, ids)
+  local waiters, any_unfinished
+  for _, given in ipairs(ids) do
+    if given == job.id then return 'circle', given end
+    local id, state = parent_state(given)
+    if state == 'unknown' or state == 'canceled' then return state .. ' parent', given end
+    if state == 'after' then
+      if job.is_stored then
+        waiters = waiters or waiters_on(job.id)
+      else
+        waiters = waiters_on_batches(job.batch_ids or {}) -- Nothing else knows a new job's id.
+      end
+      local refusal = cycle_refusal(waiters, id)
+      if refusal then return refusal, given end
+    end
+    any_unfinished = any_unfinished or state ~= 'finished'
+  end
+  return nil, nil, any_unfinished
+end
