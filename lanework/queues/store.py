@@ -18,7 +18,6 @@ from lanework.queues.jobs.listings import Listings
 from lanework.queues.jobs.records import Jobs
 from lanework.queues.lanes.lanes import Lanes
 from lanework.queues.limits.limits import Limits
-from lanework.queues.limits.terms import Terms
 from lanework.queues.locks.locks import Locks
 from lanework.queues.maintenance.maintenance import MaintenanceCalls
 from lanework.queues.registry.heartbeats import Heartbeats
@@ -63,7 +62,6 @@ class Store:
         self.server = Server(client)
         self.stats = Totals(client)
         self.steps = Steps(client)
-        self.terms = Terms(client)
         self.ticks = Ticks(client)
         self.time_series = TimeSeries(client)
         self.workers = Workers(client)

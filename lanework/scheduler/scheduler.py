@@ -48,6 +48,6 @@ def common_tasks(app: App, role: Role) -> list[PeriodicTask]:
     return [
         *cron.periodic_tasks(app, role),
         (HEALTH_SECONDS, Watcher(app, role, Notifier(app, Webhook.from_environment())).check),
-        (_LIMITS_SECONDS, app.store.terms.enforce),
+        (_LIMITS_SECONDS, app.store.limits.enforce_settings),
         (_UNUSED_SECONDS, app.store.maintenance.unused_queues(lambda: registry.declare_queues(app)).step),
     ]

@@ -116,7 +116,7 @@ MUTANTS = {
     ),
     "no result is kept for a caller": Mutant(
         "queues/history/_readers.lua",
-        "tonumber(readers[i + 1]) > expired_by()",
+        "tonumber(readers[i + 1]) > token_cutoff()",
         "false",
         scenes.results_expire_at_once,
         "results lost",

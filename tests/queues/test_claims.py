@@ -74,7 +74,7 @@ def test_a_holder_with_more_claims_than_one_call_frees_gives_them_all_back(app, 
     assert (state(app).ready, state(app).running, state(app).is_dead) == (500, 0, True)
 
 
-def test_a_repeated_call_gets_the_same_claims_and_settles_once(app, task, consumer, redis):
+def test_a_repeated_call_gets_the_same_claims_and_acknowledges_once(app, task, consumer, redis):
     app.enqueue_many(task.prepare() for _ in range(5))
     (first,) = consumer.claim(1)
     done = [Outcome(Ending.FINISH, first.job_id, first.token, 1, None, b"", 0, 1000, 1000, "job")]
@@ -95,10 +95,10 @@ def test_a_call_that_arrives_after_a_later_one_claims_nothing(app, task, consume
 def claim_ahead(consumer, threads, quick):
     consumer.exchange()
     consumer.calls += 1
-    room = {"threads": threads, "loop": 0, "prefetch": 10_000, "quick": dict.fromkeys(quick, 1000)}
+    capacity = {"threads": threads, "loop": 0, "prefetch": 10_000, "quick": dict.fromkeys(quick, 1000)}
     turns = [QueueTurn("default", 0, 1)]
     return consumer.app.store.claims.exchange(
-        consumer.worker, consumer.name, consumer.calls, [], turns, room
+        consumer.worker, consumer.name, consumer.calls, [], turns, capacity
     ).claims
 
 
@@ -126,8 +126,8 @@ def test_a_queue_that_never_empties_leaves_the_others_their_weights_share(app, t
     consumer.exchange()
     rotation, taken = Rotation(queues), Counter()
     for call in range(2, 2 + 240 // threads):
-        room = {"threads": threads, "loop": 0, "prefetch": 0, "quick": {}}
-        reply = app.store.claims.exchange(consumer.worker, consumer.name, call, [], rotation.turns, room)
+        capacity = {"threads": threads, "loop": 0, "prefetch": 0, "quick": {}}
+        reply = app.store.claims.exchange(consumer.worker, consumer.name, call, [], rotation.turns, capacity)
         rotation.advance(reply.turns, reply.stop_reasons)
         taken.update(claim.queue for claim in reply.claims)
     assert taken == pytest.approx({"big": 160, "mid": 64, "small": 16}, abs=1)

@@ -31,7 +31,7 @@ def test_concurrency_is_shared_by_tasks_and_workers_and_waiting_jobs_keep_their_
     ] == []
 
 
-def test_jobs_held_by_a_limit_let_others_by_and_ring_no_bell(app, consumer, redis):
+def test_jobs_held_by_a_limit_let_others_by_and_send_no_wakeup(app, consumer, redis):
     ship, other = limited(app, "ship", app.limit("one", concurrency=1)), limited(app, "other")
     app.enqueue_many([*[ship.prepare()] * 1000, other.prepare()])
     claimed = [claim.task for _ in range(5) for claim in consumer.claim()]

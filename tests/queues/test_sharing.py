@@ -1,4 +1,4 @@
-"""Which jobs a claim takes when it has room for only some, or shares them with idle processes."""
+"""Which jobs a claim takes when it has capacity for only some, or shares them with idle processes."""
 
 import time
 from collections import Counter
@@ -24,10 +24,10 @@ def awaiting(app):
     return app.task(name="awaiting")(function)
 
 
-def claim_all(consumer, **room):
+def claim_all(consumer, **capacity):
     ids = []
     while True:
-        reply = consumer.exchange(look_past=True, **room)
+        reply = consumer.exchange(look_past=True, **capacity)
         ids += [claim.job_id for claim in reply.claims]
         if StopReason.MORE not in reply.stop_reasons:
             return ids
@@ -122,9 +122,16 @@ def test_empty_queues_are_left_out_of_claims_until_they_have_work(app, consumer,
 
     def exchange():
         consumer.calls += 1
-        room = {"threads": 8, "loop": 0, "prefetch": 0, "quick": {}, "many_queues": True, "list_active": True}
+        capacity = {
+            "threads": 8,
+            "loop": 0,
+            "prefetch": 0,
+            "quick": {},
+            "many_queues": True,
+            "list_active": True,
+        }
         reply = app.store.claims.exchange(
-            consumer.worker, consumer.name, consumer.calls, [], rotation.turns, room
+            consumer.worker, consumer.name, consumer.calls, [], rotation.turns, capacity
         )
         rotation.advance(reply.turns, reply.stop_reasons)
         rotation.wake(reply.active_queues)
@@ -155,15 +162,15 @@ def test_many_busy_queues_all_get_their_turns(project):
 
 @pytest.mark.parametrize("weight", [1, 3])
 @pytest.mark.parametrize("loop", [0, 5], ids=["a queue is stuck", "a queue races ahead"])
-def test_queues_keep_their_shares_beside_one_that_needs_other_room(app, blocking, awaiting, weight, loop):
+def test_queues_keep_their_shares_beside_one_that_needs_other_capacity(app, blocking, awaiting, weight, loop):
     queues = [app.queue("a"), app.queue("b", weight=weight), app.queue("c")]
     for name, task in [("a", blocking), ("b", blocking), ("c", awaiting)]:
         app.enqueue_many([task.using(queue=name).prepare()] * 250)
     consumer, rotation, taken = Consumer(app, use_loop=True), Rotation(queues), Counter()
     consumer.exchange()
     for call in range(2, 42):
-        room = {"threads": 1, "loop": loop, "prefetch": 0, "quick": {}}
-        reply = app.store.claims.exchange(consumer.worker, consumer.name, call, [], rotation.turns, room)
+        capacity = {"threads": 1, "loop": loop, "prefetch": 0, "quick": {}}
+        reply = app.store.claims.exchange(consumer.worker, consumer.name, call, [], rotation.turns, capacity)
         rotation.advance(reply.turns, reply.stop_reasons)
         taken.update(claim.queue for claim in reply.claims)
         assert max(turn.turn for turn in rotation.turns) <= 2.001
@@ -171,7 +178,9 @@ def test_queues_keep_their_shares_beside_one_that_needs_other_room(app, blocking
 
 
 @pytest.mark.parametrize(("hog", "other"), [("def", "async def"), ("async def", "def")])
-def test_many_queues_that_wait_for_one_kind_of_room_leave_the_other_kind_in_use(project, redis, hog, other):
+def test_many_queues_that_wait_for_one_kind_of_capacity_leave_the_other_kind_in_use(
+    project, redis, hog, other
+):
     tasks = project.define(f"""
         @app.task
         {hog} hog():
@@ -200,10 +209,10 @@ def test_many_queues_of_an_avoided_task_are_asked_once_and_hide_no_other_job(app
     job = app.task(name="other", queue="q40")(lambda: None).enqueue()
     consumer.exchange(avoid=["blocking"])
     rotation, taken = Rotation([Queue(f"q{n}") for n in range(41)]), []
-    room = {"threads": 8, "loop": 0, "prefetch": 0, "quick": {}, "avoid": ["blocking"], "look_past": True}
+    capacity = {"threads": 8, "loop": 0, "prefetch": 0, "quick": {}, "avoid": ["blocking"], "look_past": True}
     for call in range(2, 5):
         assert rotation.has_unasked()
-        reply = app.store.claims.exchange(consumer.worker, consumer.name, call, [], rotation.turns, room)
+        reply = app.store.claims.exchange(consumer.worker, consumer.name, call, [], rotation.turns, capacity)
         rotation.record_unused(reply, kinds_of_capacity(threads=7, loop=0), looked_past=True)
         rotation.advance(reply.turns, reply.stop_reasons)
         taken += [claim.job_id for claim in reply.claims]

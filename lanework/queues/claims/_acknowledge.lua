@@ -1,4 +1,6 @@
 -- Records how runs ended. Every run ends in `acknowledge`, whether its consumer reports it or loses its lease.
+-- From there, claims/_endings.lua ends the job and releases the next one of its lane, or claims/_unfinished.lua
+-- arranges another run.
 -- Invariants:
 --   An outcome counts only while the consumer holds the job's claim under the same token.
 --   The claim and its limit slots are released however the run ended, and even if the job is gone.

@@ -1,5 +1,5 @@
 -- Starts one job for a consumer, and adds it to the reply.
--- `request` is one call: {consumer, worker, token, capacity, policies, claimed}, and `any_paused` once it is known.
+-- `request` is one call: {consumer, worker, token, capacity, policies, any_paused, claimed, claimed_size}.
 -- `request.claimed` is a flat list with six values for each job: id, queue, task, lane, payload and metadata.
 -- Invariant: a job becomes 'running', passes its limiters and gets its claim together, or none of these happens.
 -- include claims/_claims

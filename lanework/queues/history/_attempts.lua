@@ -2,7 +2,7 @@
 --   {ending, when it started and when it ended in microseconds, runs, worker, text, digests}.
 -- The worker and the text are false where the next entry has the same, so trimming the oldest loses nothing.
 -- The text is msgpack of {error class, message, the traceback's own parts, the digest of its frames or false}.
--- Only the last entry has `digests`, which names all the frames in K.tracebacks that the job uses.
+-- Invariant: the last entry alone has `digests`, which names all the frames in K.tracebacks that the job uses.
 -- include jobs/_job
 -- include scripting/_timestamps
 
@@ -59,9 +59,9 @@ local function record_attempt(job, ending, failure)
   if not (last and type(last[2]) ~= 'string' and type(last[7]) == 'string') then last = nil end
   local text, digests, bytes = store_text(failure, last and last[7] or '')
 
-  -- A job may snooze for ever, so a long record only counts a run that is like the last and did not fail.
-  local folds = last and not failed and last[1] == ending and last[6] == text and call('LLEN', key) >= KEPT_APART
-  if folds then
+  -- A job may snooze for ever, so once the record is long, a run like the last that did not fail is only counted.
+  local is_repeat = last and not failed and last[1] == ending and last[6] == text and call('LLEN', key) >= KEPT_APART
+  if is_repeat then
     last[3], last[4] = ended, whole(last[4]) + 1
   elseif last then
     last[5], last[6], last[7] = last[5] ~= worker and last[5], last[6] ~= text and last[6], nil
@@ -71,7 +71,7 @@ local function record_attempt(job, ending, failure)
     call('LSET', key, -1, rewritten)
     bytes = bytes + #rewritten - #packed
   end
-  if not folds then
+  if not is_repeat then
     local entry = cmsgpack.pack({ending, stamp_to_microseconds(f[2]), ended, 1, worker, text, digests})
     bytes = bytes + #entry + ENTRY_BYTES + (packed and 0 or LIST_BYTES)
     if call('RPUSH', key, entry) > KEPT then bytes = bytes - #call('LPOP', key) - ENTRY_BYTES end

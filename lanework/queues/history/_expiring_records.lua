@@ -2,6 +2,7 @@
 -- each of a small one, so the records are spread over many small hashes: K.record_bucket .. 0, 1, 2 and so on.
 -- Linear hashing adds or removes one bucket at a time. K.records lists every bucket, by when to clean it.
 -- A value starts with its expiry in six bytes. Lookups check it, so cleaning can wait until it is worthwhile.
+-- Invariant: a record is in the bucket that `bucket_of` gives for the present number of buckets.
 -- include scripting/_base
 -- hot: bucket_count power_below hash_of bucket_of bucket_key get_record
 
@@ -102,7 +103,7 @@ local function clean_bucket(bucket)
   last_cleaning = nil
 end
 
--- Returns true if the last bucket held few enough records to be given up.
+-- Returns true if the last bucket held few enough records to be merged into another.
 local function merge_last_bucket()
   local rest = bucket_count() - 1
   if rest < 0 then return false end

@@ -1,8 +1,11 @@
--- Finished and canceled jobs are kept for a time, within a budget of bytes. Those that end in one call
--- share an entry of K.history: '<bytes>\n<phase>\n<queue>\n<ids>\n<when they ended>', scored by their expiry.
--- A last line 'plain' says that they have nothing but their hashes, which can go unread.
+-- Keeps finished and canceled jobs for a time, within a budget of bytes. Those that end alike in one call share
+-- an entry of K.history: '<bytes>\n<phase>\n<queue>\n<ids>\n<when they ended>', scored by their expiry.
+-- A last line 'plain' says that they have nothing but their hashes, which can be deleted without being read.
 -- K.history_by_age has each entry again, by its end, under 'results' or, for jobs that have none, 'bare'.
--- A job that somebody waits for leaves the history for K.kept, which history/_retention.lua looks after.
+-- Invariants:
+--   A script that calls `remember` also calls `save_history`, which writes the entries.
+--   'history_bytes' in K.settings is the sum of the entries' bytes.
+--   A job with a reader is not deleted. It leaves the history for K.kept, which history/_retention.lua looks after.
 -- include jobs/_record
 -- include history/_tracebacks
 -- include history/_readers
@@ -24,7 +27,7 @@ end
 -- Redis needs about 600 bytes for a small job, and twice that once any field passes 64 bytes.
 local function job_bytes(job, bytes)
   local is_large = bytes > 64
-  if job.more then is_large = redis.pcall('OBJECT', 'ENCODING', job.key) ~= 'listpack' end
+  if job.more then is_large = try('OBJECT', 'ENCODING', job.key) ~= 'listpack' end
   return (is_large and 1200 or 600) + floor(bytes * 1.1) + (job.more and 200 or 0) + (job.lane and 150 or 0)
 end
 
@@ -32,33 +35,37 @@ local function result_bytes(id)
   return whole(try('HSTRLEN', K.job .. id, 'result'))
 end
 
-local chunks, chunk, remembered = {}, {}, 0
+-- The entries that this call will write, the one that it added to last, and how many jobs they have.
+local new_entries, new_entry, remembered = {}, {}, 0
 -- Whether a job that ended in this call is kept for another job.
 local any_kept = false
 
+-- Puts a job that has just ended into the history, for this long.
 local function remember(job, milliseconds, bytes, has_result)
   local kind = has_result and 'results' or 'bare'
-  if chunk.keep ~= milliseconds or chunk.queue ~= job.queue or chunk.phase ~= job.phase or chunk.kind ~= kind then
+  if new_entry.ttl ~= milliseconds or new_entry.kind ~= kind
+    or new_entry.queue ~= job.queue or new_entry.phase ~= job.phase then
     local name = job.phase .. '\n' .. job.queue
     local same = name .. '\n' .. format('%d', milliseconds) .. kind
-    chunk = chunks[same] or {
-      name = name, keep = milliseconds, queue = job.queue, phase = job.phase, kind = kind, bytes = 400, plain = true,
+    new_entry = new_entries[same] or {
+      name = name, ttl = milliseconds, queue = job.queue, phase = job.phase, kind = kind, bytes = 400, plain = true,
       registry = registry(job.phase, job.queue), score = format('%d', (now + milliseconds) / 1000 + 1),
     }
-    chunks[same] = chunk
+    new_entries[same] = new_entry
   end
-  chunk[#chunk + 1] = job.id
-  chunk.bytes = chunk.bytes + job_bytes(job, bytes)
-  if job.more or job.lane then chunk.plain = false end
+  new_entry[#new_entry + 1] = job.id
+  new_entry.bytes = new_entry.bytes + job_bytes(job, bytes)
+  if job.more or job.lane then new_entry.plain = false end
   remembered = remembered + 1
-  batch('ZADD', chunk.registry, chunk.score, job.id)
+  batch('ZADD', new_entry.registry, new_entry.score, job.id)
   if job.lane then index(job, 'lane', job.lane) end
 end
 
+-- Deletes a job that ended in this phase, and all that belongs to it.
 local function forget(id, phase)
   local key = K.job .. id
-  local f = redis.pcall('HMGET', key, 'phase', 'status', 'lane', 'more', 'adopted')
-  -- Stock RQ lets a producer use an id again, and that job must stay.
+  local f = try('HMGET', key, 'phase', 'status', 'lane', 'more', 'adopted')
+  -- RQ lets a producer use an id again, and that job must stay.
   if f[1] ~= phase or f[2] ~= phase or f[5] and f[5] ~= (call('HGET', key, 'created_at') or '') then return end
   if f[3] then batch('ZREM', K.search, search_entry('lane', f[3], id)) end
   if not f[4] then return call('DEL', key) end
@@ -71,7 +78,9 @@ end
 
 -- A repeated enqueue, and a caller whose job is missing, need to know which jobs may have left no trace.
 local function note_forgotten(ended)
-  if ended > whole(call('HGET', K.settings, 'forgotten')) then call('HSET', K.settings, 'forgotten', format('%d', ended)) end
+  if ended > whole(call('HGET', K.settings, 'forgotten')) then
+    call('HSET', K.settings, 'forgotten', format('%d', ended))
+  end
 end
 
 -- Takes one entry out of the history. Returns the work that this was, counted in jobs, and the bytes it freed.
@@ -131,9 +140,10 @@ local function all_have_readers(entry)
   return true
 end
 
--- Drops the oldest entries, of about `limit` jobs, until `used` is down to `target`. Those that may yet be
--- collected go only down to `room`, which is worked out if it is not given. `fresh` has the entries of this
--- call, which stay, and under 'bare' the bytes of that kind in them. Returns true if more must go.
+-- Drops the oldest entries until `used` bytes are down to `target`, but no more than about `limit` jobs.
+-- Entries that may yet be collected are spared while `used` is within `room`, which is worked out if it is not given.
+-- `fresh` is the set of entries that this call wrote, which stay. `fresh.bare` is the bytes of the bare ones.
+-- Returns true if more must go.
 local function evict(used, target, limit, fresh, room)
   local collectable = used > target and collectable_from()
   local function oldest(kind, spares)
@@ -159,23 +169,23 @@ local function evict(used, target, limit, fresh, room)
   return false
 end
 
--- Any script that ends jobs calls this last. It evicts more than it adds, so history cannot outrun it.
+-- A script that ends jobs calls this last. It can evict more than it adds, so the history cannot outgrow its budget.
 local function save_history()
   if remembered == 0 then return end
   local added, fresh = 0, {bare = 0}
-  for _, each in pairs(chunks) do
+  for _, each in pairs(new_entries) do
     local entry = format('%d', each.bytes) .. '\n' .. each.name .. '\n' .. table.concat(each, ' ') .. '\n' .. now_text
       .. (each.plain and '\nplain' or '')
-    call('ZADD', K.history, format('%d', now + each.keep), entry)
+    call('ZADD', K.history, format('%d', now + each.ttl), entry)
     call('ZADD', K.history_by_age .. each.kind, now_text, entry)
     added, fresh[entry] = added + each.bytes, true
     if each.kind == 'bare' then fresh.bare = fresh.bare + each.bytes end
   end
   if fresh.bare > 0 then add(K.settings, 'bare_bytes', fresh.bare) end
   local used, target = add(K.settings, 'history_bytes', added) - added, tonumber(stored[3]) or DEFAULT_BUDGET
-  -- Claims go by the size of K.kept, so that must not wait for a tick while Redis fills.
+  -- Claims go by the size of K.kept, so that must not wait for maintenance while Redis fills.
   local room, room_for_all
   if any_kept then room, room_for_all = room_for_history(used, target) end
   evict(used, math.min(target, room or target), remembered + 16, fresh, room_for_all)
-  chunks, chunk, remembered = {}, {}, 0
+  new_entries, new_entry, remembered = {}, {}, 0
 end

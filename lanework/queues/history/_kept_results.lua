@@ -1,20 +1,23 @@
--- A result that another job will read cannot be given up, and is stored however full Redis is. So the only
--- bound on such results is not to start their jobs. limits/_parking.lua parks those at the limiter 'memory'.
--- include claims/_endings
+-- Decides when a job must not start, because Redis has no room to keep its result for the job that will read it.
+-- limits/_parking.lua parks such a job at the limiter 'memory'.
+-- Invariant: a result that another job will read is stored however full Redis is, and is never evicted. So the
+-- only bound on such results is not to start their jobs.
+-- include batches/_batches
+-- include history/_history
 
--- How many reserves are free when jobs begin to wait. A batch is known not to fit, so it stops early and
--- leaves room for producers. The parents of a dependent may yet fit, so they go on for longer.
+-- Jobs begin to wait when free memory is down to this many times the reserve of history/_memory.lua. A batch is
+-- known not to fit, so it stops early and leaves room for producers. The parents of a dependent may yet fit.
 local FOR_BATCHES, FOR_PARENTS = 2, 1.3
 -- What a kept job takes besides its result, and beyond what it took while it waited.
 local KEPT_OVERHEAD = 400
 
-local free, reserve
+local free_bytes, reserve_bytes
 local function is_down_to(reserves)
-  if not free then
+  if not free_bytes then
     local used, most = memory_use()
-    free, reserve = used and most - used or math.huge, used and reserve_of(most) or 0
+    free_bytes, reserve_bytes = used and most - used or math.huge, used and reserve_of(most) or 0
   end
-  return free <= reserve * reserves
+  return free_bytes <= reserve_bytes * reserves
 end
 
 -- The mean size of a batch's results, if Redis has no room for the rest of them. Otherwise false.
@@ -24,7 +27,7 @@ local function mean_if_too_large(id)
     local f = call('HMGET', K.batch .. id, 'result_bytes', 'finished', 'state')
     local mean = whole(f[1]) / math.max(whole(f[2]), 1)
     batch_means[id] = f[1] and is_under_way(f[3]) and is_down_to(FOR_BATCHES)
-      and call('SCARD', K.batch .. id .. '/pending') * (mean + KEPT_OVERHEAD) > free and mean
+      and call('SCARD', K.batch .. id .. '/pending') * (mean + KEPT_OVERHEAD) > free_bytes and mean
   end
   return batch_means[id]
 end
@@ -32,7 +35,8 @@ end
 -- The mean size of kept results, if they are a cause of Redis being nearly full. Otherwise false.
 local function mean_if_too_many()
   local bytes = whole(call('HGET', K.settings, 'kept_result_bytes'))
-  return bytes > 0 and is_down_to(FOR_PARENTS) and bytes > reserve / 2 and bytes / math.max(call('ZCARD', K.kept), 1)
+  return bytes > 0 and is_down_to(FOR_PARENTS) and bytes > reserve_bytes / 2
+    and bytes / math.max(call('ZCARD', K.kept), 1)
 end
 
 -- About how many bytes of results go when a job with this `reads` field has ended.
@@ -45,8 +49,8 @@ end
 -- If the job must wait for memory, a short name that it shares with the jobs that wait for the same reason.
 local function why_no_room(job)
   if not job.more then return nil end
-  local awaited, batch_ids, reads = unpack(call('HMGET', job.key, 'awaited', 'batches', 'reads'))
-  local reason, mean = 'after', awaited and mean_if_too_many()
+  local has_dependents, batch_ids, reads = unpack(call('HMGET', job.key, 'awaited', 'batches', 'reads'))
+  local reason, mean = 'after', has_dependents and mean_if_too_many()
   for _, id in ipairs(words(batch_ids)) do
     if mean_if_too_large(id) then reason, mean = string.sub(redis.sha1hex(id), 1, 6), batch_means[id] end
   end
@@ -54,5 +58,5 @@ local function why_no_room(job)
   if not reads or freed_by(reads) < mean / 2 then return reason end
   -- A job that frees about as much as it leaves must run, or a chain of jobs would stall halfway. It only
   -- waits for what the jobs before it have freed.
-  if free <= reserve / 2 and call('HEXISTS', K.settings, 'reader_ended') == 1 then return 'reads' end
+  if free_bytes <= reserve_bytes / 2 and call('HEXISTS', K.settings, 'reader_ended') == 1 then return 'reads' end
 end

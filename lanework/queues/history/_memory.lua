@@ -1,23 +1,25 @@
--- How full Redis is. As it fills, the history yields first, and then outside producers are refused. What is
--- left is for running jobs, which must be able to enqueue in order to finish and free memory.
+-- Finds out how full Redis is. As it fills, the history is evicted first, and then outside producers are refused.
+-- Invariant: outside producers leave a reserve free. It is for running jobs, which must be able to enqueue in
+-- order to finish and free memory.
 -- include scripting/_base
 -- hot: require_memory
 
 -- What outside producers must leave free: a tenth. A very small Redis needs more, since a worker that starts
--- costs it over a megabyte in scripts, buffers and statistics. queues/views/memory.py has the same rule.
+-- costs it over a megabyte in scripts, buffers and statistics. history/memory.py has the same rule.
 local function reserve_of(most)
   return math.max(most / 10, math.min(2.5 * 2 ^ 20, most / 4))
 end
 
--- Returns the bytes in use and maxmemory. Returns nothing where there is no known limit, and only maxmemory where
--- Redis makes its own room: one that also holds a cache is always full, and evicts that.
+-- Returns the bytes in use and maxmemory, or nothing if there is no known limit. A Redis that also holds a cache
+-- is always full and evicts that, so for such a Redis the bytes in use are nil.
 local function memory_use()
-  local info = redis.pcall('INFO', 'memory')
+  local info = try('INFO', 'memory')
   local most = type(info) == 'string' and tonumber(string.match(info, '\nmaxmemory:(%d+)'))
   if not most or most == 0 then return end
   local evicts = not string.find(info, '\nmaxmemory_policy:noeviction', 1, true)
   if evicts and string.find(call('INFO', 'keyspace'), 'expires=[1-9]') then return nil, most end
-  return whole(string.match(info, '\nused_memory:(%d+)')) - whole(string.match(info, '\nmem_not_counted_for_evict:(%d+)')), most
+  local not_counted = whole(string.match(info, '\nmem_not_counted_for_evict:(%d+)'))
+  return whole(string.match(info, '\nused_memory:(%d+)')) - not_counted, most
 end
 
 -- Who enqueues in this call: 'outside', or a running job with its 'bulk' or a 'follow-up'.

@@ -1,5 +1,6 @@
--- K.readers has, for a job, those who wait for its result. While one does, the job outlasts its history.
--- A caller in result() is a token, scored by when it lapses. A job is its id, scored inf, until it has ended.
+-- A job's readers, in K.readers, are those who wait for its result. A caller in result() is a token, scored by
+-- when that expires. A job that will read the result is its id, scored inf, and counts until it has ended.
+-- Invariant: while a job has a reader, it is kept, even after its time in the history.
 -- include jobs/_record
 
 local READERS_AT_ONCE, TIME_TO_RENEW = 50, 10000
@@ -14,10 +15,10 @@ local function note_reader_ended()
   if call('EXISTS', K.kept) == 1 then call('HSET', K.settings, 'reader_ended', '1') end
 end
 
--- The time by which a token must have ended to count as lapsed. A step forward ends every token at once, so
--- this is no later than the clock's last reading, and after a jump the callers first get time to renew.
-local function expired_by()
-  local f = redis.pcall('HMGET', K.clock, 'seen', 'steady_since')
+-- A token counts as expired if it ended by this time. A step forward of Redis's clock ends every token at once,
+-- so this is no later than the clock's last reading, and after a step the callers first get time to renew.
+local function token_cutoff()
+  local f = try('HMGET', K.clock, 'seen', 'steady_since')
   local seen = f[1] and whole(f[1]) or now
   return seen - whole(f[2]) < TIME_TO_RENEW and 0 or math.min(seen, now)
 end
@@ -29,7 +30,7 @@ local function is_read(id)
   for i = 1, #readers, 2 do
     local job = readers[i + 1] == 'inf' and load(readers[i])
     local waits = job and job.phase ~= 'finished' and job.phase ~= 'canceled'
-    if waits or readers[i + 1] ~= 'inf' and tonumber(readers[i + 1]) > expired_by() then
+    if waits or readers[i + 1] ~= 'inf' and tonumber(readers[i + 1]) > token_cutoff() then
       call('PERSIST', K.readers .. id) -- A step forward would expire the key too.
       return true, (i + 1) / 2
     end

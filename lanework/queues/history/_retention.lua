@@ -1,7 +1,9 @@
--- The upkeep of the history: what has expired, what is over the budget, and what a full Redis needs back.
--- K.kept has the jobs that only their readers still keep, by when to look at them again. Each is
+-- The maintenance of the history: it drops what has expired, what is over the budget, and what a full Redis needs.
+-- K.kept has the jobs that only their readers still keep, scored by when to look at them again. Each is
 -- '<bytes>\n<phase>\n<queue>\n<id>\n<when it ended>\n<since when it is kept>\n<bytes of its result>'.
--- They are outside the budget.
+-- Invariants:
+--   A kept job is outside the budget, and is deleted only once it has no reader.
+--   'kept_bytes' and 'kept_result_bytes' in K.settings are the sums over K.kept.
 -- include history/_history
 
 -- The score up to which kept jobs are due. Once a job that read results has ended, all are, so that their
@@ -24,7 +26,8 @@ local function review_kept(limit)
     if read then
       -- A tenth of the time so far, from a second to a minute, and longer where there are very many.
       local pause = math.max(math.min((now - whole(since)) / 10, 60000), 1000, 2 * call('ZCARD', K.kept))
-      call('ZADD', K.kept, format('%d', looked_at == READERS_AT_ONCE and now or math.max(now + pause, due_by + 1)), entry)
+      local next_look = looked_at == READERS_AT_ONCE and now or math.max(now + pause, due_by + 1)
+      call('ZADD', K.kept, format('%d', next_look), entry)
     else
       forget(id or '', phase)
       batch('ZREM', registry(phase, queue or ''), id or '')
@@ -51,7 +54,7 @@ end
 
 local function kind_of_entry(ids)
   for id in string.gmatch(ids, '[^ ]+') do
-    if redis.pcall('HEXISTS', K.job .. id, 'result') == 1 then return 'results' end
+    if try('HEXISTS', K.job .. id, 'result') == 1 then return 'results' end
   end
   return 'bare'
 end
@@ -77,7 +80,11 @@ local function list_by_age()
       listed = listed + 1
     end
   end
-  if entries <= listed then call('HDEL', K.settings, 'sweep:history') else call('HSET', K.settings, 'sweep:history', page[1]) end
+  if entries <= listed then
+    call('HDEL', K.settings, 'sweep:history')
+  else
+    call('HSET', K.settings, 'sweep:history', page[1])
+  end
   return true
 end
 

@@ -1,6 +1,9 @@
 #!lua flags=allow-oom
--- Gives up a slice of the history, since Redis has refused an enqueue. It does not ask how full Redis is,
--- which some hosts do not tell. Returns {1 if a new try may succeed, 1 if there is more to give up}.
+-- Evicts a slice of the history, because Redis has refused an enqueue. It does not ask how full Redis is, which
+-- some hosts do not tell.
+-- Input: none.
+-- Output: {1 if a new try may succeed, 1 if there is more to evict}, with 0 for no.
+-- Errors: none.
 -- Keeps to the stored format.
 -- include history/_retention
 -- include enqueue/_idempotency
@@ -8,7 +11,7 @@
 local JOBS, BYTES = 300, 256 * 1024
 
 -- The bytes of the history and the kept jobs together, and those of the history.
-local function held()
+local function stored_bytes()
   local sizes = call('HMGET', K.settings, 'history_bytes', 'kept_bytes')
   return whole(sizes[1]) + whole(sizes[2]), whole(sizes[1])
 end
@@ -16,10 +19,12 @@ end
 -- While workers of an earlier format run, the history is theirs.
 if is_older_format and not pcall(raise_format) then return {0, 0} end
 
-local before, used = held()
--- After a step forward of the clock, what looks expired may not be, and idempotency records must not yield.
+local before, used = stored_bytes()
+-- After a step forward of the clock, what looks expired may not be, and idempotency records must not go early.
 local may_expire = call('HEXISTS', K.settings, 'expiry_lag') == 0
 local more = review_kept(JOBS) or list_by_age() or may_expire and (expire_keys(JOBS) or expire_history(JOBS))
-if not more and held() == before then evict(used, math.max(used - BYTES, LEAST_HISTORY), JOBS, {bare = 0}, 0) end
-local after, left = held()
+if not more and stored_bytes() == before then
+  evict(used, math.max(used - BYTES, LEAST_HISTORY), JOBS, {bare = 0}, 0)
+end
+local after, left = stored_bytes()
 return done({(more or after < before) and 1 or 0, (more or left > LEAST_HISTORY) and 1 or 0})

@@ -1,7 +1,9 @@
 #!lua flags=no-writes
 -- Estimates what Lanework's data takes, from counters and a few samples.
--- Returns the bytes of {waiting jobs, dead letters, the history, kept results, idempotency records and receipts},
--- followed by the number of jobs that are parked for want of memory.
+-- Input: none.
+-- Output: a list with the bytes of waiting jobs, of dead letters, of the history, of kept results, and of
+--   idempotency records and receipts, and then the number of jobs that are parked for want of memory.
+-- Errors: none.
 -- include history/_history
 
 local MOST_QUEUES, LISTS_SAMPLED, SAMPLES = 1000, 10, 8
@@ -34,18 +36,20 @@ local function bytes_in(lists)
   return total
 end
 
-local function note_list(lists, key, is_ready)
-  local length = redis.pcall(is_ready and 'LLEN' or 'ZCARD', key)
-  if type(length) == 'number' and length > 0 then lists[#lists + 1] = {key = key, is_ready = is_ready, length = length} end
+local function add_list(lists, key, is_ready)
+  local length = try(is_ready and 'LLEN' or 'ZCARD', key)
+  if type(length) == 'number' and length > 0 then
+    lists[#lists + 1] = {key = key, is_ready = is_ready, length = length}
+  end
 end
 
 local waiting, dead, queues = {}, {}, call('SRANDMEMBER', K.queues, MOST_QUEUES)
 for _, key in ipairs(queues) do
   local queue = string.sub(key, #(K.queue) + 1)
-  note_list(waiting, K.queue .. queue, true)
-  note_list(waiting, K.deferred .. queue)
-  note_list(waiting, K.scheduled .. queue)
-  note_list(dead, K.failed .. queue)
+  add_list(waiting, K.queue .. queue, true)
+  add_list(waiting, K.deferred .. queue)
+  add_list(waiting, K.scheduled .. queue)
+  add_list(dead, K.failed .. queue)
 end
 local scale = call('SCARD', K.queues) / math.max(#queues, 1)
 
@@ -55,7 +59,9 @@ for _, bucket in ipairs(buckets) do
 end
 
 local parked = 0
-for _, group in ipairs(call('LRANGE', K.waiters .. 'memory', 0, 999)) do parked = parked + call('LLEN', K.parked .. group) end
+for _, group in ipairs(call('LRANGE', K.waiters .. 'memory', 0, 999)) do
+  parked = parked + call('LLEN', K.parked .. group)
+end
 
 local sizes = call('HMGET', K.settings, 'history_bytes', 'kept_bytes')
 return {bytes_in(waiting) * scale, bytes_in(dead) * scale, whole(sizes[1]), whole(sizes[2]), records, parked}

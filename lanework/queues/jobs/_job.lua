@@ -1,4 +1,6 @@
--- The changes to one job that a plain run does not need.
+-- The changes to one job that a plain run does not need: metadata, deferring and timers.
+-- Invariant: a job that is deferred or scheduled is listed in RQ's registry of that name, and a scheduled one
+-- has a timer in K.due. Whoever moves it on calls `undefer` or `unschedule`.
 -- include jobs/_record
 -- include maintenance/_clock
 -- hot: set_metadata increase defer
@@ -19,7 +21,7 @@ local function defer(job, phase, ...)
   batch('ZADD', K.deferred .. job.queue, now_text, job.id)
 end
 
--- For a time that was reckoned from now, and so must move if the clock proves to have been fast.
+-- For a time that was counted from now, and so must move if the clock proves to have been fast.
 local function note_delay(job, due)
   call('HSET', job.key, 'timer_base', format('%d %d', notice_jump(), due))
 end

@@ -1,4 +1,9 @@
--- Reading and moving one job. `phase` is where a job really is; RQ's tools can overwrite `status`.
+-- Reads one job's hash, and moves the job from phase to phase. A loaded job is a table with its id, key, phase,
+-- status, queue, task and lane, and with `more` if it may have metadata.
+-- Invariants:
+--   `phase` says where a job is. `status` is written with it, but RQ's tools can overwrite that.
+--   A job with metadata has `more` set.
+--   A job that becomes ready is pushed to its queue's list, and the queue gets a wake-up.
 -- include scripting/_base
 -- hot: load load_to_run move get_metadata count look_at_end make_ready undefer search_entry index
 
@@ -9,7 +14,7 @@ local STATUS = {
   finished = 'finished', dead = 'failed', canceled = 'canceled',
 }
 
--- Returns nil where there is no job. A job that stock RQ wrote has no phase until a worker adopts it.
+-- Returns nil where there is no job. A job that RQ's client wrote has no phase until a worker imports it.
 local function load(id)
   local key = K.job .. id
   local f = try('HMGET', key, 'phase', 'status', 'origin', 'task', 'lane', 'more')
@@ -20,14 +25,16 @@ local function load(id)
   }
 end
 
--- For a job that was found in a list of this queue. Its payload follows it. Each field read costs time.
+-- Returns a job that was found in a list of this queue, and its payload. It reads no field that it can do without.
 local function load_to_run(id, queue)
   local key = K.job .. id
   local f = try('HMGET', key, 'phase', 'status', 'task', 'lane', 'more', 'data')
   if not STATUS[f[1]] then return load(id), false end
   -- RQ's client adds fields to a job that it enqueues again.
   local more = f[5] or f[1] ~= 'ready' and f[2] == 'queued'
-  return {id = id, key = key, phase = f[1], status = f[2], queue = queue, task = f[3] or '', lane = f[4], more = more}, f[6]
+  return {
+    id = id, key = key, phase = f[1], status = f[2], queue = queue, task = f[3] or '', lane = f[4], more = more,
+  }, f[6]
 end
 
 local function move(job, phase, ...)
@@ -35,20 +42,22 @@ local function move(job, phase, ...)
   call('HSET', job.key, 'phase', phase, 'status', job.status, ...)
 end
 
--- Most jobs have none of the other fields, and `more` saves looking for them.
+-- Most jobs have no metadata, and `more` saves looking for it.
 local function get_metadata(job, field)
   return job.more and call('HGET', job.key, field)
 end
 
--- Stock RQ lets a producer use an id again, or enqueue a job that has ended. So adoption notes the `created_at`
--- and `enqueued_at` that it saw. A status alone proves nothing, as `job.save()` writes back an old one.
+-- RQ lets a producer use an id again, or enqueue a job that has ended. So the import stores the `created_at` and
+-- `enqueued_at` that it saw, as `adopted` and `adopted_enqueue`, and a change in either means a new job.
+-- A status alone proves nothing, as RQ's `job.save()` writes back an old one.
 local function awaits_import(job, or_unjoined)
   local phase, status = job.phase, job.status
   if not phase or phase == 'running' then return not phase end
   local has_changed = (phase == 'finished' or phase == 'canceled') and status ~= phase
   if not (job.more or has_changed) then return false end
   local f = call('HMGET', job.key, 'adopted', 'unjoined')
-  if f[1] and f[1] ~= call('HGET', job.key, 'created_at') or or_unjoined and phase == 'ready' and f[2] then return true end
+  if f[1] and f[1] ~= call('HGET', job.key, 'created_at') then return true end
+  if or_unjoined and phase == 'ready' and f[2] then return true end
   if not has_changed then return false end
   if status == 'queued' then
     f = call('HMGET', job.key, 'enqueued_at', 'adopted_enqueue')
@@ -71,8 +80,9 @@ end
 -- What this call knows of each ready list. '0' and '-1' are the ids that it found at the ends.
 local list_ends = {}
 
--- RQ's clients push to a list without a word, so each call looks at an end before it covers it.
--- 'last_stranger:<queue>' in K.settings then names the job that adoption must reach before lanes are joined.
+-- RQ's clients push to a ready list directly, so a call looks at an end of the list before it pushes there.
+-- If it finds an RQ job, 'last_stranger:<queue>' in K.settings names it. Jobs that come to the queue later
+-- stay out of their lanes until the import has reached it.
 local function look_at_end(queue, position)
   local list = list_ends[queue] or {}
   if list[position] ~= nil then return list[position] end
@@ -81,7 +91,8 @@ local function look_at_end(queue, position)
   if not id then return false end
   local f = try('HMGET', K.job .. id, 'phase', 'status', 'adopted')
   -- A stale id of RQ's may hide others that are not.
-  if STATUS[f[1]] ~= (f[2] or '') or f[3] and (f[1] == 'canceled' or f[3] ~= call('HGET', K.job .. id, 'created_at')) then
+  if STATUS[f[1]] ~= (f[2] or '')
+    or f[3] and (f[1] == 'canceled' or f[3] ~= call('HGET', K.job .. id, 'created_at')) then
     call(position == '0' and 'HSETNX' or 'HSET', K.settings, 'last_stranger:' .. queue, id)
   end
   return id
@@ -102,6 +113,7 @@ local function search_entry(field, value, id)
   return field .. '\n' .. value .. '\0' .. id
 end
 
+-- Lets a search find the job by this value.
 local function index(job, field, value)
   if value then batch('ZADD', K.search, '0', search_entry(field, value, job.id)) end
 end

@@ -1,12 +1,14 @@
 #!lua flags=allow-oom
--- As jobs/read_job.lua, for a caller that waits for the result: it counts as a reader until it has seen the end.
--- ARGV: the caller's token, or '' if it will not look again; since when it has had the job, or 0; the job's id;
---   then the fields, of which the first is `phase`.
+-- Reads fields of one job for a caller in result(), and keeps the job for that caller until it has seen the end.
+-- Input: ARGV is the caller's token, or '' if it will not look again; since when it has had the job, or 0;
+--   the job's id; then the names of the fields, of which the first is `phase`.
+-- Output: as `read_job` in jobs/_lookup.lua.
+-- Errors: none.
 -- Keeps to the stored format.
--- include jobs/_reading
+-- include jobs/_lookup
 -- include history/_collecting
 
-local LASTS = 10000
+local TOKEN_TTL = 10000
 local token, since, readers = ARGV[1], whole(ARGV[2]), K.readers .. ARGV[3]
 local reply = read_job(unpack(ARGV, 3))
 local phase = type(reply) == 'table' and (reply[2] or {'finished'})[1]
@@ -15,10 +17,10 @@ if since > 0 then note_collecting(since) end
 if token == '' then return reply end
 if type(reply) == 'string' or phase == 'finished' or phase == 'canceled' or phase == 'dead' then
   call('ZREM', readers, token)
-elseif (tonumber(call('ZSCORE', readers, token)) or 0) < now + LASTS * 0.8 then
+elseif (tonumber(call('ZSCORE', readers, token)) or 0) < now + TOKEN_TTL * 0.8 then
   call('ZREMRANGEBYSCORE', readers, '-inf', now_text)
-  call('ZADD', readers, format('%d', now + LASTS), token)
+  call('ZADD', readers, format('%d', now + TOKEN_TTL), token)
   -- Nothing else would remove the key of a caller that died, if its job never reaches the history.
-  if call('ZCOUNT', readers, 'inf', 'inf') == 0 then call('PEXPIRE', readers, LASTS) end
+  if call('ZCOUNT', readers, 'inf', 'inf') == 0 then call('PEXPIRE', readers, TOKEN_TTL) end
 end
 return reply

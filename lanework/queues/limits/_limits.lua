@@ -1,12 +1,17 @@
 -- Limits and paused tasks. A limiter is one allowance: a limit, one tenant's share of it, or a task's pause.
--- Jobs that must wait are parked in a group, '<queue>\n<task>\n<tenant digest>'. A group stands either in
--- K.waiters of the limiter that stops it or in K.open_groups of its queue, where claims look first.
--- A job passes all its limiters in one step or takes none, so limits cannot deadlock.
+-- Jobs that must wait are parked in a group, '<queue>\n<task>\n<tenant digest>'. To open a limiter is to let some
+-- of the groups that wait for it try again.
+-- Invariants:
+--   A group with jobs is listed either in K.waiters of the limiter that blocks it, or in K.open_groups of its
+--   queue, where claims look first.
+--   A limit with waiters has a slot in use or a timer, so something will open it.
+--   A job passes all its limiters in one step or takes none, so limits cannot deadlock.
 -- include jobs/_job
 
 -- A job starts a moment after its claim. This margin keeps real starts within the rate.
 local RATE_MARGIN, CATCH_UP = 0.03, 50
-local TURN = 100
+-- Milliseconds for which the groups that a limiter has just let in have it to themselves.
+local HEAD_START = 100
 -- Stands in for a limiter where a group was formed before its task's per_tenant changed.
 local REGROUP = 'regroup'
 
@@ -27,20 +32,20 @@ local function next_start(limit, limiter)
   return at
 end
 
--- Gates that opened in this call, and the groups that they opened for. Others must not get there first.
-local offered = {}
+-- The limiters that opened in this call, and the groups that they opened for. Others must not get there first.
+local just_opened = {}
 
--- The first limiter that is shut, and when it opens if that is known.
+-- The first limiter that blocks this group, and when it opens if that is known.
 local function blocking_limiter(policy, tenant, group)
   if policy.paused then return 'task:' .. policy.task end
   if policy.limits[1] and (tenant == '') == (policy.per_tenant == true) then return REGROUP end
   for _, limit in ipairs(policy.limits) do
-    local limiter = limiter_of(limit, tenant)
-    if offered[limiter] and not offered[group] then return limiter, now + TURN end
-    local resumes = whole(call('HGET', K.paused, 'limit:' .. limit[1]))
+    local limiter, name, concurrency, starts = limiter_of(limit, tenant), limit[1], limit[2], limit[3]
+    if just_opened[limiter] and not just_opened[group] then return limiter, now + HEAD_START end
+    local resumes = whole(call('HGET', K.paused, 'limit:' .. name))
     if resumes > now then return limiter, resumes end
-    if limit[2] > 0 and whole(call('HGET', K.slots, limiter)) >= limit[2] then return limiter end
-    local at = limit[3] > 0 and next_start(limit, limiter) or 0
+    if concurrency > 0 and whole(call('HGET', K.slots, limiter)) >= concurrency then return limiter end
+    local at = starts > 0 and next_start(limit, limiter) or 0
     if at > now then return limiter, math.ceil(at) end
   end
 end
@@ -49,19 +54,19 @@ end
 local function pass_limiters(policy, tenant)
   local held = ''
   for _, limit in ipairs(policy.limits) do
-    local limiter = limiter_of(limit, tenant)
-    if limit[2] > 0 then
+    local limiter, concurrency, starts = limiter_of(limit, tenant), limit[2], limit[3]
+    if concurrency > 0 then
       add(K.slots, limiter, 1)
       held = held .. '\n' .. limiter
     end
-    if limit[3] > 0 then
-      -- The log caps every window. The pace spreads a burst over a second.
+    if starts > 0 then
+      -- The list of starts caps every window. The pace spreads a burst over a second.
       local window = rate_window(limit)
       local pace = math.max(tonumber(call('GET', K.pace .. limiter)) or 0, now - CATCH_UP)
-      call('SET', K.pace .. limiter, format('%.3f', pace + math.min(window, 1030) / limit[3]), 'PX', 2000)
+      call('SET', K.pace .. limiter, format('%.3f', pace + math.min(window, 1030) / starts), 'PX', 2000)
       call('RPUSH', K.starts .. limiter, now_text)
       held = held .. '\n' .. now_text .. ' ' .. limiter
-      call('LTRIM', K.starts .. limiter, 0 - limit[3], -1)
+      call('LTRIM', K.starts .. limiter, 0 - starts, -1)
       call('PEXPIRE', K.starts .. limiter, format('%d', window + 1000))
     end
   end
@@ -101,13 +106,15 @@ local function open_limiter(limiter, how_many)
   for _, group in ipairs(groups) do
     local queue = string.match(group, '^[^\n]*')
     call('RPUSH', K.open_groups .. queue, group)
-    ringing[queue], offered[limiter], offered[group] = true, true, true
+    ringing[queue], just_opened[limiter], just_opened[group] = true, true, true
   end
-  -- The groups just opened may not use the room, so the others get their turn soon.
-  if #groups == how_many and call('EXISTS', K.waiters .. limiter) == 1 then set_timer('@' .. limiter, now + TURN) end
+  -- The groups just opened may not use what is free, so the others get their turn soon.
+  if #groups == how_many and call('EXISTS', K.waiters .. limiter) == 1 then
+    set_timer('@' .. limiter, now + HEAD_START)
+  end
 end
 
--- A start goes back to its rate only if the job never began.
+-- `held` is what `pass_limiters` returned. A start goes back to its rate only if the job never began.
 local function leave_limiters(held, never_began)
   for at, limiter in string.gmatch(held, '\n(%d*) ?([^\n]+)') do
     if at == '' then

@@ -1,5 +1,6 @@
--- A queue's concurrency. Workers of two releases may declare different ones, and all obey the worker that
--- began to serve the queue last. Each queue that has one has a key, so that a claim on others reads nothing.
+-- A queue's concurrency. Workers of two releases may declare different ones.
+-- Invariant: K.concurrency has the number that the queue's highest-ranked worker declared (limits/_settings.lua).
+-- A queue without a concurrency has no key, so that a claim on it reads nothing.
 -- include scripting/_base
 
 local function declare_concurrency(worker_key, by_queue)
@@ -10,7 +11,7 @@ local function declare_concurrency(worker_key, by_queue)
   end
 end
 
--- `workers` has the one whose terms count most at the end.
+-- `workers` is in order of rank, with the highest last.
 local function concurrency_in_force(workers)
   local records, undecided, in_force = {}, {}, {}
   for i, worker in ipairs(workers) do

@@ -10,7 +10,8 @@ from datetime import datetime
 
 from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
-from lanework.queues.limits.terms import LimitsByTask, LimitSettings
+from lanework.queues.limits.settings import LimitsByTask, LimitSettings
+from lanework.queues.scripting import scripts
 from lanework.queues.scripting.replies import at, pairs, read, redis_now, unpacked
 from lanework.queues.scripting.scripts import number, text
 from lanework.queues.subject import Subject
@@ -18,7 +19,7 @@ from lanework.values.rates import Rate
 
 _MOST_GROUPS, _MOST_FIELDS = 2000, 10_000
 
-_Terms = tuple[int | None, Rate | None, bool]
+_Settings = tuple[int | None, Rate | None, bool]
 
 
 @dataclass(frozen=True)
@@ -44,16 +45,21 @@ class PausedTask:
 
 
 class Limits(Subject):
+    def enforce_settings(self) -> bool:
+        """Does a slice of what a change of settings has left to do. Returns True if there is more."""
+        pending = self._client.call("HMGET", Key.limits.under(self._client.prefix), "review", "reopening")
+        return any(pending) and bool(scripts.run(self._client, "limits/enforce_settings"))
+
     def states(self, declared: Iterable[LimitSettings], by_task: LimitsByTask) -> list[LimitState]:
         """The limits that are in force, and the `declared` ones where no running worker has them."""
         client = self._client
         in_force, tasks = _published(client)
-        terms = {limit.name: (limit.concurrency, limit.rate, limit.per_tenant) for limit in declared}
-        terms |= in_force
+        settings = {limit.name: (limit.concurrency, limit.rate, limit.per_tenant) for limit in declared}
+        settings |= in_force
         for task, limits in by_task.items():
             for limit in limits:
                 tasks[limit.name].add(task)
-        if not terms:
+        if not settings:
             return []
 
         in_use = Counter[str]()
@@ -61,7 +67,7 @@ class Limits(Subject):
             in_use[limiter.partition("\t")[0]] += number(count)
         paused, parked, now = _fields(client, Key.paused), _parked(client), redis_now(client)
         states = []
-        for name, (concurrency, rate, per_tenant) in sorted(terms.items()):
+        for name, (concurrency, rate, per_tenant) in sorted(settings.items()):
             until = at(paused.get(f"limit:{name}"))
             states.append(
                 LimitState(
@@ -109,15 +115,15 @@ def _parked(client: Client) -> Counter[str]:
     return parked
 
 
-def _published(client: Client) -> tuple[dict[str, _Terms], defaultdict[str, set[str]]]:
-    terms: dict[str, _Terms] = {}
+def _published(client: Client) -> tuple[dict[str, _Settings], defaultdict[str, set[str]]]:
+    settings: dict[str, _Settings] = {}
     tasks: defaultdict[str, set[str]] = defaultdict(set)
-    settings, heartbeats = Key.settings.under(client.prefix), Key.heartbeats.under(client.prefix)
-    packed, any_worker = read(client, [("HGET", settings, "limits_in_force"), ("EXISTS", heartbeats)])
+    key, heartbeats = Key.settings.under(client.prefix), Key.heartbeats.under(client.prefix)
+    packed, any_worker = read(client, [("HGET", key, "limits_in_force"), ("EXISTS", heartbeats)])
     with suppress(TypeError, ValueError, AttributeError, OverflowError):
         for task, limits in unpacked(packed).items() if any_worker else ():
             for name, concurrency, starts, period, per_tenant in limits:
                 rate = Rate(number(starts), number(period) // 1000) if starts else None
-                terms[text(name)] = (number(concurrency) or None, rate, bool(per_tenant))
+                settings[text(name)] = (number(concurrency) or None, rate, bool(per_tenant))
                 tasks[text(name)].add(text(task))
-    return terms, tasks
+    return settings, tasks

@@ -1,10 +1,17 @@
--- A lock is a hash and a line, which exist only while someone holds it or waits for it.
---   lock:state:<name>  '#holder', '#fence', and for each ticket the time at which its lease ends. '#lease' is
---                      the length of the holder's, and '#place-lease' the longest of a waiter's.
---                      '#doubted' is when the holder's was first found to have ended
---   lock:line:<name>   the waiting tickets, scored by when they first asked
---   lock-bell:<bell>   tickets whose turn has come. A ticket is '<bell>.<n>', and a process has one bell
---   locks              the names, scored by the last of their leases
+-- How locks are stored, and how a holder or waiter that has died is dropped. A ticket is one attempt to take a
+-- lock. It is '<process>.<number>'.
+--   lock:state:<name>  A hash of each ticket to when its lease ends, and of these:
+--                        '#holder', '#fence'  the ticket that has the lock, and its fencing token
+--                        '#lease'             the length of the holder's lease
+--                        '#place-lease'       the length of the longest lease of a waiter
+--                        '#doubted'           when the holder's lease was first found to have ended
+--   lock:line:<name>   The waiting tickets, scored by when they first asked.
+--   lock-bell:<process>  That process's wake-ups: its tickets whose turn has come.
+--   locks              The names, scored by when their last lease ends.
+-- Invariants:
+--   A lock has at most one holder, and waiters get it in the order in which they asked.
+--   A step of Redis's clock alone does not take a lock from a holder that still renews it.
+--   A lock's keys exist only while someone holds it or waits for it.
 -- include scripting/_base
 
 local FORMAT_1_LEASE, SWEEP_AGAIN = 30000, 1000
@@ -27,7 +34,7 @@ local function leave_line(lock, ticket)
   call('LREM', wakeup_key_of(ticket), 0, ticket)
 end
 
-local function drop(lock, ticket)
+local function drop_ticket(lock, ticket)
   if call('HGET', lock.state, '#holder') == ticket then call('HDEL', lock.state, '#holder', '#fence', '#doubted') end
   call('HDEL', lock.state, ticket)
   leave_line(lock, ticket)
@@ -35,10 +42,10 @@ end
 
 -- A lease also seems to have ended when Redis's clock steps forward. A live holder renews three times in a
 -- lease, so it is dead once half a lease has really passed. Returns how much longer that takes to know.
--- A waiter has `watched` the lease end at `watched.ends` for `watched.time`, by its own clock.
-local function doubt_left(lock, ends, lease, watched)
+-- A waiter says that the lease's end has stayed at `watched.ends` for `watched.time`, by the waiter's own clock.
+local function time_until_dead(lock, ends, lease, watched)
   local enough = floor(lease / 2)
-  local clock = redis.pcall('HMGET', K.clock, 'seen', 'steady_since')
+  local clock = try('HMGET', K.clock, 'seen', 'steady_since')
   local seen, steady_since = whole(clock[1]), whole(clock[2])
   if math.abs(now - seen) <= enough and now - steady_since >= enough then return 0 end
   if watched then return enough - (watched.ends == ends and watched.time or 0) end
@@ -51,9 +58,9 @@ local function doubt_left(lock, ends, lease, watched)
   return seen >= doubted and enough or doubted + enough - now
 end
 
--- Drops those at the front whose leases have ended. Returns the holder or else the first waiter, the end of
+-- Drops the tickets at the front whose leases have ended. Returns the holder or else the first waiter, the end of
 -- its lease, the time until it may be dropped, and whether it holds. Returns nothing if the lock is unused.
-local function front(lock, watched)
+local function first_ticket(lock, watched)
   while true do
     local f = call('HMGET', lock.state, '#holder', '#lease', '#place-lease')
     local holder, lease = f[1], f[f[1] and 2 or 3]
@@ -70,10 +77,10 @@ local function front(lock, watched)
       ends = holder and now + lease or now
       call('HSET', lock.state, ticket, format('%d', ends))
     end
-    local left = holder and ends <= now and doubt_left(lock, ends, lease, watched) or ends - now
+    local left = holder and ends <= now and time_until_dead(lock, ends, lease, watched) or ends - now
     if left > 0 or drops_left <= 0 then return ticket, ends, math.max(left, 0), holder and true end
     drops_left = drops_left - 1
-    drop(lock, ticket)
+    drop_ticket(lock, ticket)
   end
 end
 
@@ -81,7 +88,7 @@ end
 local function sweep_locks(most)
   local names = call('ZRANGE', K.locks, '-inf', now_text, 'BYSCORE', 'LIMIT', 0, most)
   for _, name in ipairs(names) do
-    local ticket, ends = front(lock_named(name))
+    local ticket, ends = first_ticket(lock_named(name))
     if ticket and drops_left > 0 then call('ZADD', K.locks, format('%d', math.max(ends, now + SWEEP_AGAIN)), name) end
   end
   return #names == most or drops_left <= 0

@@ -1,20 +1,21 @@
 #!lua flags=allow-oom
--- Carries out one process's requests about its locks.
--- ARGV[1]: msgpack of a list of {action, name, ticket, lease, lease of a place in line, place or 0,
---   the end of the lease in front as last reported, for how long the caller has seen it stay the same}.
--- The actions are 'try', 'wait', 'renew' and 'leave'. Leases are milliseconds.
--- Returns for each {the fence if the ticket holds (or held, for 'leave') else 0, its place in line,
--- milliseconds until the one in front may be dropped, the end of that one's lease}.
+-- Carries out one process's requests to take, renew and leave locks.
+-- Input: ARGV[1] is msgpack of a list of requests. Each is {action, name, ticket, lease, lease of a waiter,
+--   place in line or 0, the end of the first ticket's lease as last reported, for how long that has not changed}.
+--   The actions are 'try', 'wait', 'renew' and 'leave'. Times are milliseconds.
+-- Output: for each request, {the fencing token if the ticket holds the lock (or held it, for 'leave') or else 0,
+--   its place in line, the time until the first ticket may be dropped, the end of that ticket's lease}.
+-- Errors: none.
 -- Keeps to the stored format.
 -- include locks/_locks
 
--- Grows by the clock as well as by the count, so it still grows where Redis has lost the count.
-local function after(last)
+-- The next fencing token or place in line. It follows the clock too, so it still grows if Redis has lost `last`.
+local function number_after(last)
   last = tonumber(last)
   return math.max(last and last < 2 ^ 53 and last + 1 or 0, now * 1000 + time[2] % 1000)
 end
 
-local function extend(lock, ticket, lease)
+local function extend_lease(lock, ticket, lease)
   local ends = format('%d', now + lease)
   call('HSET', lock.state, ticket, ends)
   call('ZADD', K.locks, 'GT', ends, lock.name)
@@ -26,21 +27,21 @@ local function fence_of(lock, ticket)
 end
 
 local function grant(lock, ticket, lease)
-  local fence = after(call('HGET', K.settings, 'fence'))
+  local fence = number_after(call('HGET', K.settings, 'fence'))
   call('HSET', K.settings, 'fence', format('%d', fence))
   call('HSET', lock.state, '#holder', ticket, '#fence', format('%d', fence), '#lease', lease)
   leave_line(lock, ticket)
-  extend(lock, ticket, lease)
+  extend_lease(lock, ticket, lease)
   return fence
 end
 
 -- A waiter that was dropped while it could not reach Redis brings its old place back with it.
-local function join(lock, ticket, lease, place)
+local function join_line(lock, ticket, lease, place)
   place = tonumber(call('ZSCORE', lock.line, ticket)) or place
-  if place == 0 then place = after(call('ZRANGE', lock.line, -1, -1, 'WITHSCORES')[2]) end
+  if place == 0 then place = number_after(call('ZRANGE', lock.line, -1, -1, 'WITHSCORES')[2]) end
   call('ZADD', lock.line, format('%d', place), ticket)
   if lease > whole(call('HGET', lock.state, '#place-lease')) then call('HSET', lock.state, '#place-lease', lease) end
-  extend(lock, ticket, lease)
+  extend_lease(lock, ticket, lease)
   return place
 end
 
@@ -48,17 +49,17 @@ local function serve(action, name, ticket, lease, place_lease, place, seen_end, 
   local lock = lock_named(name)
   local fence = fence_of(lock, ticket)
   if action == 'leave' then
-    drop(lock, ticket)
+    drop_ticket(lock, ticket)
   elseif fence then
     -- Even past its lease: nobody else has had the lock.
-    extend(lock, ticket, lease)
+    extend_lease(lock, ticket, lease)
     call('HDEL', lock.state, '#doubted')
     return {fence, 0, 0, 0}
   elseif action == 'wait' then
-    place = join(lock, ticket, place_lease, place)
+    place = join_line(lock, ticket, place_lease, place)
   end
 
-  local first, ends, left, holds = front(lock, action == 'wait' and {ends = seen_end, time = seen_for})
+  local first, ends, left, holds = first_ticket(lock, action == 'wait' and {ends = seen_end, time = seen_for})
   if first == ticket or (action == 'try' and not first) then return {grant(lock, ticket, lease), 0, 0, 0} end
   if first and not holds then wake_waiter(first) end
   return {fence or 0, place, left or 0, ends or 0}

@@ -62,10 +62,10 @@ local function unregister(key, queue)
   call('SREM', K.queue_heartbeats .. queue, key)
 end
 
--- The terms of limits depend on which workers there are: see limits/_terms.lua.
-local function withdraw_terms()
+-- The settings of limits depend on which workers there are: see limits/_settings.lua.
+local function withdraw_limits()
   if call('EXISTS', K.heartbeats) == 1 then return call('HSET', K.limits, 'review', '1') end
-  -- With no record of the terms, the next worker reopens every group.
+  -- With no record of the settings, the next worker rechecks every group.
   if call('HEXISTS', K.limits, 'reopening') == 1 then call('HDEL', K.settings, 'limits_in_force') end
   call('DEL', K.limits)
 end
@@ -79,7 +79,7 @@ local function remove_worker(name, signed_off)
   if not f[3] and not (was_stopped and f[4] == 'starting') then
     note_absence(key, queues, was_stopped and 'stopped' or 'vanished')
   end
-  if call('ZREM', K.heartbeats, name) == 1 then withdraw_terms() end
+  if call('ZREM', K.heartbeats, name) == 1 then withdraw_limits() end
   call('SREM', K.workers, key)
   call('DEL', key, key .. ':executions', K.policy .. name)
 end

@@ -5,7 +5,7 @@
 -- Returns {'stock worker', queue, its name}, {'unknown'} if the worker must introduce itself, or {'ok', consumers
 -- that lost their lease, ids being canceled, 1 if it should do the maintenance, routes, routes forgotten so far}.
 -- include registry/_workers
--- include limits/_terms
+-- include limits/_settings
 -- include maintenance/_clock
 
 local name, lease, record, new, consumers, calls = unpack(cmsgpack.unpack(ARGV[1]))
@@ -25,7 +25,7 @@ local function introduce()
   for task, policy in pairs(introduction.policies) do call('HSET', K.policy .. name, task, cmsgpack.pack(policy)) end
   call('HSETNX', key, 'birth', timestamp())
   call('HSET', key, 'hostname', introduction.hostname, 'pid', introduction.pid, 'version', introduction.version,
-    'python_version', introduction.python_version, 'lanework', '1', 'terms', declare_terms(introduction.terms),
+    'python_version', introduction.python_version, 'lanework', '1', 'terms', declare_limits(introduction.terms),
     'lease', format('%d', lease))
   declare_concurrency(key, introduction.concurrency)
   if introduction.rescue then call('HSET', key, 'rescue', '1') end
@@ -80,10 +80,10 @@ if not (was[3] or introduction and introduction.rescue) then
   if health == 'stuck' then note_absence(key, comma_list(call('HGET', key, 'queues')), 'vanished') end
   if is_serving(health) then
     note_presence(was_serving and added or comma_list(call('HGET', key, 'queues')))
-    if not was[4] then put_terms_first(key) end
+    if not was[4] then rank_highest(key) end
   end
 end
-enforce_terms(introduction and name)
+enforce_settings(introduction and name)
 
 for _, consumer in ipairs(new) do
   call('HSETNX', K.claims .. consumer, '#call', '0')

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from lanework.queues.connection.client import Client
 from lanework.queues.enqueue.errors import rq_worker_error
-from lanework.queues.limits import terms
+from lanework.queues.limits import settings
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.scripts import number, text
 from lanework.queues.subject import Subject
@@ -86,7 +86,7 @@ class WorkerProfile:
     loop_tasks: Collection[str]
     """Those whose jobs it runs on an event loop."""
     max_age_tasks: Collection[str]
-    limits: terms.LimitsByTask
+    limits: settings.LimitsByTask
     queue_concurrency: Mapping[str, int]
 
 
@@ -160,6 +160,6 @@ def _introduction(profile: WorkerProfile, is_first: bool) -> dict[str, Any]:
             task: {"loop": task in on_loop, "max_age": task in with_max_age, "limits": []}
             for task in (*on_loop, *with_max_age)
         },
-        "terms": terms.encode(profile.limits),
+        "terms": settings.encode(profile.limits),
         "concurrency": profile.queue_concurrency,
     }

@@ -1,7 +1,9 @@
 #!lua flags=allow-oom
--- An operator marks a step done, or forgets it so that it is done again.
--- ARGV: the job's id, the step, a token that makes a repeated call harmless, and a result to mark it done.
--- Returns 'done', 'missing', 'no step', or the status that rules it out.
+-- For an operator: marks a step done, or forgets it so that it is done again.
+-- Input: ARGV is the job's id, the step's name, a token that makes a repeated call harmless, and, to mark the step
+--   done, its result.
+-- Output: 'done', 'missing' (there is no such job), 'no step', or the status that rules the change out.
+-- Errors: none.
 -- include jobs/_job
 
 local job, step = load(ARGV[1]), ARGV[2]

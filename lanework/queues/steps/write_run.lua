@@ -1,11 +1,13 @@
 #!lua flags=allow-oom
--- What a run writes while it holds its claim.
--- ARGV: the job's id, its token, then one of
---   'checkpoint', cursor   'progress', done, total   'read', step
---   'begin', step          'record', step, result    'abandon', step
---   'stopping', for a run that will not stop   'try', how many suspects now have its whole worker
--- A step is 'B<token>' once begun and 'D<result>' once done.
--- Returns nil if the claim is lost or a canceled job asks to begin a step, else {what the step held before, or ''}.
+-- Writes what a run records while it holds its claim. K.steps has 'B<token>' for a step that has begun, and
+-- 'D<result>' for one that is done.
+-- Input: ARGV is the job's id, the claim's token, and then one of these:
+--   'read', step    'begin', step    'record', step, result    'abandon', step
+--   'checkpoint', cursor    'progress', done, total
+--   'stopping', for a run that was interrupted and goes on
+--   'try', the number of suspects that now have the whole worker to themselves
+-- Output: {what the step held before, or ''}. Nil if the claim is lost, or a canceled job reads or begins a step.
+-- Errors: none.
 -- include jobs/_job
 -- include enqueue/_sender
 

@@ -3,9 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from lanework.queues.connection.keys import Key
 from lanework.queues.scripting import scripts
-from lanework.queues.subject import Subject
 from lanework.values.rates import Rate
 
 
@@ -26,13 +24,6 @@ LimitsByTask = Mapping[str, Sequence[LimitSettings]]
 def encode(limits: LimitsByTask) -> bytes:
     """Sorted, so that all workers of one release send the same bytes."""
     return scripts.pack({task: list(map(_row, limits[task])) for task in sorted(limits)})
-
-
-class Terms(Subject):
-    def enforce(self) -> bool:
-        """Does a slice of what a change of settings has left to do. Returns True if there is more."""
-        pending = self._client.call("HMGET", Key.limits.under(self._client.prefix), "review", "reopening")
-        return any(pending) and bool(scripts.run(self._client, "limits/enforce_terms"))
 
 
 def _row(limit: LimitSettings) -> tuple[str, int, int, float, bool]:

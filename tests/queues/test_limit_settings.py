@@ -73,7 +73,7 @@ def test_a_limit_that_is_put_on_a_task_binds_the_old_workers(release):
     assert len(claim_all(old)) == 2
 
 
-def test_a_release_that_cannot_start_changes_no_terms(release):
+def test_a_release_that_cannot_start_changes_no_settings(release):
     old = release(concurrency=1)
     new = release("starting", concurrency=3)
     enqueue(old, "aaaa")
@@ -104,7 +104,7 @@ def test_a_change_of_per_tenant_applies_to_parked_jobs_in_their_order(release, p
         assert [claim.job_id for claim in ran if claim.metadata.tenant == tenant] == own
 
 
-def test_many_tenants_are_reopened_in_slices_and_no_new_job_passes_a_parked_one(app, release, redis):
+def test_many_tenants_are_rechecked_in_slices_and_no_new_job_passes_a_parked_one(app, release, redis):
     old = release(rate="1/d", per_tenant=True)
     tenants = range(1500)
     enqueue(old, tenants)
@@ -114,7 +114,7 @@ def test_many_tenants_are_reopened_in_slices_and_no_new_job_passes_a_parked_one(
     assert 0 < redis.llen("rq:lw:open:default") <= 500
     later = enqueue(new, tenants)
     ran = ids(claim_all(new))
-    while app.store.terms.enforce():
+    while app.store.limits.enforce_settings():
         pass
     ran += ids(claim_all(new))
     position = {job: i for i, job in enumerate(ran)}
@@ -122,7 +122,7 @@ def test_many_tenants_are_reopened_in_slices_and_no_new_job_passes_a_parked_one(
     assert all(position[first] < position[second] for first, second in zip(parked, later, strict=True))
 
 
-def test_jobs_that_were_parked_before_terms_were_recorded_are_reopened(app, release, redis):
+def test_jobs_that_were_parked_before_settings_were_recorded_are_rechecked(app, release, redis):
     old = release(rate="1/d")
     jobs = enqueue(old, "aaa")
     claim_all(old)
@@ -131,12 +131,12 @@ def test_jobs_that_were_parked_before_terms_were_recorded_are_reopened(app, rele
     assert ids(claim_all(release())) == jobs[1:]
 
 
-def test_a_deploy_with_the_same_terms_reopens_nothing(app, release, redis):
+def test_a_deploy_with_the_same_settings_rechecks_nothing(app, release, redis):
     old = release(rate="1/d")
     enqueue(old, "aaa")
     claim_all(old)
     app.store.heartbeats.sign_off(old.worker)
-    assert not app.store.terms.enforce()
+    assert not app.store.limits.enforce_settings()
     release(rate="1/d")
     assert not redis.exists("rq:lw:open:default")
 
@@ -151,7 +151,7 @@ def test_all_workers_obey_the_newest_concurrency_of_a_queue(release, before, aft
 def test_a_queue_gets_its_earlier_concurrency_back_in_a_rollback(app, release):
     old, new = release(queue_concurrency=2), release()
     app.store.heartbeats.sign_off(new.worker)
-    app.store.terms.enforce()
+    app.store.limits.enforce_settings()
     enqueue(old, "aaaa")
     assert len(claim_all(old)) == 2
 
