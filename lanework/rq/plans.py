@@ -7,9 +7,9 @@ import hashlib
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import Any, TypedDict
 
-from lanework.queues.connection.keys import Key
+from lanework.app import App
 from lanework.queues.enqueue.prepared import Prepared
 from lanework.queues.imports.imports import RQJob
 from lanework.queues.schedules.entries import recurrence_of, tick_suffix
@@ -21,11 +21,9 @@ from lanework.values import codec
 from lanework.values.codec import Call
 from lanework.values.errors import ConfigError, CorruptData, InvalidValue, TooLarge, Unavailable
 from lanework.values.names import task_name
+from lanework.values.parameters import Converted, Parameters
 from lanework.values.size_limits import check_name
 from lanework.values.strict_json import parse_json
-
-if TYPE_CHECKING:
-    from lanework.app import App
 
 NAMED_OPTIONS = ("lane", "idempotency_key", "subject", "correlation_id", "tenant")
 _JOB_ID = re.compile(r"[A-Za-z0-9_-]{1,512}")
@@ -44,6 +42,7 @@ class Plan(TypedDict, total=False):
     task: str
     since: int
     stock: str
+    """RQ's own options, as JSON, under the name of the stored field."""
     data: bytes
     lane: str
     options: dict[str, str]
@@ -61,7 +60,7 @@ class Plan(TypedDict, total=False):
 
 
 class Planner:
-    """For one page of jobs: it reads each task's published description once."""
+    """For one page of jobs: it reads each task's published spec once."""
 
     def __init__(self, app: App) -> None:
         self._app = app
@@ -93,7 +92,7 @@ class Planner:
     def _place(self, plan: Plan, call: Call, given: Mapping[str, str], fields: Mapping[str, bytes]) -> None:
         spelling = hashlib.sha256(repr((len(call.args), sorted(call.kwargs))).encode()).hexdigest()[:16]
         plan["chains"] = [call.name, f"{call.name} {spelling}"]
-        prepared = self._prepare(plan, call, given)
+        prepared = self._prepare(plan, call, given, NamedTask if "direct" in fields else _RQTask)
         if prepared is None:
             return
         options = prepared.options
@@ -111,30 +110,42 @@ class Planner:
             if "tick_of" in fields and "idempotency_key" in options:
                 plan["options"]["idempotency_key"] += tick_suffix(int(due))
 
-    def _prepare(self, plan: Plan, call: Call, given: Mapping[str, Any]) -> Prepared[Any] | None:
+    def _prepare(
+        self, plan: Plan, call: Call, given: Mapping[str, Any], kind: type[NamedTask]
+    ) -> Prepared[Any] | None:
         """By this app's task, or else by the one that a worker of another release has published."""
         own = self._app.task_named(call.name).spec if call.name in self._app.tasks else None
-        misfit = None
+        mismatch = refusal = None
         for look_up in (lambda _: own, self._look_up):
             if spec := look_up(call.name):
                 try:
                     spec.parameters.check(call.args, call.kwargs)
                 except InvalidValue as error:
-                    misfit = ("BadArguments", str(error)[:1000])
-                else:
-                    task = NamedTask(self._app.producer, call.name, spec)
+                    mismatch = ("BadArguments", str(error)[:1000])
+                    continue
+                try:
+                    task = kind(self._app.producer, call.name, spec)
                     return task.using(**given).prepare(*call.args, **call.kwargs)
-        plan["refusal"] = misfit or ("UnknownTask", f"No worker has a task named {call.name[:200]!r}.")
-        plan["waits_in"] = plan["chains"][bool(misfit)]
+                except InvalidValue as error:
+                    refusal = refusal or error
+        if refusal:  # A bad value does not wait, as it would hold up the good jobs behind it.
+            raise refusal
+        plan["refusal"] = mismatch or ("UnknownTask", f"No worker has a task named {call.name[:200]!r}.")
+        plan["waits_in"] = plan["chains"][bool(mismatch)]
         return None
 
     def _look_up(self, name: str) -> TaskSpec | None:
         if name not in self._published:
-            encoded = self._app.store.client.call(
-                "HGET", Key.tasks.under(self._app.store.client.prefix), name
-            )
-            self._published[name] = encoded and TaskSpec.decode(encoded)
+            encoded = self._app.store.registry.spec(name)
+            self._published[name] = TaskSpec.decode(encoded) if encoded else None
         return self._published[name]
+
+
+class _RQTask(NamedTask):
+    """RQ's client is Python, so its arguments stay as it stored them."""
+
+    def _convert(self, parameters: Parameters, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Converted:
+        return (args, kwargs), args, kwargs
 
 
 class _BadOption(Exception):

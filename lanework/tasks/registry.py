@@ -20,6 +20,10 @@ class PublishedSpecs:
         self._app = app
         self._known: dict[str, tuple[float, Store | None, TaskSpec]] = {}
 
+    def own(self, name: str) -> TaskSpec | None:
+        """The spec that has the task's classes, if this app has its code."""
+        return task.spec if (task := self._app.tasks.get(name)) else None
+
     def look_up(self, name: str) -> Operation[TaskSpec | None]:
         """In its published form even for the app's own task, so that it takes plain JSON values."""
         own = self._app.tasks.get(name)

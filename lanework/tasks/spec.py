@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from lanework.tasks.options import TEMPLATED, TaskOptions
@@ -50,11 +51,12 @@ class TaskSpec:
         options |= {"queue": self.queue, "on_conflict": "keep" if self.keeps_first else "raise"}
         return codec.encode({"name": self.name, "parameters": self.parameters.describe(), "options": options})
 
-    @classmethod
-    def decode(cls, data: bytes) -> TaskSpec:
+    @staticmethod
+    @lru_cache(maxsize=1024)  # so that its converters are built once, however often it is looked up
+    def decode(data: bytes) -> TaskSpec:
         try:
             fields = codec.decode(data)
-            return cls.of(
+            return TaskSpec.of(
                 fields["name"], Parameters.from_description(fields["parameters"]), fields["options"]
             )
         except (TypeError, LookupError, AttributeError, ConfigError, TooLarge):

@@ -22,6 +22,7 @@ from lanework.values.codec import encode_call
 from lanework.values.durations import Duration, seconds
 from lanework.values.errors import ConfigError, InvalidValue, TooLarge
 from lanework.values.names import plain_name
+from lanework.values.parameters import Converted, Parameters
 from lanework.values.size_limits import check_name
 
 P = ParamSpec("P")
@@ -113,7 +114,8 @@ class Task(Generic[P, R]):
         parameters, options = spec.parameters, self._given.copy()
         try:
             parameters.check(args, kwargs)
-            payload = encode_call(spec.name, *parameters.dump_arguments(args, kwargs), parameters.positional)
+            stored, args, kwargs = self._convert(parameters, args, kwargs)
+            payload = encode_call(spec.name, *stored, parameters.positional)
             if spec.templates:
                 arguments = parameters.bind(args, kwargs)
                 for option, template in spec.templates.items():
@@ -134,6 +136,9 @@ class Task(Generic[P, R]):
             options.setdefault("correlation_id", parent.correlation_id)
         return Prepared(spec.name, queue, payload, options.pop("lane", None), options)
 
+    def _convert(self, parameters: Parameters, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Converted:
+        return parameters.dump_arguments(args, kwargs), args, kwargs
+
 
 class AsyncTask(Task[P, R]):
     """A task made of an `async def`. Calling it gives a coroutine, and its jobs give an `R`."""
@@ -144,7 +149,7 @@ class AsyncTask(Task[P, R]):
 
 
 class NamedTask(Task[..., Any]):
-    """A task known only by its name. Its arguments are plain values, checked against what workers publish."""
+    """A task known only by its name. Its arguments are plain values, converted by what workers publish."""
 
     def __init__(self, producer: Producer, name: str, source: TaskSpec | PublishedSpecs) -> None:
         def elsewhere(*args: Any, **kwargs: Any) -> None:
@@ -170,6 +175,12 @@ class NamedTask(Task[..., Any]):
         raise InvalidValue(
             f"No worker has published a task named {self.name!r}. Check the name, or start its worker once."
         )
+
+    def _convert(self, parameters: Parameters, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Converted:
+        converted = parameters.read_json(args, kwargs)
+        if isinstance(self._source, PublishedSpecs) and (own := self._source.own(self.name)):
+            own.parameters.load_arguments(*converted[0])  # Only the classes themselves can run their checks.
+        return converted
 
 
 def _parent_ids(after: object) -> list[str]:

@@ -6,14 +6,18 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from inspect import Parameter, Signature
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
 
 from lanework.values import codec
 from lanework.values.errors import CorruptData, InvalidValue
-from lanework.values.flatten import flatten
-from lanework.values.typed import Converter, converter_for, resolve
+from lanework.values.typed.converter import DAMAGED, Converter, JsonConverter, converter_for
+from lanework.values.typed.description import Description, resolve
+from lanework.values.typed.plain import to_plain
 
+C = TypeVar("C", Converter, JsonConverter)
 Arguments: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
+# The arguments to store, then the args and kwargs from which to fill templates and make the fingerprint.
+Converted: TypeAlias = tuple[Arguments, tuple[Any, ...], dict[str, Any]]
 
 _KINDS: dict[str, Any] = {
     "positional_only": Parameter.POSITIONAL_ONLY,
@@ -58,6 +62,7 @@ class Parameters:
             name for name in (*self.positional, *named(Parameter.KEYWORD_ONLY)) if name not in self._defaults
         ]
         self._fitting: set[object] = set()
+        self._from_json: dict[str, JsonConverter] = {}
 
     @classmethod
     def of(cls, function: Callable[..., Any]) -> Self:
@@ -111,11 +116,37 @@ class Parameters:
 
     def dump_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         """Return the arguments as plain codec values."""
-        return self._convert(Converter.dump, args, kwargs) if self._converters else (args, kwargs)
+        return (
+            self._convert(self._converters, Converter.dump, args, kwargs)
+            if self._converters
+            else (args, kwargs)
+        )
 
     def load_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         """Return the arguments as the function expects them."""
-        return self._convert(Converter.load, args, kwargs) if self._converters else (args, kwargs)
+        return (
+            self._convert(self._converters, Converter.load, args, kwargs)
+            if self._converters
+            else (args, kwargs)
+        )
+
+    def read_json(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Converted:
+        """Convert arguments in JSON's types by the published annotations, or raise InvalidValue."""
+        if not kwargs and tuple(map(type, args)) == self._scalar_types[: len(args)]:
+            return (args, kwargs), args, kwargs
+        stored = self._convert(self._from_json, JsonConverter.to_store, args, kwargs)
+        if self._has_models:
+            return stored, *self._convert(self._from_json, JsonConverter.to_compare, *stored)
+        return stored, *stored
+
+    @cached_property
+    def _scalar_types(self) -> tuple[type | None, ...]:
+        """Most calls give each parameter exactly its scalar type, and need no conversion."""
+        return tuple(each.scalar_type if each else None for each in map(self._from_json.get, self.positional))
+
+    @cached_property
+    def _has_models(self) -> bool:
+        return any(each.has_models for each in self._from_json.values())
 
     def dump_result(self, value: Any) -> Any:
         return self._result.dump(value, "the result") if self._result else value
@@ -124,12 +155,16 @@ class Parameters:
         return self._result.load(plain, "the result") if self._result else plain
 
     def _convert(
-        self, convert: Callable[[Converter, Any, str], Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+        self,
+        converters: Mapping[Any, C],
+        convert: Callable[[C, Any, str], Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
     ) -> Arguments:
-        def one(name: str | None, value: Any) -> Any:
-            if name not in self._converters or (value is None and self._defaults.get(name, ...) is None):
+        def one(name: Any, value: Any) -> Any:
+            if name not in converters or (value is None and self._defaults.get(name, ...) is None):
                 return value
-            return convert(self._converters[name], value, f"argument {name!r}")
+            return convert(converters[name], value, f"argument {name!r}")
 
         names = self.positional + (self._more_args,) * (len(args) - len(self.positional))
         return tuple(map(one, names, args)), {
@@ -159,7 +194,7 @@ class Parameters:
             if name in (self._more_args, self._more_kwargs) and not value:
                 continue
             try:
-                plain = flatten(value)
+                plain = to_plain(value)
             except InvalidValue as error:
                 raise type(error)(f"Cannot store argument {name!r}: {error}.") from None
             stored = codec.canonical(plain, f"argument {name!r}")
@@ -172,27 +207,39 @@ class Parameters:
         stored = {}
         for name, value in self._known_defaults.items():
             with contextlib.suppress(InvalidValue):
-                if len(form := codec.canonical(flatten(value))) <= _MAX_DEFAULT:
+                if len(form := codec.canonical(to_plain(value))) <= _MAX_DEFAULT:
                     stored[name] = form
         return stored
 
     def describe(self) -> list[dict[str, Any]]:
-        """Plain data from which a producer that lacks the code can check, bind and fingerprint calls."""
+        """Plain data from which a producer that lacks the code can check, convert and fingerprint calls."""
         return [
             {"name": name, "kind": parameter.kind.name.lower(), "optional": name in self._defaults}
-            | ({"default": flatten(parameter.default)} if name in self._stored_defaults else {})
+            | ({"default": to_plain(parameter.default)} if name in self._stored_defaults else {})
+            | self._published_type(parameter)
             for name, parameter in self._signature.parameters.items()
         ]
+
+    def _published_type(self, parameter: Parameter) -> dict[str, Any]:
+        try:
+            nodes = Description(resolve(parameter.annotation, self._namespace), to_publish=True).nodes
+        except Exception:  # such as a model that is not fully defined, which must not stop a worker
+            return {}
+        return {} if nodes[0]["kind"] == "any" else {"type": nodes}
 
     @classmethod
     def from_description(cls, data: object) -> Self:
         """The counterpart of `describe`."""
         if type(data) is list:
-            with contextlib.suppress(ValueError, TypeError, LookupError):
-                return cls(Signature([_described(entry) for entry in data]), {})
-        raise CorruptData(
-            "The task's published parameters are damaged. Restart a worker to publish them anew."
-        )
+            with contextlib.suppress(ValueError, TypeError, LookupError, AttributeError):
+                parameters = cls(Signature([_described(entry) for entry in data]), {})
+                parameters._from_json = {
+                    entry["name"]: JsonConverter(entry["type"], entry.get("default", _UNPUBLISHED))
+                    for entry in data
+                    if "type" in entry
+                }
+                return parameters
+        raise CorruptData(DAMAGED)
 
 
 def _described(entry: Any) -> Parameter:

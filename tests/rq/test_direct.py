@@ -1,6 +1,7 @@
 """The direct call, made as any Redis client would make it."""
 
 import json
+from uuid import UUID, uuid4
 
 import pytest
 import rq
@@ -9,7 +10,7 @@ from redis import ResponseError
 from lanework.tasks import registry
 from lanework.values import codec
 from tests.support.consumer import advance
-from tests.support.rq_clients import ImportingConsumer, counted
+from tests.support.rq_clients import ImportingConsumer, counted, rq_queue
 
 
 @pytest.fixture
@@ -63,6 +64,29 @@ def test_a_key_is_shared_with_python_producers(app, redis, consumer, call):
     call("a", {"task": "t", "args": [7], "idempotency_key": "k"})
     assert consumer.drain() == [first.id]
     assert redis.hmget("rq:job:a", "status", "duplicate_of") == [b"canceled", first.id.encode()]
+
+
+def test_arguments_are_converted_by_the_annotations_or_refused_by_name(app, consumer, call):
+    @app.task(name="pay", queue="orders", idempotency_key="{order}")
+    def pay(order: UUID, amount: float): ...
+
+    registry.publish(app)
+    order = uuid4()
+    call("bad", {"task": "pay", "args": [str(uuid4()), "12,5"]})
+    call("good", {"task": "pay", "args": [str(order).upper(), 12]})
+    (claim,) = consumer.claim()
+    assert repr(codec.decode_call(claim.payload).args) == repr((order, 12.0))
+    assert pay.enqueue(order, 12.0).id == "good"
+    assert app.job("bad").status() == "failed"
+    assert "argument 'amount'" in app.job("bad").info().message
+
+
+def test_a_job_from_rqs_client_is_python_and_is_not_converted(app, consumer):
+    @app.task(name="pay", queue="orders", idempotency_key="{amount}")
+    def pay(amount: float): ...
+
+    job = rq_queue(app, "orders").enqueue("pay", 12)
+    assert consumer.drain() == [job.id] == [pay.enqueue(12).id]
 
 
 def test_another_queue_becomes_one_of_the_apps(app, call):

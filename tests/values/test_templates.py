@@ -5,9 +5,9 @@ from enum import Enum
 
 import pydantic
 import pytest
+from lanework.values.flatten import flatten
 
 from lanework.values.errors import ConfigError, InvalidValue, TooLarge
-from lanework.values.flatten import flatten
 from lanework.values.templates import Template
 
 Region = Enum("Region", {"EUROPE": "eu"})

@@ -15,7 +15,7 @@ import pytest
 
 from lanework.values.codec import decode, encode
 from lanework.values.errors import InvalidValue, TooLarge
-from lanework.values.typed import converter_for
+from lanework.values.typed.converter import converter_for
 
 T = TypeVar("T")
 Color = Enum("Color", {"RED": "red", "GREY": (1, 1)})
@@ -113,6 +113,8 @@ def test_a_plain_annotation_needs_no_converter(annotation):
         (Color, Color.GREY),
         (Access, Access.READ | Access.WRITE),
         (Item | None, None),
+        (list[Item] | None, [Item("a")]),
+        (Box[dict[str, float]], Box({"a": 1, "c": float("inf")})),
         (Item | Order | int, ORDER),
         (Annotated[list[Item], "note"], [Item("a")]),
         (Sequence[Size], (Size.SMALL,)),
@@ -165,16 +167,16 @@ def test_what_would_come_back_changed_is_refused(annotation, value):
 @pytest.mark.parametrize(
     ("annotation", "plain", "cause"),
     [
-        (Item, "hunter2", "expected the fields of Item, got str"),
-        (Item, {}, "lacks sku"),
-        (Item, {"sku": ["hunter2"]}, "Item.sku: expected str"),
-        (Item, {"sku": "a", "hunter2": 1}, "other than its own"),
+        (Item, "hunter2", "valid dictionary"),
+        (Item, {}, "sku: field required"),
+        (Item, {"sku": ["hunter2"]}, "sku: input should be a valid string"),
+        (Item, {"sku": "a", "hunter2": 1}, "extra inputs"),
         (Color, "hunter2", "values of Color"),
         (Size, True, "values of Size"),
         (Address, {"floor": "hunter2"}, "Address.floor"),
     ],
 )
-def test_a_misfit_is_named_without_its_value(annotation, plain, cause):
+def test_a_mismatch_is_named_without_its_value(annotation, plain, cause):
     with pytest.raises(InvalidValue, match=f"argument 'x'.*{cause}") as refusal:
         converter_for(annotation).load(plain, "argument 'x'")
     assert "hunter2" not in str(refusal.value)
@@ -184,6 +186,18 @@ def test_a_misfit_is_named_without_its_value(annotation, plain, cause):
 def test_an_ambiguous_union_is_refused(annotation, value):
     with pytest.raises(InvalidValue, match="ambiguous"):
         converter_for(annotation).dump(value, "it")
+
+
+@dataclass
+class Painted:
+    sku: Color | str
+    coats: int
+
+
+def test_an_ambiguous_field_matters_only_in_a_class_that_otherwise_fits():
+    assert carried(Painted | Item, Item("red")) == Item("red")
+    with pytest.raises(InvalidValue, match="ambiguous"):
+        converter_for(Painted | dict).load({"sku": "red", "coats": 1}, "it")
 
 
 def test_a_deep_tree_of_tagged_unions_comes_back():
@@ -202,7 +216,7 @@ def test_a_dataclass_that_holds_itself_is_refused():
 
 def test_pydantic_is_not_imported_for_other_types():
     code = (
-        "import http, sys; from lanework.values.typed import converter_for; "
+        "import http, sys; from lanework.values.typed.converter import converter_for; "
         "converter_for(http.HTTPStatus).dump(http.HTTPStatus.OK, 'it'); print('pydantic' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

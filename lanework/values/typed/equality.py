@@ -1,0 +1,45 @@
+"""Whether a value came back from storage unchanged."""
+
+import dataclasses
+import sys
+from functools import lru_cache
+from typing import Any
+
+
+@lru_cache(maxsize=1024)
+def is_model(kind: Any) -> bool:
+    pydantic = sys.modules.get("pydantic")  # a program that has a model has imported it
+    return pydantic is not None and issubclass(kind, pydantic.BaseModel)
+
+
+def fields_of(record: Any) -> dict[str, Any]:
+    """The fields of a dataclass or model, by name."""
+    kind: Any = type(record)
+    fields = {name: getattr(record, name) for name in _field_names(kind) if hasattr(record, name)}
+    return fields | (record.model_extra or {}) if is_model(kind) else fields
+
+
+@lru_cache(maxsize=1024)
+def _field_names(kind: Any) -> tuple[str, ...]:
+    return tuple(kind.model_fields if is_model(kind) else (field.name for field in dataclasses.fields(kind)))
+
+
+def same(left: Any, right: Any) -> bool:
+    """Whether two values are equal and of the same type all the way down."""
+    kind = type(left)
+    if left is right or kind is not type(right):
+        return left is right
+    if kind is list or kind is tuple:
+        return len(left) == len(right) and all(map(same, left, right))
+    if kind is dict:
+        return same([*left], [*right]) and all(map(same, left.values(), right.values()))
+    if kind is set or kind is frozenset:
+        twins = {item: item for item in right}
+        return bool(left == right) and all(same(item, twins[item]) for item in left)
+    if dataclasses.is_dataclass(left):
+        return same(fields_of(left), fields_of(right))
+    if is_model(left.__class__):
+        # A model's `==` also covers its private attributes. The copy is for fields that have no `==`.
+        fields = fields_of(right)
+        return same(fields_of(left), fields) and (left == right or left.model_copy(update=fields) == right)
+    return bool(left == right)

@@ -1,0 +1,131 @@
+"""What is special to a pydantic model: its unset fields, its unvalidated defaults and its own validators."""
+
+import dataclasses
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import BaseModel, RootModel, TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
+
+from lanework.values.typed.equality import fields_of, same
+from lanework.values.typed.scalars import Mismatch
+
+# Lists the fields that were left at their defaults, so that `exclude_unset` works in the task.
+UNSET = "__unset__"
+
+
+def is_root(kind: type) -> bool:
+    return issubclass(kind, RootModel)
+
+
+def contents(value: Any) -> Any:
+    """What is stored for a model, or for a secret, URL or path inside one. Anything else is returned."""
+    if isinstance(value, RootModel):
+        return value.root
+    if isinstance(value, BaseModel):
+        kind = type(value)
+        fields, unset = fields_of(value), sorted(kind.model_fields.keys() - value.model_fields_set)
+        for name in unset:
+            is_default = name in fields and same(fields[name], kind.model_fields[name].default)
+            if is_default and omits_default(kind, name):
+                del fields[name]
+        return fields | ({UNSET: unset} if unset else {})
+    if hasattr(value, "get_secret_value"):
+        return value.get_secret_value()
+    try:
+        return (
+            value if hasattr(value, "__next__") else to_jsonable_python(value)
+        )  # it would use up an iterator
+    except ValueError:
+        return value
+
+
+def load(kind: type[BaseModel], plain: Any) -> Any:
+    try:
+        model = kind.model_validate(_without_unset(plain), strict=False, by_name=True)
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = "".join(f".{name}" for name in first["loc"][:1] if name in kind.model_fields)
+        raise Mismatch(f"{kind.__name__}{field}: {first['type']}") from None
+    except Exception as error:  # the class's own validators
+        raise Mismatch(f"validating {kind.__name__} raised {type(error).__name__}") from None
+    _mark_unset(model, plain)
+    return model
+
+
+def _without_unset(plain: Any) -> Any:
+    if type(plain) is dict:
+        return {key: _without_unset(item) for key, item in plain.items() if key != UNSET}
+    return type(plain)(map(_without_unset, plain)) if type(plain) in (list, tuple) else plain
+
+
+def _mark_unset(value: Any, plain: Any) -> None:
+    kind = type(value)
+    if is_root(kind):
+        _mark_unset(value.root, plain)
+    elif type(plain) is dict and (issubclass(kind, BaseModel) or dataclasses.is_dataclass(kind)):
+        if issubclass(kind, BaseModel) and type(unset := plain.get(UNSET)) is list:
+            value.model_fields_set.difference_update(name for name in unset if type(name) is str)
+        for name, item in getattr(value, "__dict__", {}).items():
+            _mark_unset(item, plain.get(name))
+    elif kind is dict and type(plain) is dict:
+        _mark_unset([*value.values()], [*plain.values()])
+    elif kind in (list, tuple) and type(plain) in (list, tuple):
+        for item, stored in zip(value, plain, strict=False):
+            _mark_unset(item, stored)
+
+
+@cache
+def omits_default(kind: type[BaseModel], name: str) -> bool:
+    """Whether a default is left out of the plain form, because validation could refuse or change it.
+
+    pydantic does not validate a default such as `price: Decimal = 0`, but would validate a stored copy.
+    """
+    field = kind.model_fields[name]
+    if get_origin(field.annotation) is Literal and field.default in get_args(field.annotation):
+        return False  # It may be the tag of a union.
+    if _has_field_validator(kind, name):
+        return True
+    in_list: Any = list.__class_getitem__(field.rebuild_annotation())  # A bare model would refuse the config.
+    try:
+        adapter = TypeAdapter(in_list, config=kind.model_config)
+        return not same(adapter.validate_python([field.default], strict=False), [field.default])
+    except Exception:  # the validators in the field's annotation
+        return True
+
+
+def _has_field_validator(kind: type[BaseModel], name: str) -> bool:
+    """Whether the field's schema is wrapped in a function that the class itself holds."""
+    model = next(each for each in _schemas(TypeAdapter(kind).core_schema) if each.get("cls") is kind)
+    schema = next(each for each in _schemas(model) if each["type"] == "model-fields")["fields"][name]
+    members = {id(getattr(each, "__func__", each)) for base in kind.__mro__ for each in vars(base).values()}
+    while (schema := schema.get("schema")) and "ref" not in schema:  # a `ref` begins another class
+        function = schema.get("function", {}).get("function")
+        if function and id(getattr(function, "__func__", function)) in members:
+            return True
+    return False
+
+
+def parses_its_input(kind: type[BaseModel]) -> bool:
+    """Whether the model may accept input that the annotations of its fields would not."""
+    return any(
+        each["type"] in ("function-before", "function-wrap", "function-plain", "json")
+        or each.get("custom_init")
+        or each.get("on_error", "raise") != "raise"
+        or each.get("coerce_numbers_to_str")
+        or each.get("config", {}).get("coerce_numbers_to_str")
+        or type(each.get("validation_alias", "")) is not str
+        for each in _schemas(TypeAdapter(kind).core_schema)
+    )
+
+
+def _schemas(schema: Any) -> Iterator[Any]:
+    """A core schema, and all those inside it."""
+    if isinstance(schema, dict):
+        if is_schema := type(schema.get("type")) is str:  # and not a map of fields
+            yield schema
+        skipped = ("default", "metadata", "serialization") if is_schema else ()
+        schema = [part for key, part in schema.items() if key not in skipped]
+    for part in schema if isinstance(schema, list | tuple) else ():
+        yield from _schemas(part)

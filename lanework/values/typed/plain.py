@@ -1,0 +1,57 @@
+"""The plain form in which a typed value is stored and fingerprinted. It never names a class.
+
+This is part of the stored format. It depends on the value alone, and ignores a model's own serializers.
+"""
+
+import dataclasses
+from enum import Enum
+from typing import Any
+
+from lanework.values.codec import COLLECTION_TYPES, SCALAR_TYPES, canonical
+from lanework.values.errors import InvalidValue, TooLarge
+from lanework.values.size_limits import MAX_DEPTH, MAX_PAYLOAD
+from lanework.values.typed.equality import fields_of, is_model
+
+
+def to_plain(value: Any, in_model: bool = False) -> Any:
+    """Return the plain form. What has none is left as it is, for the codec to refuse."""
+    return value if type(value) in SCALAR_TYPES else _Writer().write(value, MAX_DEPTH, in_model)
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self._items_left = MAX_PAYLOAD
+
+    def write(self, value: Any, depth: int, in_model: bool) -> Any:
+        self._items_left -= 1
+        kind: Any = type(value)
+        if kind in SCALAR_TYPES:
+            return value
+        if isinstance(value, Enum):
+            return self.write(value.value, depth, in_model)
+        if depth <= 0:
+            raise TooLarge(f"it nests deeper than the limit of {MAX_DEPTH} levels, or holds itself")
+        if self._items_left < 0:
+            raise TooLarge(f"it is larger than the limit of {MAX_PAYLOAD >> 20} MiB")
+        if kind in COLLECTION_TYPES:
+            items = [self.write(item, depth - 1, in_model) for item in value]
+            try:
+                return kind(items)
+            except TypeError:  # a set cannot hold dicts, and its order differs between processes
+                return sorted(items, key=canonical)
+        if kind is dict or dataclasses.is_dataclass(kind):
+            return self._mapping(value if kind is dict else fields_of(value), depth - 1, in_model)
+        if in_model or is_model(kind):
+            from lanework.values.typed import models
+
+            if (contents := models.contents(value)) is not value:
+                # A model's fields are one level below it, like a dict's.
+                return self.write(contents, depth if type(contents) is dict else depth - 1, True)
+        return value
+
+    def _mapping(self, value: dict[Any, Any], depth: int, in_model: bool) -> dict[Any, Any]:
+        write = self.write
+        try:
+            return {write(key, depth, in_model): write(item, depth, in_model) for key, item in value.items()}
+        except TypeError:
+            raise InvalidValue("a dataclass or model cannot be the key of a dict. Use its id") from None

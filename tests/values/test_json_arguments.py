@@ -1,0 +1,244 @@
+"""A call in JSON is the same call as in Python, even where the producer has only the published spec."""
+
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from typing import Any, Literal
+from uuid import UUID, uuid4
+
+import pydantic
+import pytest
+
+from lanework import App
+from lanework.tasks.spec import TaskSpec
+from lanework.tasks.task import NamedTask
+from lanework.values.codec import decode, decode_call, encode
+from lanework.values.errors import CorruptData, InvalidValue
+from lanework.values.typed.equality import same
+from tests.values import cases
+from tests.values.cases import EAST, ID, NOON, Access, Address, Cat, Color, Customer, Dog, Item, Order, Size
+
+ORDER = {
+    "id": str(ID),
+    "placed": "2026-01-02T12:00:00+02:00",
+    "total": "9.50",
+    "items": [{"sku": "a"}, {"sku": "b", "color": [1, 1], "weight": 2}],
+    "counts": {"2": 2},
+    "tags": ["x"],
+}
+CUSTOMER = {"fullName": "Żaneta", "id": str(ID), "since": "2026-01-02T12:00Z", "addresses": [{"floor": "3"}]}
+
+
+class Post(pydantic.BaseModel):
+    tags: list[str]
+    day: date
+
+    @pydantic.field_validator("tags", "day", mode="before")
+    @classmethod
+    def parse(cls, text, info):
+        return text.split(",") if info.field_name == "tags" else text.strip()
+
+
+class Quantity(pydantic.BaseModel):
+    count: int = pydantic.Field(gt=0)
+
+
+@dataclass
+class Event:
+    id: UUID = field(default_factory=uuid4)
+
+
+class Answer(Enum):
+    YES = "yes"
+
+    @classmethod
+    def _missing_(cls, value):
+        return cls.YES if value == "YES" else None
+
+
+def task_of(annotation, app=None):
+    def function(value): ...
+
+    function.__annotations__ = {"value": annotation}
+    return (app or App()).task(name="it", idempotency_key="key")(function)
+
+
+def without_the_code(task):
+    return NamedTask(App().producer, task.name, TaskSpec.decode(task.spec.encode()))
+
+
+def with_the_code(annotation):
+    task_of(annotation, app := App())
+    return app.task_named("it")
+
+
+def received(task, prepared):
+    call = decode_call(prepared.payload)
+    return task.spec.parameters.load_arguments(call.args, call.kwargs)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "sent", "value"),
+    [
+        (UUID, str(ID).upper(), ID),
+        (cases.OrderId | None, str(ID), ID),
+        (UUID | None, None, None),
+        (Decimal, "9.50", Decimal("9.50")),
+        (Decimal, 0.1, Decimal("0.1")),
+        (datetime, "2026-01-02T12:00:00Z", NOON),
+        (datetime, "2026-01-02T12:00:00+02:00", EAST),
+        (date | datetime, "2026-01-02", date(2026, 1, 2)),
+        (time, "01:02", time(1, 2)),
+        (timedelta, 1.5, timedelta(seconds=1.5)),
+        (bytes, "żółć", "żółć".encode()),
+        (float, 12, 12.0),
+        (float | int, 12, 12),
+        (UUID | str, str(ID), str(ID)),
+        (Any, [12], [12]),
+        (tuple, [1, [2]], (1, [2])),
+        (tuple[int, float], [1, 2], (1, 2.0)),
+        (set[UUID], [str(ID), str(ID)], {ID}),
+        (Sequence[float], [1], [1.0]),
+        (dict[int, list[date]], {"1": ["2026-01-02"]}, {1: [date(2026, 1, 2)]}),
+        (cases.Row, {"id": str(ID), "score": 1}, {"id": ID, "score": 1.0}),
+        (Literal["a", 1], 1, 1),
+        (list[Color], ["red", [1, 1], "9.5"], list(Color)),
+        (Access, 3, Access.READ | Access.WRITE),
+        (Order, ORDER, cases.ORDER),
+        (Order, {"id": str(ID), "placed": "2026-01-02T12:00Z", "total": 1}, Order(ID, NOON, Decimal(1))),
+        (frozenset[Item], [{"sku": "b"}, {"sku": "a"}, {"sku": "b"}], frozenset({Item("a"), Item("b")})),
+        (cases.Box[float], {"content": 1, "inner": {"content": 2}}, cases.Box(1.0, cases.Box(2.0))),
+        (Item | Order, ORDER, cases.ORDER),
+        (Customer, CUSTOMER, cases.CUSTOMER),
+        (
+            Customer,
+            {"full_name": "A", "id": str(ID), "rate": 1, "x": 1},
+            Customer(fullName="A", id=ID, rate=1),
+        ),
+        (list[Cat | Dog], [{"kind": "dog", "toy": {"sku": "a"}}], [Dog(kind="dog", toy=Item("a"))]),
+        (cases.Defaults, {"more": 1}, cases.Defaults(more=1)),
+        (cases.Sizes, [1, "2"], cases.Sizes([Size.SMALL, Size.LARGE])),
+        (cases.Box[Address], {"content": {}}, cases.Box(Address())),
+    ],
+)
+def test_json_gives_the_fingerprint_and_the_types_that_python_gives(annotation, sent, value):
+    task = task_of(annotation)
+    for producer in (without_the_code(task), with_the_code(annotation)):
+        prepared = producer.prepare(sent)
+        assert prepared.options == task.prepare(value).options
+        assert same(received(task, prepared), ((value,), {}))
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "kwargs"),
+    [
+        ("templates", [ORDER], {"customer": CUSTOMER, "day": "2026-03-04"}),
+        ("by keyword", [1, 2], {"rate": 0.5}),
+    ],
+)
+def test_json_fills_templates_as_python_does(name, args, kwargs):
+    task, python_args, python_kwargs = cases.CALLS[name]
+    from_json = without_the_code(task).prepare(*args, **kwargs)
+    from_python = task.prepare(*python_args, **python_kwargs)
+    assert (from_json.lane, from_json.options) == (from_python.lane, from_python.options)
+
+
+def test_starred_parameters_convert_each_value_and_a_default_need_not_fit():
+    @App().task
+    def pay(price: Decimal = 0, day: date = None, *ids: UUID, **rates: float): ...  # noqa: RUF013
+
+    prepared = without_the_code(pay).prepare(0, None, str(ID), tax=1)
+    assert same(received(pay, prepared), ((0, None, ID), {"tax": 1.0}))
+
+
+@pytest.mark.parametrize(
+    ("annotation", "sent"),
+    [
+        (float, "hunter2"),
+        (float, 10**400),
+        (int, "7"),
+        (int, True),
+        (int, None),
+        (str, 7),
+        (date, 7),
+        (UUID, "hunter2"),
+        (Decimal, "hunter2"),
+        (timedelta, 1e300),
+        (Color, "hunter2"),
+        (Access, "hunter2"),
+        (Literal["a"], "hunter2"),
+        (int | list[int], "hunter2"),
+        (list[str], "hunter2"),
+        (set, [["hunter2"]]),
+        (tuple[str], ["hunter2", "b"]),
+        (dict[str, int], {"hunter2": "hunter2"}),
+        (dict[int, int], {"1": 1, "01": 1}),
+        (Item, {}),
+        (Item, {"sku": "a", "hunter2": 1}),
+        (Item, dict.fromkeys(map(str, range(2000)))),
+        (Customer, {"id": str(ID)}),
+        (Customer, CUSTOMER | {"id": "hunter2"}),
+    ],
+    ids=lambda each: str(each)[:20],
+)
+def test_what_does_not_fit_is_refused_by_name_and_not_quoted(annotation, sent):
+    with pytest.raises(InvalidValue, match=r"Cannot enqueue it.*argument 'value'") as refusal:
+        without_the_code(task_of(annotation)).prepare(value=sent)
+    assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "sent", "value"),
+    [
+        (Post, {"tags": "a,b", "day": "2026-01-02"}, Post(tags="a,b", day="2026-01-02")),
+        (Answer, "YES", Answer.YES),
+    ],
+)
+def test_a_class_that_parses_its_input_gets_what_was_sent(annotation, sent, value):
+    task = task_of(annotation)
+    assert received(task, without_the_code(task).prepare(sent)) == ((value,), {})
+
+
+def test_a_producer_with_the_code_also_runs_the_checks_of_the_class():
+    with pytest.raises(InvalidValue, match=r"argument 'value': Quantity\.count: greater_than"):
+        with_the_code(Quantity).prepare({"count": 0})
+
+
+def test_a_default_that_differs_each_time_does_not_make_a_repeated_call_conflict():
+    producer = with_the_code(Event)
+    assert producer.prepare({}).options == producer.prepare({}).options
+
+
+def published_as(nodes):
+    fields = decode(task_of(int).spec.encode())
+    fields["parameters"][0]["type"] = nodes
+    return TaskSpec.decode(encode(fields)).parameters
+
+
+def test_a_kind_from_a_later_release_takes_any_value():
+    assert published_as([{"kind": "Path"}]).read_json(("a",), {})[0] == (("a",), {})
+
+
+@pytest.mark.parametrize("nodes", [7, [], [7], [{}], [{"kind": "dict"}], [{"kind": "alias", "of": [9]}]])
+def test_a_damaged_type_is_corrupt(nodes):
+    with pytest.raises(CorruptData):
+        published_as(nodes).read_json(("a",), {})
+
+
+def test_plain_annotations_do_not_import_pydantic():
+    code = """
+import sys, uuid, lanework
+app = lanework.App()
+
+@app.task(name="pay", idempotency_key="{order}")
+def pay(order: uuid.UUID, amount: float | None, note: dict, tags: list[str] = []) -> list[int]: ...
+
+pay.prepare(uuid.uuid4(), 1.0, {}, ["a"])
+app.task_named("pay").prepare(str(uuid.uuid4()), 1, {})
+print("pydantic" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
