@@ -63,7 +63,7 @@ def test_a_step_forward_takes_nothing_from_a_lease(app, redis, task, consumer, j
     assert not consumer.finish(claim).refused
 
 
-def test_a_worker_that_does_no_chores_reports_a_step_for_a_scheduler_that_missed_it(app, task, consumer):
+def test_a_worker_that_does_no_maintenance_reports_a_step_for_a_scheduler_that_missed_it(app, task, consumer):
     job, worker = task.enqueue(), Maintainer(app, "worker")
     consumer.claim()
     step(app, HOUR)
@@ -364,15 +364,15 @@ class TestSchedules:
         assert ticks(1) == [2]
 
     def test_an_interval_keeps_its_times_and_a_job_that_runs_once_keeps_its_own(self, app, task, jump):
-        stock, start = rq_scheduler_for(app), datetime.fromtimestamp(int(redis_time(app)), UTC)
-        stock.schedule(start, "ship", interval=HOUR)
-        stock.enqueue_at(start + timedelta(days=800), "ship")
+        rq_scheduler, start = rq_scheduler_for(app), datetime.fromtimestamp(int(redis_time(app)), UTC)
+        rq_scheduler.schedule(start, "ship", interval=HOUR)
+        rq_scheduler.enqueue_at(start + timedelta(days=800), "ship")
         consumer, runner = ImportingConsumer(app), cron.ScheduleRunner(app, "scheduler")
         for size in (0, YEAR, -YEAR):
             jump(size)
             runner.look()
             consumer.drain()
-        times = [at.replace(tzinfo=UTC) - start for _, at in stock.get_jobs(with_times=True)]
+        times = [at.replace(tzinfo=UTC) - start for _, at in rq_scheduler.get_jobs(with_times=True)]
         assert times == [timedelta(hours=1), timedelta(days=800)]
 
     def test_a_step_forward_does_not_give_an_older_scheduler_its_way(self, app, scheduler):

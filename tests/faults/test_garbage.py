@@ -77,10 +77,10 @@ class World:
         app.limits["both"].pause(30)
         self.redis.sadd(Key.canceling.under("rq:"), "gone")
         self.redis.sadd(Key.unfinished_lanes.under("rq:"), "gone")
-        stock = rq_queue(app)
-        self.jobs["adopted"] = app.job(stock.enqueue("plain", job_timeout=9, meta={"lane": "s"}).id)
+        rq_client = rq_queue(app)
+        self.jobs["imported"] = app.job(rq_client.enqueue("plain", job_timeout=9, meta={"lane": "s"}).id)
         rq_jobs.import_jobs(app, "default")
-        self.jobs["stranger"] = app.job(stock.enqueue("plain", meta={"lane": "s"}).id)
+        self.jobs["unimported"] = app.job(rq_client.enqueue("plain", meta={"lane": "s"}).id)
         app.schedules.add("often", plain.prepare(), "* * * * *")
         self.periodic_tasks = [
             periodic_task
@@ -92,7 +92,7 @@ class World:
         for periodic_task in self.periodic_tasks:
             periodic_task()
         self.web = create_app(app, login=lambda environ: True).test_client()
-        app.store.maintenance.run_round("stand-in", "worker", 0, reclaim=False)
+        app.store.maintenance.run_round("leader", "worker", 0, reclaim=False)
         app.store.rescues.lease("scheduler", 0).hold(["default"])
         self.redis.hset(Key.settings.under("rq:"), mapping={"sweep:jobs": 0, "max_waiting:default": 100})
         self._calls = consumer.calls

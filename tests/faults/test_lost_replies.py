@@ -16,12 +16,14 @@ def distant(app, proxy):
 
 
 def between_tries(monkeypatch, client, action):
-    """Runs `action` when the link has seen its first try fail, and before it tries again."""
+    """Runs `action` when the client has seen its first try fail, and before it tries again."""
     doubt, actions = client._topology.doubt, [action]
     monkeypatch.setattr(client._topology, "doubt", lambda: (actions and actions.pop()(), doubt()))
 
 
-def test_lost_replies_to_an_enqueue_a_claim_and_a_settle_give_one_run_and_right_counts(distant, proxy, redis):
+def test_lost_replies_to_an_enqueue_a_claim_and_an_acknowledgement_give_one_run_and_right_counts(
+    distant, proxy, redis
+):
     consumer, work = Consumer(distant), distant.tasks["work"].using(lane="a")
     consumer.claim()
     proxy.drop_reply(on=b"EVAL")

@@ -56,7 +56,7 @@ def test_a_connection_that_goes_silent_is_replaced_before_the_lease_ends(app, pr
         until(lambda: proxy.strikes)
         renewed = app.store.client.call("ZSCORE", "rq:lw:leases", consumer)
         until(lambda: app.store.client.call("ZSCORE", "rq:lw:leases", consumer) != renewed)
-        proxy.silence(on=job.id.encode())  # its settle
+        proxy.silence(on=job.id.encode())  # its acknowledgement
         project.allow("a")
         reaches(app.job(job.id), "finished")
         assert proxy.strikes == 2
@@ -112,12 +112,12 @@ def test_a_full_redis_refuses_jobs_clearly_and_workers_drain_it(own_project, ser
     assert tasks.quick.enqueue().status() is Status.QUEUED
 
 
-def test_memory_stays_flat_though_jobs_finish_faster_than_a_chore_could_trim_them():
+def test_memory_stays_flat_though_jobs_finish_faster_than_maintenance_could_trim_them():
     with LocalRedis(args=("--maxmemory", "16mb")) as server:
         app = App(server.url)
         work = app.task(name="work", lane="{n}", subject="{n}")(lambda n: None)
         consumer, used = Consumer(app), []
-        for burst in range(8):  # No tick or sweep ever runs.
+        for burst in range(8):  # No round or sweep ever runs.
             app.enqueue_many(work.prepare(burst * 2000 + n) for n in range(2000))
             assert len(consumer.drain()) == 2000
             used.append(app.store.client.info("memory")["used_memory"])

@@ -134,7 +134,7 @@ def test_http_refuses_oversized_bodies_and_goes_on_serving(project, tasks):
             assert client.post("/api/jobs", content=job % 1).status_code == 202
 
 
-def test_a_worker_buries_oversized_jobs_from_stock_rq_and_the_direct_call(project, tasks, redis):
+def test_a_worker_dead_letters_oversized_jobs_from_rq_and_the_direct_call(project, tasks, redis):
     script = redis.register_script(redis.hget("rq:lw:settings", "script:enqueue-v1"))
     job = '{"task": "echo", "args": [%s]}'
     for body, error in ((job % f'"{"x" * 2 * MIB}"', "TOOLARGE"), (job % DEEP, "INVALID")):

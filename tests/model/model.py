@@ -81,7 +81,7 @@ class Model:
         free = SLOTS - sum(job.task == "limited" for job in self.having("running"))
         return ready, len(ready) - limited + min(limited, free)
 
-    def settle(self, job, ending, *, delay=0, hold=True, leave_lane=False):
+    def acknowledge(self, job, ending, *, delay=0, hold=True, leave_lane=False):
         job.token = None
         if ending == "finish":
             self._finish(job)
@@ -109,7 +109,7 @@ class Model:
             if job in child.parents and child.phase == "after":
                 self.cancel(child)
 
-    def revive(self, job):
+    def retry_dead_letter(self, job):
         job.failures = 0
         self._admit(job)
 

@@ -136,7 +136,7 @@ class Transitions(RuleBasedStateMachine):
         flag=st.booleans(),
         threads=one_of((2, 0)),
     )
-    def settle(self, number, stale, ending, delay, flag, threads):
+    def acknowledge(self, number, stale, ending, delay, flag, threads):
         consumer, claim, job, is_held = self.some_run(number, stale)
         leave_lane = flag and ending is Ending.SNOOZE
         how = {"failure": Failure("Boom", "it broke"), "delay": delay * 1000, "spent": True}
@@ -149,30 +149,30 @@ class Transitions(RuleBasedStateMachine):
                 consumer.exchange([outcome], threads)
             return
         if is_held:
-            self.model.settle(job, ending, delay=delay, hold=not flag, leave_lane=leave_lane)
+            self.model.acknowledge(job, ending, delay=delay, hold=not flag, leave_lane=leave_lane)
         self.take(consumer, consumer.exchange([outcome], threads).claims, threads)
 
     @precondition(lambda self: self.runs)
     @rule(number=picks, stale=st.booleans())
-    def hand_back_for_a_stuck_child(self, number, stale):
+    def requeue_for_a_stuck_child(self, number, stale):
         consumer, claim, job, is_held = self.some_run(number, stale)
         self.app.store.claims.recover(
             consumer.name, [Outcome(Ending.REQUEUE, job.id, claim.token)], close=False
         )
         if is_held:
-            self.model.settle(job, "requeue")
+            self.model.acknowledge(job, "requeue")
 
-    @rule(number=picks, lapses=st.booleans())
-    def lose_a_consumer(self, number, lapses):
+    @rule(number=picks, lease_expires=st.booleans())
+    def lose_a_consumer(self, number, lease_expires):
         consumer = pick(self.consumers, number)
-        if lapses:
+        if lease_expires:
             self.client.call("ZADD", Key.leases.under(self.client.prefix), "XX", 0, consumer.name)
             advance(self.app, 0, reclaim=True)
         else:
             self.app.store.claims.recover(consumer.name, [], close=True)
         for owner, claim in self.live_runs():
             if owner is consumer:
-                self.model.settle(self.model.jobs[claim.job_id], "requeue")
+                self.model.acknowledge(self.model.jobs[claim.job_id], "requeue")
         self.consumers[self.consumers.index(consumer)] = Consumer(self.app, QUEUES)
 
     @precondition(lambda self: self.runs)
@@ -226,7 +226,7 @@ class Transitions(RuleBasedStateMachine):
         if job not in fitting:
             return
         if action is Action.RETRY:
-            model.revive(job)
+            model.retry_dead_letter(job)
         elif action is Action.WAKE:
             job.phase = "ready"
         elif job.phase == "running":
@@ -293,7 +293,7 @@ class Transitions(RuleBasedStateMachine):
             self.claim(0, 3)
             assert self.live_runs() or model.having("delayed", "backoff")
             while self.live_runs():
-                self.settle(0, False, Ending.FINISH, 0, False, 3)
+                self.acknowledge(0, False, Ending.FINISH, 0, False, 3)
 
     def teardown(self):
         try:

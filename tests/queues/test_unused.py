@@ -162,7 +162,7 @@ def test_a_queue_with_a_schedule_is_kept(app, ship, worker):
     assert "customer" in registry.app_queues(app)
 
 
-def test_another_apps_queue_and_stock_rqs_are_kept(app, worker):
+def test_another_apps_queue_and_rqs_are_kept(app, worker):
     other = App(app.store.client.url)
     other.store = app.store
     other.queue("customer")

@@ -74,7 +74,7 @@ def test_a_worker_that_gives_up_starting_leaves_its_queue_dead(app, consumer):
     assert state(app).is_dead
 
 
-def test_a_stuck_worker_hands_the_chores_to_another(app, consumer):
+def test_a_stuck_worker_leaves_maintenance_to_another(app, consumer):
     other = Consumer(app)
     consumer.beat()
     assert app.store.maintenance.run_round(consumer.worker, "worker", 3, reclaim=False)

@@ -1,8 +1,10 @@
 #!lua flags=allow-oom
--- An operator's change to jobs: 'cancel', 'discard' or 'retry' (dead letters), 'wake' (backing off),
--- 'forget' (finished or canceled).
--- ARGV: the action, a random token that makes a repeated call harmless, then the ids.
--- Returns for each id 'done', 'missing', or the status that rules the action out.
+-- Applies an operator's action to jobs.
+-- Input: ARGV = the action; a random token that makes a repeated call harmless; then the ids. The action is
+--   'cancel', 'discard' or 'retry' (for dead letters), 'wake' (for jobs that are backing off), or 'forget'
+--   (for finished and canceled jobs).
+-- Output: for each id, 'done', 'missing', or the status that rules the action out.
+-- Errors: none.
 -- include claims/_endings
 -- include maintenance/_due
 
@@ -13,7 +15,7 @@ local function apply(job)
   if phase and call('HGET', job.key, 'operation') == token then return 'done' end
   local as_phase = not phase and ({queued = 'ready', scheduled = 'delayed', deferred = 'lane'})[job.status]
   if as_phase and action == 'cancel' then
-    -- Stock RQ wrote it and no worker has adopted it yet, so it is in no lane.
+    -- RQ's client wrote it and no worker has imported it yet, so it is in no lane.
     job.phase, job.lane = as_phase, false
     call('PERSIST', job.key)
     if call('HDEL', job.key, 'counted') == 0 then count('accepted', job) end

@@ -1,8 +1,9 @@
 #!lua flags=allow-oom
--- Retries a dead letter that holds its lane, and has an earlier dead letter of the lane hold it instead.
+-- Retries a dead letter that holds its lane, and makes an earlier dead letter of the lane hold it instead.
 -- So a lane's dead letters go back in from the last to the first, and nothing starts until the first is retried.
--- ARGV: a random token that makes a repeated call harmless, then dead letters of one lane, the latest first.
--- Returns {the one that now holds the lane or '', those that were retried}.
+-- Input: ARGV = a random token that makes a repeated call harmless; then dead letters of one lane, the latest first.
+-- Output: {the id that now holds the lane or '', {the ids that were retried}}.
+-- Errors: none.
 -- include claims/_endings
 
 local token = ARGV[1]
@@ -25,17 +26,17 @@ local function retry_behind(job, earlier)
   push_front(job.lane, earlier.id)
 end
 
-local holder, retried = nil, {}
+local head, retried = nil, {}
 for i = 2, #ARGV do
   local job = load(ARGV[i])
   if job and call('HGET', job.key, 'operation') == token then
     retried[#retried + 1] = job.id
-  elseif job and job.phase == 'dead' and not holder and heads_lane(job) then
-    holder = job
-  elseif job and job.phase == 'dead' and holder and job.lane == holder.lane then
-    retry_behind(holder, job)
-    retried[#retried + 1], holder = holder.id, job
+  elseif job and job.phase == 'dead' and not head and heads_lane(job) then
+    head = job
+  elseif job and job.phase == 'dead' and head and job.lane == head.lane then
+    retry_behind(head, job)
+    retried[#retried + 1], head = head.id, job
   end
 end
-if holder then hold_lane(holder.lane) end
-return done({holder and holder.id or '', retried})
+if head then hold_lane(head.lane) end
+return done({head and head.id or '', retried})

@@ -1,12 +1,14 @@
 #!lua flags=no-writes
--- One page of the jobs that an operator's action would apply to.
--- ARGV: msgpack of {statuses, queues, tasks, errors} of which a job must match one each, if any are given; then
---   'SCAN', a cursor          every job, apart from those in rq-scheduler's store
---   'ZSCAN', a cursor, a key  the jobs in a registry
---   'IDS', the ids
--- Returns {the next cursor, jobs looked at, the time, rows}, where a row is
--- {id, phase, lane, queue, task, error, created_at, started_at, ended_at, since, when it first died}.
--- A job that no worker has adopted may have no task yet. It passes `tasks`, and the caller reads its payload.
+-- Reads one page of the jobs that an operator's action would apply to.
+-- Input: ARGV[1] = msgpack of {statuses, queues, tasks, errors}. A job must match one of each list that is not empty.
+--   The rest of ARGV says where to look:
+--     'SCAN', a cursor          every job, apart from those in rq-scheduler's store
+--     'ZSCAN', a cursor, a key  the jobs in a registry
+--     'IDS', the ids
+-- Output: {the next cursor, jobs read, the time, rows}. A row is
+--   {id, phase, lane, queue, task, error, created_at, started_at, ended_at, since, when it first died}.
+--   A job that awaits import may have no task yet. It matches any, and the caller reads its payload.
+-- Errors: none.
 -- include jobs/_job
 
 local statuses, queues, tasks, errors = unpack(cmsgpack.unpack(ARGV[1]))
@@ -20,7 +22,8 @@ local function among(wanted, value, other_spelling)
 end
 
 local function matches(job)
-  if not (among(statuses, STATUS[job.phase] or job.status, job.phase) and among(queues, job.queue)) then return false end
+  if not among(statuses, STATUS[job.phase] or job.status, job.phase) then return false end
+  if not among(queues, job.queue) then return false end
   if job.phase then return among(tasks, job.task) end
   return (job.task == '' or among(tasks, job.task)) and not (source == 'SCAN' and call('ZSCORE', K.schedules, job.id))
 end
@@ -46,7 +49,8 @@ elseif source == 'SCAN' then
   cursor = page[1]
   for i, key in ipairs(page[2]) do ids[i] = string.sub(key, #(K.job) + 1) end
 elseif call('TYPE', ARGV[4]).ok == 'zset' then
-  local page, has_tokens = call('ZSCAN', ARGV[4], ARGV[3], 'COUNT', PAGE), string.find(ARGV[4], K.wip, 1, true) == 1
+  local page = call('ZSCAN', ARGV[4], ARGV[3], 'COUNT', PAGE)
+  local has_tokens = string.find(ARGV[4], K.wip, 1, true) == 1
   cursor = page[1]
   for i = 1, #page[2], 2 do ids[#ids + 1] = has_tokens and string.match(page[2][i], '^[^:]*') or page[2][i] end
 end

@@ -1,6 +1,9 @@
 #!lua flags=allow-oom
--- Switches: 'pause' or 'resume' a 'queue' or 'task', 'close' or 'open' a 'queue', 'hold' a 'limit'.
--- ARGV: the action, the kind, the name, and for 'hold' the milliseconds.
+-- Pauses or resumes a queue or task, closes or opens a queue, or pauses a limit for a time.
+-- Input: ARGV = the action; the kind; the name; and for 'hold' the milliseconds. The action and kind are 'pause' or
+--   'resume' with 'queue' or 'task', 'close' or 'open' with 'queue', or 'hold' with 'limit'.
+-- Output: 1.
+-- Errors: none.
 -- Keeps to the stored format.
 -- include limits/_limits
 

@@ -1,14 +1,15 @@
--- K.alerts maps '<kind>\n<subject>' to a trouble's record: kind, subject, message, owner, when it was first
--- `noticed`, and when it `lapses` unless it is seen again. Once it is open, it has `since` and when it was `told`.
--- K.notifications holds '<serial>\n<state>\n<record>' until it is delivered, scored by when its courier's turn ends.
+-- Raises alerts, and queues their notifications.
+-- K.alerts maps '<kind>\n<subject>' to a record: kind, subject, message, owner, when it was first `noticed`, and in
+-- `lapses` when it expires unless it is seen again. An open alert also has `since`, and when it was last `told`.
+-- K.notifications holds '<serial>\n<state>\n<record>' until it is delivered, scored by when its notifier's lease ends.
+-- Invariants: an alert fires once however many processes raise it, and both keys are bounded in size.
 -- include scripting/_base
 
 local REPEAT_AFTER, UNOPENED_LINGER = 3600000, 15000
 local MOST_ALERTS, MOST_NOTIFICATIONS = 1000, 2000
 
 local function alert_record(packed)
-  local ok, alert = pcall(cmsgpack.unpack, packed or '')
-  return ok and type(alert) == 'table' and alert or {}
+  return unpacked(packed) or {}
 end
 
 local function announce(state, alert)
@@ -18,7 +19,7 @@ local function announce(state, alert)
   call('ZREMRANGEBYRANK', K.notifications, 0, -1 - MOST_NOTIFICATIONS)
 end
 
--- A trouble opens once it has lasted for `patience`, and stays open for `linger` after it was last seen.
+-- An alert opens once its condition has lasted for `patience`, and stays open for `linger` after it was last seen.
 local function raise(kind, subject, message, owner, patience, linger)
   local field = kind .. '\n' .. subject
   local packed = call('HGET', K.alerts, field)

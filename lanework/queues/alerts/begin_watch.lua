@@ -1,7 +1,8 @@
 #!lua flags=allow-oom
--- Starts a check. Apps may share a Redis, and only the app that has a queue knows its options.
--- ARGV: 'scheduler' or 'worker', then the queues of the caller's app.
--- Returns {now, 1 if a scheduler has ever run, {queues that another app watches}}.
+-- Starts a check for alerts. Apps may share a Redis, and only the app that has a queue knows its options.
+-- Input: ARGV = 'scheduler' or 'worker'; then the queues of the caller's app.
+-- Output: {now, 1 if a scheduler has ever run or else 0, {the queues that another app watches}}.
+-- Errors: none.
 -- include scripting/_many_queues
 
 local RENEW_AFTER, WATCH_LASTS = 20000, 40000

@@ -1,11 +1,12 @@
 #!lua flags=allow-oom
--- Takes one check's findings, resolves the alerts that have lapsed, and hands out notices to deliver.
--- ARGV[1]: msgpack of {findings as `raise` takes them, the notices that the caller is still delivering}.
--- Returns the notices that are now the caller's too. If it goes silent, they pass to another.
+-- Takes one check's findings, resolves the alerts that have expired, and leases notifications to the caller.
+-- Input: ARGV[1] = msgpack of {findings as `raise` takes them, the notifications that the caller is still delivering}.
+-- Output: the further notifications that the caller is to deliver. If it goes silent, they pass to another.
+-- Errors: none.
 -- include alerts/_alerts
 
-local TURN = 30000
-local findings, in_hand = unpack(cmsgpack.unpack(ARGV[1]))
+local LEASE = 30000
+local findings, delivering = unpack(cmsgpack.unpack(ARGV[1]))
 
 for _, finding in ipairs(findings) do raise(unpack(finding)) end
 
@@ -18,8 +19,8 @@ for i = 1, #fields, 2 do
   end
 end
 
-local turn_ends = format('%d', now + TURN)
-for _, notification in ipairs(in_hand) do call('ZADD', K.notifications, 'XX', turn_ends, notification) end
+local lease_ends = format('%d', now + LEASE)
+for _, notification in ipairs(delivering) do call('ZADD', K.notifications, 'XX', lease_ends, notification) end
 local notifications = call('ZRANGE', K.notifications, '-inf', now_text, 'BYSCORE', 'LIMIT', 0, 100)
-for _, notification in ipairs(notifications) do call('ZADD', K.notifications, turn_ends, notification) end
+for _, notification in ipairs(notifications) do call('ZADD', K.notifications, lease_ends, notification) end
 return notifications

@@ -1,4 +1,4 @@
--- Redis's clock can step, forward or back. The hash K.clock has what is known of that:
+-- Notices when Redis's clock steps, forward or back. The hash K.clock has what is known of that:
 --   seen          its latest reading
 --   drift         the sum of its jumps. A long gap between readings counts as one, since it may have been
 --   steady_since  when it last jumped
@@ -8,6 +8,7 @@
 --   back_by       how far it has stepped back, until the repair has begun
 --   longest_lease the most that was left of any worker's lease at the latest reading
 --   lag_until     when `expiry_lag` in K.settings ends, which holds expiry back after a step forward
+-- Invariant: a step is recorded once, however many processes see it.
 -- include scripting/_base
 
 local function signed(text)
@@ -20,7 +21,7 @@ local function note_step(size)
   call('HSET', K.clock, 'step', format('%d', size), 'news', '1', 'steady_since', now_text)
 end
 
--- Returns the drift, and whether the clock has jumped since its last reading. A step back needs no witness.
+-- Returns the drift, and whether the clock has jumped since its last reading. A step back is plain to see.
 -- Only a process that has watched can tell a step forward from time that passed: see maintenance/watch_clock.lua.
 local function notice_jump()
   local LONGEST_GAP, SMALLEST_STEP_BACK = 3000, 1000

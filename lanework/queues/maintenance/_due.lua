@@ -1,4 +1,5 @@
 -- Fires the timers in K.due, those of limits included.
+-- Invariant: timers fire in the order of their times, and jobs that are due together in the order of their enqueue.
 -- include lanes/_lanes
 -- include limits/_limits
 

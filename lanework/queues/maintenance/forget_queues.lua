@@ -1,9 +1,10 @@
 #!lua flags=allow-oom
 -- Finds the queues that have been unused for a time, and forgets them if asked to.
 -- K.unused maps a queue with no jobs to '<since when>\n<the sum of its counts>'. A job that came and went
--- between two looks has changed that sum.
--- ARGV[1]: msgpack of {whether to forget, milliseconds unused, {{queue, its routes, its fields of K.counts}}}.
--- Returns the queues that have been unused for that long.
+-- between two calls has changed that sum.
+-- Input: ARGV[1] = msgpack of {whether to forget, milliseconds unused, {{queue, its routes, its fields of K.counts}}}.
+-- Output: the queues that have been unused for that long.
+-- Errors: none.
 -- include registry/_workers
 -- include scripting/_many_queues
 

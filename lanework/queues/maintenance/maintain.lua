@@ -1,11 +1,18 @@
 #!lua flags=allow-oom
--- One bounded round of the frequent maintenance: due jobs, expired leases, vanished workers, old records.
--- ARGV: the caller's name, 'scheduler' or 'worker', and how long its role lasts; 1 to reclaim leases; the time
---   by which leases and records must have ended; 1 if the caller watches for steps of the clock; the one
---   part to do, or '' for all; and how long workers get to renew their leases after the clock has jumped.
---   That time is the caller's last reading, as this call may have sat out an outage, or come after a step.
--- Returns nil if a worker is not needed for this, else
--- {a `clock_report`, milliseconds until there is more to do or -1, {consumers reclaimed}, {workers that vanished}}.
+-- Does one bounded round of maintenance: due jobs, expired leases, vanished workers and old records.
+-- Input: ARGV =
+--   1. the caller's name
+--   2. its role, 'scheduler' or 'worker'
+--   3. how long it keeps that role
+--   4. 1 to reclaim leases
+--   5. the time by which leases and records must have ended. This is the caller's last reading of the clock, since
+--      this call may have waited through an outage, or come after a step
+--   6. 1 if the caller watches for steps of the clock
+--   7. the one part to do, or '' for all
+--   8. how long workers get to renew their leases after the clock has jumped
+-- Output: nil if the caller is a worker that need not lead. Otherwise {a `clock_report`, milliseconds until there is
+--   more to do or -1, {consumers reclaimed}, {workers that vanished}}.
+-- Errors: none.
 -- include claims/_acknowledge
 -- include maintenance/_due
 -- include history/_retention
@@ -13,7 +20,7 @@
 -- include maintenance/_clock
 
 local name, role, role_until = ARGV[1], ARGV[2], format('%d', now + ARGV[3])
-local reclaims, expired_by, watches, only = ARGV[4] == '1', math.min(ARGV[5], now), ARGV[6] == '1', ARGV[7]
+local reclaims, cutoff, watches, only = ARGV[4] == '1', math.min(ARGV[5], now), ARGV[6] == '1', ARGV[7]
 if role == 'scheduler' then
   call('ZADD', K.schedulers, role_until, name)
   call('ZREMRANGEBYSCORE', K.schedulers, '-inf', now_text)
@@ -48,14 +55,14 @@ local function cut_last_lease(key)
 end
 
 function parts.leases()
-  -- The repair knows better how much of a lease was left.
+  -- While the clock is being repaired, that repair knows better how much of a lease was left.
   if not clock.repair and (cut_last_lease(K.leases) or cut_last_lease(K.heartbeats)) then return true end
   -- Steps that follow each other closely cannot all be measured, so a lease may not have been extended enough.
   if not reclaims or now - whole(try('HGET', K.clock, 'steady_since')) < tonumber(ARGV[8]) then return false end
-  local consumer = call('ZRANGE', K.leases, '-inf', format('%d', expired_by), 'BYSCORE', 'LIMIT', 0, 1)[1]
+  local consumer = call('ZRANGE', K.leases, '-inf', format('%d', cutoff), 'BYSCORE', 'LIMIT', 0, 1)[1]
   if not consumer then
     -- Workers go after their consumers, whose jobs need to know whether it was a shutdown.
-    vanished = call('ZRANGE', K.heartbeats, '-inf', format('%d', expired_by), 'BYSCORE', 'LIMIT', 0, 20)
+    vanished = call('ZRANGE', K.heartbeats, '-inf', format('%d', cutoff), 'BYSCORE', 'LIMIT', 0, 20)
     for _, worker in ipairs(vanished) do remove_worker(worker, false) end
     return false
   end
@@ -93,7 +100,7 @@ function parts.expiry()
   end
   -- These all go by `now`.
   local real_now = now
-  now, now_text = expired_by - lag, format('%d', expired_by - lag)
+  now, now_text = cutoff - lag, format('%d', cutoff - lag)
   local more = trim_history(whole(f[1]), 300) or expire_keys(300) or expire_batches(100)
   now, now_text = real_now, format('%d', real_now)
   return more or lag > 0 and review_kept(300)

@@ -1,18 +1,21 @@
 #!lua flags=allow-oom
--- Wakes a worker for each queue with ready jobs: stock RQ rings no bell, and a worker can die with a ring.
--- Also moves the due jobs that stock RQ scheduled, which have no timer. Returns 1 if there are more.
+-- Wakes a consumer for each queue that has ready jobs. RQ's client sends no wake-up, and a consumer may pop one
+-- and then crash. Also moves the due jobs that RQ's client scheduled, which have no timer.
+-- Input: none.
+-- Output: 1 if more jobs may be due, or else 0.
+-- Errors: none.
 -- include imports/_rq_due
 
 local lists, left = call('SMEMBERS', K.queues), MOST_DUE
 local name_starts, open_prefix, scheduled_prefix = #(K.queue) + 1, K.open_groups, K.scheduled
 
--- Due entries of the registry that stand for no scheduled job would hide those that do.
-local function drop_strays(queue)
-  local registry = K.scheduled .. queue
-  for _, id in ipairs(call('ZRANGE', registry, '-inf', format('%.3f', now / 1000), 'BYSCORE', 'LIMIT', 0, 100)) do
+-- Only the first due entries are read, so those whose job is no longer scheduled would hide the rest.
+local function drop_unscheduled(queue)
+  local scheduled = K.scheduled .. queue
+  for _, id in ipairs(call('ZRANGE', scheduled, '-inf', format('%.3f', now / 1000), 'BYSCORE', 'LIMIT', 0, 100)) do
     local job = load(id)
     if not job or job.status ~= 'scheduled' and STATUS[job.phase] ~= 'scheduled' then
-      left = left - call('ZREM', registry, id)
+      left = left - call('ZREM', scheduled, id)
     end
   end
 end
@@ -24,7 +27,7 @@ local function look_at(queue)
   if not (has_work or has_due) or call('EXISTS', K.queue_heartbeats .. queue) == 0 then return end
   ringing[queue] = has_work
   if has_due then
-    drop_strays(queue)
+    drop_unscheduled(queue)
     left = left - append_due_rq_jobs(queue)
   end
 end

@@ -1,7 +1,9 @@
 #!lua flags=allow-oom
--- Reads Redis's clock for a process that compares it with its own, and takes its word for a step.
--- ARGV: nothing, or a step's size, the reading and the number of steps before it, and the caller's lease.
--- Returns a `clock_report`.
+-- Reads Redis's clock for a process that compares it with its own, and records a step that the process has seen.
+-- Input: ARGV = nothing; or a step's size, the reading before it, the number of steps before it, and the
+--   caller's lease.
+-- Output: a `clock_report`.
+-- Errors: none.
 -- include maintenance/_clock
 
 local EXPIRY_LAG_LASTS = 86400000

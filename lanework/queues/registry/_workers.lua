@@ -1,9 +1,10 @@
--- Workers' records. K.served has the queues that no regular worker serves, and how the last one left them:
--- 'stopped' or 'vanished'. A worker that is stuck counts as one that vanished.
+-- The records of workers, and of which queues they serve.
+-- K.served has the queues that no regular worker serves, and how the last one left them: 'stopped' or 'vanished'.
+-- Invariant: a worker that cannot run jobs does not count as serving. One that is stuck counts as vanished.
 -- include scripting/_base
 -- hot: stock_worker
 
--- A worker of stock RQ that is registered on the queue, if there is one.
+-- The name of a worker of RQ's that is registered on the queue, if there is one.
 local function stock_worker(queue)
   local registered = call('SCARD', K.queue_workers .. queue)
   if registered == 0 or registered == call('SCARD', K.queue_heartbeats .. queue) then return nil end

@@ -1,5 +1,8 @@
 #!lua flags=allow-oom
--- Notes that an app declares these queues, so that no app on this Redis forgets them. ARGV: the queues.
+-- Notes that an app declares these queues, so that no app on this Redis forgets them.
+-- Input: ARGV = the queues.
+-- Output: 1.
+-- Errors: none.
 -- include scripting/_base
 
 for _, queue in ipairs(ARGV) do batch('HSET', K.settings, 'declared:' .. queue, now_text) end

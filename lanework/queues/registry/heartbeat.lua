@@ -1,9 +1,11 @@
 #!lua flags=allow-oom
--- Registers a worker or renews it, with the leases of its children.
--- ARGV[1]: msgpack of {name, lease, record, new consumers, consumers to renew, the last call that each has had
---   answered}. The record has `queues` only if they may have changed, and an `introduction` only if asked.
--- Returns {'stock worker', queue, its name}, {'unknown'} if the worker must introduce itself, or {'ok', consumers
--- that lost their lease, ids being canceled, 1 if it should do the maintenance, routes, routes forgotten so far}.
+-- Registers a worker, or renews its lease and those of its consumers.
+-- Input: ARGV[1] = msgpack of {name, lease, record, new consumers, consumers to renew, the last call that each has
+--   had answered}. The record has `queues` only if they may have changed, and an `introduction` only if asked.
+-- Output: {'ok', consumers that lost their lease, ids being canceled, 1 if the worker should be the leader, the
+--   number of routes, the number of routes forgotten so far}.
+-- Errors: it returns {'unknown'} if the worker must introduce itself, and {'stock worker', queue, its name} if
+--   a worker of RQ's serves one of the queues.
 -- include registry/_workers
 -- include limits/_settings
 -- include maintenance/_clock

@@ -1,5 +1,8 @@
 #!lua flags=allow-oom
--- Stores the direct call's script, and the queue of each task for it. ARGV[1]: msgpack of the fields.
+-- Stores the direct call's script, and the queue of each task for it.
+-- Input: ARGV[1] = msgpack of {field of K.settings = its value}.
+-- Output: 1.
+-- Errors: none.
 -- include scripting/_base
 
 for name, value in pairs(cmsgpack.unpack(ARGV[1])) do batch('HSET', K.settings, name, value) end

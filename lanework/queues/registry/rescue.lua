@@ -1,9 +1,11 @@
 #!lua flags=allow-oom
--- Lets one scheduler at a time run the rescue worker of some queues. K.rescues holds, for each queue,
--- '<scheduler>\n<until>\n<deaths>'.
--- ARGV: the queues, separated by commas; the scheduler; how long its turn lasts; and 'hold' to take or keep the
---   turn, 'died' with each queue's deaths so far, likewise separated, or 'done' when the worker ended cleanly.
--- Returns 1 if the caller has the turn, or 0, with nothing changed, if another has it for any of the queues.
+-- Lets one scheduler at a time run the rescue worker of some queues.
+-- K.rescues holds, for each queue, '<scheduler>\n<when its lease ends>\n<deaths of the rescue worker>'.
+-- Input: ARGV = the queues, separated by commas; the scheduler; the length of its lease; the action. That is 'hold'
+--   to take or renew the lease, 'done' when the worker ended cleanly, or 'died' followed by each queue's deaths
+--   so far, separated by commas.
+-- Output: 1 if the caller has the lease. 0, with nothing changed, if another has it for any of the queues.
+-- Errors: none.
 -- include registry/_workers
 -- include scripting/_many_queues
 
@@ -12,7 +14,7 @@ local given, deaths = comma_list(ARGV[5]), {}
 for _, slice in ipairs(slices(queues, 500)) do
   for _, text in ipairs(fields_of(K.rescues, '', slice)) do
     local record = split(text or '')
-    -- A turn that ends later than any can was written before the clock was set back.
+    -- A lease that ends later than any can was written before the clock was set back.
     local left = whole(record[2]) - now
     if record[1] ~= scheduler and left > 0 and left <= lasts then return 0 end
     deaths[#deaths + 1] = whole(action == 'died' and given[#deaths + 1] or record[3])

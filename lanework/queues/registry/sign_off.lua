@@ -1,5 +1,8 @@
 #!lua flags=allow-oom
--- A worker or a scheduler leaves cleanly. ARGV: its name.
+-- Removes the records of a worker or a scheduler that is stopping cleanly.
+-- Input: ARGV = its name.
+-- Output: 1.
+-- Errors: none.
 -- include registry/_workers
 
 remove_worker(ARGV[1], true)

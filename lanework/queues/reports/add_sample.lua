@@ -1,5 +1,8 @@
 #!lua flags=allow-oom
--- Adds '<time>\n<figures>' to K.samples, unless this minute has its entry. ARGV: the figures, how many to keep.
+-- Adds '<time>\n<figures>' to the time series in K.samples, unless this minute already has its entry.
+-- Input: ARGV = the figures; how many entries to keep.
+-- Output: 1 if it added the entry, or else 0.
+-- Errors: none.
 -- include scripting/_base
 
 local last = whole(string.match(call('LINDEX', K.samples, -1) or '', '^%d+'))

@@ -1,7 +1,8 @@
 #!lua flags=no-writes
--- Counts for each queue, all at one moment. ARGV: the queues, or none for all.
--- Returns msgpack of a list of maps, with the fields of `QueueState`.
--- A field that has its default may be left out. An empty queue costs about one command.
+-- Counts the jobs and workers of each queue, all at one moment. An empty queue costs about one command.
+-- Input: ARGV = the queues, or nothing for all.
+-- Output: msgpack of a list of maps, with the fields of `QueueState`. A field that has its default may be left out.
+-- Errors: none.
 -- include registry/_workers
 -- include scripting/_many_queues
 -- include scripting/_timestamps
@@ -16,10 +17,10 @@ local function oldest_wait(queue)
   local since = now
   local head = call('LINDEX', K.queue .. queue, 0)
   local f = head and redis.pcall('HMGET', K.job .. head, 'phase', 'ready', 'enqueued_at') or {}
-  -- A job from stock RQ or the direct call has no phase until a worker has time to adopt it.
+  -- A job from RQ's client or the direct call has no phase until a worker has imported it.
   local ready = f[1] and whole(f[2]) or floor((stamp_to_microseconds(f[3]) or 0) / 1000)
   if ready > 0 then since = ready end
-  -- Stock RQ scores its own deferred jobs in seconds, or not at all.
+  -- RQ scores its own deferred jobs in seconds, or not at all.
   local deferred = call('ZRANGE', K.deferred .. queue, 1e12, now_text, 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2]
   return now - math.min(since, tonumber(deferred) or now)
 end

@@ -1,5 +1,8 @@
 #!lua flags=allow-oom
--- Replaces an entry of K.samples, if it is still there. ARGV: the entry, and what takes its place.
+-- Replaces an entry of the time series in K.samples, if it is still there.
+-- Input: ARGV = the entry; what takes its place.
+-- Output: 1.
+-- Errors: none.
 -- include scripting/_base
 
 local position = call('LPOS', K.samples, ARGV[1], 'RANK', -1)

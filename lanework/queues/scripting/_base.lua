@@ -1,4 +1,6 @@
--- What every script starts with: the key prefix, the format check, Redis's clock and batched writes.
+-- What every script starts with: the key prefix, the format check, Redis's clock and buffered writes.
+-- Invariants: `now` is one moment for the whole call. A script that buffers a write returns through `done`.
+-- Besides the errors in its header, any script can fail with NEWERFORMAT, and one that writes with OLDERFORMAT.
 -- hot: stamp_format timestamp add unpacked split batch reverse_batch flush counts_of done
 local P = KEYS[1]
 local try, type, floor, format = redis.pcall, type, math.floor, string.format
@@ -18,7 +20,7 @@ local function stamp_format()
   if not stored[1] then call('HSET', K.settings, 'format', FORMAT_VERSION) end
 end
 
--- A count or a time from a field that another tool may have spoiled.
+-- A count or a time from a field that another tool may have corrupted.
 local function whole(text)
   local value = tonumber(text)
   return value and value >= 0 and value < 1e15 and floor(value) or 0
@@ -40,10 +42,10 @@ local function raise_format()
 end
 -- raise the format
 
--- The same moment as RQ writes it. Lua here has no calendar; years start in March so leap days come last.
-local stamp
+-- The same moment as RQ writes it. Redis's Lua has no calendar. Years start in March, so leap days come last.
+local cached_timestamp
 local function timestamp()
-  if stamp then return stamp end
+  if cached_timestamp then return cached_timestamp end
   local seconds = floor(now / 1000)
   local days = floor(seconds / 86400) + 719468
   local century = floor((4 * days + 3) / 146097)
@@ -51,11 +53,11 @@ local function timestamp()
   local year = floor((4 * days + 3) / 1461)
   days = days - floor(1461 * year / 4)
   local month = floor((5 * days + 2) / 153)
-  stamp = format('%d-%02d-%02dT%02d:%02d:%02d.%03d%03dZ',
+  cached_timestamp = format('%d-%02d-%02dT%02d:%02d:%02d.%03d%03dZ',
     century * 100 + year + (month >= 10 and 1 or 0), (month + 2) % 12 + 1,
     days - floor((153 * month + 2) / 5) + 1,
     floor(seconds / 3600) % 24, floor(seconds / 60) % 60, seconds % 60, now % 1000, time[2] % 1000)
-  return stamp
+  return cached_timestamp
 end
 
 -- HINCRBY, but a field that holds garbage starts again from 0.
@@ -131,8 +133,8 @@ local function set_timer(member, at)
   next_timer = math.min(next_timer or at, at)
 end
 
--- A script that changes jobs returns through this. If it fails instead, queues/scripts.py has it call this
--- all the same, since Redis keeps the writes that were not batched. So nothing here may be written twice.
+-- A script that changes jobs returns through this. If it fails instead, scripting/scripts.py makes it call this
+-- all the same, since Redis keeps the writes that were not buffered. So nothing here may be written twice.
 local function done(reply)
   flush()
   for queue, tasks in pairs(task_counts) do
@@ -148,7 +150,7 @@ local function done(reply)
     tallies[field] = nil
   end
   for queue, wanted in pairs(ringing) do
-    -- One ring wakes one worker, which rings again if it leaves work behind.
+    -- One wake-up wakes one consumer, which sends another if it leaves work behind.
     if wanted and call('LLEN', K.wakeup .. queue) == 0 then
       call('SADD', K.active, queue)
       call('RPUSH', K.wakeup .. queue, '1')

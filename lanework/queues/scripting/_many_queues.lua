@@ -1,4 +1,5 @@
--- Reading many queues in few commands.
+-- Reads many queues in few commands.
+-- Invariant: nothing here writes. Callers pass long lists through `slices`, since `unpack` takes only so many values.
 -- include scripting/_base
 
 local function known_queues()

@@ -1,6 +1,8 @@
 #!lua flags=allow-oom
--- Moves aside those keys that hold the wrong type, for a command that is sent without a script.
--- ARGV: a command that reads the length of the type wanted, then the keys.
+-- Moves those keys that hold the wrong type under K.damaged, for a command that is sent without a script.
+-- Input: ARGV = a command that reads the length of the type wanted, such as LLEN; then the keys.
+-- Output: 1.
+-- Errors: none.
 -- Keeps to the stored format.
 -- include scripting/_base
 

@@ -1,5 +1,8 @@
 #!lua flags=no-writes
--- Returns Redis's time in milliseconds.
+-- Reads Redis's clock.
+-- Input: none.
+-- Output: the time in milliseconds.
+-- Errors: none.
 -- include scripting/_base
 
 return now

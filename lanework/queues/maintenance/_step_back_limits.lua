@@ -1,0 +1,31 @@
+-- Repairs, after a step back of the clock, the times by which rate limits let jobs start.
+-- Invariant: a limiter that has parked jobs gets a timer for now, since its own may lie far ahead.
+-- include maintenance/_step_back
+
+local MOST_STARTS, LONGEST_PACE = 2000, 2000
+
+local function wake_waiters(limiter)
+  if call('EXISTS', K.waiters .. limiter) == 1 then set_timer('@' .. limiter, now) end
+end
+
+local function repair_pace(limiter)
+  if whole(call('GET', K.pace .. limiter)) > now + LONGEST_PACE then call('DEL', K.pace .. limiter) end
+  wake_waiters(limiter)
+end
+
+-- A rate's log may be long. K.clock then says how many of its latest starts are done, and the page is repeated.
+local starts_left, marks = MOST_STARTS, {}
+local function repair_starts(limiter)
+  local key, mark = K.starts .. limiter, 'starts:' .. limiter
+  local repaired = whole(call('HGET', K.clock, mark))
+  local amount = math.min(call('LLEN', key) - repaired, starts_left)
+  marks[#marks + 1] = mark
+  if amount <= 0 then return end
+  for i, moment in ipairs(call('LRANGE', key, 0 - repaired - amount, -1 - repaired)) do
+    local position = i - 1 - repaired - amount
+    if whole(moment) > now then call('LSET', key, position, format('%d', not_in_future(whole(moment)))) end
+  end
+  call('HSET', K.clock, mark, repaired + amount)
+  starts_left = starts_left - amount
+  wake_waiters(limiter)
+end
