@@ -22,7 +22,7 @@ from lanework.workers import rq_jobs
 from lanework.workers.child.execution import Execution
 from lanework.workers.child.run_state import ProcessContext
 from lanework.workers.logs import log_outcome
-from lanework.workers.shared_state import Board
+from lanework.workers.shared_state import SharedState
 from tests.support.consumer import Consumer, advance
 from tests.support.project import until
 from tests.support.rq_clients import rq_queue
@@ -39,7 +39,7 @@ class World:
 
     def __init__(self, url):
         self.app = app = App(url, lease=10**6)
-        self.redis, self.site = app.store.client.redis_py(), ProcessContext(app, Board.create(1))
+        self.redis, self.site = app.store.client.redis_py(), ProcessContext(app, SharedState.create(1))
         limits = [app.limit("both", concurrency=1, rate="1000/h")]
 
         @app.task(name="rich", limits=limits, lane="{n}", idempotency_key="{n}", subject="s", max_age=10**6)

@@ -37,7 +37,7 @@ local function apply(job)
     forget(job.id, phase)
     call('UNLINK', K.readers .. job.id)
     note_forgotten(now)
-    batch('ZREM', registry(phase, job.queue), job.id)
+    buffer('ZREM', registry(phase, job.queue), job.id)
     return 'done'
   else
     return STATUS[phase] or job.status or 'missing'

@@ -13,7 +13,7 @@ for i = 2, #ARGV do own[ARGV[i]] = true end
 for _, slice in ipairs(slices(known_queues(), 500)) do
   for i, watched_at in ipairs(fields_of(K.settings, 'watched:', slice)) do
     local queue, age = slice[i], math.abs(now - whole(watched_at))
-    if own[queue] and age >= RENEW_AFTER then batch('HSET', K.settings, 'watched:' .. queue, now_text) end
+    if own[queue] and age >= RENEW_AFTER then buffer('HSET', K.settings, 'watched:' .. queue, now_text) end
     if not own[queue] and age < WATCH_LASTS then others[#others + 1] = queue end
   end
 end

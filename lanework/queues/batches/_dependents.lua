@@ -33,7 +33,7 @@ end
 -- age and max_waiting, as a delayed job is.
 local function start_waiting(job, ...)
   move(job, 'after', ...)
-  batch('ZADD', K.deferred .. job.queue, 'inf', job.id)
+  buffer('ZADD', K.deferred .. job.queue, 'inf', job.id)
 end
 
 -- Registers a job with its parents, and returns those that have yet to finish. It may read the results of them all,

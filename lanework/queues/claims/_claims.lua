@@ -22,11 +22,11 @@ local function parse_claim(consumer, text)
 end
 
 local function record_claim(claim, id, limiters)
-  batch('HSET', claim.key, id, limiters and claim.text .. limiters or claim.text)
-  batch('ZADD', claim.wip, 'inf', id .. claim.run)
+  buffer('HSET', claim.key, id, limiters and claim.text .. limiters or claim.text)
+  buffer('ZADD', claim.wip, 'inf', id .. claim.run)
 end
 
 local function release_claim(claim, id)
-  batch('HDEL', claim.key, id)
-  batch('ZREM', claim.wip, id .. claim.run)
+  buffer('HDEL', claim.key, id)
+  buffer('ZREM', claim.wip, id .. claim.run)
 end

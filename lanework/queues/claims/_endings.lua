@@ -57,7 +57,7 @@ local function cause_of(job)
 end
 
 local function list_dead_letter(job, at)
-  batch('ZADD', K.failed .. job.queue, format('%.3f', NEVER + at / 1000), job.id)
+  buffer('ZADD', K.failed .. job.queue, format('%.3f', NEVER + at / 1000), job.id)
   call('ZADD', K.dead .. cause_of(job), format('%d', at), job.id)
   call('SADD', K.causes, cause_of(job))
 end
@@ -75,7 +75,7 @@ end
 
 local function unlist_dead_letter(job)
   local cause = cause_of(job)
-  batch('ZREM', K.failed .. job.queue, job.id)
+  buffer('ZREM', K.failed .. job.queue, job.id)
   call('ZREM', K.dead .. cause, job.id)
   if call('EXISTS', K.dead .. cause) == 0 then call('SREM', K.causes, cause) end
   if heads_lane(job) then release_hold(job.lane) end

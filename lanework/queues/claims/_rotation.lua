@@ -36,17 +36,17 @@ local function open_queue(request, concurrency, name, turn, weight)
   }
   local is_paused = request.any_paused and call('HEXISTS', K.paused, 'queue:' .. name) == 1
   if is_paused or queue.has_concurrency and queue.may_start <= 0 then queue.stopped = 'restricted' end
-  ringing[name] = false
+  to_wake[name] = false
   return queue
 end
 
 -- Returns the queue's new turn, and why claiming stopped there.
 local function close_queue(request, queue, may_look_past)
   trim_taken(queue)
-  if queue.claim then reverse_batch(queue.claim.wip) end
+  if queue.claim then reverse_buffer(queue.claim.wip) end
   if may_look_past and queue.stopped == 'no capacity' then look_past(request, queue) end
   local stopped = queue.stopped or 'more'
-  if stopped == 'more' or stopped == 'no capacity' or stopped == 'share taken' then ringing[queue.name] = true end
+  if stopped == 'more' or stopped == 'no capacity' or stopped == 'share taken' then to_wake[queue.name] = true end
   if request.capacity.many_queues and stopped == 'empty' and call('SREM', K.active, queue.name) == 1 then
     call('DEL', K.wakeup .. queue.name)
   end

@@ -32,7 +32,7 @@ if call('ZCOUNT', K.due, '-inf', now_text) > 0 then fire_timers(50) end
 local refused, canceled = acknowledge_all(consumer, outcomes)
 if next_timer and next_timer <= now then fire_timers(50) end
 local states = claim_jobs(request, turns)
-batch('HSET', K.claims .. consumer, '#call', number_text)
+buffer('HSET', K.claims .. consumer, '#call', number_text)
 save_history()
 local active = capacity.list_active and call('SMEMBERS', K.active) or {}
 return done(cmsgpack.pack({now, request.claimed, states, refused, next_timer or false, canceled, active}))

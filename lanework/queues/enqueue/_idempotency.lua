@@ -114,8 +114,8 @@ local function expire_keys(limit)
   local ids = call('ZRANGE', K.idempotency_expiry, '-inf', now_text, 'BYSCORE', 'LIMIT', 0, limit)
   for _, id in ipairs(ids) do
     free_key(call('HGET', K.idempotency, '#' .. id) or '', id)
-    batch('HDEL', K.idempotency, '#' .. id)
-    batch('ZREM', K.idempotency_expiry, id)
+    buffer('HDEL', K.idempotency, '#' .. id)
+    buffer('ZREM', K.idempotency_expiry, id)
   end
   return expire_records(math.ceil(limit / 30)) or #ids == limit
 end

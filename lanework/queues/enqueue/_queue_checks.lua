@@ -32,7 +32,7 @@ local function check_queue(job, is_due, max_waiting)
   if not state then
     local f = call('HMGET', K.settings, 'closed:' .. queue, 'max_waiting:' .. queue, 'roomy_until')
     state = {
-      closed = f[1], rq_worker = stock_worker(queue), max_waiting = tonumber(f[2]), roomy_until = f[3],
+      closed = f[1], rq_worker = rq_worker_of(queue), max_waiting = tonumber(f[2]), roomy_until = f[3],
       is_registered = false,
     }
     queue_states[queue] = state

@@ -64,8 +64,8 @@ local function move_records(from, to, buckets)
   for i = 1, #entries, 2 do
     if bucket_of(hash_of(entries[i]), buckets) == to then
       earliest = math.min(earliest, expiry_of(entries[i + 1]))
-      batch('HSET', target, entries[i], entries[i + 1])
-      batch('HDEL', source, entries[i])
+      buffer('HSET', target, entries[i], entries[i + 1])
+      buffer('HDEL', source, entries[i])
     end
   end
   flush()
@@ -95,7 +95,7 @@ local function clean_bucket(bucket)
   local entries, expiries = call('HGETALL', K.record_bucket .. bucket), {}
   for i = 1, #entries, 2 do
     local expiry = expiry_of(entries[i + 1])
-    if expiry > now then expiries[#expiries + 1] = expiry else batch('HDEL', K.record_bucket .. bucket, entries[i]) end
+    if expiry > now then expiries[#expiries + 1] = expiry else buffer('HDEL', K.record_bucket .. bucket, entries[i]) end
   end
   flush()
   table.sort(expiries)

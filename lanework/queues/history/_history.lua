@@ -57,7 +57,7 @@ local function remember(job, milliseconds, bytes, has_result)
   new_entry.bytes = new_entry.bytes + job_bytes(job, bytes)
   if job.more or job.lane then new_entry.plain = false end
   remembered = remembered + 1
-  batch('ZADD', new_entry.registry, new_entry.score, job.id)
+  buffer('ZADD', new_entry.registry, new_entry.score, job.id)
   if job.lane then index(job, 'lane', job.lane) end
 end
 
@@ -67,10 +67,10 @@ local function forget(id, phase)
   local f = try('HMGET', key, 'phase', 'status', 'lane', 'more', 'adopted')
   -- RQ lets a producer use an id again, and that job must stay.
   if f[1] ~= phase or f[2] ~= phase or f[5] and f[5] ~= (call('HGET', key, 'created_at') or '') then return end
-  if f[3] then batch('ZREM', K.search, search_entry('lane', f[3], id)) end
+  if f[3] then buffer('ZREM', K.search, search_entry('lane', f[3], id)) end
   if not f[4] then return call('DEL', key) end
   for i, value in ipairs(call('HMGET', key, unpack(SEARCHED))) do
-    if value then batch('ZREM', K.search, search_entry(SEARCHED[i], value, id)) end
+    if value then buffer('ZREM', K.search, search_entry(SEARCHED[i], value, id)) end
   end
   forget_attempts(id)
   call('UNLINK', key, K.steps .. id, K.results .. id)
@@ -114,7 +114,7 @@ local function drop_entry(entry)
       -- RQ's client may have enqueued it again, which gives it a field that a plain job lacks.
       local key = K.job .. id
       if scores[i] == score and try('HEXISTS', key, 'enqueued_at') == 0 then call('DEL', key) else forget(id, phase) end
-      batch('ZREM', listed_in, id)
+      buffer('ZREM', listed_in, id)
     end
   end
   note_forgotten(whole(ended))

@@ -30,7 +30,7 @@ local function review_kept(limit)
       call('ZADD', K.kept, format('%d', next_look), entry)
     else
       forget(id or '', phase)
-      batch('ZREM', registry(phase, queue or ''), id or '')
+      buffer('ZREM', registry(phase, queue or ''), id or '')
       note_forgotten(whole(ended))
       call('ZREM', K.kept, entry)
       add(K.settings, 'kept_bytes', 0 - whole(bytes))

@@ -25,10 +25,10 @@ local function remove_earlier_job(job)
     if job.phase == 'ready' then job.phase = 'running' end
     cancel(job, 'replaced by a job with the same id')
   end
-  batch('ZREM', registry(job.phase, job.queue), job.id)
+  buffer('ZREM', registry(job.phase, job.queue), job.id)
   for _, field in ipairs({'lane', unpack(SEARCHED)}) do
     local value = call('HGET', job.key, field)
-    if value then batch('ZREM', K.search, search_entry(field, value, job.id)) end
+    if value then buffer('ZREM', K.search, search_entry(field, value, job.id)) end
   end
   forget_attempts(job.id)
   call('UNLINK', K.steps .. job.id, K.results .. job.id)

@@ -35,7 +35,7 @@ local function unschedule_rq_job(job)
   local due_field = job.scheduled_in == K.schedules and 'due' or 'once_at'
   call('HSET', job.key, 'status', 'queued', 'enqueued_at', timestamp(), 'fell_due', format('%d', job.at),
     due_field, format(due_field == 'due' and '%d' or '%.3f', job.due))
-  batch('ZREM', job.scheduled_in, job.id)
+  buffer('ZREM', job.scheduled_in, job.id)
 end
 
 -- The `heard_at` of the last job in a ready list that is not in its lane yet, if there is one.

@@ -29,5 +29,5 @@ end
 
 -- An old RQ app may share the Redis. `own` is a set of queues that count even while they have no worker.
 local function is_served(queue, own)
-  return (own[queue] or call('EXISTS', K.queue_heartbeats .. queue) == 1) and not stock_worker(queue)
+  return (own[queue] or call('EXISTS', K.queue_heartbeats .. queue) == 1) and not rq_worker_of(queue)
 end

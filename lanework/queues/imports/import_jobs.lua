@@ -51,7 +51,7 @@ local function visit(id, plan)
 
   local is_unjoined = not awaits_import(job)
   if not (is_unjoined or is_current(job, plan)) then return 'stop' end
-  moved, ringing[queue] = moved + 1, true
+  moved, to_wake[queue] = moved + 1, true
   if job.status == 'canceled' then
     if is_unjoined then reconcile(job) end
     return 'remove'

@@ -18,7 +18,7 @@ end
 
 local function defer(job, phase, ...)
   move(job, phase, ...)
-  batch('ZADD', K.deferred .. job.queue, now_text, job.id)
+  buffer('ZADD', K.deferred .. job.queue, now_text, job.id)
 end
 
 -- For a time that was counted from now, and so must move if the clock proves to have been fast.
@@ -32,13 +32,13 @@ local function schedule(job, phase, at, ...)
   local timer = format('%014d', add(K.settings, 'serial', 1)) .. job.id
   move(job, phase, 'timer', timer, ...)
   set_timer(timer, at)
-  batch('ZADD', K.scheduled .. job.queue, format('%.3f', at / 1000), job.id)
+  buffer('ZADD', K.scheduled .. job.queue, format('%.3f', at / 1000), job.id)
 end
 
 local function unschedule(job)
-  batch('ZREM', K.due, call('HGET', job.key, 'timer') or '')
+  buffer('ZREM', K.due, call('HGET', job.key, 'timer') or '')
   call('HDEL', job.key, 'timer', 'timer_base')
-  batch('ZREM', K.scheduled .. job.queue, job.id)
+  buffer('ZREM', K.scheduled .. job.queue, job.id)
 end
 
 -- Takes an id out of a list if it is near either end. One that stays is skipped when it is reached.

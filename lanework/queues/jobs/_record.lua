@@ -101,12 +101,12 @@ end
 local function make_ready(job, at_front, ...)
   look_at_end(job.queue, at_front and '0' or '-1')
   move(job, 'ready', 'ready', now_text, ...)
-  batch(at_front and 'LPUSH' or 'RPUSH', K.queue .. job.queue, job.id)
-  ringing[job.queue] = true
+  buffer(at_front and 'LPUSH' or 'RPUSH', K.queue .. job.queue, job.id)
+  to_wake[job.queue] = true
 end
 
 local function undefer(job)
-  batch('ZREM', K.deferred .. job.queue, job.id)
+  buffer('ZREM', K.deferred .. job.queue, job.id)
 end
 
 local function search_entry(field, value, id)
@@ -115,6 +115,6 @@ end
 
 -- Lets a search find the job by this value.
 local function index(job, field, value)
-  if value then batch('ZADD', K.search, '0', search_entry(field, value, job.id)) end
+  if value then buffer('ZADD', K.search, '0', search_entry(field, value, job.id)) end
 end
 -- new frame

@@ -15,7 +15,7 @@ local function join_lane(job)
   end
   local overflowing = string.sub(record, -1) == '+'
   if overflowing or #record >= INLINE_BYTES then
-    batch('RPUSH', K.overflow .. job.lane, job.id)
+    buffer('RPUSH', K.overflow .. job.lane, job.id)
     if not overflowing then save_lane(job.lane, record .. ' +') end
   else
     save_lane(job.lane, record .. ' ' .. job.id)

@@ -32,7 +32,7 @@ end
 
 local function save_lane(lane, record)
   lane_records[lane] = record
-  batch(record and 'HSET' or 'HDEL', K.lanes, lane, record or nil)
+  buffer(record and 'HSET' or 'HDEL', K.lanes, lane, record or nil)
 end
 
 local function lane_head(lane)
@@ -53,7 +53,7 @@ end
 local function release_follower(job, at_front)
   if job.status == 'canceled' then -- An RQ tool canceled it. The claim that meets it completes the cancel.
     look_at_end(job.queue, '-1')
-    batch('RPUSH', K.queue .. job.queue, job.id)
+    buffer('RPUSH', K.queue .. job.queue, job.id)
   else
     make_ready(job, at_front, 'head_since', now_text)
     undefer(job)

@@ -24,9 +24,9 @@ local function fire_timers_by(at, limit, on_limiter)
       -- A job that an RQ tool canceled is left for the sweep.
       if job and STATUS[job.phase] == 'scheduled' and job.status ~= 'canceled' then
         job.timer, job.fell_due, jobs[#jobs + 1] = due[i], whole(due[i + 1]), job
-        batch('ZREM', K.scheduled .. job.queue, job.id)
+        buffer('ZREM', K.scheduled .. job.queue, job.id)
       else
-        batch('ZREM', K.due, due[i])
+        buffer('ZREM', K.due, due[i])
       end
     elseif on_limiter then
       call('ZREM', K.due, due[i])
@@ -40,7 +40,7 @@ local function fire_timers_by(at, limit, on_limiter)
       if job.phase == 'backoff' then make_ready(job) else enter_queue(job) end
     end
     -- The timer goes last, so that it fires again if the script fails before the job is in its queue.
-    batch('ZREM', K.due, job.timer)
+    buffer('ZREM', K.due, job.timer)
     fired[job.id] = call('HDEL', job.key, 'timer')
   end
   is_firing = false

@@ -106,7 +106,7 @@ local function open_limiter(limiter, how_many)
   for _, group in ipairs(groups) do
     local queue = string.match(group, '^[^\n]*')
     call('RPUSH', K.open_groups .. queue, group)
-    ringing[queue], just_opened[limiter], just_opened[group] = true, true, true
+    to_wake[queue], just_opened[limiter], just_opened[group] = true, true, true
   end
   -- The groups just opened may not use what is free, so the others get their turn soon.
   if #groups == how_many and call('EXISTS', K.waiters .. limiter) == 1 then

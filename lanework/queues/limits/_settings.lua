@@ -98,7 +98,7 @@ local function write_policies(worker, in_force, lifted)
     if policy then
       policy.limits, policy.per_tenant = limits or {}, false
       for _, limit in ipairs(policy.limits) do policy.per_tenant = policy.per_tenant or limit[5] == true end
-      batch('HSET', key, task, cmsgpack.pack(policy))
+      buffer('HSET', key, task, cmsgpack.pack(policy))
     end
   end
 end

@@ -17,7 +17,7 @@ local function is_in_use(queue)
   if call('EXISTS', K.finished .. queue, K.canceled .. queue) > 0 or has_unended_jobs(queue) then return true end
   local f = call('HMGET', K.settings, 'closed:' .. queue, 'max_waiting:' .. queue, 'declared:' .. queue)
   return f[1] or f[2] or f[3] and now - whole(f[3]) < DECLARATION_LASTS
-    or call('HEXISTS', K.paused, 'queue:' .. queue) == 1 or stock_worker(queue)
+    or call('HEXISTS', K.paused, 'queue:' .. queue) == 1 or rq_worker_of(queue)
 end
 
 -- Nil if a job was accepted and never ended. That is a loss, which `lanework check` must go on reporting.
@@ -35,10 +35,10 @@ end
 
 local function has_been_unused(queue, fields)
   local sum = not is_in_use(queue) and sum_of_counts(fields)
-  if not sum then return batch('HDEL', K.unused, queue) end
+  if not sum then return buffer('HDEL', K.unused, queue) end
   local mark = split(call('HGET', K.unused, queue) or '')
   if mark[2] == sum and whole(mark[1]) <= now then return now - whole(mark[1]) >= patience end
-  batch('HSET', K.unused, queue, now_text .. '\n' .. sum)
+  buffer('HSET', K.unused, queue, now_text .. '\n' .. sum)
 end
 
 local workers, forgotten = {}, {}
@@ -51,13 +51,13 @@ local function forget_queue(queue, routes, fields)
   for _, route in ipairs(routes) do
     if call('SREM', K.routes, route) == 1 then add(K.settings, 'forgotten_routes', 1) end
   end
-  for _, field in ipairs(fields) do batch('HDEL', K.counts, field) end
+  for _, field in ipairs(fields) do buffer('HDEL', K.counts, field) end
   for _, name in ipairs({'declared:', 'watched:', 'lane-watch:', 'last_stranger:', 'reached:', 'capacity:'}) do
-    batch('HDEL', K.settings, name .. queue)
+    buffer('HDEL', K.settings, name .. queue)
   end
-  for _, key in ipairs({K.served, K.rescues, K.blocked, K.unused}) do batch('HDEL', key, queue) end
-  batch('SREM', K.queues, K.queue .. queue)
-  batch('SREM', K.active, queue)
+  for _, key in ipairs({K.served, K.rescues, K.blocked, K.unused}) do buffer('HDEL', key, queue) end
+  buffer('SREM', K.queues, K.queue .. queue)
+  buffer('SREM', K.active, queue)
   call('DEL', K.wakeup .. queue, K.groups .. queue, K.open_groups .. queue)
   forgotten[queue] = true
 end

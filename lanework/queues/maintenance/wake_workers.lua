@@ -23,9 +23,9 @@ end
 local function look_at(queue)
   local has_work = call('EXISTS', K.queue .. queue, K.open_groups .. queue) > 0
   local has_due = left > 0 and call('ZCOUNT', K.scheduled .. queue, '-inf', format('%.3f', now / 1000)) > 0
-  if has_work then batch('SADD', K.active, queue) end
+  if has_work then buffer('SADD', K.active, queue) end
   if not (has_work or has_due) or call('EXISTS', K.queue_heartbeats .. queue) == 0 then return end
-  ringing[queue] = has_work
+  to_wake[queue] = has_work
   if has_due then
     drop_unscheduled(queue)
     left = left - append_due_rq_jobs(queue)

@@ -14,7 +14,7 @@ local function extend_leases(size, before, lease)
   local last = format('%d', math.max(now - size + longest, now))
   for _, key in ipairs({K.leases, K.heartbeats}) do
     local entries = call('ZRANGE', key, before, last, 'BYSCORE', 'LIMIT', 0, 20000, 'WITHSCORES')
-    for i = 1, #entries, 2 do batch('ZADD', key, format('%d', entries[i + 1] + size), entries[i]) end
+    for i = 1, #entries, 2 do buffer('ZADD', key, format('%d', entries[i + 1] + size), entries[i]) end
   end
   flush()
 end

@@ -2,10 +2,10 @@
 -- K.served has the queues that no regular worker serves, and how the last one left them: 'stopped' or 'vanished'.
 -- Invariant: a worker that cannot run jobs does not count as serving. One that is stuck counts as vanished.
 -- include scripting/_base
--- hot: stock_worker
+-- hot: rq_worker_of
 
 -- The name of a worker of RQ's that is registered on the queue, if there is one.
-local function stock_worker(queue)
+local function rq_worker_of(queue)
   local registered = call('SCARD', K.queue_workers .. queue)
   if registered == 0 or registered == call('SCARD', K.queue_heartbeats .. queue) then return nil end
   for _, key in ipairs(call('SDIFF', K.queue_workers .. queue, K.queue_heartbeats .. queue)) do

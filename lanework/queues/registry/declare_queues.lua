@@ -5,5 +5,5 @@
 -- Errors: none.
 -- include scripting/_base
 
-for _, queue in ipairs(ARGV) do batch('HSET', K.settings, 'declared:' .. queue, now_text) end
+for _, queue in ipairs(ARGV) do buffer('HSET', K.settings, 'declared:' .. queue, now_text) end
 return done(1)

@@ -17,7 +17,7 @@ local was = call('HMGET', key, 'queues', 'health', 'rescue', 'rank')
 if not introduction and not (was[1] and call('ZSCORE', K.heartbeats, name)) then return {'unknown'} end
 if introduction and introduction.is_first then
   for _, queue in ipairs(record.queues) do
-    local other = stock_worker(queue)
+    local other = rq_worker_of(queue)
     if other then return {'stock worker', queue, other} end
   end
 end
@@ -42,7 +42,7 @@ local function register(queues)
   for _, queue in ipairs(comma_list(was[1])) do registered[queue] = true end
   for _, queue in ipairs(queues) do
     if introduction or not registered[queue] then
-      batch('SADD', K.queues, K.queue .. queue)
+      buffer('SADD', K.queues, K.queue .. queue)
       call('SADD', K.queue_workers .. queue, key)
       call('SADD', K.queue_heartbeats .. queue, key)
       added[#added + 1] = queue
@@ -56,9 +56,9 @@ end
 
 local function note_presence(queues)
   for _, queue in ipairs(queues) do
-    batch('HDEL', K.served, queue)
-    batch('HDEL', K.rescues, queue)
-    batch('HDEL', K.settings, 'capacity:' .. queue)
+    buffer('HDEL', K.served, queue)
+    buffer('HDEL', K.rescues, queue)
+    buffer('HDEL', K.settings, 'capacity:' .. queue)
   end
 end
 

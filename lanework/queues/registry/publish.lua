@@ -7,7 +7,7 @@
 
 local tasks, queues = unpack(cmsgpack.unpack(ARGV[1]))
 stamp_format()
-for name, spec in pairs(tasks) do batch('HSET', K.tasks, name, spec) end
+for name, spec in pairs(tasks) do buffer('HSET', K.tasks, name, spec) end
 for name, max_waiting in pairs(queues) do
   local field = 'max_waiting:' .. name
   if max_waiting > 0 then call('HSET', K.settings, field, max_waiting) else call('HDEL', K.settings, field) end

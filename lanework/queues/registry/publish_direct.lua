@@ -5,5 +5,5 @@
 -- Errors: none.
 -- include scripting/_base
 
-for name, value in pairs(cmsgpack.unpack(ARGV[1])) do batch('HSET', K.settings, name, value) end
+for name, value in pairs(cmsgpack.unpack(ARGV[1])) do buffer('HSET', K.settings, name, value) end
 return done(1)

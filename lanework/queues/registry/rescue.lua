@@ -22,9 +22,9 @@ for _, slice in ipairs(slices(queues, 500)) do
 end
 for i, queue in ipairs(queues) do
   if action == 'done' then
-    batch('HDEL', K.rescues, queue)
+    buffer('HDEL', K.rescues, queue)
   else
-    batch('HSET', K.rescues, queue, scheduler .. '\n' .. format('%d\n%d', now + lasts, deaths[i]))
+    buffer('HSET', K.rescues, queue, scheduler .. '\n' .. format('%d\n%d', now + lasts, deaths[i]))
   end
 end
 return done(1)

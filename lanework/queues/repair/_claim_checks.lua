@@ -32,7 +32,7 @@ end
 
 local function end_unclaimed_run(job)
   local reason = get_metadata(job, 'cancel')
-  for _, run in ipairs(runs_of(job)) do batch('ZREM', K.wip .. job.queue, run) end
+  for _, run in ipairs(runs_of(job)) do buffer('ZREM', K.wip .. job.queue, run) end
   if reason then
     call('SREM', K.canceling, job.id)
     return cancel(job, reason)
@@ -87,7 +87,7 @@ local function group_problem(queue, group)
   local function reopen()
     call('SADD', K.groups .. queue, group)
     if not may_hold(K.open_groups .. queue, group) then call('RPUSH', K.open_groups .. queue, group) end
-    ringing[queue] = true
+    to_wake[queue] = true
   end
   if call('SISMEMBER', K.groups .. queue, group) == 0 then
     return 'was parked in a group that was in no list', reopen

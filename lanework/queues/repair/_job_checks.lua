@@ -29,7 +29,7 @@ local function timer_problem(job)
   local due = string.sub(timer, 15) == job.id and call('ZSCORE', K.due, timer)
   if due and not listed then
     return 'was in no list', function()
-      batch('ZADD', K.scheduled .. job.queue, format('%.3f', whole(due) / 1000), job.id)
+      buffer('ZADD', K.scheduled .. job.queue, format('%.3f', whole(due) / 1000), job.id)
     end
   elseif not due then
     return 'had no timer', function()
@@ -37,7 +37,7 @@ local function timer_problem(job)
       -- Its old timer has its place among those that are due together.
       if not string.find(timer, '^%d+') or string.sub(timer, 15) ~= job.id then return schedule(job, job.phase, at) end
       set_timer(timer, at)
-      batch('ZADD', K.scheduled .. job.queue, format('%.3f', at / 1000), job.id)
+      buffer('ZADD', K.scheduled .. job.queue, format('%.3f', at / 1000), job.id)
     end
   end
 end
@@ -107,7 +107,7 @@ end
 local function registry_problem(job)
   if STATUS[job.phase] ~= 'deferred' or call('ZSCORE', K.deferred .. job.queue, job.id) then return end
   return 'was in no list', function()
-    batch('ZADD', K.deferred .. job.queue, job.phase == 'after' and 'inf' or now_text, job.id)
+    buffer('ZADD', K.deferred .. job.queue, job.phase == 'after' and 'inf' or now_text, job.id)
   end
 end
 

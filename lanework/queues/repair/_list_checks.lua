@@ -64,7 +64,7 @@ local function check_entries(kind, key, queue, found)
       local id = id_in(kind, entry)
       found(id, queue, '', 'job ' .. id .. ' was still counted as ' .. (STATUS[kind] or kind), function()
         call('ZREM', key, entry)
-        if kind == 'running' then ringing[queue] = true end
+        if kind == 'running' then to_wake[queue] = true end
       end)
     end
   end
@@ -86,7 +86,7 @@ local function check_queue(key, found)
   check_workers(queue, found)
   -- A queue that Lanework has never served is RQ's alone.
   if call('HEXISTS', K.served, queue) == 0 and call('EXISTS', K.queue_heartbeats .. queue) == 0 then return end
-  for _, kind in ipairs({'deferred', 'dead', 'scheduled', not stock_worker(queue) and 'running' or nil}) do
+  for _, kind in ipairs({'deferred', 'dead', 'scheduled', not rq_worker_of(queue) and 'running' or nil}) do
     check_entries(kind, LISTS[kind] .. queue, queue, found)
   end
 end

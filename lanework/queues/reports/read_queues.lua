@@ -86,7 +86,7 @@ for _, slice in ipairs(slices(names, 32)) do
     state.paused, state.closed = paused[i] and true or nil, closed[i] and true or nil
     state.last_worker, state.rescue_deaths = served[i] or nil, rescues[i] and whole(split(rescues[i])[3]) or nil
     if any_jobs and (#slice == 1 or has_unended_jobs(queue)) then count_jobs(state, queue) end
-    if any_rq_worker then state.stock_worker = stock_worker(queue) end
+    if any_rq_worker then state.stock_worker = rq_worker_of(queue) end
     states[#states + 1] = state
   end
 end

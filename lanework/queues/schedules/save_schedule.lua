@@ -18,7 +18,7 @@ else
   call('HDEL', key, 'rewound', 'fired')
 end
 stamp_format()
-for name, value in pairs(fields) do batch('HSET', key, name, value) end
+for name, value in pairs(fields) do buffer('HSET', key, name, value) end
 call('HDEL', key, 'phase', 'adopted', 'ended_at', 'reason')
 call('HSET', key, 'status', 'scheduled', 'created_at', timestamp(), 'due', due, 'declared_at', now_text)
 call('ZADD', K.schedules, due, id)

@@ -1,7 +1,7 @@
 -- What every script starts with: the key prefix, the format check, Redis's clock and buffered writes.
 -- Invariants: `now` is one moment for the whole call. A script that buffers a write returns through `done`.
 -- Besides the errors in its header, any script can fail with NEWERFORMAT, and one that writes with OLDERFORMAT.
--- hot: stamp_format timestamp add unpacked split batch reverse_batch flush counts_of done
+-- hot: stamp_format timestamp add unpacked split buffer reverse_buffer flush counts_of done
 local P = KEYS[1]
 local try, type, floor, format = redis.pcall, type, math.floor, string.format
 -- include scripting/_damage
@@ -80,33 +80,33 @@ local function split(text)
 end
 
 -- A call from Lua costs more than the work in it, so writes to one key are sent as one command.
-local batches = {}
-local function batch(command, key, first, second)
-  local pending = batches[key]
+local buffers = {}
+local function buffer(command, key, first, second)
+  local pending = buffers[key]
   local size = pending and pending[1] == command and #pending
   if size and size < 1000 then
     pending[size + 1] = first
     if second then pending[size + 2] = second end
   else
     if pending then call(unpack(pending)) end
-    batches[key] = {command, key, first, second}
+    buffers[key] = {command, key, first, second}
   end
 end
 
 -- Redis scans a small sorted set from its lowest member to find a place for each new one. So ids, which
 -- mostly rise, go in far faster from the last to the first. This is for a ZADD whose scores are all the same.
-local function reverse_batch(key)
-  local pending = batches[key]
+local function reverse_buffer(key)
+  local pending = buffers[key]
   if not (pending and pending[1] == 'ZADD') then return end
   local last = #pending
   for i = 4, last / 2 + 1, 2 do pending[i], pending[last + 4 - i] = pending[last + 4 - i], pending[i] end
 end
 
--- Call this before reading a key that `batch` may have written.
+-- Call this before reading a key that `buffer` may have written.
 local function flush()
-  for key, pending in pairs(batches) do
+  for key, pending in pairs(buffers) do
     call(unpack(pending))
-    batches[key] = nil
+    buffers[key] = nil
   end
 end
 
@@ -126,7 +126,7 @@ local function counts_of(job)
 end
 
 -- Queues that have work for an idle worker, and the earliest timer that this call set.
-local ringing, next_timer = {}, nil
+local to_wake, next_timer = {}, nil
 
 local function set_timer(member, at)
   call('ZADD', K.due, 'LT', format('%d', at), member)
@@ -149,7 +149,7 @@ local function done(reply)
     add(K.counts, field, amount)
     tallies[field] = nil
   end
-  for queue, wanted in pairs(ringing) do
+  for queue, wanted in pairs(to_wake) do
     -- One wake-up wakes one consumer, which sends another if it leaves work behind.
     if wanted and call('LLEN', K.wakeup .. queue) == 0 then
       call('SADD', K.active, queue)
