@@ -39,7 +39,7 @@ class World:
 
     def __init__(self, url):
         self.app = app = App(url, lease=10**6)
-        self.redis, self.site = app.store.client.redis_py(), ProcessContext(app, SharedState.create(1))
+        self.redis, self.context = app.store.client.redis_py(), ProcessContext(app, SharedState.create(1))
         limits = [app.limit("both", concurrency=1, rate="1000/h")]
 
         @app.task(name="rich", limits=limits, lane="{n}", idempotency_key="{n}", subject="s", max_age=10**6)
@@ -131,8 +131,8 @@ class World:
         self._spoiled += [job for job in self.jobs.values() if job.id.encode() in key]
 
     def run(self, claim):
-        self.site.board.post(0, claim.token, claim.job_id, float("inf"))
-        outcome = Execution(self.site, claim, 0).run()
+        self.context.shared.post(0, claim.token, claim.job_id, float("inf"))
+        outcome = Execution(self.context, claim, 0).run()
         log_outcome(claim, outcome)
         return outcome
 
@@ -183,7 +183,7 @@ def world(app, caplog):
     caplog.set_level("CRITICAL", "lanework")
     world = World(app.store.client.url)
     yield world
-    world.site.board.close()
+    world.context.shared.close()
     world.app.store.client.close()
 
 

@@ -16,7 +16,6 @@ from hypothesis.stateful import (
 )
 
 from lanework import App, IdempotencyConflict, InvalidState, QueueClosed
-from lanework.queues.admin import admin
 from lanework.queues.admin.admin import Action
 from lanework.queues.claims.values import Ending, Failure, LeaseLost, Outcome
 from lanework.queues.connection.keys import Key
@@ -243,8 +242,9 @@ class Transitions(RuleBasedStateMachine):
 
     @rule(name=one_of((*QUEUES, *TASKS)))
     def pause_or_resume(self, name):
+        admin = self.app.store.admin
         switch = admin.switch_queue if name in QUEUES else admin.switch_task
-        switch(self.client, "resume" if name in self.model.paused else "pause", name)
+        switch("resume" if name in self.model.paused else "pause", name)
         self.model.paused ^= {name}
 
     @rule()
