@@ -13,6 +13,7 @@ from lanework import App, LaneworkError, Snooze, current
 from lanework.queues.claims.values import LeaseLost
 from lanework.queues.connection.keys import Key
 from lanework.queues.jobs.records import Status
+from lanework.queues.operations import complete
 from lanework.queues.store import Store
 from lanework.scheduler import cron
 from lanework.scheduler.scheduler import common_tasks
@@ -146,7 +147,7 @@ class World:
             app.store.batches.recent,
             app.schedules.list,
         ]
-        readers += [lambda: registry.TaskRegistry(App(app.store.client.url)).spec("rich")]
+        readers += [lambda: complete(registry.PublishedSpecs(App(app.store.client.url)).look_up("rich"))]
         readers += [lambda: app.tasks["plain"].using(lane="held").enqueue()]
         readers += [
             lambda: app.tasks["plain"].using(delay=5).enqueue(),

@@ -84,6 +84,30 @@ def test_a_repeated_call_gets_the_same_claims_and_acknowledges_once(app, task, c
     assert redis.hget("rq:lw:counts", "finished\ndefault\njob") == b"1"
 
 
+def test_a_job_is_stored_and_counted_alike_whether_it_finishes_in_a_group_or_alone(app, consumer, redis):
+    stored = []
+    for name, task_hint in (("in_group", "in_group"), ("by_itself", None)):
+        task = app.task(name=name, lane=name)(lambda: None)
+        job, follower = task.enqueue(), task.enqueue()
+        (claim,) = consumer.claim()
+        outcome = Outcome(
+            Ending.FINISH, job.id, claim.token, 7, None, b"\x01", 0, 1000, 1000, task_hint, name
+        )
+        assert consumer.exchange([outcome]).refused == set()
+        assert (job.status(), job.result(), follower.status()) == ("finished", 1, "queued")
+        fields = [f"{event}\ndefault\n{name}" for event in ("finished", "runs", "microseconds")]
+        assert redis.hmget("rq:lw:counts", fields) == [b"1", b"1", b"7"]
+        stored.append(sorted(redis.hkeys(f"rq:job:{job.id}")))
+        consumer.drain()
+    assert stored[0] == stored[1]
+
+
+def test_waiting_for_a_wakeup_names_the_queue_that_has_work(app, task):
+    assert app.store.claims.wait_for_wakeup(["other", "default"], 0.01) is None
+    task.enqueue()
+    assert app.store.claims.wait_for_wakeup(["other", "default"], 5) == "default"
+
+
 def test_a_call_that_arrives_after_a_later_one_claims_nothing(app, task, consumer):
     consumer.claim(), consumer.claim()
     task.enqueue()
@@ -92,7 +116,7 @@ def test_a_call_that_arrives_after_a_later_one_claims_nothing(app, task, consume
     assert state(app).ready == 1
 
 
-def claim_ahead(consumer, threads, quick):
+def prefetch(consumer, threads, quick):
     consumer.exchange()
     consumer.calls += 1
     capacity = {"threads": threads, "loop": 0, "prefetch": 10_000, "quick": dict.fromkeys(quick, 1000)}
@@ -102,20 +126,20 @@ def claim_ahead(consumer, threads, quick):
     ).claims
 
 
-def test_only_quick_tasks_are_claimed_ahead_and_only_behind_a_quick_one(app, task, consumer):
+def test_only_quick_tasks_are_prefetched_and_only_behind_a_quick_one(app, task, consumer):
     slow = app.task(name="slow")(lambda: None)
     app.enqueue_many([slow.prepare(), *[task.prepare()] * 30])
-    assert [claim.task for claim in claim_ahead(consumer, 1, ["job"])] == ["slow"]
-    assert len(claim_ahead(consumer, 1, ["job"])) == 11
-    assert len(claim_ahead(consumer, 1, [])) == 1
+    assert [claim.task for claim in prefetch(consumer, 1, ["job"])] == ["slow"]
+    assert len(prefetch(consumer, 1, ["job"])) == 11
+    assert len(prefetch(consumer, 1, [])) == 1
 
 
-def test_a_second_attempt_is_not_claimed_ahead(app, task, consumer):
+def test_a_second_attempt_is_not_prefetched(app, task, consumer):
     app.enqueue_many([task.prepare()] * 3)
     for claim in consumer.claim():
         consumer.fail(claim, delay=1)
     advance(app, 2)
-    assert len(claim_ahead(consumer, 1, ["job"])) == 1
+    assert len(prefetch(consumer, 1, ["job"])) == 1
 
 
 @pytest.mark.parametrize("threads", [1, 8])
