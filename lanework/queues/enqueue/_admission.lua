@@ -12,7 +12,7 @@
 -- include enqueue/_queue_checks
 -- include enqueue/_idempotency
 -- include batches/_membership
--- hot: place_job count_accepted admit admit_new
+-- hot: check_options add_field apply_options link_job place_job count_accepted admit admit_new
 
 -- For a job whose idempotency key belongs to `owner`. That job stands for this one, in its batches too.
 local function use_key_owner(job, options, owner)
