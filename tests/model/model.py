@@ -27,6 +27,7 @@ class Job:
     forgotten: bool = False
     steps: dict = field(default_factory=dict)
     parents: list = field(default_factory=list)
+    dependents: list = field(default_factory=list)
     batch: "Batch | None" = None
 
 
@@ -46,9 +47,6 @@ class Model:
     def having(self, *phases):
         return [job for job in self.jobs.values() if job.phase in phases]
 
-    def is_forgotten(self, job):
-        return job.forgotten or (job.phase == "finished" and self.now >= job.ended_at + KEEP)
-
     def owner(self, task, key):
         job = self.keys.get((task, key))
         is_free = not job or job.phase == "canceled"
@@ -59,6 +57,8 @@ class Model:
         self.counts["accepted"] += 1
         if job.key:
             self.keys[job.task, job.key] = job
+        for parent in job.parents:
+            parent.dependents.append(job)
         job.parents = [parent for parent in job.parents if parent.phase != "finished"]
         if job.parents:
             job.phase = "after"
@@ -115,6 +115,9 @@ class Model:
 
     def advance(self, seconds):
         self.now += seconds
+        for job in self.having("finished"):
+            is_read = any(dependent.phase not in ENDED for dependent in job.dependents)
+            job.forgotten |= self.now >= job.ended_at + KEEP and not is_read
         for job in sorted(self.having("delayed", "backoff"), key=lambda job: job.due):
             if job.due[0] <= self.now:
                 self._admit(job)

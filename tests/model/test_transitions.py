@@ -167,6 +167,7 @@ class Transitions(RuleBasedStateMachine):
         if lease_expires:
             self.client.call("ZADD", Key.leases.under(self.client.prefix), "XX", 0, consumer.name)
             advance(self.app, 0, reclaim=True)
+            self.model.advance(0)
         else:
             self.app.store.claims.recover(consumer.name, [], close=True)
         for owner, claim in self.live_runs():
@@ -270,7 +271,7 @@ class Transitions(RuleBasedStateMachine):
         model = self.model
         infos = self.app.store.jobs.infos(list(model.jobs))
         assert {info.id: info.phase.replace("parked", "ready") for info in infos} == {
-            job.id: job.phase for job in model.jobs.values() if not model.is_forgotten(job)
+            job.id: job.phase for job in model.jobs.values() if not job.forgotten
         }
         counts = self.counts()
         assert +Counter({name: counts[name] for name in ("accepted", "dead", *ENDED)}) == model.counts
