@@ -63,7 +63,7 @@ class Model:
         if job.parents:
             job.phase = "after"
         else:
-            self._go_on(job)
+            self._release(job)
 
     def accept_batch(self, callback, members):
         self.jobs[callback.id], callback.phase = callback, "after"
@@ -83,10 +83,10 @@ class Model:
 
     def acknowledge(self, job, ending, *, delay=0, hold=True, leave_lane=False):
         job.token = None
-        if ending == "finish":
-            self._finish(job)
-        elif job.canceling:
+        if job.canceling:
             self.cancel(job)
+        elif ending == "finish":
+            self._finish(job)
         elif ending == "dead":
             job.phase, job.failures = "dead", job.failures + 1
             self.counts["dead"] += 1
@@ -111,7 +111,7 @@ class Model:
 
     def retry_dead_letter(self, job):
         job.failures = 0
-        self._admit(job)
+        self._enter_queue(job)
 
     def advance(self, seconds):
         self.now += seconds
@@ -120,7 +120,7 @@ class Model:
             job.forgotten |= self.now >= job.ended_at + KEEP and not is_read
         for job in sorted(self.having("delayed", "backoff"), key=lambda job: job.due):
             if job.due[0] <= self.now:
-                self._admit(job)
+                self._enter_queue(job)
 
     def _finish(self, job):
         job.phase, job.ended_at = "finished", self.now
@@ -130,23 +130,23 @@ class Model:
             if job in child.parents:
                 child.parents = [parent for parent in child.parents if parent is not job]
                 if not child.parents:
-                    self._go_on(child)
+                    self._release(child)
         self._complete(job.batch)
 
     def _complete(self, batch):
         if batch and batch.callback.phase == "after" and all(job.phase in ENDED for job in batch.members):
-            self._admit(batch.callback)
+            self._enter_queue(batch.callback)
 
-    def _go_on(self, job):
+    def _release(self, job):
         if job.not_before > self.now:
             self._schedule(job, "delayed", job.not_before)
         else:
-            self._admit(job)
+            self._enter_queue(job)
 
     def _schedule(self, job, phase, at):
         job.phase, job.due = phase, (at, next(self._serial))
 
-    def _admit(self, job):
+    def _enter_queue(self, job):
         lane = self.lanes[job.lane] if job.lane else []
         if job not in lane:
             lane.append(job)
