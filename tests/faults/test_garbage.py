@@ -108,7 +108,7 @@ class World:
         self.app.store.client.pipeline(
             [("FLUSHALL",), *(("RESTORE", key, 0, dump) for key, dump in self._dump)]
         )
-        self.consumer.calls, self._spoiled = self._calls, []
+        self.consumer.calls, self._corrupted = self._calls, []
 
     def places(self):
         """Each field of a hash, each string, and one more member for each list and set."""
@@ -124,12 +124,12 @@ class World:
                 if field not in EXEMPT:
                     yield label, (kind, key, field)
 
-    def spoil(self, place, value):
+    def corrupt(self, place, value):
         kind, key, field = place
         command = {b"hash": ("HSET", key, field), b"list": ("LPUSH", key), b"set": ("SADD", key)}
         command |= {b"zset": ("ZADD", key, 0), b"string": ("SET", key)}
         self.app.store.client.call(*command[kind], value)
-        self._spoiled += [job for job in self.jobs.values() if job.id.encode() in key]
+        self._corrupted += [job for job in self.jobs.values() if job.id.encode() in key]
 
     def run(self, claim):
         self.context.shared.post(0, claim.token, claim.job_id, float("inf"))
@@ -153,12 +153,12 @@ class World:
             lambda: app.tasks["plain"].using(delay=5).enqueue(),
             lambda: app.tasks["rich"].enqueue("done"),
         ]
-        for job in self._spoiled:
+        for job in self._corrupted:
             readers += [job.status, job.attempts, job.steps, lambda job=job: job.result(0)]
         for reader in (*readers, self.jobs["dead"].retry):
             with contextlib.suppress(LaneworkError, TimeoutError):
                 reader()
-        for page in (*PAGES, *(f"/jobs/{job.id}" for job in self._spoiled)) if THOROUGH else ():
+        for page in (*PAGES, *(f"/jobs/{job.id}" for job in self._corrupted)) if THOROUGH else ():
             assert self.web.get(page).status_code != 500, page[:12]
 
     def do_a_workers_rounds(self):
@@ -175,6 +175,7 @@ class World:
             periodic_task()
         Store(client).maintenance.wake_workers()
         Store(client).maintenance.sweep()
+        Store(client).audit.signs_of_damage()
         Store(client).claims.recover(self.consumer.name, [], close=True)
         advance(self.app, 10**7, reclaim=True)
 
@@ -195,7 +196,7 @@ def test_garbage_in_any_one_place_stops_no_worker_and_no_reader(world):
     for i, (label, place) in enumerate(places):
         for value in GARBAGE[i % every :: every]:
             world.restore()
-            world.spoil(place, value)
+            world.corrupt(place, value)
             for part in (world.read, world.do_a_workers_rounds):
                 try:
                     part()
@@ -223,7 +224,7 @@ def test_random_garbage_in_several_places_stops_no_worker_and_no_reader(world):
     def survives(spoiled):
         world.restore()
         for position, value in spoiled:
-            world.spoil(places[position], value)
+            world.corrupt(places[position], value)
         world.read()
         world.do_a_workers_rounds()
 

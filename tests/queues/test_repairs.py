@@ -5,7 +5,7 @@ from redis import ResponseError
 
 from lanework.queues.scripting import scripts
 from tests.support.consumer import advance, state
-from tests.support.rq_clients import ImportingConsumer
+from tests.support.rq_clients import ImportingConsumer, rq_queue
 
 
 @pytest.fixture
@@ -251,6 +251,13 @@ def test_a_job_that_leaves_its_list_is_found_by_the_next_sweep_and_a_loss_prompt
     assert backlog.sweep() == [f"job {unlisted.id} was in no list"]
     backlog.sweep(), backlog.sweep()
     assert backlog.reads_in_a_sweep() < 1500
+
+
+def test_a_lane_whose_head_an_rq_tool_deletes_goes_on_at_the_next_sweep(app, backlog, step):
+    head, *_, follower = app.enqueue_many(step.using(lane=f"l{n % 3000}").prepare() for n in range(3001))
+    rq_queue(app).fetch_job(head.id).delete()
+    assert backlog.sweep() == [f"lane l0 had lost its head, job {head.id}"]
+    assert follower.status() == "queued"
 
 
 def test_a_script_that_fails_prompts_a_full_sweep(app, backlog):
