@@ -13,7 +13,6 @@ from lanework.app import App
 from lanework.queues.enqueue.prepared import Prepared
 from lanework.queues.imports.imports import RQJob
 from lanework.queues.schedules.entries import recurrence_of, tick_suffix
-from lanework.queues.scripting.scripts import text
 from lanework.rq.options import RQOptions, listed
 from lanework.tasks.spec import TaskSpec
 from lanework.tasks.task import NamedTask
@@ -72,11 +71,11 @@ class Planner:
         if "direct" not in fields:
             plan["stock"] = "{}"
         with contextlib.suppress(ValueError, OverflowError):
-            queued = datetime.fromisoformat(text(fields.get("enqueued_at"))).replace(tzinfo=UTC)
+            queued = datetime.fromisoformat(_text(fields.get("enqueued_at", b""))).replace(tzinfo=UTC)
             plan["since"] = max(int(queued.timestamp() * 1000), 0)
         try:
             if "oversized" in fields:
-                raise TooLarge(f"The job's {text(fields['oversized'])} is larger than the limit of 8 MiB.")
+                raise TooLarge(f"The job's {_text(fields['oversized'])} is larger than the limit of 8 MiB.")
             read = _read_direct if "direct" in fields else _read_rq
             if found := read(fields, plan):
                 self._place(plan, *found, fields)
@@ -192,8 +191,12 @@ def _read_rq(fields: Mapping[str, bytes], plan: Plan) -> tuple[Call, dict[str, s
             raise CorruptData("The job's depends_on holds something that is not a job's id.")
         plan["after"] = parents
     plan["keeps_options"] = "keeps_options" in fields
-    kept = {name: text(fields[name]) for name in NAMED_OPTIONS if name in fields}
+    kept = {name: _text(fields[name]) for name in NAMED_OPTIONS if name in fields}
     return call, _named_options(kept) | _named_options(meta) | _named_options(call.instance or {})
+
+
+def _text(raw: bytes) -> str:
+    return raw.decode(errors="replace")
 
 
 def _task_name(value: object) -> str:

@@ -40,11 +40,12 @@ class TaskSpec:
             == "keep",
         )
 
-    @classmethod
-    def open_ended(cls, name: str) -> TaskSpec:
+    @staticmethod
+    @lru_cache(maxsize=1024)  # a file of jobs asks for one on each line
+    def open_ended(name: str) -> TaskSpec:
         """For a task of which nothing is known."""
         anything: Callable[..., None] = lambda *args, **kwargs: None  # noqa: E731
-        return cls.of(name, Parameters.of(anything), {})
+        return TaskSpec.of(name, Parameters.of(anything), {})
 
     def encode(self) -> bytes:
         options = {option: template.text for option, template in self.templates.items()}

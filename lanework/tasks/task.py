@@ -136,8 +136,8 @@ class Task(Generic[P, R]):
             options.setdefault("correlation_id", parent.correlation_id)
         return Prepared(spec.name, queue, payload, options.pop("lane", None), options)
 
-    def _convert(self, parameters: Parameters, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Converted:
-        return parameters.dump_arguments(args, kwargs), args, kwargs
+    # Not a method that calls it, because one more call would show in the rate of bulk enqueues.
+    _convert: Callable[..., Converted] = staticmethod(Parameters.dump_arguments)
 
 
 class AsyncTask(Task[P, R]):

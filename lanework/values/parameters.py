@@ -114,25 +114,21 @@ class Parameters:
             (given if keyword in self._keywords else others)[keyword] = value
         return given
 
-    def dump_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
-        """Return the arguments as plain codec values."""
-        return (
-            self._convert(self._converters, Converter.dump, args, kwargs)
-            if self._converters
-            else (args, kwargs)
-        )
+    def dump_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Converted:
+        """Convert arguments from Python to plain codec values."""
+        if not self._converters:
+            return (args, kwargs), args, kwargs
+        return self._convert(self._converters, Converter.dump, args, kwargs), args, kwargs
 
     def load_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         """Return the arguments as the function expects them."""
-        return (
-            self._convert(self._converters, Converter.load, args, kwargs)
-            if self._converters
-            else (args, kwargs)
-        )
+        if not self._converters:
+            return args, kwargs
+        return self._convert(self._converters, Converter.load, args, kwargs)
 
     def read_json(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Converted:
         """Convert arguments in JSON's types by the published annotations, or raise InvalidValue."""
-        if not kwargs and tuple(map(type, args)) == self._scalar_types[: len(args)]:
+        if not self._from_json or (not kwargs and [*map(type, args)] == self._scalar_types):
             return (args, kwargs), args, kwargs
         stored = self._convert(self._from_json, JsonConverter.to_store, args, kwargs)
         if self._has_models:
@@ -140,9 +136,9 @@ class Parameters:
         return stored, *stored
 
     @cached_property
-    def _scalar_types(self) -> tuple[type | None, ...]:
+    def _scalar_types(self) -> list[type | None]:
         """Most calls give each parameter exactly its scalar type, and need no conversion."""
-        return tuple(each.scalar_type if each else None for each in map(self._from_json.get, self.positional))
+        return [each.scalar_type if each else None for each in map(self._from_json.get, self.positional)]
 
     @cached_property
     def _has_models(self) -> bool:

@@ -16,11 +16,11 @@ import msgpack
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from lanework.values.flatten import same
 
 from lanework.values.codec import decode, decode_call, encode, encode_call, fingerprint
 from lanework.values.errors import CorruptData, InvalidValue, TooLarge
 from lanework.values.size_limits import MAX_CONTAINERS, MAX_DEPTH, MAX_PAYLOAD
+from lanework.values.typed.equality import same
 
 seeded = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 WARSAW = ZoneInfo("Europe/Warsaw")

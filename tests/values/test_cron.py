@@ -53,7 +53,7 @@ def test_the_repeated_hour_has_no_second_tick():
     assert cron.latest(at("2030-10-20 00:30"), second_0210) == at("2030-10-27 00:30")
 
 
-@pytest.mark.parametrize("rhythm", [Cron("*/5 * * * *"), Interval(300)])
+@pytest.mark.parametrize("recurrence", [Cron("*/5 * * * *"), Interval(300)])
 @pytest.mark.parametrize(
     ("late", "tick"), [(0, 0), (299, 0), (300, 300), (301, 300), (10**8 + 7, 99_999_900)]
 )

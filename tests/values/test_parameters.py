@@ -73,8 +73,8 @@ def test_a_refusal_names_the_cause_and_no_value(args, kwargs, cause):
 
 def test_typed_values_are_converted_beside_an_annotation_that_does_not_resolve():
     parameters, call = Parameters.of(ship), ((Parcel(1),), {"speed": Speed.FAST, "share": 2})
-    assert parameters.dump_arguments(*call) == (({"id": 1},), {"speed": 2, "share": 2})
-    assert parameters.load_arguments(*parameters.dump_arguments(*call)) == call
+    assert parameters.dump_arguments(*call)[0] == (({"id": 1},), {"speed": 2, "share": 2})
+    assert parameters.load_arguments(*parameters.dump_arguments(*call)[0]) == call
     assert parameters.dump_result(Parcel(1)) == {"id": 1}
     assert parameters.load_result({"id": 1}) == Parcel(1)
 

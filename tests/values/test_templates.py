@@ -5,10 +5,10 @@ from enum import Enum
 
 import pydantic
 import pytest
-from lanework.values.flatten import flatten
 
 from lanework.values.errors import ConfigError, InvalidValue, TooLarge
 from lanework.values.templates import Template
+from lanework.values.typed.plain import to_plain
 
 Region = Enum("Region", {"EUROPE": "eu"})
 
@@ -33,7 +33,7 @@ def render(text, value):
     return Template(text, "lane", ["order"]).render({"order": value})
 
 
-@pytest.mark.parametrize("order", [Order(), flatten(Order()), OrderModel(), flatten(OrderModel())])
+@pytest.mark.parametrize("order", [Order(), to_plain(Order()), OrderModel(), to_plain(OrderModel())])
 def test_an_object_and_its_stored_form_give_the_same_name(order):
     assert render("{order.region}:{order.id}:{order[id]}", order) == "eu:7:7"
 
