@@ -59,7 +59,7 @@ class RunControl(StepStore, Protocol):
 class Run:
     """What `current()` returns."""
 
-    __slots__ = ("_claim", "_cursor", "_control", "_step_names", "task")
+    __slots__ = ("_claim", "_control", "_cursor", "_step_names", "task")
 
     def __init__(self, claim: Claim, task: str, control: RunControl) -> None:
         self.task = task

@@ -95,7 +95,7 @@ def test_an_async_session_sends_after_its_commit(shop, database_url, consumer, s
     assert [asyncio.run(produce()).id] == consumer.drain()
 
 
-def test_a_commit_stands_while_redis_is_down_and_the_schedulers_duty_sends_later(app, shop, consumer):
+def test_a_commit_stands_while_redis_is_down_and_the_scheduler_sends_later(app, shop, consumer):
     url = app.store.client.url
     with LocalRedis() as stopped:
         stopped.stop()
@@ -163,7 +163,7 @@ def test_a_delay_counts_from_the_enqueue(shop):
 
 def test_a_row_refused_by_a_full_queue_keeps_its_place_while_other_lanes_go_on(app, shop, consumer):
     app.queue("small", max_waiting=1)
-    filler = shop.ship.using(queue="small").enqueue(0)
+    first_in_queue = shop.ship.using(queue="small").enqueue(0)
     stuck = shop.leave_behind(shop.call(1, "a", queue="small"), *(shop.call(n, "a") for n in range(2, 230)))
     free = shop.leave_behind(shop.call(1, "b"), shop.call(2))
     shop.outbox.relay()
@@ -171,7 +171,7 @@ def test_a_row_refused_by_a_full_queue_keeps_its_place_while_other_lanes_go_on(a
     assert "max_waiting of 1" in next(shop.outbox.rows()).refusal
     with pytest.raises(QueueFull, match="older job of this lane"):
         shop.ship.using(lane="a").enqueue(999)
-    assert sorted(consumer.drain()) == sorted(ids([filler, *free]))
+    assert sorted(consumer.drain()) == sorted(ids([first_in_queue, *free]))
     shop.outbox.relay()
     assert consumer.drain() == ids(stuck)
 
@@ -216,7 +216,7 @@ def test_enqueue_hooks_see_a_job_once_and_where_it_is_enqueued(app, shop):
     assert (job.info().subject, sources) == ("request", ["relay"])
 
 
-def test_a_batch_cannot_gather_a_job_that_waits_for_a_commit(app, shop):
+def test_a_batch_cannot_take_a_job_that_waits_for_a_commit(app, shop):
     with pytest.raises(InvalidState, match="after the commit"), app.batch():
         shop.commit(shop.call(1))
     assert shop.left() == []

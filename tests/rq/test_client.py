@@ -95,11 +95,11 @@ def test_a_queue_with_an_rq_worker_is_neither_served_nor_filled(app, redis, proj
     rq_worker = rq.Worker(["default"], connection=redis, name="old-worker")
     rq_worker.register_birth()
     theirs = rq_scheduler_for(app).enqueue_in(timedelta(), "old.task")
-    with pytest.raises(ConfigError, match="stock RQ worker 'old-worker'"):
+    with pytest.raises(ConfigError, match="RQ worker 'old-worker'"):
         tasks.hello.enqueue()
     worker = project.worker()
     assert worker.wait() != 0
-    assert "stock RQ worker 'old-worker'" in worker.output
+    assert "RQ worker 'old-worker'" in worker.output
     PeriodicTasks(tasks.app)
     assert theirs.get_status() == "scheduled"
     rq_worker.register_death()

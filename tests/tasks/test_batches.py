@@ -78,7 +78,7 @@ def test_an_empty_batch_completes_as_it_is_sealed(app, report):
     assert (batch.info().progress, callbacks(app)) == (1, 1)
 
 
-def test_async_blocks_gather_their_own_jobs(app, task):
+def test_async_blocks_count_their_own_jobs(app, task):
     async def fill(size):
         async with app.batch() as batch:
             await asyncio.gather(*(task.aenqueue() for _ in range(size)))
@@ -322,10 +322,9 @@ def test_its_record_goes_a_day_after_it_ended_unless_the_callback_has_yet_to_run
 
 
 def test_a_job_that_an_outbox_sends_meanwhile_stays_out(app, task):
-    held = task.prepare()
-    held.options["receipt"] = True
+    from_outbox = task.prepare().with_options({"receipt": True})
     with app.batch() as batch:
-        complete(app.producer.deliver([held], ["earlier"]))
+        complete(app.producer.deliver([from_outbox], ["earlier"]))
     assert batch.info().total == 0
 
 

@@ -186,7 +186,7 @@ def test_history_expires_and_leaves_nothing_of_a_job(app, ship, consumer, redis)
     assert redis.hget("rq:lw:settings", "history_bytes") == b"0"
 
 
-def test_history_stays_within_a_quarter_of_maxmemory_as_jobs_settle():
+def test_history_stays_within_a_quarter_of_maxmemory_as_jobs_finish():
     with LocalRedis(args=["--maxmemory", "8mb"]) as server:
         app = App(server.url)
         task, consumer = app.task(name="job")(lambda: None), Consumer(app)

@@ -180,3 +180,33 @@ def test_a_checkpoint_restarts_the_timeout_and_ends_the_run_at_shutdown(project)
     project.saw("past the timeout")
     assert worker.stop() == 0
     assert (job.status(), [each.ending for each in job.attempts()]) == ("queued", ["checkpoint"])
+
+
+def test_a_step_is_recorded_though_its_job_is_cancelled_during_that_write(project):
+    tasks = project.define("""
+    client, writing = type(app.store.client), asyncio.Event()
+    arun = client.arun
+
+    async def slow_to_record(self, script, *args, **options):
+        if "record" in args:
+            writing.set()
+            await asyncio.sleep(0.2)
+        return await arun(self, script, *args, **options)
+
+    client.arun = slow_to_record
+
+    @app.task(backoff=Backoff(base=0))
+    async def ship():
+        step = current().astep("label", lambda key: record("effect") or "label", repeatable=False)
+        if current().attempt > 1:
+            return await step
+        # It ends as soon as the sleep is cancelled, without waiting for the step.
+        both = asyncio.gather(step, asyncio.sleep(60))
+        await writing.wait()
+        both.cancel()
+        await asyncio.wait([both])
+        raise RuntimeError("The run ends while the step's write is under way.")
+    """)
+    job = tasks.ship.enqueue()
+    project.worker()
+    assert (job.result(45), project.events()) == ("label", [("effect",)])

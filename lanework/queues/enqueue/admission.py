@@ -63,8 +63,8 @@ class Admission(Subject):
     ) -> Operation[Admitted]:
         """To repeat a call whose reply was lost, give the monotonic time of its `first_try`."""
         args: list[str | bytes] = [sender, kind]
-        for job, job_id in zip(jobs, ids, strict=True):
-            args += job_arguments(job, job_id)
+        for arguments in map(job_arguments, jobs, ids):
+            args += arguments
         # Not through `_script`, which would cost each enqueue another call.
         request = Request(
             scripts.run,

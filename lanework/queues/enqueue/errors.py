@@ -76,6 +76,6 @@ def refusal_error(prepared: Prepared[Any], reason: bytes, detail: bytes | int) -
 
 def rq_worker_error(queue: str, worker: str) -> ConfigError:
     return ConfigError(
-        f"The stock RQ worker {worker!r} serves queue {queue!r}, and would run its jobs with no regard for "
+        f"The RQ worker {worker!r} serves queue {queue!r}, and would run its jobs with no regard for "
         "lanes or claims. Stop that worker, or give Lanework a queue of another name."
     )

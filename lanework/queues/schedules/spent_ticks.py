@@ -1,4 +1,4 @@
-"""Which of a schedule's ticks have had their turn, so that none gets a second when the clock goes back."""
+"""Which of a schedule's ticks have been enqueued, so that none is repeated when the clock goes back."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from lanework.tasks.enqueueing.batch_context import batch_options, current_batch
 from lanework.tasks.enqueueing.deadlock import DeadlockCheck
 from lanework.tasks.enqueueing.full_redis import pause_for_room, waiting_for_room
 from lanework.tasks.job import Job
-from lanework.tasks.run import RunControl, current_control
+from lanework.tasks.run import RunControl, current_control, running
 from lanework.values.durations import Duration, seconds
 from lanework.values.errors import InvalidValue, LaneworkError, QueueClosed, QueueFull, RedisFull, Unavailable
 
@@ -45,7 +45,11 @@ class Transactions(Protocol):
 
 
 class Producer:
-    """From the outside in: `submit` minds transactions, `enqueue` waits for room, `send` runs the hooks."""
+    """Its methods are operations. Each layer adds one thing to the next.
+
+    `submit` writes to the outbox inside a transaction, `enqueue` waits for room, `send` runs the hooks, and
+    `deliver` calls Redis.
+    """
 
     def __init__(self, app: AppState) -> None:
         self.hooks: list[EnqueueHook] = []
@@ -58,7 +62,7 @@ class Producer:
         if self.transactions:
             return self._submit_with_database(prepared)
         # Only a job waits for room, so other callers are spared its cost.
-        return self.enqueue(prepared) if current_control() else self._send_one(prepared)
+        return self.enqueue(prepared) if running.get() else self._send_one(prepared)
 
     def submit_many(self, stream: Iterable[Prepared[R]], wait: Duration | None) -> Operation[list[Job[R]]]:
         patience = None if wait is None else seconds(wait, "wait", allow_zero=True)
@@ -90,7 +94,6 @@ class Producer:
         return jobs
 
     def send(self, chunk: Sequence[Prepared[R]], ids: Sequence[str]) -> Operation[Sent[R]]:
-        """One call to Redis."""
         if self.hooks or self.outbox_senders:
             return self._send_inside_hooks(chunk, ids)
         return self.deliver(chunk, ids, current_control())
@@ -98,11 +101,12 @@ class Producer:
     def deliver(
         self, chunk: Sequence[Prepared[R]], ids: Sequence[str], control: RunControl | None = None
     ) -> Operation[Sent[R]]:
-        """As `send`, without the hooks. `control` is that of the running job whose own enqueue this is."""
+        """`control` is that of the running job whose own enqueue this is."""
         app, store = self.app, self.app.store
         if app.queues or current_batch.get():
             chunk = self.with_context(chunk)
-        sender, kind = control.sender(store.client.url) if control else "", self.kind(len(chunk))
+        sender = control.sender(store.client.url) if control else ""
+        kind = self.kind(len(chunk)) if running.get() else "outside"
         began = time.monotonic()
         try:
             try:

@@ -9,7 +9,7 @@ from lanework import JobFailed
 from tests.support.project import until
 
 
-def settled(result):
+def ended(result):
     until(lambda: result.refresh() or result.is_finished, what=f"{result.task.name} to end")
     return result
 
@@ -25,7 +25,7 @@ def test_a_worker_started_by_manage_py_runs_the_projects_tasks(shop, site):
     careless, importing = shop.leave_a_transaction_open.enqueue(), shop.import_orders.enqueue()
     worker = site.worker("--threads", 2)
 
-    assert settled(echoed).return_value == [{"pair": [1, 2]}, "plain JSON"]
+    assert ended(echoed).return_value == [{"pair": [1, 2]}, "plain JSON"]
     assert echoed.enqueued_at <= echoed.started_at <= echoed.finished_at
     assert shop.echo.get_result(echoed.id).kwargs == {"tag": "plain JSON"}
 
@@ -33,10 +33,10 @@ def test_a_worker_started_by_manage_py_runs_the_projects_tasks(shop, site):
     lucky.refresh()
     assert (lucky.status, lucky.attempts) == ("RUNNING", 2)
     site.allow("luck")
-    assert settled(lucky).return_value == [lucky.id, 2]
+    assert ended(lucky).return_value == [lucky.id, 2]
     assert [error.exception_class for error in lucky.errors] == [shop.OutOfStock]
 
-    assert settled(hopeless).status == "FAILED"
+    assert ended(hopeless).status == "FAILED"
     assert [error.exception_class for error in hopeless.errors] == [KeyError, KeyError]
     assert "KeyError: 1" in hopeless.errors[0].traceback
     assert [(name, status) for name, job_id, status in site.events() if job_id == hopeless.id] == [

@@ -17,7 +17,7 @@ def visitor(app):
     return make
 
 
-def test_a_stranger_is_sent_to_the_admins_login(visitor):
+def test_an_anonymous_visitor_is_sent_to_the_admins_login(visitor):
     response = visitor().get("/jobs/?a=1")
     assert (response.status_code, response["Location"]) == (302, "/admin/login/?next=%2Fjobs%2F%3Fa%3D1")
 
