@@ -17,6 +17,8 @@ from lanework.app import App
 from lanework.contrib import outbox
 from lanework.contrib.outbox import PAGE, NewRow, Row, TableUnavailable, Unsent
 from lanework.queues.enqueue.prepared import Prepared
+from lanework.queues.operations import acomplete, complete
+from lanework.tasks.enqueueing.full_redis import stop_if_canceled
 from lanework.tasks.job import Job
 from lanework.values.errors import ConfigError
 
@@ -54,12 +56,14 @@ class Outbox(outbox.Outbox):
     def enqueue_many(
         self, session: Session | scoped_session[Any], prepared: Iterable[Prepared[R]]
     ) -> list[Job[R]]:
+        complete(stop_if_canceled(self._app))
         return self._write(session() if isinstance(session, scoped_session) else session, prepared, False)
 
     async def aenqueue(self, session: AnyAsyncSession, prepared: Prepared[R]) -> Job[R]:
         return (await self.aenqueue_many(session, [prepared]))[0]
 
     async def aenqueue_many(self, session: AnyAsyncSession, prepared: Iterable[Prepared[R]]) -> list[Job[R]]:
+        await acomplete(stop_if_canceled(self._app))
         return await (session() if callable(session) else session).run_sync(self._write, prepared, True)
 
     def _write(self, session: Session, prepared: Iterable[Prepared[R]], is_async: bool) -> list[Job[R]]:

@@ -1,4 +1,8 @@
-"""All that an app keeps in Redis, by subject. It knows nothing of the app, and returns typed values."""
+"""All that an app keeps in Redis, by subject. It knows nothing of the app, and returns typed values.
+
+Every method can be called as a plain function. Those that async code needs too are operations: see
+operations.py.
+"""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager

@@ -4,7 +4,7 @@ from lanework.app import App
 from lanework.queues.maintenance.maintenance import Role
 from lanework.queues.schedules.definition import Definition
 from lanework.queues.schedules.entries import Entry
-from lanework.queues.scripting.scripts import text
+from lanework.queues.schedules.ticks import TickResult
 from lanework.rq.importing import DeferredImports
 from lanework.scheduler.maintenance import PeriodicTask
 from lanework.tasks import registry
@@ -64,7 +64,7 @@ class ScheduleRunner:
     def _is_mine(self, entry: Entry) -> bool:
         if entry.source != "code":
             return self._fires
-        declared = self._declared.get(text(entry.id))
+        declared = self._declared.get(entry.schedule_id)
         return declared is not None and declared.version == entry.version
 
     def _tick(self, entry: Entry, now: int) -> bool:
@@ -80,12 +80,12 @@ class ScheduleRunner:
         except Exception as error:  # Another tool has spoiled this schedule, and the rest must go on.
             self._alert(entry, f"is damaged ({type(error).__name__}). Remove it, and add it again")
             return False
-        if fired.result == "skipped":
+        if fired.result is TickResult.SKIPPED:
             self._alert(entry, f"skipped a tick, as job {fired.detail} of the one before has not ended")
-        elif fired.result == "refused" and fired.is_news:
+        elif fired.result is TickResult.REFUSED and fired.is_news:
             why = _REFUSALS.get(fired.detail, "refuses it")
             self._alert(entry, f"cannot enqueue its tick, as queue {entry.queue!r} {why}. It keeps trying")
-        return fired.result in ("fired", "moved", "skipped")
+        return fired.result in (TickResult.FIRED, TickResult.MOVED, TickResult.SKIPPED)
 
     def _alert(self, entry: Entry, what: str) -> None:
         task, queue = self._app.tasks.get(entry.task), self._app.queues.get(entry.queue)

@@ -16,6 +16,7 @@ from lanework.contrib.django.transactions import in_transaction, only_for_a_test
 from lanework.contrib.outbox import PAGE, NewRow, Outbox, Row, TableUnavailable, Unsent
 from lanework.queues.enqueue.prepared import Prepared
 from lanework.queues.operations import complete
+from lanework.tasks.enqueueing.full_redis import stop_if_canceled
 from lanework.tasks.job import Job
 from lanework.values.errors import ConfigError
 
@@ -40,6 +41,7 @@ class DatabaseOutbox(Outbox):
                     if isinstance(hook, _AfterCommit):
                         hook()
                 return complete(self._app.producer.enqueue_many(prepared, 0))
+        complete(stop_if_canceled(self._app))
         if not connection.run_on_commit:  # What is left over was rolled back.
             self._unsent.pop(connection, None)
         hook = _AfterCommit(self, connection, self._unsent.setdefault(connection, []))

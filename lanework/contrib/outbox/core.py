@@ -10,9 +10,7 @@ from lanework.contrib.outbox.job import OutboxJob
 from lanework.contrib.outbox.rows import PAGE, NewRow, Row, Table, lane_key
 from lanework.contrib.outbox.sender import Sender, log
 from lanework.queues.enqueue.prepared import Prepared, new_id
-from lanework.queues.operations import complete
 from lanework.tasks.enqueueing.batch_context import batch_options
-from lanework.tasks.enqueueing.full_redis import stop_if_canceled
 from lanework.tasks.enqueueing.producer import chunks
 from lanework.tasks.job import Job
 from lanework.values.errors import InvalidState, JobNotFound, LaneworkError, Unavailable
@@ -76,8 +74,8 @@ class Outbox:
     def _write_rows(
         self, stream: Iterable[Prepared[R]], insert: Callable[[list[NewRow]], object], unsent: "Unsent"
     ) -> list[Job[R]]:
+        """Call `stop_if_canceled` first, so that the transaction of a canceled job rolls back."""
         jobs: list[Job[R]] = []
-        complete(stop_if_canceled(self._app))  # Its transaction then rolls back.
         try:
             for chunk in chunks(stream):
                 for prepared in chunk:

@@ -19,13 +19,14 @@ T = TypeVar("T")
 class OutboxJob(Job[R]):
     """Deferred until it is sent, and failed while it is set aside. Once rolled back, it is not found."""
 
-    __slots__ = ("_is_uncommitted", "_tables")
+    __slots__ = ("_is_uncommitted", "_needs_thread", "_tables")
 
     def __init__(
         self, app: App, job_id: str, tables: Sequence[Table], is_uncommitted: Callable[[], bool]
     ) -> None:
         super().__init__(app, job_id)
         self._tables, self._is_uncommitted = tables, is_uncommitted
+        self._needs_thread = bool(app.producer.transactions)  # Django keeps a transaction with its thread.
 
     def _status(self) -> Operation[Status]:
         if (yield from self._awaits_commit()):
@@ -53,7 +54,10 @@ class OutboxJob(Job[R]):
         return (yield from super()._real_id())
 
     def _awaits_commit(self) -> Operation[bool]:
-        return not self._seen and bool((yield self._app.database_call(self._is_uncommitted)))
+        if self._seen:
+            return False
+        ask = self._is_uncommitted
+        return bool((yield self._app.database_call(ask)) if self._needs_thread else ask())
 
     def _redis_or_row(self, ask_redis: Callable[[], Operation[T]]) -> Operation[T | Row]:
         with suppress(JobNotFound, Unavailable):

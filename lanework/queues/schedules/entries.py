@@ -29,6 +29,10 @@ class Entry:
         return float(self.score)
 
     @property
+    def schedule_id(self) -> str:
+        return text(self.id)
+
+    @property
     def name(self) -> str:
         return text(self.fields.get("schedule", self.id))
 

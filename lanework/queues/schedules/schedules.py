@@ -130,5 +130,5 @@ def _describe(entry: Entry) -> Schedule:
         next_at=moment(entry.due),
         source=entry.source,
         last_job=text(entry.fields.get("last_job")) or None,
-        id=text(entry.id),
+        id=entry.schedule_id,
     )

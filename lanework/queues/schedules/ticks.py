@@ -1,8 +1,8 @@
-"""A scheduler's calls for its schedules: keeping those of the code declared, and firing their ticks."""
+"""A scheduler's calls for its schedules: renewing those that the code declares, and firing their ticks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, cast
+from enum import StrEnum
 
 from lanework.queues.enqueue.prepared import new_id
 from lanework.queues.schedules.entries import Entry, tick_suffix
@@ -14,16 +14,26 @@ from lanework.values import codec
 from lanework.values.cron import Cron, Interval
 
 DECLARATION_SECONDS = 15
-Result = Literal["fired", "moved", "gone", "skipped", "refused"]
+
+
+class TickResult(StrEnum):
+    FIRED = "fired"
+    MOVED = "moved"
+    """The schedule went on to its next tick, with nothing to enqueue."""
+    GONE = "gone"
+    """It was fired, changed or removed since it was read."""
+    SKIPPED = "skipped"
+    REFUSED = "refused"
 
 
 @dataclass(frozen=True)
 class Fired:
     """`detail` is the job that a skipped tick met, or why the queue refused."""
 
-    result: Result
+    result: TickResult
     detail: str = ""
     is_news: bool = True
+    """False for a refusal that has been reported already."""
 
 
 class Ticks(Subject):
@@ -38,18 +48,9 @@ class Ticks(Subject):
         tick = recurrence.latest(due, now)
         if tick in spent:
             return self._send(entry, "", spent.next_after(tick, recurrence))
-        repeat = entry.meta.get("repeat", -1)
-        meta = (
-            b""
-            if repeat < 0
-            else b"last"
-            if repeat <= 1
-            else codec.encode(entry.meta | {"repeat": repeat - 1})
-        )
         spent = spent.adding(tick, recurrence)
-        return self._send(
-            entry, tick, spent.next_after(tick, recurrence), tick_suffix(tick), meta, str(spent)
-        )
+        next_tick = spent.next_after(tick, recurrence)
+        return self._send(entry, tick, next_tick, tick_suffix(tick), _meta_after_tick(entry), str(spent))
 
     def renew(self, versions: Mapping[str, str], queues: Sequence[str]) -> tuple[list[str], list[str]]:
         """Returns the ids of the schedules that must be saved again, and the names of those removed."""
@@ -69,4 +70,12 @@ class Ticks(Subject):
         created_at = entry.fields.get("created_at", b"")
         args = (entry.id, entry.score, created_at, new_id(), tick, next_tick, key_suffix, meta, spent)
         result, *details = scripts.run(self._client, "schedules/fire_schedule", *args)
-        return Fired(cast(Result, text(result)), text(details[0]) if details else "", details[1:] != [0])
+        return Fired(TickResult(text(result)), text(details[0]) if details else "", details[1:] != [0])
+
+
+def _meta_after_tick(entry: Entry) -> bytes:
+    """Counts down rq-scheduler's `repeat`. Empty leaves the meta as it is, and "last" ends the schedule."""
+    repeat = entry.meta.get("repeat", -1)
+    if repeat < 0:
+        return b""
+    return b"last" if repeat <= 1 else codec.encode(entry.meta | {"repeat": repeat - 1})

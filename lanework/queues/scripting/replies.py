@@ -1,4 +1,4 @@
-"""Replies from keys that another tool may have spoiled."""
+"""Reading raw replies, from keys that another tool may have damaged."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime

@@ -95,6 +95,16 @@ def test_aenqueue_joins_the_transaction_of_the_code_that_awaits_it(app, shop, co
     assert len(consumer.drain()) == 3
 
 
+def test_aenqueue_many_takes_a_stream_that_queries_the_database(app, shop, consumer):
+    from shop.models import Order
+
+    def stream():
+        yield shop.ship.prepare("a", Order.objects.count())
+
+    jobs = async_to_sync(app.aenqueue_many)(stream())
+    assert consumer.drain() == [job.id for job in jobs] != []
+
+
 def test_a_commit_stands_while_redis_is_down_and_no_later_job_overtakes_its_own(app, shop, consumer):
     with redis_away(app):
         with transaction.atomic():
