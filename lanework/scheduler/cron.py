@@ -1,4 +1,4 @@
-"""The duties that rq-scheduler's store brings. Only a scheduler enqueues ticks."""
+"""Acts on what is due in rq-scheduler's store. Only a scheduler enqueues ticks."""
 
 from lanework.app import App
 from lanework.queues.maintenance.maintenance import Role
@@ -15,7 +15,7 @@ from lanework.workers.retry_policy import UNKNOWN_TASK_PATIENCE
 _LOOK_SECONDS = 0.5
 _RENEW_SECONDS = 3.0
 _DEFERRED_SECONDS = 1.0
-_MOST_TICKS = 100  # in one round, so that the other maintenance get their turn
+_MOST_TICKS = 100  # in one round, so that the rest of maintenance is not held up
 _REFUSALS = {"closed": "is closed", "full": "is full", "stock worker": "has a stock RQ worker"}
 
 
@@ -38,7 +38,7 @@ class ScheduleRunner:
         self._offset = 0
 
     def declare(self) -> None:
-        """In a rolling deploy the scheduler that started last has its way, for as long as it runs."""
+        """If two schedulers define a schedule differently, the one that started last wins."""
         store, queues = self._app.store, self._app.queue_names()
         versions = {definition.id: definition.version for definition in self._declared.values()}
         to_save, removed = store.ticks.renew(versions, queues)
@@ -73,11 +73,11 @@ class ScheduleRunner:
             return False
         try:
             fired = self._app.store.ticks.fire(entry, entry.recurrence, now)
-        except RedisFull:  # That has its own alert. The schedule stays due, and the other maintenance go on.
+        except RedisFull:  # That has its own alert. The schedule stays due, and maintenance goes on.
             return False
         except LaneworkError:
             raise
-        except Exception as error:  # Another tool has spoiled this schedule, and the rest must go on.
+        except Exception as error:  # Another tool has damaged this schedule, and the rest must go on.
             self._alert(entry, f"is damaged ({type(error).__name__}). Remove it, and add it again")
             return False
         if fired.result is TickResult.SKIPPED:

@@ -83,7 +83,7 @@ class Alerts(Subject):
         ]
 
     def review(self, findings: Iterable[Finding], in_progress: Sequence[bytes]) -> list[Notification]:
-        """Returns what the caller must now deliver. `in_progress` has the receipts of what it is delivering."""
+        """Returns what the caller must now deliver, besides the receipts that it has `in_progress`."""
         rows = [
             (f.kind, f.subject, f.message, f.owner or "", round(f.patience * 1000), _LINGER_MILLISECONDS)
             for f in findings
