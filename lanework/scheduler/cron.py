@@ -16,7 +16,7 @@ _LOOK_SECONDS = 0.5
 _RENEW_SECONDS = 3.0
 _DEFERRED_SECONDS = 1.0
 _MOST_TICKS = 100  # in one round, so that the rest of maintenance is not held up
-_REFUSALS = {"closed": "is closed", "full": "is full", "stock worker": "has a stock RQ worker"}
+_REFUSALS = {"closed": "is closed", "full": "is full", "rq worker": "is served by a worker of RQ"}
 
 
 def periodic_tasks(app: App, role: Role) -> list[PeriodicTask]:

@@ -248,5 +248,5 @@ class Fleet:
                         job.mark_step_done(step.name, "yes")
                     elif not step.done:
                         job.redo_step(step.name)
-                self.history.write(Event.REVIVED, death, number)
+                self.history.write(Event.RETRIED_BY_OPERATOR, death, number)
                 job.retry()

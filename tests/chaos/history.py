@@ -44,7 +44,7 @@ class Event(IntEnum):
     EFFECT = 40
     ABSORBED = 41
     # By the operator, and by callers that hold a job's handle.
-    REVIVED = 50  # kind: a Death
+    RETRIED_BY_OPERATOR = 50  # kind: a Death
     CANCEL_CALLED = 51
     CANCEL_RETURNED = 52  # kind: what it returned
     RESULT_CALLED = 53

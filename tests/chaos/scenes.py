@@ -66,7 +66,7 @@ def a_retry_and_a_repeated_key(fleet):
 
 @scene()
 def a_late_word_on_a_job_that_another_worker_has(fleet):
-    """Job 1002 is claimed ahead behind 1001, handed back by the supervisor, and started elsewhere."""
+    """Job 1002 is prefetched behind 1001, requeued by the supervisor, and started elsewhere."""
     quick = [(Flavour.PLAIN, job, 0) for job in range(1, 401)]
     offer(fleet, quick)
     fleet.add_worker(threads=1)

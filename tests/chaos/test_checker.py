@@ -74,7 +74,7 @@ DELAYED = {"kind": Flavour.DELAYED, "lane": 1}
 HANGS = {"kind": Flavour.HANGS, "lane": 1}
 CLOCK_STEP = harm(0, at=0.1, kind=Harm.CLOCK_STEP)
 REDIS_AWAY = harm(0, at=0.1, kind=Harm.OUTAGE)
-DIED_OF_CRASHES = wrote(Event.REVIVED, kind=Death.CRASHES) + ran(1, pid=30)
+DIED_OF_CRASHES = wrote(Event.RETRIED_BY_OPERATOR, kind=Death.CRASHES) + ran(1, pid=30)
 TIMED_OUT = start(1, **HANGS) + wrote(Event.INTERRUPTED)
 RETRIED = ran(1, attempt=2, pid=11, at=2, **HANGS)
 THREAD_WORKED = wrote(Event.THREAD_WORKED, lane=1, detail=1)
@@ -102,7 +102,7 @@ BAD = [
     ("unexplained repeats", [ONE, ran(1), harm(), ran(1, at=1)]),
     ("unexplained repeats", [ONE, harm(), ran(1, at=60), ran(1, pid=11, at=61)]),
     ("attempts lost", [ONE, ran(1, attempt=2)]),
-    ("unexplained dead letters", [[record(Event.REVIVED, 1, kind=Death.UNKNOWN_OUTCOME)]]),
+    ("unexplained dead letters", [[record(Event.RETRIED_BY_OPERATOR, 1, kind=Death.UNKNOWN_OUTCOME)]]),
     ("second jobs for one key", [ONE, accepted(1, job_id=2), ran(1)]),
     ("run though refused", [[record(Event.OFFERED, 1), record(Event.REFUSED, 1)], ran(1)]),
     ("run early", [accepted(1, kind=Flavour.DELAYED), ran(1)]),

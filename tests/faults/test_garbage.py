@@ -114,7 +114,7 @@ class World:
         """Each field of a hash, each string, and one more member for each list and set."""
         self.restore()
         names = {job.id: f"<{name}>" for name, job in self.jobs.items()}
-        names |= {self.consumer.name: "<holder>", self.consumer.worker: "<worker>"}
+        names |= {self.consumer.name: "<consumer>", self.consumer.worker: "<worker>"}
         for key, _ in self._dump:
             kind = self.redis.type(key)
             for field in self.redis.hkeys(key) if kind == b"hash" else [None]:

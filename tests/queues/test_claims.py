@@ -66,7 +66,7 @@ def test_a_worker_killed_after_it_said_it_was_stopping_costs_its_jobs_nothing(ap
     assert Consumer(app).claim()[0].metadata.lease_expiries == 0
 
 
-def test_a_holder_with_more_claims_than_one_call_frees_gives_them_all_back(app, task, consumer):
+def test_a_consumer_with_more_claims_than_one_call_frees_gives_them_all_back(app, task, consumer):
     app.enqueue_many(task.prepare() for _ in range(500))
     while consumer.claim(300):
         pass

@@ -190,7 +190,7 @@ def test_an_earlier_rq_job_keeps_its_place_when_the_last_one_goes(app, redis, wa
     assert ways.run_all() == {"a": [0, 1]}
 
 
-def test_a_job_put_at_the_front_is_ahead_of_later_ones_even_under_a_job_handed_back(app, ways):
+def test_a_job_put_at_the_front_is_ahead_of_later_ones_even_under_a_job_requeued(app, ways):
     ways.plain.enqueue()
     ways.plain.enqueue()
     (running,) = ways.consumer.claim(1)
@@ -323,7 +323,7 @@ def test_an_app_without_rq_jobs_pays_for_their_order_by_the_call_and_not_by_the_
     assert enqueue(60) - enqueue(10) <= 3 * 50  # For each: does it exist, its lane, and its hash.
 
 
-def test_empty_queues_cost_the_ring_next_to_nothing_and_one_with_work_is_active(app, redis, ways):
+def test_empty_queues_cost_the_wakeups_next_to_nothing_and_one_with_work_is_active(app, redis, ways):
     redis.sadd("rq:queues", *(f"rq:queue:empty-{n}" for n in range(1000)))
     app.store.maintenance.wake_workers()
     assert commands(redis, lambda: app.store.maintenance.wake_workers()) < 10

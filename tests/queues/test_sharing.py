@@ -76,7 +76,7 @@ def test_passing_keeps_to_lanes_limits_and_serial_queues(app, blocking):
     assert claim_all(consumer, loop=10) == [second.id]
 
 
-def test_a_holder_takes_none_of_the_tasks_that_it_avoids(app, consumer, blocking):
+def test_a_consumer_takes_none_of_the_tasks_that_it_avoids(app, consumer, blocking):
     other = app.task(name="other")(lambda: None)
     app.enqueue_many([blocking.prepare()] * 3)
     job = other.enqueue()
@@ -84,7 +84,7 @@ def test_a_holder_takes_none_of_the_tasks_that_it_avoids(app, consumer, blocking
     assert state(app).ready == 3
 
 
-def test_a_claim_takes_its_share_of_slow_jobs_and_rings_for_the_rest(app, redis, consumer, blocking):
+def test_a_claim_takes_its_share_of_slow_jobs_and_wakes_another_for_the_rest(app, redis, consumer, blocking):
     app.enqueue_many([blocking.prepare()] * 6)
     redis.delete("rq:lw:bell:default")
     reply = consumer.exchange(threads=8, share=2)

@@ -167,7 +167,7 @@ def test_a_tick_waits_for_a_closed_or_full_queue(app, redis, consumer, release, 
     assert [tick_of(claim).hour for claim in consumer.claim()] == [2]
 
 
-def test_a_full_redis_delays_a_tick_and_stops_no_chore(app, redis, consumer, release):
+def test_a_full_redis_delays_a_tick_and_stops_no_maintenance(app, redis, consumer, release):
     scheduler = PeriodicTasks(release())
     advance(app, HOUR)
     redis.config_set("maxmemory", 1)
@@ -284,15 +284,15 @@ def test_a_schedule_refuses_what_makes_no_sense(app, release):
 
 def test_rq_schedulers_api_lists_and_cancels_schedules(app, consumer, release):
     code = release()
-    scheduler, stock = PeriodicTasks(code), rq_scheduler_for(app)
+    scheduler, theirs = PeriodicTasks(code), rq_scheduler_for(app)
     app.schedules.add("extra", code.tasks["report"].prepare(), "@daily")
-    jobs = list(stock.get_jobs())
+    jobs = list(theirs.get_jobs())
     assert [(job.func_name, job.meta["cron_string"]) for job in jobs] == [
         ("report", "@hourly"),
         ("report", "@daily"),
     ]
     for job in jobs:
-        stock.cancel(job)
+        theirs.cancel(job)
     advance(app, 48 * HOUR)
     scheduler()
     assert (consumer.claim(), app.schedules.list()) == ([], [])
@@ -303,9 +303,9 @@ def test_rq_schedulers_api_lists_and_cancels_schedules(app, consumer, release):
 def test_a_tick_that_rq_schedulers_own_process_took_runs_once_and_the_schedule_goes_on(
     app, consumer, release
 ):
-    scheduler, stock = PeriodicTasks(release()), rq_scheduler_for(app)
+    scheduler, theirs = PeriodicTasks(release()), rq_scheduler_for(app)
     advance(app, HOUR)
-    stock.enqueue_job(next(stock.get_jobs()))
+    theirs.enqueue_job(next(theirs.get_jobs()))
     assert consumer.claim() == []
     scheduler()
     assert [tick_of(claim).hour for claim in consumer.claim()] == [1]
@@ -313,10 +313,10 @@ def test_a_tick_that_rq_schedulers_own_process_took_runs_once_and_the_schedule_g
 
 
 def test_rq_schedulers_own_process_with_pickle_fails_and_does_no_harm(app, redis, consumer, release):
-    scheduler, stock = PeriodicTasks(release()), rq_scheduler.Scheduler(connection=redis)
+    scheduler, theirs = PeriodicTasks(release()), rq_scheduler.Scheduler(connection=redis)
     advance(app, HOUR)
     with pytest.raises(DeserializationError):
-        stock.enqueue_job(next(stock.get_jobs()))
+        theirs.enqueue_job(next(theirs.get_jobs()))
     scheduler()
     assert len(consumer.claim()) == 1
 
@@ -329,23 +329,23 @@ class TestStockScheduler:
         return ImportingConsumer(app)
 
     def test_jobs_that_run_once_keep_their_ids_and_order_and_need_no_scheduler(self, app, consumer):
-        stock, worker = rq_scheduler_for(app), PeriodicTasks(app, "worker")
+        theirs, worker = rq_scheduler_for(app), PeriodicTasks(app, "worker")
         soon = datetime.now(UTC) + timedelta(hours=1)
-        jobs = [stock.enqueue_at(soon, "note", n) for n in range(8)]
-        jobs.append(stock.enqueue_in(timedelta(hours=2), app.tasks["note"], 8))
-        stock.enqueue_at(soon, "note", "canceled by RQ").cancel()
-        assert app.job(stock.enqueue_at(soon, "note", "canceled by Lanework").id).cancel()
+        jobs = [theirs.enqueue_at(soon, "note", n) for n in range(8)]
+        jobs.append(theirs.enqueue_in(timedelta(hours=2), app.tasks["note"], 8))
+        theirs.enqueue_at(soon, "note", "canceled by RQ").cancel()
+        assert app.job(theirs.enqueue_at(soon, "note", "canceled by Lanework").id).cancel()
         worker()
         assert consumer.claim() == []
         advance(app, 2 * HOUR + 1)
         worker()
         assert consumer.drain() == [job.id for job in jobs]
-        assert stock.count() == 0
+        assert theirs.count() == 0
 
     def test_an_interval_gives_a_fresh_job_each_time_until_repeat_is_spent(self, app, redis, consumer):
-        stock, scheduler, ids = rq_scheduler_for(app), PeriodicTasks(app), []
+        theirs, scheduler, ids = rq_scheduler_for(app), PeriodicTasks(app), []
         meta = {"idempotency_key": "k"}
-        job = stock.schedule(datetime.now(UTC), "note", [1], interval=HOUR, repeat=3, timeout=7, meta=meta)
+        job = theirs.schedule(datetime.now(UTC), "note", [1], interval=HOUR, repeat=3, timeout=7, meta=meta)
         assert [(each.task, each.interval) for each in app.schedules.list()] == [("note", HOUR)]
         for _ in range(5):
             scheduler()
@@ -355,18 +355,18 @@ class TestStockScheduler:
                 consumer.finish(claim)
             advance(app, HOUR)
         assert len({job.id, *ids}) == 4
-        assert (stock.count(), redis.exists(job.key)) == (0, 0)
+        assert (theirs.count(), redis.exists(job.key)) == (0, 0)
 
     def test_a_cron_string_gives_a_fresh_job_at_each_tick(self, app, consumer):
-        stock, scheduler, ids = rq_scheduler_for(app), PeriodicTasks(app), []
-        job = stock.cron("@yearly", app.tasks["note"], args=[1])
+        theirs, scheduler, ids = rq_scheduler_for(app), PeriodicTasks(app), []
+        job = theirs.cron("@yearly", app.tasks["note"], args=[1])
         for _ in range(2):
             advance(app, 367 * 24 * HOUR)
             scheduler()
             ids += consumer.drain()
         assert len({job.id, *ids}) == 3
         assert app.schedules.remove(job.id)
-        assert job not in stock
+        assert job not in theirs
 
     @pytest.mark.parametrize(
         ("cron_string", "options", "named"),

@@ -19,7 +19,7 @@ def failing(app):
 
 
 @pytest.mark.parametrize("error", [KeyError, RedisFull, Unavailable, ConfigError])
-def test_a_duty_that_fails_is_logged_once_and_alerts_and_the_next_still_runs(app, caplog, error):
+def test_a_periodic_task_that_fails_is_logged_once_and_alerts_and_the_next_still_runs(app, caplog, error):
     caplog.set_level("INFO", "lanework")
     errors, calls = [error("hunter2")] * 6, []
 
@@ -41,7 +41,7 @@ def test_a_duty_that_fails_is_logged_once_and_alerts_and_the_next_still_runs(app
     assert app.store.open_alerts.read() == []
 
 
-def test_a_part_of_the_tick_that_fails_leaves_the_other_parts_and_the_duties_running(
+def test_a_part_of_the_round_that_fails_leaves_the_other_parts_and_the_periodic_tasks_running(
     app, redis, consumer, deny, caplog
 ):
     task, calls = app.task(name="ship")(lambda: None), []
@@ -59,7 +59,7 @@ def test_a_part_of_the_tick_that_fails_leaves_the_other_parts_and_the_duties_run
 
 
 @pytest.mark.parametrize("command", ["worker", "scheduler"])
-def test_a_process_whose_tick_fails_goes_on_and_announces_it(project, deny, command):
+def test_a_process_whose_round_fails_goes_on_and_announces_it(project, deny, command):
     project.define("@app.task\ndef add(a, b): return a + b")
     deny("spop")
     process = project.start(command)

@@ -81,8 +81,8 @@ def waiting_jobs():
     until(lambda: app.store.client.call("EXISTS", Key.kept.under("rq:")), what="the parent to be kept")
     app.schedules.add("digest", note.prepare("digest"), "0 10 * * *", tz="Asia/Tokyo")
     rq_scheduler_for(app).enqueue_at(START + timedelta(hours=1), "note", "rq-scheduler")
-    stock_delayed = rq_queue(app).enqueue_at(START + timedelta(hours=1), "note", "stock delayed")
-    jobs["stock delayed"] = app.job(stock_delayed.id)
+    rq_delayed = rq_queue(app).enqueue_at(START + timedelta(hours=1), "note", "stock delayed")
+    jobs["stock delayed"] = app.job(rq_delayed.id)
     statuses = {"backoff": "scheduled", "dead": "failed", "dead member": "failed", "member": "finished"}
     for label, status in (statuses | {"adopted": "deferred", "paused": "deferred"}).items():
         reaches(jobs[label], status)

@@ -37,7 +37,7 @@ def test_every_stored_field_of_a_job_a_batch_and_the_settings_is_described():
         for name, entry in STORED.items()
         if entry["type"] == "hash" and name.removeprefix("rq:").startswith((Key.job, Key.batch, Key.settings))
     ]
-    # Stock RQ's own fields are RQ's to describe.
+    # RQ's own fields are RQ's to describe.
     own = [fields for fields in hashes if "success_callback_name" not in fields]
     names = {field for fields in own for field in fields}
     missing = {name for name in names if name not in CODE and not is_described(name.partition(":")[0] + ":")}

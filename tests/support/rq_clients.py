@@ -48,7 +48,7 @@ class ImportingConsumer(Consumer):
 
 
 class PeriodicTasks:
-    """The duties of one scheduler, or of a worker that stands in. Calling it does each once."""
+    """The periodic tasks of one scheduler, or of a worker that leads. Calling it does each once."""
 
     def __init__(self, app, role="scheduler"):
         self._periodic_tasks = [periodic_task for _, periodic_task in cron.periodic_tasks(app, role)]

@@ -179,7 +179,7 @@ def test_compact_drops_only_stale_ids(app, redis, consumer, post):
     assert consumer.drain() == [ids[0], ids[2]]
 
 
-STOCK_LOOK = """
+PLAIN_DASHBOARD = """
 import sys, flask, rq.cli, rq_dashboard
 web = flask.Flask("original")
 web.config["RQ_DASHBOARD_REDIS_URL"] = sys.argv[1]
@@ -201,7 +201,7 @@ def test_viewing_while_a_worker_is_dead_fails_and_loses_no_job(app, consumer, cl
         client.get(path)
     assert client.get("/rq/0/data/workers.json").json["workers"][0]["remark"] == "(not responding)"
     look = subprocess.run(
-        [sys.executable, "-c", STOCK_LOOK, app.store.client.url, *paths], capture_output=True, text=True
+        [sys.executable, "-c", PLAIN_DASHBOARD, app.store.client.url, *paths], capture_output=True, text=True
     )
     assert look.returncode == 0 and "1 executing" in look.stdout, look.stderr[-2000:]
 

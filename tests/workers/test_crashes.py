@@ -69,7 +69,7 @@ def test_a_job_that_always_crashes_its_process_alone_becomes_a_dead_letter(proje
     assert len(project.events()) <= 5
 
 
-def test_a_run_that_ended_but_was_not_settled_when_its_process_died_is_recorded(project, redis):
+def test_a_run_that_ended_but_was_not_acknowledged_when_its_process_died_is_recorded(project, redis):
     tasks = project.define("""
         @app.task(lane="{lane}")
         def job(lane):

@@ -23,7 +23,7 @@ def test_sigterm_to_every_process_twice_lets_a_running_job_finish_and_starts_no_
     assert (state(tasks.app).last_worker, state(tasks.app).is_dead) == ("stopped", False)
 
 
-def test_sigterm_in_the_midst_of_claiming_finishes_or_hands_back_each_job(project):
+def test_sigterm_in_the_midst_of_claiming_finishes_or_requeues_each_job(project):
     tasks = project.define("""
         @app.task(max_attempts=1)
         def job(n):
@@ -60,7 +60,7 @@ def test_a_slow_job_cut_off_by_ten_deploys_still_has_all_its_attempts(project):
     assert [each.ending for each in job.attempts()] == ["requeued"] * 10 + ["finished"]
 
 
-def test_a_job_that_does_not_hear_the_shutdown_is_killed_and_handed_back(project):
+def test_a_job_that_does_not_hear_the_shutdown_is_killed_and_requeued(project):
     tasks = project.define("""
         @app.task
         def deaf():

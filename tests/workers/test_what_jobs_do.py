@@ -134,7 +134,7 @@ def test_a_script_in_a_folder_names_its_tasks_as_a_worker_given_its_path_does(pr
     assert printed in project.burst("-A", "shop/jobs.py").output
 
 
-def test_a_fork_that_exits_does_not_settle_its_parents_job(project):
+def test_a_fork_that_exits_does_not_acknowledge_its_parents_job(project):
     tasks = project.define("""
         import sys
 

@@ -75,7 +75,7 @@ class Key(StrEnum):
     # Locks, batches, dependencies, cron and alerts
     locks = "lw:locks"
     lock = "lw:lock:"  # + state:name or line:name
-    lock_wakeup = "lw:lock-bell:"  # + bell
+    lock_wakeup = "lw:lock-bell:"  # + process
     batches = "lw:batches"
     ended_batches = "lw:batches:ended"
     batch = "lw:batch:"  # + id, id/pending or id/dead

@@ -13,7 +13,7 @@ local function mark_imported(job, ...)
   if not job.is_listed then undefer(job) end
   call('HSETNX', job.key, 'created_at', timestamp())
   local f = call('HMGET', job.key, 'created_at', 'enqueued_at')
-  set_metadata(job, 'adopted', f[1], 'adopted_enqueue', f[2] or '', ...)
+  set_metadata(job, 'adopted', f[1], 'imported_enqueue', f[2] or '', ...)
 end
 
 -- What every imported job needs, whether it is then accepted or refused.

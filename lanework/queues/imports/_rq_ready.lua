@@ -1,12 +1,12 @@
 -- Storing a job as RQ's client would, for a worker to import.
--- Invariant: whenever a script adds such a job to a ready list, 'last_stranger:<queue>' in K.settings names it or a
+-- Invariant: whenever a script adds such a job to a ready list, 'last_rq_job:<queue>' in K.settings names it or a
 -- later one. That is how lanes/_lanes.lua knows to keep later jobs out of their lanes.
 -- include jobs/_record
 
 local function push_rq_job(queue, id, at_front)
   buffer(at_front and 'LPUSH' or 'RPUSH', K.queue .. queue, id)
   if at_front then look_at_end(queue, '-1') end
-  call(at_front and 'HSETNX' or 'HSET', K.settings, 'last_stranger:' .. queue, id)
+  call(at_front and 'HSETNX' or 'HSET', K.settings, 'last_rq_job:' .. queue, id)
   local list = list_ends[queue] or {}
   list[at_front and '0' or '-1'], list.rq_job = id, id
   list_ends[queue], to_wake[queue] = list, true

@@ -70,7 +70,7 @@ local function visit(id, plan)
 end
 
 local function import_listed()
-  local plans_by_id, list, marker = {}, K.queue .. queue, 'last_stranger:' .. queue
+  local plans_by_id, list, marker = {}, K.queue .. queue, 'last_rq_job:' .. queue
   for _, plan in ipairs(plans) do plans_by_id[plan.id] = plan end
   local ids, visited = call('LRANGE', list, 0, IMPORT_WINDOW - 1), {}
   local marked_before, has_visited_all = call('HGET', K.settings, marker), #ids < IMPORT_WINDOW

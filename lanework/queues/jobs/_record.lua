@@ -48,7 +48,7 @@ local function get_metadata(job, field)
 end
 
 -- RQ lets a producer use an id again, or enqueue a job that has ended. So the import stores the `created_at` and
--- `enqueued_at` that it saw, as `adopted` and `adopted_enqueue`, and a change in either means a new job.
+-- `enqueued_at` that it saw, as `adopted` and `imported_enqueue`, and a change in either means a new job.
 -- A status alone proves nothing, as RQ's `job.save()` writes back an old one.
 local function awaits_import(job, or_unjoined)
   local phase, status = job.phase, job.status
@@ -60,7 +60,7 @@ local function awaits_import(job, or_unjoined)
   if or_unjoined and phase == 'ready' and f[2] then return true end
   if not has_changed then return false end
   if status == 'queued' then
-    f = call('HMGET', job.key, 'enqueued_at', 'adopted_enqueue')
+    f = call('HMGET', job.key, 'enqueued_at', 'imported_enqueue')
     return f[1] and f[1] ~= '' and f[1] ~= f[2]
   end
   local listed_in = status == 'scheduled' and K.scheduled or status == 'deferred' and K.deferred
@@ -81,7 +81,7 @@ end
 local list_ends = {}
 
 -- RQ's clients push to a ready list directly, so a call looks at an end of the list before it pushes there.
--- If it finds an RQ job, 'last_stranger:<queue>' in K.settings names it. Jobs that come to the queue later
+-- If it finds an RQ job, 'last_rq_job:<queue>' in K.settings names it. Jobs that come to the queue later
 -- stay out of their lanes until the import has reached it.
 local function look_at_end(queue, position)
   local list = list_ends[queue] or {}
@@ -93,7 +93,7 @@ local function look_at_end(queue, position)
   -- A stale id of RQ's may hide others that are not.
   if STATUS[f[1]] ~= (f[2] or '')
     or f[3] and (f[1] == 'canceled' or f[3] ~= call('HGET', K.job .. id, 'created_at')) then
-    call(position == '0' and 'HSETNX' or 'HSET', K.settings, 'last_stranger:' .. queue, id)
+    call(position == '0' and 'HSETNX' or 'HSET', K.settings, 'last_rq_job:' .. queue, id)
   end
   return id
 end

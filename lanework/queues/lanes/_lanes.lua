@@ -2,7 +2,7 @@
 -- Invariant: jobs join a lane in the order in which Redis heard of them or they fell due. Two kinds of earlier job
 -- may be in no lane yet: one that waits for import, and one that is overdue (lanes/_overdue.lua). While there is
 -- either, a later job waits unjoined (lanes/_unjoined.lua).
--- 'last_stranger:<queue>' in K.settings names the last job in the ready list that importing has yet to reach.
+-- 'last_rq_job:<queue>' in K.settings names the last job in the ready list that importing has yet to reach.
 -- include lanes/_unjoined
 -- include lanes/_overdue
 -- hot: last_to_import nothing_is_ahead
@@ -11,7 +11,7 @@
 local function last_to_import(queue)
   local has_jobs = look_at_end(queue, '-1') and look_at_end(queue, '0')
   local list = list_ends[queue]
-  if list.rq_job == nil then list.rq_job = has_jobs and call('HGET', K.settings, 'last_stranger:' .. queue) end
+  if list.rq_job == nil then list.rq_job = has_jobs and call('HGET', K.settings, 'last_rq_job:' .. queue) end
   return list.rq_job
 end
 
@@ -50,7 +50,7 @@ local function wait_if_behind(job, ...)
   local queue, behind_overdue = job.queue, is_behind_overdue(job)
   if behind_overdue or last_to_import(queue) and not is_import_pending(queue) then
     look_at_end(queue, '-1')
-    call('HSET', K.settings, 'last_stranger:' .. queue, job.id)
+    call('HSET', K.settings, 'last_rq_job:' .. queue, job.id)
     list_ends[queue].rq_job, import_is_pending[queue] = job.id, true
   end
   if has_unjoined == nil then has_unjoined = call('EXISTS', K.unjoined) == 1 end

@@ -4,7 +4,7 @@
 --   had answered}. The record has `queues` only if they may have changed, and an `introduction` only if asked.
 -- Output: {'ok', consumers that lost their lease, ids being canceled, 1 if the worker should be the leader, the
 --   number of routes, the number of routes forgotten so far}.
--- Errors: it returns {'unknown'} if the worker must introduce itself, and {'stock worker', queue, its name} if
+-- Errors: it returns {'unknown'} if the worker must introduce itself, and {'rq worker', queue, its name} if
 --   a worker of RQ's serves one of the queues.
 -- include registry/_workers
 -- include limits/_settings
@@ -18,7 +18,7 @@ if not introduction and not (was[1] and call('ZSCORE', K.heartbeats, name)) then
 if introduction and introduction.is_first then
   for _, queue in ipairs(record.queues) do
     local other = rq_worker_of(queue)
-    if other then return {'stock worker', queue, other} end
+    if other then return {'rq worker', queue, other} end
   end
 end
 

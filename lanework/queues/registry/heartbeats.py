@@ -115,7 +115,7 @@ class Registration:
         if reply[0] == b"unknown":
             introduction = _introduction(self._introduce(), is_first)
             reply = self._send(record | {"queues": queues, "introduction": introduction}, leases)
-        if reply[0] == b"stock worker":
+        if reply[0] == b"rq worker":
             raise rq_worker_error(text(reply[1]), text(reply[2]))
         details: list[Any] = reply[1:]
         lost, canceling, needs_leader, routes, forgotten = details

@@ -54,7 +54,7 @@ def of_queue(facts: QueueFacts) -> Iterator[Finding]:
     if state.stock_worker:  # It takes no notice of a pause.
         yield facts.finding(
             "stock_worker",
-            f"The stock RQ worker {state.stock_worker} serves queue {state.name}, and runs its jobs with no "
+            f"The RQ worker {state.stock_worker} serves queue {state.name}, and runs its jobs with no "
             "regard for lanes. Lanework accepts no jobs for that queue until you stop it.",
         )
     if not state.paused:

@@ -202,7 +202,7 @@ class Runs(Rules):
         if is_needless and not is_excused and not self.setting.was_rewound(self.latest[job]):
             self.flag("steps repeated blindly", f"{Step(step).name} of job {job}")
 
-    def on_revived(self, position, death, member, pid, job, lane, detail, at):
+    def on_retried_by_operator(self, position, death, member, pid, job, lane, detail, at):
         self.figures[f"dead letters: {_words(Death(death))}"] += 1
         self._due_again.add(job)
         if not self._deserved(job, death, at):

@@ -161,7 +161,7 @@ def test_a_queue_sets_its_own_alert_age(app, ship, watch):
     assert [(a.subject, a.owner) for a in watch.check().of("oldest_age")] == [("urgent", "ops")]
 
 
-def test_a_stock_job_that_no_worker_has_adopted_has_an_age(app, ship, watch):
+def test_an_rq_job_that_no_worker_has_imported_has_an_age(app, ship, watch):
     rq_queue(app).enqueue("ship")
     advance(app, 800)
     assert not watch.check().of("oldest_age")
