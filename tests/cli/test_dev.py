@@ -26,8 +26,9 @@ def slow():
     return "done"
 """
 LAUNCHER = """
-import lanework.app, lanework.cli.commands.dev, lanework.cli.main
-lanework.app.DEFAULT_URL = {url!r}
+import lanework.tasks.app_state, lanework.cli.commands.dev, lanework.cli.main
+assert lanework.tasks.app_state.DEFAULT_URL
+lanework.tasks.app_state.DEFAULT_URL = {url!r}
 lanework.cli.commands.dev.DEFAULT_PORT = {web_port}
 lanework.cli.main.main()
 """

@@ -36,8 +36,8 @@ SHOP = """
 class Stage:
     def __init__(self, run, project, blocks):
         self.run, self.project, self.blocks = run, project, blocks
-        self.ship = project.define(SHOP).ship
-        self.app = self.ship.app
+        shop = project.define(SHOP)
+        self.ship, self.app = shop.ship, shop.app
 
     def play(self, **variables):
         """Runs the section's next block, and returns what it printed."""

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from asgiref.sync import SyncToAsync
 from django.db import connections, reset_queries
 
+from lanework.contrib.django.atomic import in_transaction
 from lanework.contrib.django.instance import app
-from lanework.contrib.django.transactions import in_transaction
 from lanework.tasks.run import Run
 
 

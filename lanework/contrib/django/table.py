@@ -11,8 +11,8 @@ from django.db.models import Q
 from django.db.models.functions import Length, Now
 
 from lanework.app import App
+from lanework.contrib.django.atomic import in_transaction, only_for_a_test
 from lanework.contrib.django.models import OutboxRow
-from lanework.contrib.django.transactions import in_transaction, only_for_a_test
 from lanework.contrib.outbox import PAGE, NewRow, Outbox, Row, TableUnavailable, Unsent
 from lanework.queues.enqueue.prepared import Prepared
 from lanework.queues.operations import complete

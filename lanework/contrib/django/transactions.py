@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from django.db import connections
 
+from lanework.contrib.django.atomic import in_transaction, only_for_a_test
 from lanework.contrib.django.instance import app
 from lanework.tasks.enqueueing.batch_context import batch_options
 from lanework.tasks.run import running
@@ -31,15 +32,6 @@ def in_database(alias: str) -> Iterator[None]:
         yield
     finally:
         _chosen.reset(token)
-
-
-def in_transaction(connection: Any) -> bool:
-    return bool(connection.in_atomic_block or (connection.connection and not connection.autocommit))
-
-
-def only_for_a_test(connection: Any) -> bool:
-    blocks = connection.atomic_blocks
-    return bool(blocks) and all(getattr(block, "_from_testcase", False) for block in blocks)
 
 
 class Transactions:
