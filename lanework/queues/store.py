@@ -37,12 +37,14 @@ from lanework.queues.reports.stats import Totals
 from lanework.queues.reports.time_series import TimeSeries
 from lanework.queues.schedules.schedules import StoredSchedules
 from lanework.queues.schedules.ticks import Ticks
+from lanework.queues.scripting.scripts import script
 from lanework.queues.steps.step_store import Steps
 
 
 class Store:
     def __init__(self, client: Client) -> None:
         self.client = client
+        client.move_damaged = lambda: script("scripting/move_damaged")
         self.admin = Admin(client)
         self.alerts = Alerts(client)
         self.audit = Audit(client)

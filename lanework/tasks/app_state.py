@@ -11,6 +11,7 @@ from lanework.queues.connection.client import Client
 from lanework.queues.operations import Request
 from lanework.queues.store import Store
 from lanework.tasks.options import Policy, Queue
+from lanework.tasks.run import queue_listener
 from lanework.tasks.spec import TaskSpec
 from lanework.values.checks import positive
 from lanework.values.durations import Duration, seconds
@@ -53,7 +54,7 @@ class AppState:
 
     def _store_at(self, url: str) -> Store:
         # A silent connection must be noticed in time to renew the lease on another.
-        return Store(Client(url, timeout=min(max(self.lease / 4, 1), 5)))
+        return Store(Client(url, timeout=min(max(self.lease / 4, 1), 5), queue_listener=queue_listener))
 
     def use_url(self, url: str | None) -> None:
         """Point the app at another Redis, or with None at the one that the environment names."""

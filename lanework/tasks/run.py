@@ -213,6 +213,12 @@ def current_control() -> RunControl | None:
     return run._control if run else None
 
 
+def queue_listener() -> Callable[[float], None] | None:
+    """For the client, so that the calling job's timeout leaves out its wait for a connection."""
+    control = current_control()
+    return control.has_queued if control else None
+
+
 def current() -> Run:
     """The run of the job that is calling."""
     if run := running.get():

@@ -16,6 +16,7 @@ from lanework.queues.enqueue.admission import Admission, Admitted
 from lanework.queues.enqueue.prepared import Prepared
 from lanework.queues.operations import Operation, operation
 from lanework.queues.store import Store
+from lanework.tasks.run import queue_listener
 
 
 class WatchedAdmission(Admission):
@@ -51,7 +52,7 @@ class Sandbox:
         """Made at first use, so that a missing redis-server fails the test and not the whole run."""
         with self._starting:
             if self._store is None:
-                store = Store(Client(self._start_server()))
+                store = Store(Client(self._start_server(), queue_listener=queue_listener))
                 store.admission = WatchedAdmission(store, self)
                 PrivateRedis(store.client).empty()
                 self._store = store

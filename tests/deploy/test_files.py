@@ -63,4 +63,4 @@ def test_heroku_runs_the_procfile_on_all_addresses_and_accepts_its_certificate()
     assert shell(f"echo {procfile['web']}", PORT="5", DYNO="web.1").endswith("--host 0.0.0.0\n")
     profile = (DEPLOY / "heroku/.profile").read_text()
     url = shell(f'{profile}\nprintf %s "$LANEWORK_REDIS_URL"', REDIS_URL="rediss://:pw@localhost:1")
-    assert not parse_url(url).tls.verify
+    assert parse_url(url).tls["ssl_cert_reqs"] == "none"

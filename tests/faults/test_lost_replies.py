@@ -17,8 +17,9 @@ def distant(app, proxy):
 
 def between_tries(monkeypatch, client, action):
     """Runs `action` when the client has seen its first try fail, and before it tries again."""
-    doubt, actions = client._topology.doubt, [action]
-    monkeypatch.setattr(client._topology, "doubt", lambda: (actions and actions.pop()(), doubt()))
+    topology = client._calls().topology
+    rotate, actions = topology.rotate_seeds, [action]
+    monkeypatch.setattr(topology, "rotate_seeds", lambda: (actions and actions.pop()(), rotate()))
 
 
 def test_lost_replies_to_an_enqueue_a_claim_and_an_acknowledgement_give_one_run_and_right_counts(

@@ -13,8 +13,8 @@ from lanework.queues.connection.errors import Outage
 
 exchange = Connection.exchange
 
-def losing_one_reply(connection, request, *args, **options):
-    replies = exchange(connection, request, *args, **options)
+async def losing_one_reply(connection, request, *args, **options):
+    replies = await exchange(connection, request, *args, **options)
     if b"the part" in request and not isinstance(replies[0], Exception) and first_time("loss"):
         app.store.client.call("CONFIG", "SET", "maxmemory", 1)
         raise Outage("the reply was lost")

@@ -1,144 +1,234 @@
-"""One socket to one server. hiredis packs the requests and parses the replies."""
+"""One of redis-py's bare connections, blocking or async, whose failures are put in Lanework's terms."""
 
-import socket
-from collections.abc import Callable
-from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+import asyncio
+import os
+import ssl
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import Any, ClassVar
 
 import hiredis
+import redis
+import redis.asyncio
+from hiredis import ReplyError
 
-from lanework.queues.connection.errors import Outage, Silence, outage_of
-from lanework.queues.connection.url import Endpoint, Tls
+from lanework.queues.connection.errors import Outage, explain, outage_of
+from lanework.queues.connection.tls import Tls, TlsConnection
+from lanework.queues.connection.url import Endpoint
 from lanework.values.errors import ConfigError
-
-if TYPE_CHECKING:
-    from ssl import SSLContext
 
 pack: Callable[[tuple[Any, ...]], bytes] = hiredis.pack_command
 
-_READ_SIZE = 65536
+# RESP2 keeps the shapes of replies, and has no maintenance notifications. No driver info, no CLIENT SETINFO.
+# A bare connection has no retries or health checks unless it is given them.
+PLAIN_PROTOCOL: dict[str, Any] = {"protocol": 2, "driver_info": None}
+# A timeout covers one piece, so that a large request may take as long as it keeps moving.
+_PIECE = 65536
+_CLOSE_SECONDS = 0.25
+_HUNG_UP = (ssl.SSLEOFError, ConnectionResetError, BrokenPipeError)
 
 
-class Connection:
-    def __init__(self, sock: socket.socket, endpoint: Endpoint) -> None:
-        self.socket = sock
+class Connection(ABC):
+    """`options` are redis-py's keyword arguments. `raw` is redis-py's connection, if the caller made it."""
+
+    classes: ClassVar[tuple[Any, Any, Any]]
+    """redis-py's, for TCP, TLS and Unix sockets."""
+
+    def __init__(
+        self, endpoint: Endpoint, options: dict[str, Any], tls: Tls | None, timeout: float, raw: Any = None
+    ) -> None:
         self.endpoint = endpoint
         self.has_replicas = False
         self.replicas_known_until = float("-inf")
-        self._reader = hiredis.Reader()
+        self._tls, self._timeout = tls, timeout
+        self._is_new = True
+        self._raw = raw or self.class_for(endpoint, tls)(
+            **endpoint.options(), **options, **PLAIN_PROTOCOL, **self._timeouts()
+        )
+        if raw and endpoint.port:
+            raw.host, raw.port = endpoint
 
-    def exchange(self, request: bytes, count: int = 1, *, blocks_for: float = 0) -> list[Any]:
+    @classmethod
+    def class_for(cls, endpoint: Endpoint, tls: Tls | None) -> Any:
+        tcp, encrypted, unix = cls.classes
+        return unix if endpoint.port is None else encrypted if tls else tcp
+
+    async def open(self) -> ReplyError | None:
+        """Connect, log in and select the database. Returns the server's refusal, if it gave one."""
+        try:
+            await self._connect()
+        except (redis.RedisError, TimeoutError) as error:
+            if reply := _as_reply(error):
+                return reply
+            failure = await self._explain(error)
+        else:
+            return None
+        raise failure
+
+    async def exchange(self, request: bytes, count: int = 1, *, blocks_for: float = 0) -> list[Any]:
         """Send `count` packed commands and read their replies. An error reply is returned, not raised."""
-        sock, reader = self.socket, self._reader
         replies: list[Any] = []
         try:
-            try:
-                # Not sendall, whose timeout covers a whole large request, however well it is going.
-                sent = sock.send(request)
-                while sent < len(request):
-                    sent += sock.send(memoryview(request)[sent:])
-            except TimeoutError:
-                raise
-            except OSError:
-                pass  # The server has hung up. Reading fails too, but first brings the reason that it gave.
-            if blocks_for:
-                timeout = sock.gettimeout() or 0
-                sock.settimeout(timeout + blocks_for)
+            await self._send((request,) if len(request) <= _PIECE else _pieces(request))
             while len(replies) < count:
-                if not (data := sock.recv(_READ_SIZE)):
-                    raise ConnectionResetError("the connection was closed")
-                reader.feed(data)
-                while (reply := reader.gets()) is not False:
+                try:
+                    replies.append(await self._read(blocks_for))
+                except redis.RedisError as error:
+                    if not (reply := _as_reply(error)):
+                        raise
                     replies.append(reply)
-            if blocks_for:
-                sock.settimeout(timeout)
-        except hiredis.ProtocolError:
-            raise Outage(f"{self.endpoint} does not answer as Redis does; check the port") from None
-        except OSError as error:
+        except (redis.RedisError, TimeoutError) as error:
             # A server that turns a client away says why once, and hangs up.
-            if replies and isinstance(replies[0], hiredis.ReplyError):
+            if replies and type(replies[0]) is ReplyError:
                 if outage := outage_of(replies[0]):
                     raise outage from None
+                await self.close()
                 return replies[:1] * count
-            raise _explain(error, self.endpoint) from None
+            raise await self._explain(error) from None
+        self._is_new = False
         return replies
 
-    def is_open(self) -> bool:
+    async def _explain(self, error: Exception) -> Exception:
+        """A server that rejects a client's certificate says so after the handshake, and hangs up.
+
+        redis-py drops those words if its first write fails, so a second connection only listens for them.
+        """
+        if self._tls and self._is_new and isinstance(error.__cause__, _HUNG_UP):
+            listener = type(self)(self.endpoint, self._tls.options, self._tls, min(self._timeout, 1))
+            listener._is_new = False
+            try:
+                with suppress(Outage):
+                    await listener.open()
+                    await listener.exchange(b"")
+            except ConfigError as refusal:
+                return refusal
+            finally:
+                await listener.close()
+        return explain(error, self.endpoint)
+
+    @property
+    def is_connected(self) -> bool:
+        """Whether this side has kept it open. redis-py would reopen it without asking for the primary."""
+        return bool(self._raw.is_connected)
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    @abstractmethod
+    def _timeouts(self) -> dict[str, float | None]: ...
+
+    @abstractmethod
+    async def _connect(self) -> None: ...
+
+    @abstractmethod
+    async def _send(self, pieces: Sequence[Any]) -> None: ...
+
+    @abstractmethod
+    async def _read(self, blocks_for: float) -> Any: ...
+
+
+class SyncConnection(Connection):
+    classes = (redis.Connection, TlsConnection, redis.UnixDomainSocketConnection)
+
+    def is_alive(self) -> bool:
         """Whether the server has left this idle connection alone. It costs no round trip."""
-        timeout = self.socket.gettimeout()
-        self.socket.setblocking(False)
         try:
-            # Below TLS, where any byte on an idle connection is a goodbye as well.
-            socket.socket.recv(self.socket, 1, socket.MSG_PEEK)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        finally:
-            self.socket.settimeout(timeout)
-        return False
+            return not self._raw.can_read()
+        except redis.RedisError:
+            return False
 
-    def close(self) -> None:
-        # No shutdown(): after a fork that would end the other process's connection too.
-        self.socket.close()
+    def disconnect(self) -> None:
+        self._raw.disconnect()  # In a forked child, redis-py leaves the parent's end of it open.
 
-    def __del__(self) -> None:
-        if hasattr(self, "socket"):  # __init__ may have been interrupted.
-            self.close()
+    async def close(self) -> None:
+        self.disconnect()
 
+    def _timeouts(self) -> dict[str, float | None]:
+        return {"socket_timeout": self._timeout, "socket_connect_timeout": self._timeout}
 
-def connect(endpoint: Endpoint, tls: "SSLContext | None", timeout: float) -> Connection:
-    try:
-        with ExitStack() as on_failure:
-            if endpoint.port is None:
-                sock = on_failure.enter_context(socket.socket(socket.AF_UNIX))
-                sock.settimeout(timeout)
-                sock.connect(endpoint.host)
-            else:
-                sock = on_failure.enter_context(
-                    socket.create_connection((endpoint.host, endpoint.port), timeout)
-                )
-                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            if tls:
-                sock = tls.wrap_socket(sock, server_hostname=endpoint.host)
-            on_failure.pop_all()
-    except OSError as error:
-        raise _explain(error, endpoint) from None
-    return Connection(sock, endpoint)
+    async def _connect(self) -> None:
+        if self._tls:
+            self._tls.connect(self._raw)
+        else:
+            self._raw.connect_check_health()
+
+    async def _send(self, pieces: Sequence[Any]) -> None:
+        self._raw.send_packed_command(pieces, False)
+
+    async def _read(self, blocks_for: float) -> Any:
+        if blocks_for:
+            return self._raw.read_response(timeout=self._timeout + blocks_for, disconnect_on_error=False)
+        return self._raw.read_response(disconnect_on_error=False)
 
 
-def tls_context(tls: Tls) -> "SSLContext":
-    import ssl
+class AsyncConnection(Connection):
+    classes = (
+        redis.asyncio.Connection,
+        redis.asyncio.SSLConnection,
+        redis.asyncio.UnixDomainSocketConnection,
+    )
 
-    try:
-        context = ssl.create_default_context(cafile=tls.ca_certs, capath=tls.ca_path)
-        if tls.certfile:
-            context.load_cert_chain(tls.certfile, tls.keyfile, tls.key_password)
-    except (OSError, ValueError) as error:
-        raise ConfigError(
-            f"A TLS file in the Redis URL cannot be loaded ({error}). "
-            "Check ssl_ca_certs, ssl_certfile, ssl_keyfile and ssl_password."
-        ) from None
-    context.check_hostname = tls.check_hostname
-    context.verify_mode = ssl.CERT_REQUIRED if tls.verify else ssl.CERT_NONE
-    return context
+    # Collecting a connection unregisters its socket from the loop's selector, which a forked child shares
+    # with its parent. So each is kept here until its own loop has closed it.
+    _unclosed: ClassVar[set["AsyncConnection"]] = set()
+
+    async def is_alive(self) -> bool:
+        """Whether the server had left this idle connection alone when the loop last looked."""
+        try:
+            return not await self._raw.can_read()
+        except redis.RedisError:
+            return False
+
+    async def close(self) -> None:
+        if self._pid == os.getpid():
+            self._unclosed.discard(self)
+            if not self._loop.is_closed():
+                with suppress(redis.RedisError, TimeoutError):
+                    await self._within(_CLOSE_SECONDS, self._raw.disconnect())
+
+    def _timeouts(self) -> dict[str, float | None]:
+        return {"socket_timeout": None, "socket_connect_timeout": None}  # `_within` keeps the time.
+
+    async def _connect(self) -> None:
+        self._loop, self._pid = asyncio.get_running_loop(), os.getpid()
+        self._unclosed.difference_update([each for each in self._unclosed.copy() if each._loop.is_closed()])
+        self._unclosed.add(self)
+        if self._tls:
+            self._raw.ssl_context.context = self._tls.context
+        await self._within(self._timeout, self._raw.connect())
+
+    async def _send(self, pieces: Sequence[Any]) -> None:
+        if len(pieces) == 1:  # It fits in the transport's buffer, so it cannot wait.
+            await self._raw.send_packed_command(pieces, False)
+            return
+        for piece in pieces:
+            await self._within(self._timeout, self._raw.send_packed_command((piece,), False))
+
+    async def _read(self, blocks_for: float) -> Any:
+        reading = self._raw.read_response(disconnect_on_error=False)
+        return await self._within(self._timeout + blocks_for, reading)
+
+    async def _within(self, seconds: float, step: Awaitable[Any]) -> Any:
+        """A loop that was blocked has not looked for the reply, so it gets that time back, once."""
+        loop = self._loop
+        due = loop.time() + seconds
+        async with asyncio.timeout(None) as limit:
+            timer = loop.call_at(due, lambda: limit.reschedule(loop.time() + min(loop.time() - due, seconds)))
+            try:
+                return await step
+            finally:
+                timer.cancel()
 
 
-def _explain(error: OSError, endpoint: Endpoint) -> Exception:
-    tls_reason = getattr(error, "reason", None) or ""
-    if tls_reason == "CERTIFICATE_VERIFY_FAILED":
-        return ConfigError(
-            f"The TLS certificate of Redis at {endpoint} is not trusted "
-            f"({getattr(error, 'verify_message', tls_reason)}). Use a host name that it covers and name its "
-            "authority with ?ssl_ca_certs=FILE, or accept any certificate with ?ssl_cert_reqs=none."
-        )
-    if "CERTIFICATE" in tls_reason or "UNKNOWN_CA" in tls_reason:
-        return ConfigError(
-            f"Redis at {endpoint} wants a client certificate that it trusts. "
-            "Give one with ?ssl_certfile=FILE&ssl_keyfile=FILE."
-        )
-    if tls_reason == "WRONG_VERSION_NUMBER":
-        return ConfigError(f"Redis at {endpoint} does not speak TLS. Start the URL with redis, not rediss.")
-    if isinstance(error, TimeoutError):
-        step = "the TLS handshake" if "handshake" in str(error) else "in time"
-        return Silence(f"{endpoint} did not answer {step}")
-    return Outage(f"{endpoint}: {error.strerror or error}")
+def _pieces(request: bytes) -> list[memoryview]:
+    whole = memoryview(request)
+    return [whole[start : start + _PIECE] for start in range(0, len(whole), _PIECE)]
+
+
+def _as_reply(error: Exception) -> ReplyError | None:
+    """The server's own words. redis-py strips the codes that it knows, and calls some connection errors."""
+    code = getattr(error, "status_code", None)
+    if type(error) is redis.ResponseError and code != "ERR":
+        return ReplyError(str(error))
+    return ReplyError(f"{code} {error}") if code else None

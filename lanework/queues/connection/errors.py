@@ -1,8 +1,11 @@
-"""What an error reply from Redis means to the caller."""
+"""What an error reply from Redis, or a failure of a connection, means to the caller."""
+
+from typing import Any
 
 from hiredis import ReplyError
 
-from lanework.values.errors import ConfigError, RedisFull
+from lanework.queues.connection.url import Endpoint
+from lanework.values.errors import ConfigError, RedisFull, Unavailable
 
 _PASSING = {
     "READONLY": "the server is a replica, not the primary",
@@ -32,6 +35,20 @@ class Silence(Outage):
 
 class FailingOver(Outage):
     """A Sentinel is replacing the primary, so what is written to the old one would be lost."""
+
+
+class FullOnRepeat(Unavailable):
+    """Redis is full, and the reply to an earlier try was lost. That try may have written."""
+
+
+def is_error(reply: Any, beginning: str) -> bool:
+    return type(reply) is ReplyError and str(reply).startswith(beginning)
+
+
+def accept(reply: Any, safe_url: str) -> Any:
+    if type(reply) is ReplyError:
+        raise error_of(reply, safe_url)
+    return reply
 
 
 def outage_of(reply: ReplyError) -> Outage | None:
@@ -65,6 +82,33 @@ def error_of(reply: ReplyError, safe_url: str) -> Exception:
     if text.startswith("DENIED"):
         return ConfigError(f"Redis at {safe_url} is in protected mode. Give it a password, and use that.")
 
-    from redis import ResponseError  # Importing redis takes longer than all the rest of Lanework.
+    from redis import ResponseError
 
     return ResponseError(text.removeprefix("ERR "))
+
+
+def explain(error: Exception, endpoint: Endpoint) -> Exception:
+    """For a failure of the connection itself. redis-py chains the system's own error to the one it raises."""
+    import redis
+
+    cause = error.__cause__ or error
+    tls_reason = getattr(cause, "reason", None) or ""
+    if tls_reason == "CERTIFICATE_VERIFY_FAILED":
+        return ConfigError(
+            f"The TLS certificate of Redis at {endpoint} is not trusted "
+            f"({getattr(cause, 'verify_message', tls_reason)}). Use a host name that it covers and name its "
+            "authority with ?ssl_ca_certs=FILE, or accept any certificate with ?ssl_cert_reqs=none."
+        )
+    if "CERTIFICATE" in tls_reason or "UNKNOWN_CA" in tls_reason:
+        return ConfigError(
+            f"Redis at {endpoint} wants a client certificate that it trusts. "
+            "Give one with ?ssl_certfile=FILE&ssl_keyfile=FILE."
+        )
+    if tls_reason == "WRONG_VERSION_NUMBER":
+        return ConfigError(f"Redis at {endpoint} does not speak TLS. Start the URL with redis, not rediss.")
+    if isinstance(error, redis.TimeoutError | TimeoutError):
+        step = "the TLS handshake" if "handshake" in str(error.__context__) else "in time"
+        return Silence(f"{endpoint} did not answer {step}")
+    if isinstance(error, redis.InvalidResponse):
+        return Outage(f"{endpoint} does not answer as Redis does; check the port")
+    return Outage(f"{endpoint}: {getattr(cause, 'strerror', None) or str(cause).rstrip('.')}")

@@ -1,7 +1,7 @@
-"""Idle connections, and a fair line for the right to use one.
+"""The threads' idle connections, and a fair line for the right to use one.
 
 A thread can be interrupted between any two bytecodes, so there is no count to keep right and no lock to
-hold. Each change is one list operation, and the first `size` tickets in the line are the ones being served.
+hold. Each change is one list operation, and the first tickets in the line are the ones being served.
 
 Where the server has few connections to spare, the pool narrows to those that it has. Waiting for one of them
 costs a moment, while a process that cannot get its first connection can do nothing at all.
@@ -9,56 +9,71 @@ costs a moment, while a process that cannot get its first connection can do noth
 
 from __future__ import annotations
 
-import os
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from threading import Lock
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from lanework.queues.connection.connection import Connection
-from lanework.tasks.run import current_control
+if TYPE_CHECKING:
+    from lanework.queues.connection.connection import Connection, SyncConnection
 
 T = TypeVar("T")
+Work = Callable[["Connection"], Awaitable[list[Any]]]
+QueueListener = Callable[[float], None]
+"""Is told, again and again while a caller waits for a connection, since what monotonic time it has waited."""
 
 # An asynchronous exception reaches a waiting thread only when it wakes.
-_RECHECK_SECONDS = 0.05
-_NARROW_SECONDS = 30.0
+RECHECK_SECONDS = 0.05
+NARROW_SECONDS = 30.0
 
 
-class Pool:
+def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that blocks and never suspends."""
+    try:
+        coroutine.send(None)
+    except StopIteration as done:
+        result: T = done.value
+        return result
+    raise RuntimeError("A blocking call to Redis tried to wait on an event loop.")
+
+
+class ThreadPool:
     """`connect_another` opens a connection beyond the first, or returns None if the server has no room."""
 
     def __init__(
         self,
         size: int,
-        connect: Callable[[], Connection],
-        connect_another: Callable[[], Connection | None] | None = None,
+        connect: Callable[[], Awaitable[SyncConnection]],
+        connect_another: Callable[[], Awaitable[SyncConnection | None]],
+        listener: Callable[[], QueueListener | None],
     ) -> None:
-        self.pid = os.getpid()
-        self._size = self._full_size = size
+        self.size = self._narrowed_to = size
+        self.reserved: list[object] = []
+        """An entry for each connection of `size` that an event loop has."""
         self._narrow_until = 0.0
         self._connect = connect
-        self._connect_another = connect_another or connect
+        self._connect_another = connect_another
+        self._listener = listener
         self._line: list[Lock] = []
-        self._idle: list[Connection] = []
-        self._opened: list[weakref.ref[Connection]] = []
+        self._idle: list[SyncConnection] = []
+        self._opened: list[weakref.ref[SyncConnection]] = []
 
-    def use(self, work: Callable[[Connection], T], *, probe: bool) -> T:
+    async def use(self, work: Work, *, probe: bool) -> list[Any]:
         """Lend a connection to `work`. It is used again only if `work` returns, with every reply read."""
         ticket, line = Lock(), self._line
         try:
             try:
                 line.append(ticket)
                 while True:
-                    while len(line) > self._size and line.index(ticket) >= self._size:
-                        if time.monotonic() >= self._narrow_until:
-                            self._size = self._full_size
-                        _wait_in_line(ticket)
+                    while len(line) > 1 and line.index(ticket) >= self._width():
+                        self._wait_in_line(ticket)
                     idle = self._idle
-                    if connection := _take(idle, probe) or self._open(ticket):
-                        return self._lend(connection, work, idle)
+                    if connection := _take(idle, probe) or await self._open(ticket):
+                        # Not `return await`, which Python 3.11 compiles with a gap that no handler covers.
+                        replies = await self._lend(connection, work, idle)
+                        return replies
             finally:
                 self._leave(ticket)
         except BaseException:
@@ -66,63 +81,84 @@ class Pool:
             self._opened = []  # A traceback can keep a dropped connection alive, and none must wait for it.
             raise
 
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def reserve(self, owner: object) -> bool:
+        """Give an event loop one place, if the threads are not using it. They always keep one."""
+        self.reserved.append(owner)
+        left = self.size - len(self.reserved)
+        while self._count_open() > left > 0 and (connection := _take(self._idle, False)):
+            connection.disconnect()
+        if max(self._count_open(), len(self._line), 1) <= left:
+            return True
+        self.reserved.remove(owner)
+        return False
+
     def clear(self) -> None:
         """Close the idle connections now, and those in use as they come back."""
         idle, self._idle = self._idle, []
-        self._size = self._full_size
-        with suppress(IndexError):
-            while True:
-                idle.pop().close()
+        self._narrowed_to = self.size
+        while connection := _take(idle, False):
+            connection.disconnect()
 
-    def _open(self, ticket: Lock) -> Connection | None:
+    def _width(self) -> int:
+        """How many threads are served at once."""
+        return max(min(self._narrowed_to, self.size - len(self.reserved)), 1)
+
+    def _count_open(self) -> int:
+        return sum(1 for each in self._opened if (live := each()) and live.is_connected)
+
+    async def _open(self, ticket: Lock) -> SyncConnection | None:
         ahead = self._line.index(ticket)
         # The first in line is not always first to the idle connection.
-        self._opened = [each for each in self._opened if (live := each()) and live.socket.fileno() >= 0]
-        connection = self._connect_another() if ahead or self._opened else self._connect()
+        self._opened = [each for each in self._opened if (live := each()) and live.is_connected]
+        connection = await (self._connect_another() if ahead or self._opened else self._connect())
         if connection is None:
-            self._narrow_until = time.monotonic() + _NARROW_SECONDS
-            self._size = min(self._size, max(ahead, 1))
+            self._narrow_until = time.monotonic() + NARROW_SECONDS
+            self._narrowed_to = min(self._narrowed_to, max(ahead, 1))
             if not ahead:
-                ticket.acquire(timeout=_RECHECK_SECONDS)
+                ticket.acquire(timeout=RECHECK_SECONDS)
         else:
             self._opened.append(weakref.ref(connection))
         return connection
 
-    def _lend(self, connection: Connection, work: Callable[[Connection], T], idle: list[Connection]) -> T:
+    async def _lend(self, connection: SyncConnection, work: Work, idle: list[SyncConnection]) -> list[Any]:
         try:
-            result = work(connection)
+            replies = await work(connection)
         except BaseException:
-            connection.close()
+            connection.disconnect()
             raise
-        if idle is self._idle and len(idle) < self._size:
+        if idle is self._idle and connection.is_connected and (not idle or len(idle) < self._width()):
             idle.append(connection)
         else:
-            connection.close()
-        return result
+            connection.disconnect()
+        return replies
+
+    def _wait_in_line(self, ticket: Lock) -> None:
+        since = time.monotonic()
+        if since >= self._narrow_until:
+            self._narrowed_to = self.size
+        ticket.acquire(timeout=RECHECK_SECONDS)
+        if listener := self._listener():
+            listener(since)
 
     def _leave(self, ticket: Lock) -> None:
         line = self._line
         if ticket in line:
             line.remove(ticket)
-        if len(line) >= self._size:
-            for served in line[: self._size]:
+        if line:
+            for served in line[: self._width()]:
                 if served.locked():
                     with suppress(RuntimeError):  # Another thread woke it first.
                         served.release()
 
 
-def _wait_in_line(ticket: Lock) -> None:
-    since = time.monotonic()
-    ticket.acquire(timeout=_RECHECK_SECONDS)
-    if host := current_control():
-        host.has_queued(since)
-
-
-def _take(idle: list[Connection], probe: bool) -> Connection | None:
+def _take(idle: list[SyncConnection], probe: bool) -> SyncConnection | None:
     try:
         connection = idle.pop()
-        while probe and not connection.is_open():
-            connection.close()
+        while probe and not connection.is_alive():
+            connection.disconnect()
             connection = idle.pop()
     except IndexError:
         return None

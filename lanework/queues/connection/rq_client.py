@@ -1,12 +1,13 @@
 """An ordinary redis-py client that follows the primary, for RQ's classes and tools."""
 
-import socket
 from typing import Any
 
 import redis
 
+from lanework.queues.connection.connection import PLAIN_PROTOCOL, SyncConnection
 from lanework.queues.connection.discovery import Topology
 from lanework.queues.connection.errors import Outage
+from lanework.queues.connection.pool import run_sync
 
 _POOL_SIZE = 2
 _WRONG_NODE = (
@@ -18,33 +19,40 @@ _WRONG_NODE = (
 )
 
 
-def make_client(topology: Topology, timeout: float) -> redis.Redis:
-    class PrimaryConnection(redis.Connection):
-        def _connect(self) -> socket.socket:
+def make_client(topology: Topology) -> redis.Redis:
+    seed = topology.address.endpoints[0]
+
+    class PrimaryConnection(SyncConnection.class_for(seed, topology.tls)):  # type: ignore[misc]
+        def __init__(self, **options: Any) -> None:
+            # The login is kept out of the pool's settings, which tools show.
+            super().__init__(**options | seed.options() | topology.options)
+
+        def connect(self) -> None:
+            if self.is_connected:
+                return
             try:
-                connection = topology.connect()
+                run_sync(topology.connect(SyncConnection, self))
             except Outage as outage:
                 where = topology.address.safe_url
                 raise redis.ConnectionError(f"Redis at {where} is unavailable: {outage}.") from None
-            # redis-py takes over the socket, already logged in, so it never holds the password.
-            sock, connection.socket = connection.socket, socket.socket()
-            self.host, self.port = connection.endpoint.host, connection.endpoint.port or 0
-            return sock
+
+        def send_packed_command(self, *args: Any, **kwargs: Any) -> None:
+            self.connect()  # redis-py's own would go back to the last address.
+            super().send_packed_command(*args, **kwargs)
 
         def read_response(self, *args: Any, **kwargs: Any) -> Any:
             try:
                 return super().read_response(*args, **kwargs)
             except _WRONG_NODE as error:
-                # redis-py drops the connection on this error, and the next one finds the primary afresh.
-                self.disconnect()  # type: ignore[no-untyped-call]
+                self.disconnect()  # The next connection finds the primary afresh.
                 raise redis.ConnectionError(f"The Redis primary has moved: {error}") from None
 
     pool = redis.BlockingConnectionPool(  # type: ignore[no-untyped-call]
         connection_class=PrimaryConnection,
         max_connections=_POOL_SIZE,
         timeout=None,
-        protocol=2,
-        driver_info=None,
-        socket_timeout=timeout,
+        socket_timeout=topology.timeout,
+        socket_connect_timeout=topology.timeout,
+        **PLAIN_PROTOCOL,
     )
     return redis.Redis(connection_pool=pool)

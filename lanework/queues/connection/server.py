@@ -1,6 +1,6 @@
 """What INFO says about a server, and whether jobs are safe on it. Hosted servers often refuse CONFIG."""
 
-import re
+from functools import cache
 from typing import Any
 
 from lanework.queues.connection.url import Address, hash_tag
@@ -12,8 +12,8 @@ _RESERVED_CONNECTIONS = 20  # for processes that have none yet
 
 def parse_info(reply: bytes) -> dict[str, Any]:
     """Numbers become numbers, and `a=1,b=2` becomes a dict."""
-    lines = (line.partition(":") for line in reply.decode(errors="replace").splitlines())
-    return {name: _value(text) for name, colon, text in lines if colon and not name.startswith("#")}
+    info: dict[str, Any] = _info_parser()(reply)
+    return info
 
 
 def has_replicas(info: dict[str, Any]) -> bool:
@@ -45,12 +45,8 @@ def check_server(info: dict[str, Any], address: Address) -> None:
         )
 
 
-def _value(text: str) -> Any:
-    if re.fullmatch(r"-?[0-9]+", text):
-        return int(text)
-    if re.fullmatch(r"-?[0-9]+\.[0-9]+", text):
-        return float(text)
-    if "=" not in text:
-        return text
-    pairs = (pair.partition("=") for pair in text.split(","))
-    return {name: _value(value) for name, _, value in pairs}
+@cache
+def _info_parser() -> Any:
+    import redis
+
+    return redis.Redis(protocol=2, driver_info=None).response_callbacks["INFO"]  # This client never connects.

@@ -1,4 +1,6 @@
-"""What a Redis URL says.
+"""What a Redis URL says, as redis-py's keyword arguments and Lanework's own settings.
+
+redis-py's parser knows no Sentinel or Cluster URL, passes over mistakes, and reads `off` as true.
 
 A password with an unescaped character spills into the host, the path or the options. So a message about
 a malformed URL names the part that is wrong and does not quote it.
@@ -8,7 +10,7 @@ import os
 import re
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, unquote_to_bytes
 
 from lanework.values.errors import ConfigError
@@ -58,22 +60,8 @@ class Endpoint(NamedTuple):
             return self.host
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
-
-@dataclass(frozen=True, repr=False)
-class Login:
-    username: bytes
-    password: bytes
-
-
-@dataclass(frozen=True)
-class Tls:
-    verify: bool
-    check_hostname: bool
-    ca_certs: str | None
-    ca_path: str | None
-    certfile: str | None
-    keyfile: str | None
-    key_password: str = field(repr=False)
+    def options(self) -> dict[str, Any]:
+        return {"path": self.host} if self.port is None else {"host": self.host, "port": self.port}
 
 
 @dataclass(frozen=True)
@@ -83,9 +71,9 @@ class Address:
     endpoints: tuple[Endpoint, ...]
     service: str
     db: int
-    login: Login | None
-    sentinel_login: Login | None
-    tls: Tls | None
+    login: dict[str, Any] = field(repr=False)
+    sentinel_login: dict[str, Any] = field(repr=False)
+    tls: dict[str, Any] = field(repr=False)
     prefix: str
     confirm: bool
     max_connections: int | None
@@ -121,7 +109,7 @@ def parse_url(url: str) -> Address:
             unquote_to_bytes(os.fsencode(password)) or os.fsencode(options.get("password", "")),
         ),
         sentinel_login=_login(*(os.fsencode(options.get(name, "")) for name in _SENTINEL_OPTIONS)),
-        tls=_tls(options) if parts["tls"] else None,
+        tls=_tls(options) if parts["tls"] else {},
         prefix=_prefix(options, layout),
         confirm=_switch(options, "confirm"),
         max_connections=(
@@ -197,26 +185,22 @@ def _service_and_db(path: str, options: dict[str, str], layout: Layout) -> tuple
     return unquote(service), db
 
 
-def _login(username: bytes, password: bytes) -> Login | None:
-    return Login(username, password) if username or password else None
+def _login(username: bytes, password: bytes) -> dict[str, Any]:
+    return {"username": username, "password": password} if username or password else {}
 
 
-def _tls(options: dict[str, str]) -> Tls:
+def _tls(options: dict[str, str]) -> dict[str, Any]:
     requirement = options.get("ssl_cert_reqs", "required").lower().removeprefix("cert_")
     if requirement not in ("none", "optional", "required"):
         raise _bad("ssl_cert_reqs must be required or none")
     if "ssl_keyfile" in options and "ssl_certfile" not in options:
         raise _bad("ssl_keyfile needs ssl_certfile too")
     verify = requirement != "none"
-    return Tls(
-        verify=verify,
-        check_hostname=_switch(options, "ssl_check_hostname") and verify,
-        ca_certs=options.get("ssl_ca_certs") or None,
-        ca_path=options.get("ssl_ca_path") or None,
-        certfile=options.get("ssl_certfile") or None,
-        keyfile=options.get("ssl_keyfile") or None,
-        key_password=options.get("ssl_password", ""),
-    )
+    return {name: options.get(name) or None for name in _TLS_OPTIONS} | {
+        "ssl_cert_reqs": "required" if verify else "none",
+        "ssl_check_hostname": _switch(options, "ssl_check_hostname") and verify,
+        "ssl_password": options.get("ssl_password", ""),  # With None, OpenSSL would prompt for one.
+    }
 
 
 def _prefix(options: dict[str, str], layout: Layout) -> str:

@@ -1,5 +1,6 @@
 """Passwords, ACL users and TLS."""
 
+import asyncio
 import traceback
 
 import pytest
@@ -16,7 +17,11 @@ DOCUMENTED_RULES = ("~rq:*", "+@all", "-@dangerous", "+info")
 def refusal(url, script=PUT):
     with pytest.raises(ConfigError) as caught:
         Client(url).run(script, "x")
-    assert "hunter" not in "".join(traceback.format_exception(caught.value))
+    with pytest.raises(ConfigError) as caught_on_a_loop:
+        asyncio.run(Client(url).arun(script, "x"))
+    assert str(caught_on_a_loop.value) == str(caught.value)
+    for error in (caught.value, caught_on_a_loop.value):
+        assert "hunter" not in "".join(traceback.format_exception(error))
     return str(caught.value)
 
 
@@ -67,8 +72,22 @@ def test_a_self_signed_certificate_must_be_named_or_waived():
         ):
             client = Client(url)
             assert client.run(PUT, large) == client.redis_py().get("rq:a") == large
+            assert asyncio.run(client.arun(PUT, large)) == large
             assert client.call("CLIENT", "ID") == client.call("CLIENT", "ID", retry=False)
-            assert client.wait(["bell"], 0) is None
+            assert client.wait(["wakeup"], 0) is None
+
+
+def test_a_named_authority_replaces_those_of_the_system(monkeypatch, caplog):
+    with tls_server() as tls, tls_server() as other:
+        monkeypatch.setenv("SSL_CERT_FILE", str(tls.certificate))
+        assert Client(tls.url).run(PUT, "x") == b"x"
+        assert "not trusted" in refusal(f"rediss://localhost:{tls.port}")
+        url = f"{tls.url}?ssl_ca_certs={other.certificate}&ssl_check_hostname=off"
+        assert "not trusted" in refusal(url)
+        with pytest.raises(ConfigError, match="not trusted"):
+            Client(url).redis_py().ping()
+        assert Client(f"{other.url}?ssl_ca_certs={other.certificate}").run(PUT, "x") == b"x"
+    assert not caplog.records
 
 
 def test_a_server_can_demand_a_client_certificate():

@@ -61,6 +61,15 @@ def test_a_lone_server_pays_one_command_a_call(server, client):
     assert "cmdstat_wait" not in stats and "cmdstat_eval" not in stats
 
 
+def test_a_new_connection_sends_only_the_check_and_speaks_resp2(server, client):
+    client.call("HSET", "a", "b", "c")
+    assert client.call("HGETALL", "a") == [b"b", b"c"]
+    assert set(client.info("commandstats")) <= {
+        f"cmdstat_{name}" for name in ("ping", "info", "hset", "hgetall")
+    }
+    assert client.info("errorstats") == {}
+
+
 def test_a_script_error_is_a_response_error_and_is_not_retried(client):
     failing = Script("failing", "redis.call('INCR', 'runs') return redis.error_reply('BUSYWORK no')")
     with pytest.raises(redis.ResponseError, match=r"^BUSYWORK no$"):
@@ -87,11 +96,11 @@ def test_a_wait_pops_or_ends_with_none_and_may_outlast_the_timeout(server):
     client = Client(server.url, timeout=0.5)
     assert client.wait(["a"], 0) is None
     assert client.wait(["a"], 0.7) is None
-    client.call("RPUSH", "b", "ring")
-    assert client.wait(["a", "b"], 30) == (b"b", b"ring")
+    client.call("RPUSH", "b", "wake")
+    assert client.wait(["a", "b"], 30) == (b"b", b"wake")
 
 
-def test_a_unix_socket_and_a_database_are_used_by_the_link_and_its_client():
+def test_a_unix_socket_and_a_database_are_used_by_the_client_and_by_redis_py():
     with tempfile.TemporaryDirectory() as folder, LocalRedis(args=("--unixsocket", f"{folder}/s")) as server:
         client = Client(f"unix://{folder}/s?db=3")
         client.call("SET", "a", "b")
@@ -107,12 +116,20 @@ def test_close_leaves_no_connection(server, client):
     eventually(lambda: ask(server, "INFO", "clients")["connected_clients"] == 1)
 
 
-def test_using_a_link_does_not_import_redis_py(server):
+def test_redis_py_is_not_imported_before_the_first_call(server):
     script = (
-        "import sys; from lanework.queues.connection.client import Link; "
-        f"Link({server.url!r}).call('PING'); print('redis' in sys.modules)"
+        "import sys; from lanework.queues.connection.client import Client; "
+        f"Client({server.url!r}).close(); print('redis' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+
+
+def test_the_first_call_may_be_made_at_exit(server):
+    script = (
+        "import atexit; from lanework.queues.connection.client import Client; "
+        f"atexit.register(lambda: print(Client({server.url!r}).call('PING')))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "b'PONG'\n"
 
 
 def test_a_restart_goes_unnoticed_even_by_a_single_try(server, client):

@@ -36,7 +36,9 @@ def assert_nothing_accepted_is_lost(client, fail_over, successor):
             member = f"{name}{len(accepted)}".encode()
             try:
                 client.run(ADD, member, confirm=True)
-            except Unavailable:  # An election on a busy machine can outlast the link's patience.
+            except (
+                Unavailable
+            ):  # An election on a busy machine can outlast the time that the client retries for.
                 continue
             accepted.append(member)
 
@@ -96,7 +98,7 @@ def test_a_demoted_primary_is_left_for_the_one_that_took_its_address():
         client, idle_client = Client(address.url), Client(address.url)
         client.run(ADD, "a", confirm=True)
         client.redis_py().ping()
-        waiting = threads.submit(idle_client.wait, ["bell"], 30)
+        waiting = threads.submit(idle_client.wait, ["wakeup"], 30)
         eventually(lambda: ask(pair.primary, "INFO", "clients")["blocked_clients"])
         ask(pair.replica, "REPLICAOF", "NO", "ONE")
         ask(pair.primary, "REPLICAOF", HOST, pair.replica.port)

@@ -1,9 +1,10 @@
-"""One link shared by threads, interrupted calls and forked processes."""
+"""One client shared by threads, interrupted calls and forked processes."""
 
 import gc
 import itertools
 import multiprocessing
 import sys
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -53,9 +54,9 @@ def test_a_full_pool_makes_a_call_wait(server):
 def test_waits_do_not_use_up_the_pool(server):
     client = Client(server.url, max_connections=1)
     with ThreadPoolExecutor(2) as threads:
-        waits = [threads.submit(client.wait, ["bell"], 30) for _ in range(2)]
+        waits = [threads.submit(client.wait, ["wakeup"], 30) for _ in range(2)]
         await_blocked(server, 2)
-        client.call("RPUSH", "bell", "a", "b")
+        client.call("RPUSH", "wakeup", "a", "b")
         assert {wait.result()[1] for wait in waits} == {b"a", b"b"}
 
 
@@ -64,13 +65,16 @@ class Interrupted(BaseException):
 
 
 def finishes_before(step, client):
-    """Call the link, and raise an exception in it at the given bytecode."""
+    """Call the client, and raise an exception in it at the given bytecode, or line of redis-py."""
     steps = itertools.count()
 
     def trace(frame, event, _):
-        frame.f_trace_opcodes = True
-        in_destructor = frame.f_code.co_name in ("__del__", "close")  # Python swallows exceptions there.
-        if event == "opcode" and not in_destructor and next(steps) == step:
+        if event == "call" and any(
+            each.f_code.co_name == "__del__" for each, _ in traceback.walk_stack(frame)
+        ):
+            return None  # Python swallows exceptions in a destructor.
+        frame.f_trace_opcodes = is_ours = "queues/connection/" in frame.f_code.co_filename
+        if event == ("opcode" if is_ours else "line") and next(steps) == step:
             raise Interrupted
         return trace
 
@@ -86,6 +90,7 @@ def finishes_before(step, client):
         gc.enable()
 
 
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 @pytest.mark.parametrize("connected", [True, False])
 def test_a_call_interrupted_at_any_bytecode_leaks_no_slot_and_no_reply(server, connected):
     client = Client(server.url, max_connections=1)
@@ -110,7 +115,7 @@ def test_a_forked_child_shares_no_connection_and_no_slot(server):
         return {client.call("CLIENT", "ID"), client.redis_py().client_id()}
 
     def child(report):
-        client.wait(["bell"], 0)
+        client.wait(["wakeup"], 0)
         report.send(ids())
         client.close()
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lanework.queues.connection.client import Client
-from lanework.queues.connection.url import Endpoint, Layout, Login, parse_url
+from lanework.queues.connection.url import Endpoint, Layout, parse_url
 from lanework.values.errors import ConfigError
 
 
@@ -26,13 +26,14 @@ from lanework.values.errors import ConfigError
 )
 def test_a_url_names_its_servers(url, layout, endpoints, db, tls):
     address = parse_url(url)
-    assert (address.layout, address.db, address.tls is not None) == (layout, db, tls)
+    assert (address.layout, address.db, bool(address.tls)) == (layout, db, tls)
     assert address.endpoints == tuple(Endpoint(*each) for each in endpoints)
 
 
 def test_sentinels_have_a_login_of_their_own():
     address = parse_url("redis+sentinel://app:p%2Fw@a/jobs?sentinel_username=eye&sentinel_password=s%26")
-    assert (address.login, address.sentinel_login) == (Login(b"app", b"p/w"), Login(b"eye", b"s&"))
+    assert address.login == {"username": b"app", "password": b"p/w"}
+    assert address.sentinel_login == {"username": b"eye", "password": b"s&"}
     assert (address.service, address.safe_url) == ("jobs", "redis+sentinel://app:***@a/jobs")
 
 
@@ -129,4 +130,4 @@ def test_a_lone_word_before_the_host_is_hidden_too():
 def test_an_escaped_password_arrives_whole(password):
     escaped = quote(password, safe="")
     for url in (f"redis://:{escaped}@host", f"unix:///a.sock?password={escaped}"):
-        assert parse_url(url).login == Login(b"", password.encode())
+        assert parse_url(url).login == {"username": b"", "password": password.encode()}
