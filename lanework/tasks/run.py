@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar
 
+from lanework.queues.claims.values import Claim
 from lanework.queues.operations import Operation, acomplete, complete
 from lanework.tasks.steps import Step, StepStore, step_key
 from lanework.values import codec
 from lanework.values.control_flow import Permanent
 from lanework.values.errors import InvalidState, InvalidValue
 from lanework.values.size_limits import check_name
-
-if TYPE_CHECKING:
-    from lanework.queues.claims.values import Claim
 
 T = TypeVar("T")
 

@@ -8,17 +8,15 @@ import operator
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 from uuid import UUID
 
 from lanework.queues.operations import Operation, Request, acomplete, complete
+from lanework.queues.steps.step_store import StepRecord
 from lanework.values import codec
 from lanework.values.control_flow import OutcomeUnknown, Permanent, Retry, Snooze
 from lanework.values.errors import InvalidValue
 from lanework.values.exception_groups import leaves
-
-if TYPE_CHECKING:
-    from lanework.queues.steps.step_store import StepRecord
 
 
 class StepStore(Protocol):

@@ -26,6 +26,9 @@ class OpeningJob:
     def sender(self, url):
         return f"{self.claim.job_id} {self.claim.token}"
 
+    def has_queued(self, since):
+        pass
+
     def stop(self):
         raise RunEnded
 
