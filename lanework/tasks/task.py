@@ -136,7 +136,7 @@ class Task(Generic[P, R]):
             options.setdefault("correlation_id", parent.correlation_id)
         return Prepared(spec.name, queue, payload, options.pop("lane", None), options)
 
-    # Not a method that calls it, because one more call would show in the rate of bulk enqueues.
+    # A subclass replaces this. A method that only passed the call on would slow bulk enqueues.
     _convert: Callable[..., Converted] = staticmethod(Parameters.dump_arguments)
 
 

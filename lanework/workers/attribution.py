@@ -6,7 +6,6 @@ from enum import Enum, auto
 
 from lanework.app import App
 from lanework.queues.claims.values import Claim, Outcome
-from lanework.tasks.options import Policy
 from lanework.workers import retry_policy, rq_jobs
 from lanework.workers.shared_state import ISOLATED, ON_LOOP, ON_THREAD, RUNNING, SharedState, Slot
 
@@ -65,9 +64,7 @@ def outcomes_of(app: App, attributions: Sequence[Attribution], death: str) -> li
 
 def _outcome(app: App, claim: Claim, attribution: Attribution, death: str) -> Outcome:
     task = app.tasks.get(claim.task)
-    policy = task.policy if task else Policy()
-    if claim.metadata.rq_options is not None:
-        policy = rq_jobs.policy_for(policy, claim.metadata.rq_options)
+    policy = rq_jobs.policy_for(task.policy if task else None, claim)
     if attribution.cause is ExitCause.TIMEOUT:
         return retry_policy.after_timeout(claim, policy, 0, killed=True)
     if attribution.cause is ExitCause.CRASH:

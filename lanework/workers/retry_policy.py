@@ -96,7 +96,7 @@ def after_error(
     failure = describe(error)
     faults = [each for each in faults if not (isinstance(each, Unavailable) and each.url == redis_url)]
     if not faults and claim.metadata.outages < MOST_FREE_OUTAGES:
-        # Redis is serving the worker, or this would not be recorded. So it must not be free for ever.
+        # The worker can reach Redis and the job could not. That may never end, so only so many are free.
         wait = max(wait, min(_SHORTEST_OUTAGE_WAIT * 2**claim.metadata.outages, _LONGEST_OUTAGE_WAIT))
         details = {"delay": round(wait * 1000), "failure": failure, "label": "outage"}
         return outcome(claim, Ending.SNOOZE, elapsed, details)

@@ -11,6 +11,7 @@ from lanework.tasks.options import Policy
 from lanework.values.errors import ConfigError
 from lanework.workers import retry_policy
 
+_DEFAULT_POLICY = Policy()
 _options = lru_cache(maxsize=64)(RQOptions.decode)
 
 
@@ -22,8 +23,10 @@ def import_jobs(app: App, queue: str) -> bool:
         return False
 
 
-def policy_for(policy: Policy, rq_options: bytes) -> Policy:
-    return _options(rq_options).applied_to(policy)
+def policy_for(policy: Policy | None, claim: Claim) -> Policy:
+    """Its task's policy, or else the default, with any options that RQ's client gave the job."""
+    policy, encoded = policy or _DEFAULT_POLICY, claim.metadata.rq_options
+    return policy if encoded is None else _options(encoded).applied_to(policy)
 
 
 def before_start(claim: Claim, policy: Policy) -> Outcome | None:

@@ -8,7 +8,7 @@ from lanework.app import App
 from lanework.contrib.outbox import relay
 from lanework.contrib.outbox.job import OutboxJob
 from lanework.contrib.outbox.rows import PAGE, NewRow, Row, Table, lane_key
-from lanework.contrib.outbox.sender import Sender, log
+from lanework.contrib.outbox.sender import RowSender, log
 from lanework.queues.enqueue.prepared import Prepared, new_id
 from lanework.tasks.enqueueing.batch_context import batch_options
 from lanework.tasks.enqueueing.producer import chunks
@@ -106,7 +106,7 @@ class Outbox:
 
     def _send_lanes(self, lanes: list[str]) -> None:
         """Keeps a job that goes straight to Redis from overtaking the rows of its lane."""
-        sender = Sender(self._app, self._table)
+        sender = RowSender(self._app, self._table)
         try:
             sender.send(map(lane_key, lanes), (), sys.maxsize)
         except Unavailable as error:
@@ -124,7 +124,7 @@ class Outbox:
 
     def _send_committed(self, jobs: Sequence[tuple[str, str]]) -> None:
         """Never raises, since the commit stands. A job that a savepoint took back has no row to send."""
-        sender = Sender(self._app, self._table)
+        sender = RowSender(self._app, self._table)
         try:
             for start in range(0, len(jobs), PAGE):
                 page = jobs[start : start + PAGE]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from lanework.app import App
 from lanework.contrib.outbox.rows import PAGE, Row, Table
-from lanework.contrib.outbox.sender import Sender, log
+from lanework.contrib.outbox.sender import RowSender, log
 from lanework.queues.alerts.alerts import Finding
 from lanework.values.errors import LaneworkError
 
@@ -18,7 +18,7 @@ _PAGES_PER_LANE = 2  # A lane that is filled as fast as it is sent must not keep
 
 def relay_once(app: App, table: Table) -> list[Row]:
     """Returns some of the rows that Redis had refused before this pass."""
-    sender, position = Sender(app, table), 0
+    sender, position = RowSender(app, table), 0
     refused: list[Row] = []
     while True:
         rows = table.after(position)

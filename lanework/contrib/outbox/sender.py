@@ -22,7 +22,7 @@ _CALL_BYTES = 2 * 1024 * 1024
 _TEMPORARY = (QueueFull, QueueClosed, ConfigError)
 
 
-class Sender:
+class RowSender:
     """One pass. It remembers what Redis refused, so that nothing overtakes that row."""
 
     def __init__(self, app: App, table: Table) -> None:

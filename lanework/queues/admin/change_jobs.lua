@@ -31,13 +31,13 @@ local function apply(job)
   elseif action == 'retry' and phase == 'dead' then
     retry_dead_letter(job)
   elseif action == 'wake' and phase == 'backoff' then
-    fall_due(job)
+    run_now(job)
   elseif action == 'forget' and phase == job.status and (phase == 'finished' or phase == 'canceled') then
     -- Its idempotency record and its receipt stay, and so does its entry in K.history until that expires.
-    forget(job.id, phase)
+    delete_job(job.id, phase)
     call('UNLINK', K.readers .. job.id)
     note_forgotten(now)
-    buffer('ZREM', registry(phase, job.queue), job.id)
+    buffer('ZREM', rq_registry_key(phase, job.queue), job.id)
     return 'done'
   else
     return STATUS[phase] or job.status or 'missing'

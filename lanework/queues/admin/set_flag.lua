@@ -4,7 +4,7 @@
 --   'resume' with 'queue' or 'task', 'close' or 'open' with 'queue', or 'hold' with 'limit'.
 -- Output: 1.
 -- Errors: none.
--- Keeps to the stored format.
+-- format: keep
 -- include limits/_limits
 
 local action, kind, name = ARGV[1], ARGV[2], ARGV[3]

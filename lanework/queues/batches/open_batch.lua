@@ -10,7 +10,7 @@
 -- Output: {'open', the batch's id, the id of the batch to put jobs in or '' for none}, or {a refusal, its detail}, or
 --   {'member'} if the calling job is in this batch, which stays as it is, or 'stop' if the sender must stop.
 -- Errors: OOM if Redis is full, or too nearly so for the callback.
--- Keeps to the stored format.
+-- format: keep
 -- include enqueue/_admission
 -- include batches/_batch_reuse
 
@@ -18,6 +18,8 @@ local sender, digest, given_id, filler, on_dead, keep_results, caller = unpack(A
 local callback_id, queue, task, data, lane, json = unpack(ARGV, 8, 13)
 if must_stop(sender) then return 'stop' end
 
+-- `filler` is a token for the `with` block that fills the batch. Only that block may seal it. In a job that runs
+-- again, batches/_batch_reuse.lua finds the earlier run's block, and may give it a `spare` batch for new work.
 local opened = digest ~= '' and opened_batches(sender, digest, filler)
 local block = opened and take_block(opened, filler, given_id) or {id = given_id}
 local id = block.spare or block.id

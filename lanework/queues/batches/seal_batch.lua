@@ -3,7 +3,7 @@
 -- Input: ARGV is the sender, the digest, the batch's id and the token, as in batches/open_batch.lua.
 -- Output: nil, or 'stop' if the sender must stop.
 -- Errors: none.
--- Keeps to the stored format.
+-- format: keep
 -- include claims/_endings
 -- include batches/_batch_reuse
 

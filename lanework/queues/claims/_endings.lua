@@ -42,7 +42,7 @@ local function finish(job, outcome, result)
     move(job, 'finished', 'ended_at', timestamp(), 'result', result)
   end
   if job.lane then leave_lane(job) end
-  remember(job, outcome.result_ttl, outcome.payload_size + extra_bytes + #result, result ~= '')
+  add_to_history(job, outcome.result_ttl, outcome.payload_size + extra_bytes + #result, result ~= '')
   count('finished', job)
   if has_dependents then
     queue_dependents(job.id)
@@ -106,7 +106,7 @@ function cancel(job, reason, inherited)
   if key then free_key(key_digest(job.task, key), job.id) end
   move(job, 'canceled', 'ended_at', timestamp(), 'reason', reason)
   leave_lane(job)
-  remember(job, CANCELED_TTL, call('HSTRLEN', job.key, 'data') + whole(get_metadata(job, 'extra_bytes')), false)
+  add_to_history(job, CANCELED_TTL, call('HSTRLEN', job.key, 'data') + whole(get_metadata(job, 'extra_bytes')), false)
   count('canceled', job)
   if get_metadata(job, 'reads') then note_reader_ended() end
   for _, id in ipairs(words(get_metadata(job, 'batches'))) do leave_batch(id, job.id, 'canceled') end

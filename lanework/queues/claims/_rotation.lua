@@ -9,7 +9,7 @@
 -- include claims/_look_past
 -- hot: read_restrictions open_queue close_queue claim_jobs
 
--- Bounds on one call: jobs looked at, and bytes of payload sent back.
+-- Bounds on one call: jobs looked at (MOST_CLAIMS in claims/values.py), and bytes of payload sent back.
 local MOST_JOBS, MOST_BYTES = 300, 4 * 1024 * 1024
 -- A call that claims this many is draining the queue too fast for looking past a job to be worth its cost.
 local FAST_DRAIN = 16

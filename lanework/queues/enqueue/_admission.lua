@@ -111,7 +111,7 @@ end
 local function link_job(job, options)
   if job.is_delayed then
     if options.delay then note_delay(job, job.due) end
-    if job.lane then clock_offset() end -- Read the clock now, as a step back may no longer show when the job is due.
+    if job.lane then clock_offset() end -- If the clock has jumped back, that must be recorded before the job is due.
   end
   if job.more then
     index(job, 'subject', options.subject)

@@ -7,7 +7,7 @@
 --   has each one's position and then the id of its first job. The last two are left out if none was refused.
 --   enqueue/errors.py explains the refusals, apart from 'stop', which says that the sender must stop.
 -- Errors: OOM if Redis is full or nearly so, and then no job was stored.
--- Keeps to the stored format.
+-- format: keep
 -- include enqueue/_admission
 -- include enqueue/_sender
 

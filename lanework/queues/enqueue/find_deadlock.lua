@@ -5,7 +5,7 @@
 -- Output: nil, or {'lane', 'queue' or 'limit', its name, how many jobs are behind it, how many waiting jobs hold it}.
 --   The caller then gives up, and so no longer counts as waiting: one free slot is enough for the others.
 -- Errors: none.
--- Keeps to the stored format.
+-- format: keep
 -- include enqueue/_sender
 -- include limits/_limits
 -- include lanes/_lane_heads

@@ -3,7 +3,7 @@
 -- A last line 'plain' says that they have nothing but their hashes, which can be deleted without being read.
 -- K.history_by_age has each entry again, by its end, under 'results' or, for jobs that have none, 'bare'.
 -- Invariants:
---   A script that calls `remember` also calls `save_history`, which writes the entries.
+--   A script that calls `add_to_history` also calls `save_history`, which writes the entries.
 --   'history_bytes' in K.settings is the sum of the entries' bytes.
 --   A job with a reader is not deleted. It leaves the history for K.kept, which history/_retention.lua looks after.
 -- include jobs/_record
@@ -11,7 +11,7 @@
 -- include history/_readers
 -- include history/_collecting
 -- include history/_memory
--- hot: registry job_bytes remember forget note_forgotten drop_entry evict save_history
+-- hot: rq_registry_key job_bytes add_to_history delete_job note_forgotten drop_entry evict save_history
 
 local DEFAULT_BUDGET = 128 * 1024 * 1024
 -- Jobs with no result go first, but they keep this much of the history, or they would vanish as they finish.
@@ -20,7 +20,7 @@ local BARE_SHARE = 0.1
 local LEAST_HISTORY = 64 * 1024
 local SEARCHED = {'subject', 'correlation_id', 'idempotency_key'}
 
-local function registry(phase, queue)
+local function rq_registry_key(phase, queue)
   return phase == 'finished' and K.finished .. queue or K.canceled .. queue
 end
 
@@ -41,7 +41,7 @@ local new_entries, new_entry, remembered = {}, {}, 0
 local any_kept = false
 
 -- Puts a job that has just ended into the history, for this long.
-local function remember(job, milliseconds, bytes, has_result)
+local function add_to_history(job, milliseconds, bytes, has_result)
   local kind = has_result and 'results' or 'bare'
   if new_entry.ttl ~= milliseconds or new_entry.kind ~= kind
     or new_entry.queue ~= job.queue or new_entry.phase ~= job.phase then
@@ -49,7 +49,7 @@ local function remember(job, milliseconds, bytes, has_result)
     local same = name .. '\n' .. format('%d', milliseconds) .. kind
     new_entry = new_entries[same] or {
       name = name, ttl = milliseconds, queue = job.queue, phase = job.phase, kind = kind, bytes = 400, plain = true,
-      registry = registry(job.phase, job.queue), score = format('%d', (now + milliseconds) / 1000 + 1),
+      registry = rq_registry_key(job.phase, job.queue), score = format('%d', (now + milliseconds) / 1000 + 1),
     }
     new_entries[same] = new_entry
   end
@@ -62,7 +62,7 @@ local function remember(job, milliseconds, bytes, has_result)
 end
 
 -- Deletes a job that ended in this phase, and all that belongs to it.
-local function forget(id, phase)
+local function delete_job(id, phase)
   local key = K.job .. id
   local f = try('HMGET', key, 'phase', 'status', 'lane', 'more', 'adopted')
   -- RQ lets a producer use an id again, and that job must stay.
@@ -95,7 +95,7 @@ local function drop_entry(entry)
   end
   if not expiry then return 1, 0 end
 
-  local listed_in, listed, readers = registry(phase, queue or ''), {}, {}
+  local listed_in, listed, readers = rq_registry_key(phase, queue or ''), {}, {}
   for id in string.gmatch(ids or '', '[^ ]+') do listed[#listed + 1], readers[#listed + 1] = id, K.readers .. id end
   local any_read = listed[1] and call('EXISTS', unpack(readers)) > 0
   -- A job that is no longer listed as it was may have been deleted, and its id used again.
@@ -113,7 +113,8 @@ local function drop_entry(entry)
     else
       -- RQ's client may have enqueued it again, which gives it a field that a plain job lacks.
       local key = K.job .. id
-      if scores[i] == score and try('HEXISTS', key, 'enqueued_at') == 0 then call('DEL', key) else forget(id, phase) end
+      local is_plain = scores[i] == score and try('HEXISTS', key, 'enqueued_at') == 0
+      if is_plain then call('DEL', key) else delete_job(id, phase) end
       buffer('ZREM', listed_in, id)
     end
   end

@@ -6,8 +6,8 @@
 --   'kept_bytes' and 'kept_result_bytes' in K.settings are the sums over K.kept.
 -- include history/_history
 
--- The score up to which kept jobs are due. Once a job that read results has ended, all are, so that their
--- memory comes back at once. The more there are, the further apart such rounds begin.
+-- The score up to which kept jobs are checked for readers. When a reader has ended, every kept job is checked, so that
+-- their memory comes back at once. The more of them there are, the less often that happens.
 local function kept_due_by()
   local last = call('ZRANGE', K.kept, -1, -1, 'WITHSCORES')[2]
   local f = call('HMGET', K.settings, 'reader_ended', 'kept_round_began', 'kept_round_until')
@@ -29,8 +29,8 @@ local function review_kept(limit)
       local next_look = looked_at == READERS_AT_ONCE and now or math.max(now + pause, due_by + 1)
       call('ZADD', K.kept, format('%d', next_look), entry)
     else
-      forget(id or '', phase)
-      buffer('ZREM', registry(phase, queue or ''), id or '')
+      delete_job(id or '', phase)
+      buffer('ZREM', rq_registry_key(phase, queue or ''), id or '')
       note_forgotten(whole(ended))
       call('ZREM', K.kept, entry)
       add(K.settings, 'kept_bytes', 0 - whole(bytes))

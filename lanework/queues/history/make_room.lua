@@ -4,7 +4,7 @@
 -- Input: none.
 -- Output: {1 if a new try may succeed, 1 if there is more to evict}, with 0 for no.
 -- Errors: none.
--- Keeps to the stored format.
+-- format: keep
 -- include history/_retention
 -- include enqueue/_idempotency
 

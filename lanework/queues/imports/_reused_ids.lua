@@ -25,7 +25,7 @@ local function remove_earlier_job(job)
     if job.phase == 'ready' then job.phase = 'running' end
     cancel(job, 'replaced by a job with the same id')
   end
-  buffer('ZREM', registry(job.phase, job.queue), job.id)
+  buffer('ZREM', rq_registry_key(job.phase, job.queue), job.id)
   for _, field in ipairs({'lane', unpack(SEARCHED)}) do
     local value = call('HGET', job.key, field)
     if value then buffer('ZREM', K.search, search_entry(field, value, job.id)) end

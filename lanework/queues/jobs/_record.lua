@@ -90,7 +90,7 @@ local function look_at_end(queue, position)
   list_ends[queue], list[position] = list, id
   if not id then return false end
   local f = try('HMGET', K.job .. id, 'phase', 'status', 'adopted')
-  -- A stale id of RQ's may hide others that are not.
+  -- An id whose status an RQ tool has changed may have further RQ jobs in front of it.
   if STATUS[f[1]] ~= (f[2] or '')
     or f[3] and (f[1] == 'canceled' or f[3] ~= call('HGET', K.job .. id, 'created_at')) then
     call(position == '0' and 'HSETNX' or 'HSET', K.settings, 'last_rq_job:' .. queue, id)

@@ -4,7 +4,7 @@
 --   the job's id; then the names of the fields, of which the first is `phase`.
 -- Output: as `read_job` in jobs/_lookup.lua.
 -- Errors: none.
--- Keeps to the stored format.
+-- format: keep
 -- include jobs/_lookup
 -- include history/_collecting
 

@@ -6,7 +6,7 @@
 -- Output: for each request, {the fencing token if the ticket holds the lock (or held it, for 'leave') or else 0,
 --   its place in line, the time until the first ticket may be dropped, the end of that ticket's lease}.
 -- Errors: none.
--- Keeps to the stored format.
+-- format: keep
 -- include locks/_locks
 
 -- The next fencing token or place in line. It follows the clock too, so it still grows if Redis has lost `last`.

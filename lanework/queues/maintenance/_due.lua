@@ -4,7 +4,7 @@
 -- include limits/_limits
 
 -- For a job that is to run before its time.
-local function fall_due(job)
+local function run_now(job)
   if job.phase == 'backoff' then make_ready(job) else enter_queue(job) end
   unschedule(job)
 end

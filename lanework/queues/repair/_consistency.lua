@@ -25,7 +25,7 @@ local function check_page(part, cursor, size, found)
   local FEW = 4
   if part == 'queues' or part == 'causes' then
     local page = call('SSCAN', part == 'queues' and K.queues or K.causes, cursor, 'COUNT', FEW)
-    check_each(part == 'queues' and check_queue or check_cause, page[2])
+    check_each(part == 'queues' and check_queue_lists or check_cause, page[2])
     return page[1]
   end
   local rank = whole(cursor)

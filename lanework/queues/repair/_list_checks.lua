@@ -81,7 +81,7 @@ local function check_workers(queue, found)
 end
 
 -- Takes a member of K.queues. A stray in a ready list is no problem, since a claim drops it.
-local function check_queue(key, found)
+local function check_queue_lists(key, found)
   local queue = string.sub(key, #(K.queue) + 1)
   check_workers(queue, found)
   -- A queue that Lanework has never served is RQ's alone.

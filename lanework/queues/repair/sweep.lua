@@ -32,7 +32,7 @@ local function sweep_damaged_keys()
 end
 
 local function sweep_lists()
-  for _, key in ipairs(call('SRANDMEMBER', K.queues, 10)) do check_queue(key, repair_now) end
+  for _, key in ipairs(call('SRANDMEMBER', K.queues, 10)) do check_queue_lists(key, repair_now) end
   for _, cause in ipairs(call('SRANDMEMBER', K.causes, 10)) do
     check_cause(cause, repair_now)
     if call('EXISTS', K.dead .. cause) == 0 then call('SREM', K.causes, cause) end

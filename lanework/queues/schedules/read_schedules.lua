@@ -4,7 +4,7 @@
 --   for those in K.cron. ARGV[2] is how many to skip, or a cursor for 'own'. ARGV[3] is the app's queues as JSON.
 -- Output: msgpack of {now, entries looked at, whether there are more, the next cursor, {{id, score, fields}, ...}}.
 -- Errors: none.
--- Keeps to the stored format.
+-- format: keep
 -- include imports/_rq_hashes
 
 local PAGE, MOST_BYTES = 1000, 4 * 1024 * 1024

@@ -3,7 +3,7 @@
 -- Input: ARGV is the ids that it may have. Only the first that is in the store is removed.
 -- Output: 1 if there was one, else 0.
 -- Errors: none.
--- Keeps to the stored format.
+-- format: keep
 -- include scripting/_base
 
 for _, id in ipairs(ARGV) do

@@ -3,7 +3,7 @@
 -- Input: ARGV[1] is msgpack of {id, the next tick in seconds, fields}.
 -- Output: 1, or 0 if this would replace a schedule that is declared in code with one that is not.
 -- Errors: none.
--- Keeps to the stored format.
+-- format: keep
 -- include scripting/_base
 
 local id, due, fields = unpack(cmsgpack.unpack(ARGV[1]))

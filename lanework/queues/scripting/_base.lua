@@ -40,7 +40,7 @@ local function raise_format()
   call('HSET', K.settings, 'format', FORMAT_VERSION)
   is_older_format = false
 end
--- raise the format
+-- format: raise
 
 -- The same moment as RQ writes it. Redis's Lua has no calendar. Years start in March, so leap days come last.
 local cached_timestamp

@@ -3,7 +3,7 @@
 -- Input: ARGV = a command that reads the length of the type wanted, such as LLEN; then the keys.
 -- Output: 1.
 -- Errors: none.
--- Keeps to the stored format.
+-- format: keep
 -- include scripting/_base
 
 for i = 2, #ARGV do call(ARGV[1], ARGV[i]) end

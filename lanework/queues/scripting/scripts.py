@@ -28,7 +28,7 @@ pcall(done)
 error(outcome, 0)
 """
 # A producer's script that says this may run beside workers of the format before.
-_KEEPS_FORMAT = "-- Keeps to the stored format."
+_KEEPS_FORMAT = "-- format: keep"
 _POSITION = re.compile(r"(, from )?user_script:(\d+)")
 _LAST_RAISED_AT = re.compile(r" script: \w+, on @(user_script:\d+)\.?")  # Redis adds this.
 
@@ -47,7 +47,7 @@ def _build(texts: Sequence[str], name: str) -> str:
     lines, body_starts = f"{source}\n".splitlines(keepends=True), sources.body_start(name)
     libraries, body = "".join(lines[:body_starts]), "".join(lines[body_starts:])
     if "flags=no-writes" not in lines[0] and _KEEPS_FORMAT not in libraries:
-        libraries = libraries.replace("-- raise the format", "if is_older_format then raise_format() end")
+        libraries = libraries.replace("-- format: raise", "if is_older_format then raise_format() end")
     parsed = Libraries(libraries)
     if "done" in (used := parsed.used_by(body)):
         body = _GUARDED.format(

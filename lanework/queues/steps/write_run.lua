@@ -5,7 +5,7 @@
 --   'read', step    'begin', step    'record', step, result    'abandon', step
 --   'checkpoint', cursor    'progress', done, total
 --   'stopping', for a run that was interrupted and goes on
---   'try', the number of suspects that now have the whole worker to themselves
+--   'try', a count: the job is one of so many suspects that now start, with no other job in their worker
 -- Output: {what the step held before, or ''}. Nil if the claim is lost, or a canceled job reads or begins a step.
 -- Errors: none.
 -- include jobs/_job

@@ -61,7 +61,7 @@ class Producer:
     def submit(self, prepared: Prepared[R]) -> Operation[Job[R]]:
         if self.transactions:
             return self._submit_with_database(prepared)
-        # Only a job waits for room, so other callers are spared its cost.
+        # Only a caller that is itself a running job waits for room, so the others skip that loop.
         return self.enqueue(prepared) if running.get() else self._send_one(prepared)
 
     def submit_many(self, stream: Iterable[Prepared[R]], wait: Duration | None) -> Operation[list[Job[R]]]:

@@ -55,7 +55,7 @@ class Watch:
 
     def _check_memory(self) -> None:
         budget, dispatcher = self._config.settings.max_memory, self._dispatcher
-        worked = dispatcher.held.by_slot or dispatcher.run_times.total_runs != self._runs_at_last_check
+        worked = dispatcher.claimed.by_slot or dispatcher.run_times.total_runs != self._runs_at_last_check
         if not budget or not worked or self._shared.draining:
             return
         import psutil  # slow to import, and most workers have no budget

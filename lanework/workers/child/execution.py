@@ -13,7 +13,6 @@ from typing import Any
 
 from lanework.queues.claims.values import Claim, Ending, Failure, Outcome, OutcomeDetails
 from lanework.tasks import lock
-from lanework.tasks.options import Policy
 from lanework.tasks.run import Run, RunEnded, running
 from lanework.tasks.task import Task
 from lanework.values import codec
@@ -29,8 +28,6 @@ _Call = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any], Run]
 
 INTERRUPT_SIGNAL = signal.SIGURG
 """For a job on the main thread. Apps have no use for it, and it does nothing where it is not handled."""
-
-_DEFAULT_POLICY = Policy()
 
 
 class Execution(RunState):
@@ -49,9 +46,7 @@ class Execution(RunState):
     def __init__(self, context: ProcessContext, claim: Claim, slot: int) -> None:
         self.context, self.claim, self.slot = context, claim, slot
         self.task: Task[..., Any] | None = context.app.tasks.get(claim.task)
-        self.policy = self.task.policy if self.task else _DEFAULT_POLICY
-        if claim.metadata.rq_options is not None:
-            self.policy = rq_jobs.policy_for(self.policy, claim.metadata.rq_options)
+        self.policy = rq_jobs.policy_for(self.task.policy if self.task else None, claim)
 
     def has_timed_out(self) -> bool:
         return self.interrupted is Interruption.TIMEOUT

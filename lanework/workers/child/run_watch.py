@@ -51,12 +51,12 @@ class RunWatch:
         config: ChildConfig,
         tracker: Tracker,
         loop: ThreadLoop | MainLoop,
-        held: dict[int, Execution],
+        claimed: dict[int, Execution],
         ended: Callable[[Execution], None],
         wake: Callable[[], None] = lambda: None,
     ) -> None:
         self._context, self._config, self._tracker, self._loop = context, config, tracker, loop
-        self._held, self._ended, self._wake = held, ended, wake
+        self._claimed, self._ended, self._wake = claimed, ended, wake
         self._lingering: dict[Execution, float] = {}
         """The runs that are not over though their functions have ended, and when those did."""
         self._asked_at: WeakKeyDictionary[Execution, float] = WeakKeyDictionary()
@@ -80,9 +80,9 @@ class RunWatch:
     def look(self) -> None:
         shared, now = self._context.shared, time.monotonic()
         last_look, self._looked_at, shared.alive_at = self._looked_at, now, now
-        held = self._held.copy()
-        runs = [each for slot, each in held.items() if shared.state[slot] in (ON_THREAD, ON_LOOP)]
-        blocker = self._watch_loop(held, runs, now)
+        claimed = self._claimed.copy()
+        runs = [each for slot, each in claimed.items() if shared.state[slot] in (ON_THREAD, ON_LOOP)]
+        blocker = self._watch_loop(claimed, runs, now)
         for execution in runs:
             work = execution.work
             is_blocked = blocker not in (None, execution) and execution.on_loop
@@ -95,7 +95,7 @@ class RunWatch:
             if work:
                 work.release_locks(is_stopped=bool(execution.interrupted))
         self._free_executors(runs, now)
-        self._report_stalls([each for each in held.values() if each.stalled_until > now], blocker)
+        self._report_stalls([each for each in claimed.values() if each.stalled_until > now], blocker)
         if self._lingering:
             newest_untracked = cache(self._tracker.newest_untracked)
             for execution in self._lingering.copy():
@@ -113,10 +113,12 @@ class RunWatch:
         self._context.shared.state[execution.slot] = DONE
         self._ended(execution)
 
-    def _watch_loop(self, held: dict[int, Execution], runs: list[Execution], now: float) -> Execution | None:
+    def _watch_loop(
+        self, claimed: dict[int, Execution], runs: list[Execution], now: float
+    ) -> Execution | None:
         """Returns the job that has kept the loop to itself since the last look, where that can be told."""
         loop = self._loop.loop
-        if not loop or not any(each.on_loop for each in held.values()):
+        if not loop or not any(each.on_loop for each in claimed.values()):
             return None
         if not self._pinged_at:
             self._pinged_at = now

@@ -19,7 +19,7 @@ from queue import Empty, SimpleQueue
 from lanework.queues.claims.values import Capacity, Claim, ExchangeReply, LeaseLost, QueueTurn, StopReason
 from lanework.values.errors import ConfigError, Unavailable
 from lanework.workers import rq_jobs
-from lanework.workers.child.dispatch.held_jobs import HeldJobs
+from lanework.workers.child.dispatch.claimed_jobs import ClaimedJobs
 from lanework.workers.child.dispatch.polling import POLL_SECONDS, Polling
 from lanework.workers.child.dispatch.prefetch import (
     PREFETCH_MICROSECONDS,
@@ -54,11 +54,15 @@ class Dispatcher:
         self._context, self._config, settings = context, config, config.settings
         self._has_async = settings.has_jobs_for_loop(context.app)
         loop_places = settings.async_jobs if self._has_async else 0
-        self.held = held = HeldJobs(context, settings.threads, loop_places, has_loop=settings.use_loop)
+        self.claimed = claimed = ClaimedJobs(
+            context, settings.threads, loop_places, has_loop=settings.use_loop
+        )
         self.run_times = RunTimes()
         self.rounds = 0
         """Goes up every few seconds, even with no work or no Redis."""
-        self.watch = RunWatch(context, config, tracker, loop, held.by_slot, held.ended.append, self._wake)
+        self.watch = RunWatch(
+            context, config, tracker, loop, claimed.by_slot, claimed.ended.append, self._wake
+        )
         self.isolator = Isolator(context, config, self._on_isolated_end)
         self.threads: Threads | MainThread
         self._loop: LoopJobs | None = None
@@ -91,7 +95,7 @@ class Dispatcher:
         while True:
             with self._lock:
                 self.rounds += 1
-                if self.held.ended or time.monotonic() >= self._polling.due_at():
+                if self.claimed.ended or time.monotonic() >= self._polling.due_at():
                     self._exchange()
                 if self._is_done():
                     return
@@ -107,7 +111,7 @@ class Dispatcher:
         self._wake_requests.put(None)
 
     def _on_isolated_end(self, execution: Execution) -> None:
-        self.held.ended.append(execution)
+        self.claimed.ended.append(execution)
         self._wake()
 
     def _on_loop_ready(self) -> None:
@@ -120,7 +124,7 @@ class Dispatcher:
 
     def _next_for_thread(self, microseconds: int) -> Execution | None:
         """After a slow job, one thread waits a moment for the others, so that one call serves them all."""
-        others_run = len(self.held.by_slot) > len(self.held.ended)
+        others_run = len(self.claimed.by_slot) > len(self.claimed.ended)
         if self._is_grouping:
             if not others_run:
                 self._all_ended.put(None)
@@ -137,7 +141,7 @@ class Dispatcher:
             self._wake()
             return None
         try:
-            own = self._exchange(take_one) if self.held.ended or self._polling.is_urgent else None
+            own = self._exchange(take_one) if self.claimed.ended or self._polling.is_urgent else None
             if self._next_round() < self._sleeps_until:
                 self._wake()
             return own
@@ -147,7 +151,7 @@ class Dispatcher:
     # The rest runs under the lock.
 
     def _is_done(self) -> bool:
-        return not self.held.by_slot and bool(self._context.shared.draining)
+        return not self.claimed.by_slot and bool(self._context.shared.draining)
 
     def _is_loop_starting(self) -> bool:
         return self._loop is not None and self._loop.is_starting
@@ -156,16 +160,16 @@ class Dispatcher:
         if self._is_done():
             return 0
         patience = (
-            _ACKNOWLEDGE_WITHIN if self.held.ended or not self.threads.waiting.empty() else BLOCK_SECONDS
+            _ACKNOWLEDGE_WITHIN if self.claimed.ended or not self.threads.waiting.empty() else BLOCK_SECONDS
         )
         return min(time.monotonic() + patience, self._polling.due_at())
 
     def _exchange(self, take_one: bool = False) -> Execution | None:
         """With `take_one`, returns a claimed job for the calling thread to run."""
-        held, shared = self.held, self._context.shared
+        claimed, shared = self.claimed, self._context.shared
         self.rounds += 1
         self._polling.begin_call()
-        ended, has_more = held.take_ended()
+        ended, has_more = claimed.take_ended()
         if has_more:
             self._polling.is_urgent = True
         self.run_times.record(ended)
@@ -177,12 +181,12 @@ class Dispatcher:
             return None
 
         shared.answered_calls = self._calls
-        held.remove(ended)
-        withheld = held.free_on_loop - capacity["loop"]
+        claimed.remove(ended)
+        withheld = claimed.free_on_loop - capacity["loop"]
         own = self._start(reply.claims, take_one)
-        left_on_loop = held.free_on_loop - withheld
+        left_on_loop = claimed.free_on_loop - withheld
         if rotation.has_many:
-            left = kinds_of_capacity(min(capacity["threads"], held.free_threads), left_on_loop)
+            left = kinds_of_capacity(min(capacity["threads"], claimed.free_threads), left_on_loop)
             rotation.record_unused(reply, left, looked_past="look_past" in capacity)
         rotation.advance(reply.turns, reply.stop_reasons)
         rotation.wake(reply.active_queues)
@@ -205,21 +209,21 @@ class Dispatcher:
         return self._rotation
 
     def _capacity(self, ended: int) -> Capacity:
-        held, shared, now = self.held, self._context.shared, time.monotonic()
+        claimed, shared, now = self.claimed, self._context.shared, time.monotonic()
         if shared.is_winding_down():
             return {"threads": 0, "loop": 0, "prefetch": 0, "quick": {}}
         capacity: Capacity = {
-            "threads": max(held.free_threads, 0),
-            "loop": 0 if self._is_loop_starting() else min(held.free_on_loop, self.run_times.most_async()),
+            "threads": max(claimed.free_threads, 0),
+            "loop": 0 if self._is_loop_starting() else min(claimed.free_on_loop, self.run_times.most_async()),
             "prefetch": PREFETCH_MICROSECONDS,
             "quick": self.run_times.quick(),
-            "share": fair_share(ended, len(held.by_slot) - ended),
+            "share": fair_share(ended, len(claimed.by_slot) - ended),
         }
         if avoided := shared.avoided_tasks.read():
             capacity["avoid"] = avoided
         if avoided or (self._has_async and now >= self._look_past_at):
             capacity["look_past"] = True
-            capacity["loop_is_full"] = self._has_async and held.free_on_loop <= 0
+            capacity["loop_is_full"] = self._has_async and claimed.free_on_loop <= 0
             self._look_past_at = now + _LOOK_PAST_SECONDS
         if self._rotation.has_many:
             capacity["many_queues"], capacity["list_active"] = True, now >= self._list_active_at
@@ -253,7 +257,7 @@ class Dispatcher:
     def _start(self, claims: Sequence[Claim], take_one: bool) -> Execution | None:
         start_by = min(time.monotonic() + _START_WITHIN, self._context.shared.lease_until)
         for_loop, own = [], None
-        for execution in self.held.add(claims, start_by):
+        for execution in self.claimed.add(claims, start_by):
             if needs_isolating(execution):
                 self.isolator.submit(execution)
             elif execution.on_loop:
@@ -268,8 +272,8 @@ class Dispatcher:
 
     def _plan_next_call(self, reply: ExchangeReply, *, loop_wants_more: bool) -> None:
         """Chooses between calling again at once, polling, and listening for a wake-up."""
-        stops, held, listener = reply.stop_reasons, self.held, self._listener
-        has_places = held.free_threads > 0 or held.free_on_loop > 0
+        stops, claimed, listener = reply.stop_reasons, self.claimed, self._listener
+        has_places = claimed.free_threads > 0 or claimed.free_on_loop > 0
         has_capacity = has_places and not self._context.shared.is_winding_down()
         took_share = StopReason.SHARE_TAKEN in stops
         has_more = StopReason.MORE in stops or (not took_share and self._rotation.has_unasked())

@@ -36,10 +36,6 @@ class Rotation:
         self._always = [each.name for each in weighty[: _MOST_ASKED // 2]]
         self._choose()
 
-    @property
-    def names(self) -> list[str]:
-        return list(self._weights)
-
     def has_unasked(self) -> bool:
         """Whether the last call left out a queue that may have a job for the capacity that is left."""
         return self.has_many and bool(self._awake.difference(self._asked, self._blocked()))

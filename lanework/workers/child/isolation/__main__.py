@@ -40,21 +40,21 @@ def main() -> None:
     context.variables.run(hooks.start_process, context.app, loop.run)
 
     with open(int(sys.argv[1]), "r+b") as file:
-        held = {slot: Execution(context, claim, slot) for slot, claim in enumerate(read_claims(file))}
-        executions = list(held.values())
+        claimed = {slot: Execution(context, claim, slot) for slot, claim in enumerate(read_claims(file))}
+        executions = list(claimed.values())
 
         def ended(execution: Execution) -> None:
             with writing:
                 write_outcome(file, execution.outcome)
-                del held[execution.slot]
-                if not held:
+                del claimed[execution.slot]
+                if not claimed:
                     all_ended.set()
 
         def keep_watch() -> None:
             while not all_ended.wait(WATCH_SECONDS):
                 watch.look()
 
-        watch = RunWatch(context, config, tracker, loop, held, ended)
+        watch = RunWatch(context, config, tracker, loop, claimed, ended)
         shared.ready = True
         if isinstance(loop, MainLoop):
             main_thread = MainThread(loop, watch.returned, lambda _: None)

@@ -11,7 +11,7 @@ from lanework.workers.shared_state import FREE
 _MOST_RESULT_BYTES = 4 * 1024 * 1024
 
 
-class HeldJobs:
+class ClaimedJobs:
     """A job keeps its slot in the shared state from its claim until Redis has recorded its outcome.
 
     Any thread may append to `ended`, or copy `by_slot`. All other changes need the dispatcher's lock.
