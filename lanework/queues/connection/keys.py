@@ -53,9 +53,9 @@ class Key(StrEnum):
     limits = "lw:limits"
     concurrency = "lw:concurrency:"  # + queue
     slots = "lw:slots"
-    starts = "lw:starts:"  # + gate
-    pace = "lw:pace:"  # + gate
-    waiters = "lw:waiters:"  # + gate
+    starts = "lw:starts:"  # + limiter
+    pace = "lw:pace:"  # + limiter
+    waiters = "lw:waiters:"  # + limiter
     parked = "lw:parked:"  # + group
     groups = "lw:groups:"  # + queue
     open_groups = "lw:open:"  # + queue
