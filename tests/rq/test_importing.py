@@ -284,7 +284,7 @@ class TestOptions:
     def test_an_option_changes_the_policy(self, consumer, queue, options, changes):
         queue.enqueue("plain", **options)
         (claim,) = consumer.claim()
-        policy = rq_jobs.policy_for(Policy(timeout=5), claim.metadata.rq_options)
+        policy = rq_jobs.policy_for(Policy(timeout=5), claim)
         assert policy == Policy(**{"timeout": 5} | changes)
         assert rq_jobs.before_start(claim, policy) is None
 
