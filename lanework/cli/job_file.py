@@ -75,7 +75,7 @@ class JobFile:
         )
 
     def _prepare(self, data: bytes) -> Prepared[Any]:
-        return prepare_request(self._app, parse_json(data))
+        return prepare_request(self._app, parse_json(data, keep_digits=True))
 
     def _check_key(self, number: int, prepared: Prepared[Any]) -> None:
         options = prepared.options

@@ -22,7 +22,7 @@ from lanework.values.errors import ConfigError, CorruptData, InvalidValue, TooLa
 from lanework.values.names import task_name
 from lanework.values.parameters import Converted, Parameters
 from lanework.values.size_limits import check_name
-from lanework.values.strict_json import parse_json
+from lanework.values.strict_json import holds_json_number, parse_json
 
 NAMED_OPTIONS = ("lane", "idempotency_key", "subject", "correlation_id", "tenant")
 _JOB_ID = re.compile(r"[A-Za-z0-9_-]{1,512}")
@@ -124,7 +124,10 @@ class Planner:
                     continue
                 try:
                     task = kind(self._app.producer, call.name, spec)
-                    return task.using(**given).prepare(*call.args, **call.kwargs)
+                    args, kwargs = call.args, call.kwargs
+                    if kind is NamedTask and holds_json_number(*args, *kwargs.values()):
+                        args, kwargs = spec.parameters.read_numbers(args, kwargs)
+                    return task.using(**given).prepare(*args, **kwargs)
                 except InvalidValue as error:
                     refusal = refusal or error
         if refusal:  # A bad value does not wait, as it would hold up the good jobs behind it.
@@ -152,7 +155,7 @@ class _BadOption(Exception):
 
 
 def _read_direct(fields: Mapping[str, bytes], plan: Plan) -> tuple[Call, dict[str, str]]:
-    request = parse_json(fields.get("data", b""))
+    request = parse_json(fields.get("data", b""), keep_digits=True)
     if type(request) is not dict:
         raise CorruptData("The job's data is not a JSON object.")
     # Lua cannot tell [] from {}, and neither can some languages.

@@ -13,6 +13,7 @@ from lanework.tasks.job import Job
 from lanework.tasks.task import Task
 from lanework.values.checks import refuse_unknown
 from lanework.values.errors import ConfigError, InvalidValue
+from lanework.values.strict_json import JsonNumber, holds_json_number
 
 _NAMES = ("lane", "idempotency_key", "queue", "subject", "correlation_id", "tenant")
 FIELDS = ("task", "args", "kwargs", *_NAMES, "delay", "at", "after")
@@ -46,6 +47,8 @@ def prepare_request(app: Lookups, request: object) -> Prepared[Any]:
             raise InvalidValue('"kwargs" must be an object.')
         if "at" in given:
             given["at"] = _moment(given["at"])
+        if type(given.get("delay")) is JsonNumber:
+            given["delay"] = float(given["delay"])
         if "delay" in given and type(given["delay"]) not in (int, float):
             raise InvalidValue('"delay" must be a number of seconds.')
         if "after" in given:
@@ -53,6 +56,8 @@ def prepare_request(app: Lookups, request: object) -> Prepared[Any]:
         task = app.task_named(name).using(**given)
     except ConfigError as error:
         raise InvalidValue(str(error)) from None
+    if holds_json_number(*args, *kwargs.values()):
+        args, kwargs = task.spec.parameters.read_numbers(args, kwargs)
     return task.prepare(*args, **kwargs)
 
 

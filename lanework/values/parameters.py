@@ -12,6 +12,7 @@ from lanework.values import codec
 from lanework.values.errors import CorruptData, InvalidValue
 from lanework.values.typed.converter import DAMAGED, Converter, JsonConverter, converter_for
 from lanework.values.typed.description import Description, resolve
+from lanework.values.typed.digits import read_numbers
 from lanework.values.typed.plain import to_plain
 
 C = TypeVar("C", Converter, JsonConverter)
@@ -126,6 +127,15 @@ class Parameters:
             return args, kwargs
         return self._convert(self._converters, Converter.load, args, kwargs)
 
+    def read_numbers(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
+        """Make each JsonNumber in parsed JSON a Decimal or a float, by the published annotations."""
+
+        def one(name: Any, value: Any) -> Any:
+            converter = self._from_json.get(name)
+            return converter.read_numbers(value) if converter else read_numbers(value, (), ())
+
+        return self._map(one, args, kwargs)
+
     def read_json(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Converted:
         """Convert arguments in JSON's types by the published annotations, or raise InvalidValue."""
         if not self._from_json or (not kwargs and [*map(type, args)] == self._scalar_types):
@@ -162,6 +172,10 @@ class Parameters:
                 return value
             return convert(converters[name], value, f"argument {name!r}")
 
+        return self._map(one, args, kwargs)
+
+    def _map(self, one: Callable[[Any, Any], Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
+        """Call `one` with each argument's parameter name and value."""
         names = self.positional + (self._more_args,) * (len(args) - len(self.positional))
         return tuple(map(one, names, args)), {
             keyword: one(keyword if keyword in self._keywords else self._more_kwargs, value)

@@ -2,6 +2,7 @@
 
 import json
 import math
+from decimal import Decimal
 from typing import Any
 
 from lanework.values.errors import InvalidValue, TooLarge
@@ -12,8 +13,18 @@ MAX_JSON = MAX_PAYLOAD
 _MAX_JSON_DEPTH = MAX_DEPTH + 3
 
 
-def parse_json(data: bytes | str) -> Any:
-    """Strict JSON, in bounded time and memory. Raises InvalidValue, or TooLarge past a limit."""
+class JsonNumber(float):
+    """A number whose digits a float does not keep, such as 1.50. It cannot be stored as it is."""
+
+    __slots__ = ("exact",)
+    exact: Decimal
+
+
+def parse_json(data: bytes | str, keep_digits: bool = False) -> Any:
+    """Strict JSON, in bounded time and memory. Raises InvalidValue, or TooLarge past a limit.
+
+    With `keep_digits` it may hold JsonNumbers, which are for `Parameters.read_numbers`.
+    """
     if len(data) > MAX_JSON:
         raise TooLarge(f"The JSON is larger than the limit of {MAX_JSON // 2**20} MiB.")
     try:
@@ -21,8 +32,9 @@ def parse_json(data: bytes | str) -> Any:
     except UnicodeDecodeError:
         raise InvalidValue("The JSON is not UTF-8 text. Save or send it as UTF-8.") from None
     _check_containers(text)
+    number = _with_digits if keep_digits else _finite
     try:
-        value = json.loads(text, object_pairs_hook=_object, parse_constant=_finite, parse_float=_finite)
+        value = json.loads(text, object_pairs_hook=_object, parse_constant=_finite, parse_float=number)
     except json.JSONDecodeError as error:
         line = f"line {error.lineno}, " if error.lineno > 1 else ""
         raise InvalidValue(f"This is not valid JSON: {error.msg} ({line}column {error.colno}).") from None
@@ -30,7 +42,7 @@ def parse_json(data: bytes | str) -> Any:
         raise _too_deep() from None
     except InvalidValue:
         raise
-    except ValueError:  # Python's own limit on the digits of an int
+    except (ValueError, ArithmeticError):  # Python's own limits on the digits of an int and of an exponent
         raise TooLarge("The JSON holds a number with too many digits. Send it as a string.") from None
     _check_depth(value)
     return value
@@ -47,6 +59,25 @@ def _finite(literal: str) -> float:
     if not math.isfinite(value := float(literal)):
         raise InvalidValue("The JSON holds NaN or an infinite number, which JSON does not allow.")
     return value
+
+
+def _with_digits(literal: str) -> float:
+    if repr(value := _finite(literal)) == literal:
+        return value
+    number = JsonNumber(value)
+    number.exact = Decimal(literal)
+    return number
+
+
+def holds_json_number(*values: Any) -> bool:
+    """For parsed JSON."""
+    pending = [*values]
+    for value in pending:  # It grows meanwhile.
+        if (kind := type(value)) is JsonNumber:
+            return True
+        if kind is list or kind is dict:
+            pending += value if kind is list else value.values()
+    return False
 
 
 def _check_containers(text: str) -> None:

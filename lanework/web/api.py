@@ -58,7 +58,7 @@ def blueprint(app: App) -> Blueprint:
 
     @api.post("/jobs")
     def enqueue() -> Response:
-        key, body = _idempotency_key(), parse_json(_body())
+        key, body = _idempotency_key(), parse_json(_body(), keep_digits=True)
         if isinstance(body, list):
             return _enqueue_list(app, body, key)
         (receipt,) = _receipts(app, [complete(app.producer.enqueue(_prepare(app, body, key)))])

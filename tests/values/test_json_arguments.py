@@ -7,17 +7,23 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, NewType
 from uuid import UUID, uuid4
 
 import pydantic
 import pytest
+from typing_extensions import TypeAliasType
 
 from lanework import App
+from lanework.cli.commands.enqueue import typed_value
+from lanework.queues.imports.imports import RQJob
+from lanework.rq.plans import Planner
+from lanework.tasks.job_request import prepare_request
 from lanework.tasks.spec import TaskSpec
 from lanework.tasks.task import NamedTask
 from lanework.values.codec import decode, decode_call, encode
 from lanework.values.errors import CorruptData, InvalidValue
+from lanework.values.strict_json import parse_json
 from lanework.values.typed.equality import same
 from tests.values import cases
 from tests.values.cases import EAST, ID, NOON, Access, Address, Cat, Color, Customer, Dog, Item, Order, Size
@@ -50,6 +56,26 @@ class Quantity(pydantic.BaseModel):
 @dataclass
 class Event:
     id: UUID = field(default_factory=uuid4)
+
+
+class Visit(pydantic.BaseModel):
+    id: pydantic.UUID4 | None = None
+    at: pydantic.AwareDatetime
+
+
+class Price(pydantic.BaseModel):
+    net: Decimal = pydantic.Field(alias="netAmount")
+    rate: float
+
+
+class Fee(pydantic.BaseModel):
+    net: Decimal = pydantic.Field(validation_alias=pydantic.AliasChoices("net", "sum"))
+
+
+@dataclass
+class Deadline:
+    due: datetime | date
+    set_at: pydantic.AwareDatetime | None = None
 
 
 class Answer(Enum):
@@ -92,6 +118,18 @@ def received(task, prepared):
         (datetime, "2026-01-02T12:00:00Z", NOON),
         (datetime, "2026-01-02T12:00:00+02:00", EAST),
         (date | datetime, "2026-01-02", date(2026, 1, 2)),
+        (datetime | date, "2026-01-02", date(2026, 1, 2)),
+        (datetime | date, "2026-01-02T12:00Z", NOON),
+        (Deadline, {"due": "2026-01-02", "set_at": "2026-01-02T12:00Z"}, Deadline(date(2026, 1, 2), NOON)),
+        (pydantic.AwareDatetime, "2026-01-02T12:00Z", NOON),
+        (list[pydantic.NaiveDatetime], ["2026-01-02T12:00"], [NOON.replace(tzinfo=None)]),
+        (pydantic.PastDate | None, "2026-01-02", date(2026, 1, 2)),
+        (pydantic.UUID4, str(ID), ID),
+        (pydantic.condecimal(gt=0), "9.50", Decimal("9.50")),
+        (pydantic.StrictFloat, 12, 12.0),
+        (NewType("Due", Annotated[pydantic.FutureDatetime, "note"]), "2026-01-02T12:00Z", NOON),
+        (TypeAliasType("Day", pydantic.FutureDate), "2026-01-02", date(2026, 1, 2)),
+        (Visit, {"at": "2026-01-02T12:00Z"}, Visit(at=NOON)),
         (time, "01:02", time(1, 2)),
         (timedelta, 1.5, timedelta(seconds=1.5)),
         (bytes, "żółć", "żółć".encode()),
@@ -166,6 +204,8 @@ def test_starred_parameters_convert_each_value_and_a_default_need_not_fit():
         (str, 7),
         (date, 7),
         (UUID, "hunter2"),
+        (pydantic.AwareDatetime, "hunter2"),
+        (Visit, {"at": "hunter2"}),
         (Decimal, "hunter2"),
         (timedelta, 1e300),
         (Color, "hunter2"),
@@ -204,8 +244,54 @@ def test_a_class_that_parses_its_input_gets_what_was_sent(annotation, sent, valu
 
 
 def test_a_producer_with_the_code_also_runs_the_checks_of_the_class():
-    with pytest.raises(InvalidValue, match=r"argument 'value': Quantity\.count: greater_than"):
+    with pytest.raises(InvalidValue, match=r"argument 'value': Quantity\.count: .* greater than 0"):
         with_the_code(Quantity).prepare({"count": 0})
+
+
+@pytest.mark.parametrize(
+    ("annotation", "text", "value"),
+    [
+        (Decimal, "1.50", Decimal("1.50")),
+        (Decimal | None, "12345678901234567.89", Decimal("12345678901234567.89")),
+        (float, "1.50", 1.5),
+        (Any, '{"a": [1.50]}', {"a": [1.5]}),
+        (list[float | Decimal], "[1.50, 0.10000000000000000001]", [1.5, Decimal("0.10000000000000000001")]),
+        (dict[str, tuple[float, Decimal]], '{"a": [1.50, 1.50]}', {"a": (1.5, Decimal("1.50"))}),
+        (cases.Box[Decimal], '{"content": 1.50}', cases.Box(Decimal("1.50"))),
+        (list[Price], '[{"netAmount": 1.50, "rate": 0.10}]', [Price(netAmount="1.50", rate=0.1)]),
+    ],
+)
+def test_a_number_keeps_its_digits_for_a_decimal(annotation, text, value):
+    task = task_of(annotation, app := App())
+    request = f'{{"task": "it", "args": [{text}], "delay": 1.50}}'
+    by_http = prepare_request(app, parse_json(request, keep_digits=True))
+    by_cli = prepare_request(app, {"task": "it", "kwargs": {"value": typed_value(text, "It")}})
+    direct = Planner(app).plan(RQJob(id=b"1", seen=b"", fields={"direct": b"", "data": request.encode()}))
+    assert repr(received(task, by_http)) == repr(((value,), {}))
+    assert direct["data"] == by_http.payload
+    fingerprint = task.prepare(value).options["fingerprint"]
+    assert by_cli.options["fingerprint"] == direct["fingerprint"] == fingerprint
+
+
+def test_a_number_keeps_its_digits_under_an_alias_that_is_not_published():
+    task = task_of(Fee, app := App())
+    prepared = prepare_request(app, {"task": "it", "args": [typed_value('{"sum": 1.50}', "It")]})
+    assert str(received(task, prepared)[0][0].net) == "1.50"
+
+
+@pytest.mark.parametrize(
+    ("annotation", "sent", "message"),
+    [
+        (Color, Color.RED, "task_named takes only plain values"),
+        (list[Cat | Dog], [Dog(kind="dog", toy=Item("a"))], "task_named takes only plain values"),
+        (Item, {"sku": "a", "colr": 1}, "unknown field 'colr', perhaps a misspelling of 'color'"),
+        (Visit, {"at": "junk"}, r"field at: input should be a valid datetime or date\.$"),
+        (Visit, {"at": "2026-01-02T12:00"}, r"Visit\.at: input should have timezone info"),
+    ],
+)
+def test_a_refusal_says_what_is_wrong(annotation, sent, message):
+    with pytest.raises(InvalidValue, match=message):
+        with_the_code(annotation).prepare(sent)
 
 
 def test_a_default_that_differs_each_time_does_not_make_a_repeated_call_conflict():

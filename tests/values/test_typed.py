@@ -170,7 +170,7 @@ def test_what_would_come_back_changed_is_refused(annotation, value):
         (Item, "hunter2", "valid dictionary"),
         (Item, {}, "sku: field required"),
         (Item, {"sku": ["hunter2"]}, "sku: input should be a valid string"),
-        (Item, {"sku": "a", "hunter2": 1}, "extra inputs"),
+        (Item, {"sku": "a", "hunter2": 1}, "does not declare"),
         (Color, "hunter2", "values of Color"),
         (Size, True, "values of Size"),
         (Address, {"floor": "hunter2"}, "Address.floor"),

@@ -103,7 +103,7 @@ def typed_value(text: str, what: str) -> Any:
     if not (text.lstrip().startswith(("{", "[", '"')) or _JSON_SCALAR.fullmatch(text)):
         return text
     try:
-        return parse_json(text)
+        return parse_json(text, keep_digits=True)
     except InvalidValue as error:
         raise InvalidValue(f"{what} starts as JSON does. {error}") from None
 

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import asyncio
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 from django.db import connections
+from django.db.backends.signals import connection_created
 
 from lanework.contrib.django.atomic import in_transaction, only_for_a_test
 from lanework.contrib.django.instance import app
 from lanework.tasks.enqueueing.batch_context import batch_options
 from lanework.tasks.run import running
-from lanework.values.errors import ConfigError
+from lanework.values.errors import ConfigError, InvalidState
 
 if TYPE_CHECKING:
     from lanework.contrib.django.table import DatabaseOutbox
@@ -21,6 +25,20 @@ if TYPE_CHECKING:
     from lanework.tasks.job import Job
 
 _chosen: ContextVar[str | None] = ContextVar("lanework_database", default=None)
+
+
+class _ThreadConnections(threading.local):
+    """Those that this thread opened. While it runs an event loop, Django's own list leaves them out."""
+
+    def __init__(self) -> None:
+        self.opened: WeakSet[Any] = WeakSet()
+
+    def add(self, connection: Any, **_: Any) -> None:
+        self.opened.add(connection)
+
+
+_this_thread = _ThreadConnections()
+connection_created.connect(_this_thread.add)
 
 
 @contextmanager
@@ -49,6 +67,15 @@ class Transactions:
     def is_open(self) -> bool:
         return bool(self._open())
 
+    def refuse_if_hidden(self) -> None:
+        for connection in _this_thread.opened:
+            is_open = connection.in_atomic_block and not only_for_a_test(connection)
+            if is_open and _chosen.get() in (None, connection.alias) and _runs_event_loop():
+                raise InvalidState(
+                    "This event loop was started inside atomic(), so the job cannot follow that transaction "
+                    "and would run even after a rollback. Use asgiref's async_to_sync, not asyncio.run."
+                )
+
     def write(self, prepared: Iterable[Prepared[Any]]) -> list[Job[Any]]:
         aliases = self._open()
         usable = [alias for alias in aliases if alias in self.outboxes] or aliases[:1]
@@ -71,6 +98,14 @@ class Transactions:
         if real or running.get() or batch_options(app):
             return real
         return [connection.alias for connection in opened if connection.alias in self.outboxes][:1]
+
+
+def _runs_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
 
 
 transactions = Transactions()

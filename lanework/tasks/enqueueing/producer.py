@@ -40,6 +40,9 @@ class Transactions(Protocol):
     def is_open(self) -> bool:
         """Whether the calling thread is inside a transaction."""
 
+    def refuse_if_hidden(self) -> None:
+        """Raise if the calling thread has a transaction that its event loop hides from `is_open`."""
+
     def write(self, prepared: Iterable[Prepared[Any]]) -> list[Job[Any]]:
         """Store the jobs in that transaction, to be sent when it commits."""
 
@@ -66,9 +69,7 @@ class Producer:
 
     def submit_many(self, stream: Iterable[Prepared[R]], wait: Duration | None) -> Operation[list[Job[R]]]:
         patience = None if wait is None else seconds(wait, "wait", allow_zero=True)
-        jobs: list[Job[R]] | None = None
-        if self.transactions:
-            jobs = yield self.app.database_call(self._write_if_in_transaction, stream)
+        jobs = (yield from self._try_outbox(stream)) if self.transactions else None
         return (yield from self.enqueue_many(stream, patience)) if jobs is None else jobs
 
     def enqueue(self, prepared: Prepared[R]) -> Operation[Job[R]]:
@@ -168,8 +169,14 @@ class Producer:
         return "bulk" if control.enqueued + jobs * _BYTES_PER_JOB > _FOLLOW_UP_BYTES else "follow-up"
 
     def _submit_with_database(self, prepared: Prepared[R]) -> Operation[Job[R]]:
-        jobs: list[Job[R]] | None = yield self.app.database_call(self._write_if_in_transaction, [prepared])
+        jobs = yield from self._try_outbox([prepared])
         return jobs[0] if jobs else (yield from self.enqueue(prepared))
+
+    def _try_outbox(self, stream: Iterable[Prepared[R]]) -> Operation[list[Job[R]] | None]:
+        jobs: list[Job[R]] | None = yield self.app.database_call(self._write_if_in_transaction, stream)
+        if jobs is None and self.transactions:
+            self.transactions.refuse_if_hidden()
+        return jobs
 
     def _write_if_in_transaction(self, stream: Iterable[Prepared[R]]) -> list[Job[R]] | None:
         return self.transactions.write(stream) if self.transactions and self.transactions.is_open() else None

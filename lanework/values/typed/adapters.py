@@ -7,6 +7,8 @@ change values that must come back as they were, such as an int in a field annota
 import contextlib
 import dataclasses
 from collections.abc import Callable
+from datetime import date
+from difflib import get_close_matches
 from functools import partial
 from typing import Annotated, Any, Required
 
@@ -70,9 +72,11 @@ class Adapters:
         first = error.errors()[0]
         # The rest of the location, and a message with a context, may quote the value.
         declared = {name for node in self._types.nodes for name in node.get("fields", ())}
-        path = ".".join(str(part) for part in first["loc"] if part in declared)
+        location, problem = first["loc"], models.problem_of(first)
+        if first["type"] == "extra_forbidden":
+            location, problem = location[:-1], _unknown_field(str(location[-1])[:80], declared)
+        path = ".".join(str(part) for part in location if part in declared)
         cause = first.get("ctx", {}).get("error")
-        problem = first["type"] if "ctx" in first else first["msg"].lower()
         return f"{f'field {path}: ' if path else ''}{cause if isinstance(cause, Mismatch) else problem}"
 
     def _validate(self, index: int, plain: Any, seen: Any) -> Any:
@@ -178,15 +182,28 @@ class Adapters:
             raise Mismatch(f"the {type(plain).__name__} fits none of {node['name']}")
         if len(fits) > 1:
             fits = [fit for fit in fits if same(to_plain(fit), plain)] or fits
+        if not self._rebuilds and not node.get("lax"):  # The text of a date also reads as its midnight.
+            fits = [fit for fit in fits if type(fit) is date] or fits
         if all(same(fits[0], other) for other in fits[1:]):
             return fits[0]
         if not self._rebuilds:  # Only the classes can tell records apart, so the worker decides.
-            return plain if self._types.has("record", "model") else fits[0]
+            return (
+                plain if type(plain) not in SCALAR_TYPES and self._types.has("record", "model") else fits[0]
+            )
         seen[_Ambiguous] = True
         raise _Ambiguous(
             f"the union {node['name']} is ambiguous, as the stored form fits more than one of its types. "
             "Tell them apart with a Literal field, or use separate parameters"
         )
+
+
+def _unknown_field(name: str, declared: set[str]) -> str:
+    """A key that is like no declared field is not quoted, since it may be data."""
+    if name in declared:
+        return f"unknown field {name!r}"
+    if close := get_close_matches(name, declared, 1):
+        return f"unknown field {name!r}, perhaps a misspelling of {close[0]!r}"
+    return "it has a field that its class does not declare"
 
 
 def _read_by(function: Callable[..., Any]) -> Any:

@@ -1,5 +1,6 @@
 """Converting one argument or result by its annotation, and never by a class name in the payload."""
 
+import contextlib
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -8,6 +9,7 @@ from lanework.values.codec import encode
 from lanework.values.errors import CorruptData, InvalidValue, TooLarge
 from lanework.values.size_limits import MAX_DEPTH
 from lanework.values.typed.description import Description, Node
+from lanework.values.typed.digits import read_numbers
 from lanework.values.typed.equality import same
 from lanework.values.typed.plain import to_plain
 from lanework.values.typed.scalars import SCALARS, Mismatch
@@ -75,6 +77,7 @@ class JsonConverter:
 
     def __init__(self, nodes: list[Node], default: object) -> None:
         types = Types(Goal.STORE, nodes)
+        self._nodes = nodes
         self._default = default
         self._stored = _Reader(types)
         self._compared = _Reader(Types(Goal.COMPARE, nodes))
@@ -83,6 +86,9 @@ class JsonConverter:
         self._worker_validates = any(node.get("parses") for node in nodes)
         options = [nodes[each] for each in nodes[0]["of"]] if nodes[0]["kind"] == "union" else nodes[:1]
         self._as_given = {kind for node in options if (kind := _fitting_type(node, nodes))}
+
+    def read_numbers(self, value: Any) -> Any:
+        return read_numbers(value, self._nodes, [0])
 
     def to_store(self, value: Any, what: str) -> Any:
         return value if type(value) in self._as_given else self._read(self._stored, value, what)
@@ -101,10 +107,23 @@ class JsonConverter:
             return value
         try:
             return reader.read(value, what)
-        except (InvalidValue, ImportError):
+        except InvalidValue:
+            if _holds_instance(value):
+                raise InvalidValue(
+                    f"task_named takes only plain values, and {what} is or holds an enum, dataclass or "
+                    "model. Pass the enum's value, or a dict of the fields."
+                ) from None
+            raise
+        except ImportError:
             raise
         except Exception as error:  # No code of the user's has run, so the fault is in the description.
             raise CorruptData(DAMAGED) from error
+
+
+def _holds_instance(value: Any) -> bool:
+    with contextlib.suppress(InvalidValue):
+        return not same(to_plain(value), value)
+    return False
 
 
 def _fitting_type(node: Node, nodes: list[Node]) -> type | None:

@@ -5,6 +5,7 @@ import dataclasses
 import sys
 import typing
 from collections import abc
+from datetime import date, datetime
 from enum import Enum, Flag
 from types import NoneType, SimpleNamespace, UnionType
 from typing import Annotated, Any, Final, Literal, NewType, TypedDict, TypeVar, Union, get_args, get_origin
@@ -22,6 +23,11 @@ _COLLECTIONS: dict[object, list[str]] = {
     abc.MutableSet: ["set"],
     abc.Collection: ["list", "tuple", "set", "frozenset"],
     abc.Iterable: ["list", "tuple", "set", "frozenset"],
+}
+# These classes of pydantic's have no instances. Each stands for a plain type, with a constraint.
+_PYDANTIC_MARKERS: dict[str, type] = {
+    **dict.fromkeys(("AwareDatetime", "NaiveDatetime", "PastDatetime", "FutureDatetime"), datetime),
+    **dict.fromkeys(("PastDate", "FutureDate"), date),
 }
 _MAX_PUBLISHED = 4096
 
@@ -120,6 +126,8 @@ class Description:
             node = {"kind": "dict", "of": add_all((*arguments, Any, Any)[:2])}
         elif kind in SCALAR_TYPES:
             node = {"kind": kind.__name__}
+        elif self._to_publish and kind.__module__ == "pydantic.types" and kind.__name__ in _PYDANTIC_MARKERS:
+            node = {"kind": _PYDANTIC_MARKERS[kind.__name__].__name__}
         self.nodes[index] = node | {"lax": True} if in_model else node
         return index
 

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, RootModel, TypeAdapter, ValidationError
-from pydantic_core import to_jsonable_python
+from pydantic_core import ErrorDetails, PydanticKnownError, to_jsonable_python
 
 from lanework.values.typed.equality import fields_of, same
 from lanework.values.typed.scalars import Mismatch
@@ -47,11 +47,24 @@ def load(kind: type[BaseModel], plain: Any) -> Any:
     except ValidationError as error:
         first = error.errors()[0]
         field = "".join(f".{name}" for name in first["loc"][:1] if name in kind.model_fields)
-        raise Mismatch(f"{kind.__name__}{field}: {first['type']}") from None
+        raise Mismatch(f"{kind.__name__}{field}: {problem_of(first)}") from None
     except Exception as error:  # the class's own validators
         raise Mismatch(f"validating {kind.__name__} raised {type(error).__name__}") from None
     _mark_unset(model, plain)
     return model
+
+
+def problem_of(error: ErrorDetails) -> str:
+    """pydantic's own words, without the parts that may quote the value."""
+    code: Any = error["type"]
+    if code in ("value_error", "assertion_error"):
+        return "a validator refused it"
+    context = error.get("ctx") and error["ctx"] | {"error": "", "tag": "..."}
+    try:
+        text = PydanticKnownError(code, context).message().rstrip(",: ")
+    except (KeyError, TypeError):  # a validator's own kind of error
+        return f"a validator refused it ({code})"
+    return text[0].lower() + text[1:]
 
 
 def _without_unset(plain: Any) -> Any:

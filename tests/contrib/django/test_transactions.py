@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import os
 import unittest
@@ -93,6 +94,18 @@ def test_aenqueue_joins_the_transaction_of_the_code_that_awaits_it(app, shop, co
     with transaction.atomic():
         async_to_sync(view)()
     assert len(consumer.drain()) == 3
+
+
+def test_an_event_loop_started_inside_a_transaction_cannot_enqueue(app, shop, consumer):
+    async def blocking():
+        shop.ship.enqueue("a", 1)
+
+    with transaction.atomic():
+        for call in (shop.ship.aenqueue("a", 1), app.aenqueue_many([shop.ship.prepare("a", 1)]), blocking()):
+            with pytest.raises(InvalidState, match="async_to_sync"):
+                asyncio.run(call)
+    job = asyncio.run(shop.ship.aenqueue("a", 2))
+    assert consumer.drain() == [job.id]
 
 
 def test_aenqueue_many_takes_a_stream_that_queries_the_database(app, shop, consumer):
