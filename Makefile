@@ -8,17 +8,17 @@ RUN := scripts/with-tools $(VENV)
 # Tests start hundreds of processes. Where bytecode is not written, each would compile the package again.
 PYTEST := $(BIN)/python -m compileall -q lanework && $(RUN) python -m pytest -n 4
 
-.PHONY: test demo test-external test-all lint bench chaos matrix
+.PHONY: test demo test-rest test-all lint bench chaos matrix
 
 test: $(INSTALLED)
-	$(PYTEST) -m "not external" $(ARGS)
+	$(PYTEST) -m "not external and not slow" $(ARGS)
 
 demo: $(INSTALLED)
 	$(RUN) python -m examples.shop.demo $(ARGS)
 
-test-external: $(INSTALLED)
+test-rest: $(INSTALLED)
 	scripts/install-test-tools
-	$(PYTEST) -m external $(ARGS)
+	$(PYTEST) -m "external or slow" $(ARGS)
 
 test-all: $(INSTALLED)
 	scripts/install-test-tools

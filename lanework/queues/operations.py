@@ -49,12 +49,13 @@ def complete(operation: Operation[T]) -> T:
         raise
 
 
-async def acomplete(operation: Operation[T]) -> T:
+async def acomplete(operation: Operation[T], make: Callable[[Request], Awaitable[Any]] | None = None) -> T:
+    """`make`, if given, makes each request in place of the request's own `acall`."""
     try:
         request = next(operation)
         while True:
             try:
-                reply = await request.acall(*request.args, **request.options)
+                reply = await (make(request) if make else request.acall(*request.args, **request.options))
             except BaseException as error:
                 request = operation.throw(error)
             else:
@@ -68,21 +69,35 @@ def pause(seconds: float) -> Request:
 
 
 def shielded(operation: Operation[T]) -> Operation[T]:
-    """For what must not be left half done. An async caller that is cancelled hears of it afterwards."""
+    """For what must not be left half done. An async caller that is cancelled hears of it afterwards.
+
+    Its requests must be safe to repeat.
+    """
     result: T = yield Request(complete, _acomplete_shielded, operation)
     return result
 
 
 async def _acomplete_shielded(operation: Operation[T]) -> T:
-    task, cancellation = asyncio.create_task(acomplete(operation)), None
-    while not task.done():
-        try:
-            await asyncio.wait([task])
-        except asyncio.CancelledError as error:
-            cancellation = error
-    if cancellation and not task.cancelled():
-        raise cancellation from task.exception()
-    return task.result()
+    cancellation: asyncio.CancelledError | None = None
+
+    async def make(request: Request) -> Any:
+        nonlocal cancellation
+        while True:
+            task = asyncio.ensure_future(request.acall(*request.args, **request.options))
+            while not task.done():
+                try:
+                    await asyncio.wait([task])
+                except asyncio.CancelledError as error:
+                    cancellation = error
+            # A loop that is ending cancels all of its tasks, this one too. The request is then made again.
+            if not task.cancelled():
+                return task.result()
+
+    try:
+        return await acomplete(operation, make)
+    finally:
+        if cancellation:
+            raise cancellation
 
 
 class BoundOperation(Generic[P, T]):

@@ -1,10 +1,12 @@
 """The part of an app that its tasks, jobs, batches and locks need."""
 
 import asyncio
+import contextvars
 import operator
 import os
 from collections.abc import Awaitable, Callable, Mapping
-from functools import cached_property
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, cached_property
 from typing import Any, Protocol
 
 from lanework.queues.connection.client import Client
@@ -18,6 +20,8 @@ from lanework.values.durations import Duration, seconds
 from lanework.values.errors import ConfigError
 
 DEFAULT_URL = "redis://localhost:6379/0"
+
+_DATABASE_THREADS = 16
 
 
 class DeclaredTask(Protocol):
@@ -38,7 +42,7 @@ class AppState:
         self.tasks: Mapping[str, DeclaredTask] = {}
         """By name and by alias."""
         self.queues: dict[str, Queue] = {}
-        self.to_database_thread: Callable[..., Awaitable[Any]] = asyncio.to_thread
+        self.to_database_thread: Callable[..., Awaitable[Any]] = _to_own_thread
         """How async code reaches a thread that may query the database, and that has its transaction."""
         self._url: str | None = None
         if url is not None:
@@ -75,3 +79,15 @@ class AppState:
     def database_call(self, function: Callable[..., Any], /, *args: Any) -> Request:
         """For an operation to yield, when it needs the caller's transaction or an outbox's table."""
         return Request(operator.call, self.to_database_thread, function, *args)
+
+
+async def _to_own_thread(function: Callable[..., Any], /, *args: Any) -> Any:
+    """Not the loop's default executor, which the app's own slow calls may have filled."""
+    run = contextvars.copy_context().run
+    return await asyncio.get_running_loop().run_in_executor(_executor(os.getpid()), run, function, *args)
+
+
+@cache
+def _executor(pid: int) -> ThreadPoolExecutor:
+    """One for each process, since a fork inherits no threads."""
+    return ThreadPoolExecutor(_DATABASE_THREADS, "lanework-database")

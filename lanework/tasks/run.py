@@ -174,9 +174,9 @@ class Run:
                 "checkpoint was called inside a database transaction, which could still roll back the work "
                 "that the cursor covers. Commit first."
             )
-        encoded = codec.encode(cursor, "the cursor")
-        yield from self._control.checkpoint(encoded)
-        self._cursor = encoded
+        # Set first: a cancellation is raised only after the cursor has been saved.
+        self._cursor = codec.encode(cursor, "the cursor")
+        yield from self._control.checkpoint(self._cursor)
 
     def _progress(self, done: int, total: int | None) -> Operation[None]:
         if not all(type(count) is int and count >= 0 for count in (done, total or 0)):

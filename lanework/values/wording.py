@@ -15,8 +15,8 @@ def counted(amount: int, noun: str) -> str:
 
 def duration(seconds: float) -> str:
     """In the largest unit that fits, with a decimal below 10 of it: "40 s", "1.5 min", "12 h"."""
-    for size, unit in _UNITS:
-        if seconds >= size:
+    for (size, unit), (smaller, _) in zip(_UNITS, (*_UNITS[1:], (0, "")), strict=True):
+        if seconds >= size - smaller / 2:  # So what would round to "60 min" is "1 h".
             amount = seconds / size
             return f"{round(amount, 1 if amount < 10 else None):g} {unit}"
     return "<1 ms" if seconds > 0 else "0 s"

@@ -17,6 +17,7 @@ QUICKEST = (
 
 
 @pytest.mark.parametrize("name", QUICKEST)
+@pytest.mark.slow
 def test_the_checker_fails_a_lanework_without_a_safeguard(name, tmp_path):
     assert MUTANTS[name].violation in MUTANTS[name].violations(tmp_path)
 

@@ -20,6 +20,7 @@ PATIENCE = 45 + ORDERS / 10
 
 @pytest.mark.timeout(4 * PATIENCE)
 @pytest.mark.parametrize("library", ["django", "sqlalchemy"])
+@pytest.mark.slow
 def test_jobs_match_committed_rows_through_killed_producers_and_an_outage(library, database_url, tmp_path):
     shutil.copytree(Path(__file__).with_name("programs"), tmp_path, dirs_exist_ok=True)
     patient = {"timeout": 30} if database_url.startswith("sqlite") else {}

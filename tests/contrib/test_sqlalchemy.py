@@ -267,3 +267,18 @@ def test_a_relay_without_its_table_is_a_finding_until_the_table_is_back(app, sho
 def test_a_session_on_another_database_is_refused(shop):
     with Session(sa.create_engine("sqlite://")) as session, pytest.raises(ConfigError, match="of its own"):
         shop.outbox.enqueue(session, shop.call(1))
+
+
+def test_an_async_enqueue_does_not_wait_for_the_apps_own_threads(shop, consumer):
+    release = threading.Event()
+
+    async def produce():
+        hogs = [asyncio.create_task(asyncio.to_thread(release.wait)) for _ in range(40)]
+        await asyncio.sleep(0)
+        try:
+            return await asyncio.wait_for(shop.ship.using(lane="a").aenqueue(1), 30)
+        finally:
+            release.set()
+            await asyncio.gather(*hogs)
+
+    assert [asyncio.run(produce()).id] == consumer.drain()

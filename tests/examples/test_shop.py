@@ -56,6 +56,7 @@ def test_a_job_for_an_address_that_has_changed_is_skipped(lanework, remote):
     assert [label.address for label in remote.labels] == ["new"]
 
 
+@pytest.mark.slow
 def test_a_worker_killed_after_each_side_effect_in_turn_leaves_one_label_an_order(project, app, remote):
     (project.folder / "tasks.py").write_text("""if True:
         import os, signal

@@ -74,6 +74,7 @@ def collect_fences(app, fences, stop):
 
 
 @pytest.mark.parametrize("topology", [sentinel_with_tls, cluster_with_a_user])
+@pytest.mark.slow
 def test_a_failover_under_load_loses_nothing_and_keeps_lanes_in_order_and_fences_growing(topology, tmp_path):
     fences, stop = [], threading.Event()
     with topology(tmp_path) as servers, Fleet(tmp_path, servers.url, lease=10) as fleet:

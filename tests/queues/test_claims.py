@@ -166,6 +166,7 @@ def test_a_job_delayed_by_30_days_waits_in_redis_and_runs_once(app, task, consum
     assert consumer.drain() == [job.id]
 
 
+@pytest.mark.slow
 def test_100_000_delayed_jobs_each_run_once(app, task, consumer):
     at = datetime.now(UTC) + timedelta(hours=1)
     jobs = app.enqueue_many([task.using(at=at).prepare()] * 100_000)

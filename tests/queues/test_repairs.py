@@ -1,5 +1,7 @@
 """What is inconsistent, `lanework check` reports and the sweep repairs."""
 
+from datetime import timedelta
+
 import pytest
 from redis import ResponseError
 
@@ -264,3 +266,11 @@ def test_a_script_that_fails_prompts_a_full_sweep(app, backlog):
     with pytest.raises(ResponseError):
         scripts.run(app.store.client, "admin/set_flag", "hold", "limit", "one", "no number")
     assert backlog.reads_in_a_sweep() >= 3000
+
+
+def test_a_job_that_awaits_import_does_not_hide_a_lost_head_from_the_next_sweep(app, backlog, step):
+    head, *_ = app.enqueue_many(step.using(lane=f"l{n % 3000}").prepare() for n in range(3001))
+    rq_queue(app).enqueue_in(timedelta(days=30), "step")
+    assert backlog.sweep() == []
+    rq_queue(app).fetch_job(head.id).delete()
+    assert backlog.sweep() == [f"lane l0 had lost its head, job {head.id}"]

@@ -291,7 +291,7 @@ class TestOptions:
     @pytest.mark.parametrize("retry", [rq.Retry(2), rq.Retry(4, [1, 2]), rq.Retry(2, [1, 2, 3])])
     def test_a_retry_waits_as_it_would_under_rq(self, consumer, queue, retry):
         job = queue.enqueue("plain", retry=retry)
-        policy = rq_jobs.policy_for(Policy(), consumer.claim()[0].metadata.rq_options)
+        policy = rq_jobs.policy_for(Policy(), consumer.claim()[0])
         assert policy.max_attempts == retry.max + 1
         for failures in range(1, retry.max + 1):
             assert policy.backoff.delay(failures) == job.get_retry_interval()

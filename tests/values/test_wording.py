@@ -17,6 +17,7 @@ def test_a_duration_is_given_in_the_largest_unit_that_fits():
         7200: "2 h",
         1e6: "12 d",
     }
+    words |= {59.6: "1 min", 3599: "1 h", 86_390: "1 d"}
     assert {seconds: duration(seconds) for seconds in words} == words
 
 

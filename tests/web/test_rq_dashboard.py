@@ -191,6 +191,7 @@ rq.cli.main(["info", "--url", sys.argv[1]])
 """
 
 
+@pytest.mark.slow
 def test_viewing_while_a_worker_is_dead_fails_and_loses_no_job(app, consumer, client):
     app.lease = 1  # RQ's tools go by the real clock, so the lease must really run out
     jobs = every_state(app, consumer)

@@ -93,6 +93,7 @@ def test_a_run_that_ended_but_was_not_acknowledged_when_its_process_died_is_reco
     assert [each.ending for each in job.attempts()] == ["requeued", "finished"]
 
 
+@pytest.mark.slow
 def test_no_job_is_lost_or_out_of_order_while_processes_are_killed_at_random(project):
     tasks = project.define(
         """

@@ -7,6 +7,7 @@ from tests.support.project import until
 
 
 @pytest.mark.parametrize("fault", ["raise OSError('no database')", "time.sleep(600)"])
+@pytest.mark.slow
 def test_a_worker_whose_children_cannot_start_leaves_its_queue_dead_until_they_can(project, fault):
     tasks = project.define(
         f"""

@@ -210,3 +210,18 @@ def test_a_step_is_recorded_though_its_job_is_cancelled_during_that_write(projec
     job = tasks.ship.enqueue()
     project.worker()
     assert (job.result(45), project.events()) == ("label", [("effect",)])
+
+
+def test_a_cancelled_checkpoint_is_saved_and_is_the_runs_cursor(project):
+    tasks = project.define("""
+        @app.task(max_attempts=1)
+        async def job():
+            saving = asyncio.create_task(current().acheckpoint(5))
+            await asyncio.sleep(0)
+            saving.cancel()
+            await asyncio.wait([saving])
+            return saving.cancelled(), current().cursor
+    """)
+    job = tasks.job.enqueue()
+    project.worker()
+    assert job.result(45) == (True, 5)

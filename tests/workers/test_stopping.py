@@ -1,5 +1,7 @@
 import signal
 
+import pytest
+
 from tests.support.consumer import state
 from tests.support.project import is_gone, reaches, until
 
@@ -40,6 +42,7 @@ def test_sigterm_in_the_midst_of_claiming_finishes_or_requeues_each_job(project)
     assert all(jobs[n].attempts() == [] for n in range(600, 1100) if n not in ran)
 
 
+@pytest.mark.slow
 def test_a_slow_job_cut_off_by_ten_deploys_still_has_all_its_attempts(project):
     tasks = project.define("""
         @app.task(max_attempts=1)

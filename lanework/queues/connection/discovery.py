@@ -99,7 +99,9 @@ class Topology:
         if outage_of(refusal) or text.startswith(("NOAUTH", "NOPERM", "DENIED")):
             raise error_of(refusal, url)
         if "password" not in options or text.startswith(("ERR DB index", "ERR SELECT")):
-            raise ConfigError(f"Redis at {url} has no database {self.address.db}. Use 0.")
+            raise ConfigError(
+                f"Redis at {url} has no database {self.address.db}. Use a lower one, such as 0."
+            )
         # The server's own words are left out, since some of its errors repeat the arguments.
         fix = (
             "It has no password, so take the password out of the URL"

@@ -36,9 +36,14 @@ class Account:
     dead: int
 
     @property
-    def missing(self) -> int:
+    def balance(self) -> int:
+        """Each missing job adds one. Each listed id that is no accepted job takes one away."""
         ended = self.finished + self.canceled + self.written_off
-        return max(self.accepted - ended - self.waiting - self.running - self.dead, 0)
+        return self.accepted - ended - self.waiting - self.running - self.dead
+
+    @property
+    def missing(self) -> int:
+        return max(self.balance, 0)
 
 
 @dataclass(frozen=True)
@@ -79,14 +84,14 @@ class Audit(Subject):
         return [_account(queue, figures) for queue, figures in sorted(after.items())]
 
     def signs_of_damage(self) -> Counter[str] | None:
-        """Totals that grow only when something has gone wrong, or None if one cheap call cannot read them.
+        """Totals that grow when something has gone wrong, or None if one cheap call cannot read them.
 
-        They are the jobs that are certainly missing from each queue, and the scripts that have failed.
+        They are each queue's balance, and the scripts that have failed. An import raises a balance too.
         """
         reply = scripts.run(self._client, "repair/audit_counts", _MOST_CHEAP_COUNTS, _MOST_CHEAP_QUEUES)
         if reply is None:
             return None
-        signs = Counter({queue: _account(queue, each).missing for queue, each in _by_queue(*reply).items()})
+        signs = Counter({queue: _account(queue, each).balance for queue, each in _by_queue(*reply).items()})
         signs[_SCRIPTS_FAILED] = number(_by_name(reply[0]).get(_SCRIPTS_FAILED))
         return signs
 
