@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from tests.chaos.evidence import story
-from tests.chaos.mutants import judge_all
+from tests.chaos.mutation.mutants import judge_all
 from tests.chaos.run import report, run
 from tests.chaos.soak import soak
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import lanework
-from tests.chaos import scenes
+from tests.chaos.mutation import scenes
 
 _PACKAGE = Path(lanework.__file__).parent
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.chaos import scenes
-from tests.chaos.mutants import MUTANTS
+from tests.chaos.mutation import scenes
+from tests.chaos.mutation.mutants import MUTANTS
 
 QUICKEST = (
     "no token check",
