@@ -1,7 +1,10 @@
+import pytest
+
 from tests.chaos.faults import KINDS
 from tests.chaos.run import report, run
 
 
+@pytest.mark.slow
 def test_the_promises_hold_under_one_fault_of_each_kind(tmp_path):
     verdict = run(tmp_path, jobs=3000, faults=KINDS, seed=1, seconds=4, lease=2, workers=2, schedulers=1)
     assert not verdict.violations, report(verdict)

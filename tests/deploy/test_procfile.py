@@ -57,6 +57,7 @@ class Formation(Running):
         until(lambda: all(is_gone(process.pid) for process in self._doomed))
 
 
+@pytest.mark.slow
 def test_deploys_under_load_lose_no_job_and_break_no_lane(project):
     tasks = project.define(
         """
@@ -129,6 +130,7 @@ def small_plan(tmp_path):
         yield project
 
 
+@pytest.mark.slow
 def test_twenty_tls_connections_are_enough_and_a_secret_argument_stays_secret(small_plan):
     tasks = small_plan.define("""
         @app.task

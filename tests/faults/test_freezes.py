@@ -6,6 +6,8 @@ import subprocess
 import sys
 import time
 
+import pytest
+
 from lanework import Status
 from tests.support.project import is_gone, reaches, until
 
@@ -71,6 +73,7 @@ def test_the_children_of_a_frozen_supervisor_stop_before_the_lease_ends_and_no_j
     assert (job.info().failures, job.info().crashes) == (0, 0)
 
 
+@pytest.mark.slow
 def test_clocks_that_are_ten_minutes_off_change_nothing(project, tmp_path):
     tasks = project.define("""
         @app.task(lane="one", max_age=300, timeout=300, backoff=Backoff(base=0.05), result_ttl=300)

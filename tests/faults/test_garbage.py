@@ -189,6 +189,7 @@ def world(app, caplog):
     world.app.store.client.close()
 
 
+@pytest.mark.slow
 def test_garbage_in_any_one_place_stops_no_worker_and_no_reader(world):
     failures, places = defaultdict(set), list(world.places())
     assert len(places) > 150

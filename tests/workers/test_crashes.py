@@ -163,6 +163,7 @@ def test_the_scheduler_rescues_a_queue_whose_workers_were_all_killed(project):
     assert sum(scheduler.output.count("Starting a rescue worker") for scheduler in schedulers) == 1
 
 
+@pytest.mark.slow
 def test_the_rescue_worker_stops_when_a_regular_one_is_back(project):
     app = abandon_a_backlog(project)
     scheduler = project.start("scheduler")
@@ -173,6 +174,7 @@ def test_the_rescue_worker_stops_when_a_regular_one_is_back(project):
     until(lambda: state(app).finished == 50 and not scheduler.family())
 
 
+@pytest.mark.slow
 def test_the_scheduler_gives_up_after_three_rescue_workers_have_died(project):
     app = abandon_a_backlog(project)
     scheduler = project.start("scheduler").says("runs on")
@@ -181,6 +183,7 @@ def test_the_scheduler_gives_up_after_three_rescue_workers_have_died(project):
     assert (scheduler.output.count("Starting a rescue worker"), state(app).rescue_deaths) == (3, 3)
 
 
+@pytest.mark.slow
 def test_a_queue_that_opts_out_is_not_rescued(project):
     app = abandon_a_backlog(project, rescue=False)
     scheduler = project.start("scheduler")

@@ -54,6 +54,7 @@ def test_a_child_whose_loop_is_blocked_by_no_job_is_replaced(project):
     assert tasks.job.using(delay=0.1).enqueue().result(45) != blocked
 
 
+@pytest.mark.slow
 def test_a_child_that_only_finishes_its_jobs_does_not_hide_a_replacement_that_cannot_start(project):
     tasks = project.define(
         """

@@ -2,10 +2,13 @@
 
 from collections import Counter
 
+import pytest
+
 from tests.support.consumer import Consumer, advance, state
 from tests.support.project import reaches, until
 
 
+@pytest.mark.slow
 def test_the_culprit_among_many_async_jobs_is_found_without_a_process_for_each(project):
     tasks = project.define("""
         @app.task(max_attempts=1)

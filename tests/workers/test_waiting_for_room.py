@@ -4,6 +4,7 @@ import pytest
 
 
 @pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.slow
 def test_jobs_that_wait_for_room_on_every_thread_get_a_spare_process_to_make_it(project, threads):
     tasks = project.define("""
         app.queue("parts", max_waiting=5)
