@@ -11,7 +11,7 @@ from lanework.values.errors import ConfigError, Unavailable
 from lanework.workers.logs import log
 
 _LOG_SECONDS = 600.0
-_ALERT_SECONDS = 5.0
+_ALERT_SECONDS, _ALERT_LASTS_SECONDS = 5.0, 30.0
 _NEVER = float("-inf")
 _REDIS_CODE = re.compile(r"(WRONGTYPE|NOPERM|OOM|BUSY|MISCONF)\b")
 
@@ -66,4 +66,4 @@ class MaintenanceErrors:
                 "The log of the scheduler, or of the worker that does its maintenance, has the error."
             )
             with contextlib.suppress(Exception):  # The alerts may be what is damaged, and the log has it.
-                self._store.maintenance.report_failure(name, message)
+                self._store.alerts.report("maintenance_failed", name, message, None, _ALERT_LASTS_SECONDS)

@@ -18,8 +18,6 @@ Role = Literal["scheduler", "worker"]
 ROUND_PARTS: tuple[str, ...] = ("clock", "timers", "leases", "lanes", "dependents", "expiry")
 END_OF_TIME = 10**14
 
-_FAILURE_LINGERS_MILLISECONDS = 30_000
-
 
 @dataclass(frozen=True)
 class Round:
@@ -68,18 +66,6 @@ class MaintenanceCalls(Subject):
             raise
         except Exception:  # Redis has answered.
             return
-
-    def report_failure(self, name: str, message: str) -> None:
-        """Raises an alert, which resolves soon after the last report."""
-        scripts.run(
-            self._client,
-            "alerts/report",
-            "maintenance_failed",
-            name,
-            message,
-            "",
-            _FAILURE_LINGERS_MILLISECONDS,
-        )
 
     def unused_queues(self, declare_own: Callable[[], object]) -> UnusedQueues:
         return UnusedQueues(self._client, declare_own)

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 
 from lanework.queues.connection.keys import Key
+from lanework.queues.jobs.records import timestamp
 from lanework.queues.scripting.replies import pairs, read, redis_now
 from lanework.queues.scripting.scripts import number, text
 from lanework.queues.subject import Subject
@@ -70,8 +71,8 @@ class Workers(Subject):
                     pid=number(pid),
                     queues=tuple(filter(None, text(queues).split(","))),
                     version=text(version),
-                    started_at=_timestamp(birth),
-                    last_heartbeat=_timestamp(heartbeat),
+                    started_at=timestamp(birth),
+                    last_heartbeat=timestamp(heartbeat),
                     running=running[name],
                     processes=processes[name],
                     alive=number(expiry) > now,
@@ -103,10 +104,3 @@ class Workers(Subject):
             [("ZRANGE", Key.schedulers.under(self._client.prefix), f"({now}", "+inf", "BYSCORE")],
         )
         return sorted(map(text, names or ()))
-
-
-def _timestamp(raw: bytes | None) -> datetime | None:
-    try:
-        return datetime.fromisoformat(text(raw)).replace(tzinfo=UTC)
-    except ValueError:
-        return None

@@ -1,7 +1,6 @@
 import subprocess
 import sys
 import tempfile
-from contextlib import closing
 
 import pytest
 import redis
@@ -16,18 +15,6 @@ from tests.support.topologies import ask, eventually, free_port
 
 ECHO = Script("echo", "return {KEYS, ARGV, 7, false}")
 COUNT = Script("count", "return redis.call('INCR', KEYS[1] .. 'count')")
-
-
-@pytest.fixture
-def server():
-    with LocalRedis() as server:
-        yield server
-
-
-@pytest.fixture
-def client(server):
-    with closing(Client(server.url)) as client:
-        yield client
 
 
 @pytest.fixture

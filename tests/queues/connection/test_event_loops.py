@@ -7,12 +7,10 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import closing
 
 import pytest
 import redis
 
-from lanework.local_redis import LocalRedis
 from lanework.queues.connection import loop_pool
 from lanework.queues.connection.client import Client, Script
 from lanework.values.errors import Unavailable
@@ -22,18 +20,6 @@ from tests.support.topologies import ask, eventually, replicated, tls_server
 
 ECHO = Script("echo", "return ARGV")
 COUNT = Script("count", "return redis.call('INCR', KEYS[1] .. 'count')")
-
-
-@pytest.fixture
-def server():
-    with LocalRedis() as server:
-        yield server
-
-
-@pytest.fixture
-def client(server):
-    with closing(Client(server.url)) as client:
-        yield client
 
 
 def clients(server, which="connected_clients"):
