@@ -52,6 +52,17 @@ def test_async_jobs_pass_any_number_of_def_jobs_which_keep_their_order_and_are_r
     assert consumer.drain() == [job.id for job in waiting[200:]]
 
 
+def test_a_backlog_is_not_read_for_async_jobs_while_the_queue_has_none(app, redis, blocking, awaiting):
+    consumer = Consumer(app, use_loop=True)
+    app.enqueue_many([blocking.prepare()] * 1000)
+    consumer.beat()
+    before = commands(redis)
+    assert claim_all(consumer, loop=10, loop_tasks=["awaiting"]) == []
+    assert commands(redis) - before < 100
+    job = awaiting.enqueue()
+    assert claim_all(consumer, loop=10, loop_tasks=["awaiting"]) == [job.id]
+
+
 def test_def_jobs_pass_async_ones_only_while_the_loop_is_full(app, blocking, awaiting):
     consumer = Consumer(app, use_loop=True)
     awaiting.enqueue()

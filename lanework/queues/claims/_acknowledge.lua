@@ -26,8 +26,10 @@ local function clear_stop_marks(id, job)
 end
 
 local function release_limits(claim, outcome)
-  local has_failed = outcome.ending == 'retry' or outcome.details.is_transient
-  if has_failed or outcome.ending == 'finish' then tell_breakers(claim.limiters, has_failed) end
+  if claim.has_breaker then
+    local has_failed = outcome.ending == 'retry' or outcome.details.is_transient
+    if has_failed or outcome.ending == 'finish' then tell_breakers(claim.limiters, has_failed) end
+  end
   leave_limiters(claim.limiters, outcome.ending == 'requeue' and not has_begun(outcome))
 end
 

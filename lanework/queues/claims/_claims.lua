@@ -17,7 +17,10 @@ local function parse_claim(consumer, text)
       text = text, token = token, queue = queue, limiters = limiters,
       key = K.claims .. consumer, wip = K.wip .. queue, run = ':' .. token,
     }
-    if limiters ~= '' then claim.mark, claim.rest_of_chunk = string.match(limiters, '\n([*+])(.*)') end
+    if string.find(limiters, '[*+!]') then
+      claim.has_breaker = string.find(limiters, '\n!', 1, true)
+      claim.mark, claim.rest_of_chunk = string.match(limiters, '\n([*+])(.*)')
+    end
     parsed_claims[text] = claim
   end
   return claim

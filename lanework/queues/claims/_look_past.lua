@@ -84,10 +84,23 @@ local function look_in_subqueue(request, queue, name, fits)
   queue.stopped = queue.stopped or 'no capacity'
 end
 
+-- Whether the counts show that the queue has no job of these tasks. That spares reading a backlog for none.
+local function has_none_of(queue, tasks)
+  if last_to_import(queue) then return false end
+  for _, task in ipairs(tasks) do
+    local of_task = '\n' .. queue .. '\n' .. task
+    local f = call('HMGET', K.counts, 'accepted' .. of_task, 'finished' .. of_task, 'canceled' .. of_task)
+    if uint(f[1]) ~= uint(f[2]) + uint(f[3]) then return false end
+  end
+  return true
+end
+
 -- It looks in the sub-queue whose turn it is. There may be thousands of others, so each call tries a few at random.
 local function look_past(request, queue)
   local name, fits = wanted_by(request.capacity)
   if not name or queue.is_serial then return end
+  local loop_tasks = request.capacity.threads <= 0 and request.capacity.loop_tasks
+  if loop_tasks and has_none_of(queue.name, loop_tasks) then return end
   local others = queue.turns and call('ZRANDMEMBER', K.turns .. queue.name, RANDOM_SUBQUEUES) or {}
   local first = queue.subqueue
   look_in_subqueue(request, queue, name, fits)

@@ -14,12 +14,9 @@ local METADATA = {
   'batch', 'cursor', 'stock', 'run_timeout', 'expires_at', 'begun', 'chunk',
 }
 
--- Returns the values, whether the job runs isolated, and whether it has crashed or been lost.
 local function metadata_of(job)
   local COMMON_FIELDS = 10
-  local values = call('HMGET', job.key, unpack(METADATA, 1, job.has_metadata == COMMON and COMMON_FIELDS or #METADATA))
-  local is_isolated, suspects, lost_with, lapses = unpack(values, COMMON_FIELDS + 1, COMMON_FIELDS + 4)
-  return values, is_isolated, is_isolated or suspects or lost_with or lapses
+  return call('HMGET', job.key, unpack(METADATA, 1, job.has_metadata == COMMON and COMMON_FIELDS or #METADATA))
 end
 
 -- What a claim must know of a task. The worker published `loop`, `max_age` and `chunk`, and
@@ -52,10 +49,12 @@ end
 
 -- Returns false, with the reason in `queue.stopped`, if the consumer cannot take the job.
 -- For a task with limiters, the caller has found them all open, and gives the digest of the job's `tenant` or ''.
--- `others` is what the claim of a chunk's first job says of the rest.
-local function start_job(request, queue, job, payload, policy, tenant, others)
-  local capacity, metadata, is_isolated, has_had_trouble = request.capacity, false, nil, nil
-  if job.has_metadata or policy.max_age then metadata, is_isolated, has_had_trouble = metadata_of(job) end
+-- `others` is what the claim of a chunk's first job says of the rest. `metadata` is given if it has been read.
+local function start_job(request, queue, job, payload, policy, tenant, others, metadata)
+  local ISOLATE, SUSPECTS, LOST_WITH, LAPSES, capacity = 11, 12, 13, 14, request.capacity
+  metadata = metadata or (job.has_metadata or policy.max_age or false) and metadata_of(job)
+  local is_isolated = metadata and metadata[ISOLATE]
+  local has_had_trouble = metadata and (is_isolated or metadata[SUSPECTS] or metadata[LOST_WITH] or metadata[LAPSES])
   queue.stopped = take_capacity(capacity, queue, policy, is_isolated, has_had_trouble)
   if queue.stopped then return false end
 

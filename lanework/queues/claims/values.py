@@ -153,6 +153,8 @@ class Capacity(TypedDict):
     look_past: NotRequired[bool]
     """Whether to look for jobs behind one that it cannot take."""
     loop_is_full: NotRequired[bool]
+    loop_tasks: NotRequired[list[str]]
+    """All that it could look for while its threads are full."""
     many_queues: NotRequired[bool]
     """It serves more queues than one call names, so Redis must note which of them are empty."""
     list_active: NotRequired[bool]

@@ -33,7 +33,10 @@ end
 -- Redis needs about 600 bytes for a small job, and twice that once any field passes 64 bytes.
 local function job_bytes(job, bytes)
   local is_large = bytes > 64
-  if job.has_metadata or job.has_shrunk then is_large = try('OBJECT', 'ENCODING', job.key) ~= 'listpack' end
+  -- The bytes of a job with only common metadata count each of its large fields, and its steps too.
+  if job.has_metadata and (is_large or job.has_metadata ~= COMMON) or job.has_shrunk then
+    is_large = try('OBJECT', 'ENCODING', job.key) ~= 'listpack'
+  end
   return (is_large and 1200 or 600) + floor(bytes * 1.1) + (job.has_metadata and 200 or 0) + (job.lane and 150 or 0)
 end
 

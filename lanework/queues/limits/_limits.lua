@@ -19,7 +19,10 @@ local REGROUP = 'regroup'
 -- A limit is {name, concurrency, starts, period, per_tenant}, with 0 for what it does not limit.
 -- One with a breaker goes on with its failures and its cooldown.
 local function limiter_of(limit, tenant)
-  return 'limit:' .. limit[1] .. (limit[5] and '\t' .. tenant or '')
+  -- Joining strings is slow, so the limit remembers each name under its tenant's digest.
+  local limiter = limit[tenant or ''] or 'limit:' .. limit[1] .. (limit[5] and '\t' .. tenant or '')
+  limit[tenant or ''] = limiter
+  return limiter
 end
 
 -- `opened_for` has the limits that opened in this call, each with its group, and `is_opened` has those groups. Others
@@ -34,9 +37,13 @@ local function has_waiters(limiter)
   return so_far.has_waiters[limiter]
 end
 
-local function has_parked_jobs(queue, group)
+local function any_is_parked(queue)
   if so_far.has_parked[queue] == nil then so_far.has_parked[queue] = call('EXISTS', K.groups .. queue) == 1 end
-  return so_far.has_parked[queue] and call('EXISTS', K.parked .. group) == 1
+  return so_far.has_parked[queue]
+end
+
+local function has_parked_jobs(queue, group)
+  return any_is_parked(queue) and call('EXISTS', K.parked .. group) == 1
 end
 
 -- Whether a limit has no room, and when it will have if that is known.
@@ -59,14 +66,16 @@ local function has_higher_priority(group, other)
   return queue == other_queue and level_of(subqueue) < level_of(other_subqueue)
 end
 
--- The first limiter that blocks this group, and when it opens if that is known.
+-- The first limiter that blocks this group, and when it opens if that is known. A queue in which nothing is parked
+-- need give no group.
 local function blocking_limiter(policy, tenant, group)
   if policy.paused then return 'task:' .. policy.task end
   if policy.limits[1] and (tenant == '') == (policy.per_tenant == true) then return REGROUP end
-  for _, limit in ipairs(policy.limits) do
+  for i = 1, #policy.limits do
+    local limit = policy.limits[i]
     local limiter = limiter_of(limit, tenant)
     local opened_for = so_far.opened_for[limiter]
-    if opened_for and not (so_far.is_opened[group] or has_higher_priority(group, opened_for)) then
+    if opened_for and not (group and (so_far.is_opened[group] or has_higher_priority(group, opened_for))) then
       return limiter, now + HEAD_START
     end
     local is_blocked, opens = is_used_up(limit, limiter)
@@ -93,8 +102,10 @@ local function pass_limiters(policy, tenant)
   return held
 end
 
-local function tenant_digest(job)
-  local tenant = get_metadata(job, 'tenant') or ''
+-- `metadata` is what `metadata_of` in claims/_start.lua gave, if the caller has that.
+local function tenant_digest(job, metadata)
+  local TENANT = 6
+  local tenant = metadata and (metadata[TENANT] or '') or get_metadata(job, 'tenant') or ''
   so_far.digests[tenant] = so_far.digests[tenant] or digest_of_tenant(tenant)
   return so_far.digests[tenant]
 end
@@ -174,7 +185,8 @@ end
 local function hand_limits_on(policy, tenant, group, weight, wants_more)
   local is_waiting = false
   so_far.is_opened[group] = nil
-  for _, limit in ipairs(policy.limits) do
+  for i = 1, #policy.limits do
+    local limit = policy.limits[i]
     local limiter = limiter_of(limit, tenant)
     if so_far.opened_for[limiter] == group then so_far.opened_for[limiter] = nil end
     if has_waiters(limiter) then

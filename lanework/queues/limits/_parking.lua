@@ -23,7 +23,8 @@ local function take_parked(request, queue, group)
   local task, tenant = string.match(group, '^[^\n]*\n?([^\n]*)\n?([^\n]*)')
   local policy, open = policy_of(request, task), open_groups_list(queue.name, queue.subqueue)
   local limiter, opens = blocking_limiter(policy, tenant, group)
-  local id, started = not limiter and call('LINDEX', K.parked .. group, '0'), 0
+  local list = K.parked .. group
+  local id, started = not limiter and call('LINDEX', list, '0'), 0
   if id then
     local job, payload = load_to_run(id, queue.name)
     local is_parked = job and job.phase == 'parked'
@@ -40,7 +41,7 @@ local function take_parked(request, queue, group)
       end
       if started == 0 and not limiter then return end
     end
-    if not limiter then call('LTRIM', K.parked .. group, math.max(started, 1), '-1') end
+    if started > 1 then call('LTRIM', list, format('%d', started), '-1') elseif not limiter then call('LPOP', list) end
   end
   call('LPOP', open)
   local has_jobs = not drop_group_if_empty(group, queue.name)
@@ -70,12 +71,15 @@ local function start_or_park(request, queue, job, payload)
   if reason and park_for_memory(queue, job, policy, reason) then return true end
   if not policy.has_limiters then return start_job(request, queue, job, payload, policy) end
 
-  local tenant = policy.per_tenant and tenant_digest(job) or ''
-  local group = group_of(queue.name, job.task, tenant, queue.subqueue)
+  local may_park = policy.chunk or any_is_parked(queue.name)
+  local metadata = policy.per_tenant and job.has_metadata and not may_park and metadata_of(job)
+  local tenant = policy.per_tenant and tenant_digest(job, metadata) or ''
+  local group = may_park and group_of(queue.name, job.task, tenant, queue.subqueue)
   if policy.chunk then return park_for_chunk(job, group, policy.chunk[1]) end
-  if not has_parked_jobs(queue.name, group) then
+  if not (group and has_parked_jobs(queue.name, group)) then
     local limiter, opens = blocking_limiter(policy, tenant, group)
-    if not limiter then return start_job(request, queue, job, payload, policy, tenant) end
+    if not limiter then return start_job(request, queue, job, payload, policy, tenant, nil, metadata) end
+    group = group or group_of(queue.name, job.task, tenant, queue.subqueue)
     wait_at(limiter, opens, group)
   end
   park(job, group)

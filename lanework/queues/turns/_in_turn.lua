@@ -1,6 +1,6 @@
 -- Claims from a queue that has sub-queues or parked groups. claims/_rotation.lua chooses the queue.
 -- `queue.turns` lists the sub-queues of the highest priority that are next, and `ended` has the new turn of each that
--- has had one. Those are written together, by `save_turns`.
+-- has had one. Those are written together, by `save_turns`. `lists` has the keys of the ready lists that were read.
 -- Invariants:
 --   Within a sub-queue, parked jobs go before the ready list, because they are older.
 --   'passed_over:<queue>' in K.settings counts the starts in a row during which a lower priority had work.
@@ -10,14 +10,39 @@ local FIRST_PAGE, LARGEST_PAGE = 8, 320
 -- The oldest jobs may all have to be parked. Only so many hold up one call.
 local MOST_OLDEST_TRIES = 50
 
+-- Redis moves a member of a small sorted set by parsing every score, which takes as long as the rest of a claim.
+-- A member that is too long for that form makes it change to the other for good.
+local function use_skiplist(key)
+  local LONG = string.rep('#', 65)
+  if call('OBJECT', 'ENCODING', key) == 'skiplist' then return end
+  call('ZADD', key, 'inf', LONG)
+  call('ZREM', key, LONG)
+end
+
+-- A sub-queue that has given its last job must leave the order, or later claims would have to read through those.
+local function drop_emptied(queue)
+  local turns, lists = queue.turns, {}
+  for _, list in pairs(turns.lists) do lists[#lists + 1] = list end
+  flush()
+  if not lists[1] or call('EXISTS', unpack(lists)) == #lists then return end
+  for subqueue, list in pairs(turns.lists) do
+    if call('EXISTS', list, open_groups_list(queue.name, subqueue)) == 0 then
+      turns.ended[subqueue] = nil
+      buffer('ZREM', turns.key, subqueue)
+    end
+  end
+end
+
 local function save_turns(queue)
-  local key = K.turns .. queue.name
-  for subqueue, turn in pairs(queue.turns.ended) do buffer('ZADD', key, format('%d', turn), subqueue) end
-  queue.turns.ended = {}
+  drop_emptied(queue)
+  for subqueue, turn in pairs(queue.turns.ended) do buffer('ZADD', queue.turns.key, format('%d', turn), subqueue) end
+  queue.turns.ended, queue.turns.lists = {}, {}
 end
 
 local function read_turns(queue, size)
-  local key, turns = K.turns .. queue.name, {size = size, next = 1, ended = {}, has_no_groups = {}}
+  local key = K.turns .. queue.name
+  local turns = {key = key, size = size, next = 1, ended = {}, lists = {}, has_no_groups = {}}
+  if size > FIRST_PAGE then use_skiplist(key) end
   if queue.turns then save_turns(queue) end
   flush()
   queue.turns, has_news[queue.name], to_wake[queue.name] = turns, nil, false
@@ -31,8 +56,9 @@ local function read_turns(queue, size)
     return turns
   end
   local level = level_of(page[1])
+  local is_one_level = page[1] and tonumber(page[#page]) < level + TURNS_IN_A_LEVEL
   for i = 1, #page, 2 do
-    if i > 1 and tonumber(page[i + 1]) >= level + TURNS_IN_A_LEVEL then break end
+    if not is_one_level and i > 1 and tonumber(page[i + 1]) >= level + TURNS_IN_A_LEVEL then break end
     turns[#turns + 1] = page[i]
   end
   turns.is_whole = #turns < size
@@ -42,35 +68,44 @@ local function read_turns(queue, size)
   return turns
 end
 
--- For any sub-queue but PLAIN. Returns false if its ready list is now empty.
+-- For any sub-queue but PLAIN. Returns false if its ready list was empty, which its last job's turn does not show.
 local function take_from_subqueue(request, queue)
-  local key = ready_list(queue.name, queue.subqueue)
-  local id, next_id = unpack(call('LRANGE', key, '0', '1'))
-  if not (id and can_take_any(request, queue)) then return id end
+  local lists = queue.turns.lists
+  local key = lists[queue.subqueue] or ready_list(queue.name, queue.subqueue)
+  lists[queue.subqueue] = key
+  if not can_take_any(request, queue) then
+    queue.stopped = call('EXISTS', key) == 1 and queue.stopped
+    return queue.stopped
+  end
+  local id = call('LPOP', key)
+  if not id then return false end
   local job, payload = load_to_run(id, queue.name)
   -- A job that must be imported is in RQ's list too, and goes on from there.
   local is_here = not (job and must_be_imported(job))
   local is_ready = is_here and job and job.phase == 'ready' and job.status == 'queued'
   if is_ready and (not job.lane or heads_lane(job)) and not start_or_park(request, queue, job, payload) then
-    return true
+    call('LPUSH', key, id)
   end
-  call('LPOP', key)
   if not job then buffer('ZREM', K.deferred .. queue.name, id) end
   if is_here and not is_ready then settle_stale(queue, id) end
-  return next_id
+  return true
 end
 
 -- Deals with one job of a sub-queue. Returns false if it has no more.
 local function take_from(request, queue, subqueue, jobs_left)
   local has_no_groups = queue.turns.has_no_groups
-  local group = not has_no_groups[subqueue] and call('LINDEX', open_groups_list(queue.name, subqueue), '0')
-  queue.subqueue, has_no_groups[subqueue] = subqueue, not group
+  local may_have_groups = not has_no_groups[subqueue] and (subqueue == PLAIN or any_is_parked(queue.name))
+  local group = may_have_groups and call('LINDEX', open_groups_list(queue.name, subqueue), '0')
+  queue.subqueue = subqueue
+  if may_have_groups and not group then has_no_groups[subqueue] = true end
   if group then
     if can_take_any(request, queue) then take_parked(request, queue, group) end
     return true
   end
   if subqueue == PLAIN then return take_from_list(request, queue, jobs_left) end
-  return take_from_subqueue(request, queue) or has_news[queue.name]
+  if take_from_subqueue(request, queue) or has_news[queue.name] then return true end
+  -- A group may be left there whose jobs were all canceled.
+  if not any_is_parked(queue.name) then call('DEL', open_groups_list(queue.name, subqueue)) end
 end
 
 local function oldest_subqueue(queue)
@@ -89,7 +124,7 @@ local function take_in_turn(request, queue, jobs_left)
   if not turns or has_news[queue.name] then
     turns = read_turns(queue, FIRST_PAGE)
   elseif turns[1] and not turns[turns.next] then
-    turns = read_turns(queue, math.min(turns.size * 8, LARGEST_PAGE))
+    turns = read_turns(queue, math.min(turns.size * 16, LARGEST_PAGE))
   end
   if not turns[1] then
     if not take_from(request, queue, PLAIN, jobs_left) then queue.stopped = 'empty' end
@@ -97,7 +132,7 @@ local function take_in_turn(request, queue, jobs_left)
     return
   end
 
-  local key, claimed_before = K.turns .. queue.name, request.claimed_size
+  local key, claimed_before = turns.key, request.claimed_size
   local is_for_oldest = turns.passes_over and queue.passed_over >= OLDEST_EVERY - 1
     and (queue.oldest_tries or 0) < MOST_OLDEST_TRIES
   local subqueue = is_for_oldest and oldest_subqueue(queue) or turns[turns.next]
@@ -133,7 +168,8 @@ end
 
 -- A start hands its limit on to the next group in line, which may be in a queue that this call has found empty.
 local function resume_reopened(queues)
-  for _, queue in ipairs(queues) do
+  for i = 1, #queues do
+    local queue = queues[i]
     if queue.stopped == 'empty' and has_news[queue.name] then queue.stopped = false end
   end
 end

@@ -60,6 +60,7 @@ class Dispatcher:
     ) -> None:
         self._context, self._config, settings = context, config, config.settings
         self._has_async = settings.has_jobs_for_loop(context.app)
+        self._async_tasks = [name for name, task in context.app.tasks.items() if task.is_async]
         loop_places = settings.async_jobs if self._has_async else 0
         self.claimed = claimed = ClaimedJobs(
             context, settings.threads, loop_places, has_loop=settings.use_loop
@@ -228,7 +229,7 @@ class Dispatcher:
         if avoided := shared.avoided_tasks.read():
             capacity["avoid"] = avoided
         if avoided or (self._has_async and now >= self._look_past_at):
-            capacity["look_past"] = True
+            capacity["look_past"], capacity["loop_tasks"] = True, self._async_tasks
             capacity["loop_is_full"] = self._has_async and claimed.free_on_loop <= 0
             self._look_past_at = now + _LOOK_PAST_SECONDS
         if self._rotation.has_many:
