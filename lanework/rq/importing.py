@@ -53,7 +53,7 @@ def import_jobs(
     return Progress(looked_at, imported.moved)
 
 
-class DeferredImports:
+class BackgroundImports:
     """Imports the jobs that are in no ready list: they use depends_on, or their task was unknown.
 
     It also imports those near the front of a ready list, whose priority may put them before the jobs ahead.

@@ -5,7 +5,7 @@ from lanework.queues.maintenance.maintenance import Pending, Role
 from lanework.queues.schedules.definition import Definition
 from lanework.queues.schedules.entries import Entry
 from lanework.queues.schedules.ticks import TickResult
-from lanework.rq.importing import DeferredImports
+from lanework.rq.importing import BackgroundImports
 from lanework.scheduler.maintenance import PeriodicTask, WhenPending
 from lanework.tasks import registry
 from lanework.values.errors import LaneworkError, RedisFull
@@ -21,7 +21,7 @@ _REFUSALS = {"closed": "is closed", "full": "is full", "rq worker": "is served b
 
 def periodic_tasks(app: App, role: Role) -> list[PeriodicTask]:
     runner = ScheduleRunner(app, role)
-    deferred = DeferredImports(app, UNKNOWN_TASK_PATIENCE, log_refusal)
+    deferred = BackgroundImports(app, UNKNOWN_TASK_PATIENCE, log_refusal)
     shared: list[PeriodicTask] = [
         (_LOOK_SECONDS, WhenPending(Pending.SCHEDULES, runner.look)),
         (_DEFERRED_SECONDS, WhenPending(Pending.DEFERRED, deferred.look)),

@@ -40,6 +40,11 @@ class TaskSpec:
             raise ConfigError(
                 "A debounced task cannot have an idempotency_key, which would drop its later calls."
             )
+        if debounce and options.get("at_most_once"):
+            raise ConfigError(
+                "A debounced task cannot be at_most_once, since a newer call would replace the dead letter "
+                "of a run that was cut off. Have it enqueue a task that is."
+            )
         return cls(
             name=task_name(name),
             queue=plain_name(options.get("queue", "default"), "The queue's name"),

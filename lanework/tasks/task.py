@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import re
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, Never, ParamSpec, Self, TypeVar
@@ -160,8 +159,7 @@ class Task(Generic[P, R]):
         except InvalidValue as error:
             wrapped = "do not fit" in str(error) and hasattr(self.function, "__wrapped__")
             hint = " If a decorator supplies an argument, set its wrapper's __signature__." if wrapped else ""
-            problem = re.sub("^the ", "The ", str(error))
-            raise type(error)(f"Cannot enqueue {self.name}. {problem}{hint}") from None
+            raise type(error)(f"Cannot enqueue {self.name}. {error}{hint}") from None
 
         queue = options.pop("queue", spec.queue)
         if queue != spec.queue:

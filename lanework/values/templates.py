@@ -64,7 +64,7 @@ class Template:
             name += literal if field is None else literal + self._fill(field, arguments, built)
             if len(name) > MAX_NAME:
                 break
-        return check_name(name, self._what)
+        return check_name(name, self._what.replace("the ", "The ", 1))
 
     def _refusal(self, problem: str) -> ConfigError:
         return ConfigError(f"The template {self.text!r} for {self._what} {problem}.")

@@ -109,9 +109,11 @@ def _idempotency_key() -> str | None:
 def _prepare(app: App, job: Any, key: str | None) -> Prepared[Any]:
     prepared = prepare_request(app, job)
     # Many clients send a random header with every request. It must not displace the key that a task
-    # gives itself, or one operation could become two jobs. A debounced task takes no key.
-    if key is None or "idempotency_key" in prepared.options or "debounce" in prepared.options:
+    # gives itself, or one operation could become two jobs.
+    if key is None or "idempotency_key" in prepared.options:
         return prepared
+    if "debounce" in prepared.options:
+        return prepared.with_options({"request_key": key})
     return prepare_request(app, job | {"idempotency_key": key})
 
 

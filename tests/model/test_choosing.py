@@ -1,10 +1,8 @@
 """Random use of priorities, tenants, debounce, chunks and a breaker together. Each script is run twice."""
 
-import os
 import sys
 from collections import Counter, defaultdict
 
-from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -20,6 +18,7 @@ from lanework.queues.claims.values import Ending, Failure, Outcome
 from lanework.values.encoding import codec
 from lanework.workers import chunks, retry_policy
 from tests.chaos.run import stray_keys
+from tests.model.settings import seeded_settings
 from tests.model.test_transitions import one_of, pick, picks, repeating
 from tests.support.consumer import DAY, Consumer, advance, sweep
 
@@ -204,12 +203,5 @@ def doc_of(claim):
 def test_every_job_runs_in_its_turn_and_every_last_edit_is_indexed(app):
     run_state_machine_as_test(
         lambda: Choosing(app.store.client.url),
-        settings=settings(
-            max_examples=int(os.environ.get("MODEL_EXAMPLES", 15)),
-            stateful_step_count=50,
-            derandomize=True,
-            phases=[Phase.generate],
-            deadline=None,
-            suppress_health_check=list(HealthCheck),
-        ),
+        settings=seeded_settings(15),
     )

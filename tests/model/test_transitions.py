@@ -1,11 +1,9 @@
 """Random sequences of every transition against the real scripts, each of which is run twice."""
 
-import os
 import sys
 from collections import Counter
 
 import pytest
-from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -22,6 +20,7 @@ from lanework.queues.connection.keys import Key
 from lanework.values.encoding import codec
 from tests.chaos.run import stray_keys
 from tests.model.model import ENDED, KEEP, KEEP_KEY, SLOTS, Job, Model
+from tests.model.settings import seeded_settings
 from tests.support.consumer import Consumer, advance, sweep
 
 QUEUES, TASKS = ("default", "other"), ("plain", "limited")
@@ -312,12 +311,5 @@ class Transitions(RuleBasedStateMachine):
 def test_the_scripts_do_what_the_model_does_though_each_is_run_twice(app):
     run_state_machine_as_test(
         lambda: Transitions(app.store.client.url),
-        settings=settings(
-            max_examples=int(os.environ.get("MODEL_EXAMPLES", 25)),
-            stateful_step_count=50,
-            derandomize=True,
-            phases=[Phase.generate],  # Shrinking a failure takes minutes.
-            deadline=None,
-            suppress_health_check=list(HealthCheck),
-        ),
+        settings=seeded_settings(25),
     )

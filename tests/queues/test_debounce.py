@@ -184,15 +184,26 @@ def test_calls_from_other_services_are_debounced_and_a_late_import_is_not_taken_
     advance(app, 1)
     index.enqueue("b", 2)
     with served(app) as http:
-        for version in (1, 2):
+        for version in (1, 2, 1):  # The last repeats the first, and must not bring its arguments back.
             job = {"task": "index", "args": ["c", version]}
-            assert (
-                http.post("/api/jobs", json=job, headers={"Idempotency-Key": f"k{version}"}).status_code
-                == 202
-            )
+            response = http.post("/api/jobs", json=job, headers={"Idempotency-Key": f"k{version}"})
+            assert response.status_code == 202
     assert consumer.calls_run() == []
     advance(app, 5)
     assert (sorted(consumer.calls_run()), sweep(app.store)) == ([("a", 2), ("b", 2), ("c", 2)], [])
+
+
+def test_a_canceled_batch_spares_the_calls_that_were_made_outside_it(app, consumer):
+    index = declare(app)
+    index.enqueue("before", 1)
+    with app.batch() as batch:
+        for doc in ("before", "inside", "inside", "after"):
+            index.enqueue(doc, 2)
+    index.enqueue("after", 3)
+    assert batch.cancel()
+    advance(app, 5)
+    assert sorted(calls(consumer.claim())) == [("after", 3), ("before", 2)]
+    assert (batch.info().canceled, sweep(app.store)) == (3, [])
 
 
 def test_what_makes_no_sense_is_refused(app):
@@ -205,6 +216,8 @@ def test_what_makes_no_sense_is_refused(app):
         app.batch(on_complete=index.prepare("a", 1))
     with pytest.raises(ConfigError, match="cannot have an idempotency_key"):
         declare(app, idempotency_key="{doc}")
+    with pytest.raises(ConfigError, match="cannot be at_most_once"):
+        declare(app, at_most_once=True)
     with pytest.raises(ConfigError, match="max_wait"):
         Debounce(5, max_wait=1)
     with pytest.raises(ConfigError, match="not a parameter"):

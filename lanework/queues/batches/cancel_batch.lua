@@ -11,7 +11,9 @@ if not state or state == 'complete' then return nil end
 
 local function cancel_job(job_id)
   local job = load(job_id)
-  if job and job.phase == 'running' then
+  if job and get_metadata(job, 'shared') then
+    leave_batch(id, job_id, 'canceled') -- It is debounced, and covers calls from outside the batch too.
+  elseif job and job.phase == 'running' then
     cancel_running(job, reason)
   elseif job and job.phase and not has_ended(job) then
     cancel(job, reason)

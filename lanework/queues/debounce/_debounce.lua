@@ -12,8 +12,18 @@
 
 local REPLACEABLE = {backoff = true, delayed = true, dead = true}
 
+-- For a job that is to cover a call in other batches than its own. To cancel either batch must not drop that call.
+local function note_callers(job, batch_ids, other)
+  local is_shared = other and get_metadata(other, 'shared')
+  if is_shared or (get_metadata(other or job, 'batches') or '') ~= table.concat(batch_ids, ' ') then
+    set_metadata(job, 'shared', '1')
+  end
+end
+
 -- The earlier job gives up its place in its lane, and stays only for the handles, dependents and batches that know it.
-local function replace_job(job, newer_id)
+local function replace_job(job, newer)
+  local newer_id = newer.id
+  note_callers(newer, newer.batch_ids or words(get_metadata(newer, 'batches')), job)
   if job.phase == 'dead' then
     unlist_dead_letter(job)
     move_in_batches(job, '/dead', '/pending')
@@ -36,7 +46,7 @@ local function give_way_to_newer_call(job)
   call('ZREM', K.dependents .. job.id, newer.id)
   call('ZREM', K.readers .. job.id, newer.id)
   local keeps_lane, due = heads_lane(job), uint(call('HGET', newer.key, 'not_before'))
-  replace_job(job, newer.id)
+  replace_job(job, newer)
   if not keeps_lane then return release_dependent(newer, '') end
   undefer(newer)
   call('HDEL', newer.key, 'after', 'not_before')

@@ -35,8 +35,10 @@ local function merge_call(job, options, latest)
     local refusal, detail = check_queue(job, false)
     if refusal then return nil, refusal, detail end
   end
+  note_callers(latest, job.batch_ids or {})
   local id, refusal, detail = use_key_owner(job, options, latest.id)
   if not id then return nil, refusal, detail end
+  if job.request then keep_receipt(job.request, id) end
   if not is_outdated(job, latest) then update_call(latest, job, options) end
   if not (job.is_stored or options.receipt) then keep_receipt(job.id, id, REPEATS_END) end
   count('debounced', job)
@@ -47,6 +49,9 @@ end
 -- `batch_ids` to join, its key's `digest`, whether it `waits` for others, when it is `due` and whether it `is_delayed`.
 local function check_options(job, options)
   local received = (options.receipt or options.debounce and not job.is_stored) and receipt_for(job.id)
+  -- A debounced call has no idempotency key, but may name the request that made it.
+  job.request = options.request_key and key_digest(job.task, options.request_key)
+  received = received or job.request and receipt_for(job.request)
   if received then return received end
   if options.format and is_older_format then return nil, 'older format', '' end
   -- Workers of format 1 know only RQ's list.
@@ -101,10 +106,7 @@ local SAVED_OPTIONS = {'idempotency_key', 'subject', 'correlation_id', 'tenant',
 
 -- Returns true if the job now has rare metadata.
 local function add_format_2_options(job, options, fields)
-  if options.headers then
-    add_field(fields, 'headers', options.headers)
-    add_field(fields, 'extra_bytes', format('%d', uint(get_metadata(job, 'extra_bytes')) + #options.headers))
-  end
+  if options.headers then add_field(fields, 'headers', options.headers) end
   if options.run_timeout then add_field(fields, 'run_timeout', options.run_timeout) end
   local expires_at = options.expires_at
   if options.expires then
@@ -133,10 +135,13 @@ local function apply_options(job, options, ...)
   if options.after or job.waits then add_parents(job, options, fields) end
   if job.due then options.scheduled_for = options.scheduled_for or format('%d', job.due) end
   if job.is_delayed and not job.waits then add_field(fields, 'since', format('%d', job.due)) end
+  local LARGE_FIELD, bytes = 64, options.headers and #options.headers or 0
   for i = 1, #SAVED_OPTIONS do
-    local name = SAVED_OPTIONS[i]
-    if options[name] then add_field(fields, name, options[name]) end
+    local value = options[SAVED_OPTIONS[i]]
+    if value then add_field(fields, SAVED_OPTIONS[i], value) end
+    if value and #value > LARGE_FIELD then bytes = bytes + #value end
   end
+  if bytes > 0 then add_field(fields, 'extra_bytes', format('%d', uint(get_metadata(job, 'extra_bytes')) + bytes)) end
   if job.subqueue then add_field(fields, 'subqueue', job.subqueue) end
   local is_rare = options.format and add_format_2_options(job, options, fields)
   if #fields > size then
@@ -175,10 +180,11 @@ local function link_job(job, options)
     index(job, 'correlation_id', options.correlation_id)
     index(job, 'idempotency_key', options.idempotency_key)
   end
-  if job.replaces then replace_job(job.replaces, job.id) end
+  if job.replaces then replace_job(job.replaces, job) end
   if options.rerouted then call('SADD', K.routes, job.queue .. '\n' .. job.task) end
   if job.batch_ids and job.batch_ids[1] then join_batches(job, job.batch_ids) end
   if options.receipt then keep_receipt(job.id, job.id) end
+  if job.request then keep_receipt(job.request, job.id) end
 end
 
 -- A stored job that was refused is imported again when it is retried, and must count only once.

@@ -10,7 +10,7 @@ local OWN_FIELDS = {
   'batches', 'after', 'not_before', 'duplicate_of', 'unjoined', 'keeps_options', 'opened', 'snoozes', 'outages',
   'suspects', 'lost_with', 'tried', 'stopping', 'timer_base', 'reads', 'erased', 'headers', 'run_timeout', 'expires_at',
   'begun', 'watched', 'subqueue', 'chunk', 'chunk_size', 'cancel_later', 'debounce', 'first_call', 'last_call',
-  'replaced',
+  'replaced', 'shared',
 }
 
 -- True if the earlier job has finished, and its idempotency key still stands for the same work.

@@ -42,7 +42,7 @@ local function is_served(queue, own)
 end
 
 -- The queues that Lanework serves, and on which deferred jobs wait for import.
--- With `or_dependents`, also those where imports/find_deferred.lua must look among the dependents for RQ's.
+-- With `or_dependents`, also those where imports/find_unimported.lua must look among the dependents for RQ's.
 local function queues_with_deferred(own_queues, or_dependents)
   local own, found = {}, {}
   for _, queue in ipairs(own_queues) do own[queue] = true end

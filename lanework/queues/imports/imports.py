@@ -54,5 +54,5 @@ class Imports(Subject):
         return Imported(moved, tuple(map(text, not_repeated)), dead_letters)
 
     def queues_to_import(self, own_queues: Sequence[str]) -> dict[Source, list[str]]:
-        deferred, listed = scripts.run(self._client, "imports/find_deferred", *own_queues)
+        deferred, listed = scripts.run(self._client, "imports/find_unimported", *own_queues)
         return {"deferred": list(map(text, deferred)), "queued": list(map(text, listed))}

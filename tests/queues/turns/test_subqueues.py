@@ -7,7 +7,7 @@ import pytest
 from lanework import QueueFull
 from lanework.queues.jobs.records import Status
 from lanework.queues.scripting import scripts
-from lanework.rq.importing import DeferredImports
+from lanework.rq.importing import BackgroundImports
 from tests.support.consumer import advance, state, sweep
 from tests.support.project import until
 from tests.support.rq_clients import ImportingConsumer, rq_queue
@@ -95,7 +95,7 @@ def test_a_direct_call_with_a_priority_passes_a_backlog(app, work, backlog):
     consumer.beat()
     app.enqueue_many([work.prepare()] * backlog)
     call_directly(app, "urgent", priority=1.0)
-    DeferredImports(app, 0, print).look()
+    BackgroundImports(app, 0, print).look()
     assert (consumer.claim_ids(1), sweep(app.store)) == (["urgent"], [])
 
 
