@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from lanework.app import App
-from lanework.queues.claims.values import Claim, Failure
+from lanework.queues.claims.values import Claim, RunFailure
 from lanework.queues.imports.imports import Source
 from lanework.rq.plans import Planner
 
@@ -16,7 +16,7 @@ log = logging.getLogger("lanework")
 _PLANNING_SECONDS = 0.05
 _MOST_PARENTS = 1000
 
-OnDead = Callable[[Claim, Failure], None]
+OnDead = Callable[[Claim, RunFailure], None]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Turns an exception into what is stored and logged of it.
 
 Redis stores a traceback's frames once for all the jobs that share them, and never shares a message. So
-`Failure.traceback` holds the two in turn, with `PART_SEPARATOR` between, from an empty message on.
+`RunFailure.traceback` holds the two in turn, with `PART_SEPARATOR` between, from an empty message on.
 """
 
 import contextlib
@@ -10,7 +10,7 @@ import traceback
 from pathlib import Path
 from types import TracebackType
 
-from lanework.queues.claims.values import Failure
+from lanework.queues.claims.values import RunFailure
 from lanework.queues.history.attempts import PART_SEPARATOR
 
 _MESSAGE_CHARS = 1000
@@ -38,7 +38,7 @@ class _Formatted(traceback.StackSummary):
         return self._texts
 
 
-def describe(error: BaseException) -> Failure:
+def describe(error: BaseException) -> RunFailure:
     """Never raises, though an exception's own code runs as it is read, and may raise anything."""
     name = "".join(type(error).__name__.split())[:100]
     message = message_of(error)
@@ -48,7 +48,7 @@ def describe(error: BaseException) -> Failure:
         parts = ["", "", f"{name}: {message}", "\n"]
         with contextlib.suppress(BaseException):
             parts[1] = _HEADING + _formatted(frames_of(error))
-    return Failure(storable(name), storable(message), PART_SEPARATOR.join(_shortened(parts)))
+    return RunFailure(storable(name), storable(message), PART_SEPARATOR.join(_shortened(parts)))
 
 
 def message_of(error: BaseException) -> str:
@@ -57,7 +57,7 @@ def message_of(error: BaseException) -> str:
     return "<exception str() failed>"
 
 
-def traceback_text(failure: Failure) -> str:
+def traceback_text(failure: RunFailure) -> str:
     """As Python prints it, for the log."""
     return failure.traceback.replace(PART_SEPARATOR, "")
 

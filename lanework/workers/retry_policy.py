@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from lanework.queues.claims.values import Claim, Ending, Failure, Outcome, OutcomeDetails
+from lanework.queues.claims.values import Claim, Ending, Outcome, OutcomeDetails, RunFailure
 from lanework.rq.options import RQOptions
 from lanework.tasks.options import Policy
 from lanework.values.backoff import Backoff
@@ -22,7 +22,7 @@ _SHORTEST_OUTAGE_WAIT, _LONGEST_OUTAGE_WAIT = 2.0, 60.0
 _FAILURES = (Ending.RETRY, Ending.DEAD, Ending.UNKNOWN_TASK)
 _SPLIT_DELAY_MS = 1000  # for a failure that would not have been retried
 _DEFAULT_POLICY = Policy()
-_CUT_OFF = Failure(
+_CUT_OFF = RunFailure(
     "CutOff", "Its last run was cut off, and at_most_once keeps it from being repeated. Check what it did."
 )
 
@@ -47,7 +47,7 @@ def outcome(
 
 
 def dead(
-    claim: Claim, policy: Policy, failure: Failure, elapsed: float = 0, *, spent: bool = False
+    claim: Claim, policy: Policy, failure: RunFailure, elapsed: float = 0, *, spent: bool = False
 ) -> Outcome:
     return outcome(
         claim, Ending.DEAD, elapsed, {"failure": failure, "hold": policy.holds_lane, "spent": spent}
@@ -65,22 +65,22 @@ def before_start(claim: Claim, policy: Policy) -> Outcome | None:
         message = (
             f"{MOST_CRASHES} workers vanished while they ran only this job. It may exhaust their memory."
         )
-        return dead(claim, policy, Failure("WorkerLost", message))
+        return dead(claim, policy, RunFailure("WorkerLost", message))
     under_way = metadata.cursor is not None and not metadata.failures
     if policy.max_age is not None and _age(claim) > policy.max_age and not under_way:
         return dead(
-            claim, policy, Failure("TooOld", f"The job is older than its max_age of {policy.max_age:g} s.")
+            claim, policy, RunFailure("TooOld", f"The job is older than its max_age of {policy.max_age:g} s.")
         )
     return None
 
 
-def unknown_task(name: str, known: Iterable[str]) -> Failure:
+def unknown_task(name: str, known: Iterable[str]) -> RunFailure:
     alike = [each for each in known if each.rpartition(".")[2] == name.rpartition(".")[2]]
     hint = f" It has {alike[0]!r}: if that is the one, give it name= or aliases=." if alike else ""
-    return Failure("UnknownTask", f"This worker's app has no task named {name[:200]!r}.{hint}")
+    return RunFailure("UnknownTask", f"This worker's app has no task named {name[:200]!r}.{hint}")
 
 
-def cannot_run(claim: Claim, policy: Policy, failure: Failure) -> Outcome:
+def cannot_run(claim: Claim, policy: Policy, failure: RunFailure) -> Outcome:
     """A worker of another release may know the task or its arguments, so the job is offered again."""
     waited = (claim.claimed_at - (claim.metadata.unknown_since or claim.claimed_at)) / 1000
     if waited >= UNKNOWN_TASK_PATIENCE:
@@ -91,13 +91,13 @@ def cannot_run(claim: Claim, policy: Policy, failure: Failure) -> Outcome:
 
 def requeued(claim: Claim, why: str, elapsed: float = 0, *, suspects: int = 0) -> Outcome:
     """For a run that was cut off through no fault of its job. It is recorded, and costs nothing."""
-    details: OutcomeDetails = {"failure": Failure("", why), "label": "requeued"}
+    details: OutcomeDetails = {"failure": RunFailure("", why), "label": "requeued"}
     return outcome(claim, Ending.REQUEUE, elapsed, details | {"suspects": suspects} if suspects else details)
 
 
 def checkpointed(claim: Claim, elapsed: float) -> Outcome:
     details: OutcomeDetails = {
-        "failure": Failure("", "It goes on from its checkpoint."),
+        "failure": RunFailure("", "It goes on from its checkpoint."),
         "label": "checkpoint",
     }
     return outcome(claim, Ending.REQUEUE, elapsed, details)
@@ -115,7 +115,7 @@ def after_error(
         details: OutcomeDetails = {
             "delay": round(wait * 1000),
             "leave_lane": all(each.leave_lane for each in snoozes),
-            "failure": Failure("", "It snoozed."),
+            "failure": RunFailure("", "It snoozed."),
         }
         return outcome(claim, Ending.SNOOZE, elapsed, details)
 
@@ -173,7 +173,7 @@ def after_worker_error(claim: Claim, policy: Policy, error: BaseException) -> Ou
 
 
 def after_failure(
-    claim: Claim, policy: Policy, failure: Failure, elapsed: float, delay: float | None = None
+    claim: Claim, policy: Policy, failure: RunFailure, elapsed: float, delay: float | None = None
 ) -> Outcome:
     failures = claim.metadata.failures + 1
     delay = policy.backoff.delay(failures) if delay is None else delay
@@ -191,7 +191,7 @@ def timeout_of(policy: Policy) -> float:
 
 def after_timeout(claim: Claim, policy: Policy, elapsed: float, where: str = "", *, killed: bool) -> Outcome:
     message = f"The job ran past its timeout of {timeout_of(policy):g} s"
-    failure = Failure("Timeout", message + (", and its process was killed." if killed else "."), where)
+    failure = RunFailure("Timeout", message + (", and its process was killed." if killed else "."), where)
     if policy.retries(TimeoutError) and not policy.at_most_once:
         failed = after_failure(claim, policy, failure, elapsed)
     else:
@@ -202,14 +202,14 @@ def after_timeout(claim: Claim, policy: Policy, elapsed: float, where: str = "",
 def crashed(claim: Claim, what: str, *, among: int) -> Outcome:
     """`among` is how many jobs were running in the process."""
     others = f" It was one of {among} jobs there, so it is not charged." if among > 1 else ""
-    failure = Failure("Crash", f"The job's process {what}.{others}")
+    failure = RunFailure("Crash", f"The job's process {what}.{others}")
     return outcome(claim, Ending.CRASH, details={"failure": failure, "suspects": among})
 
 
 def after_crash(claim: Claim, policy: Policy, what: str, *, among: int) -> Outcome:
     """Only a job that had its process to itself can be blamed."""
     if among == 1 and claim.metadata.crashes + 1 >= MOST_CRASHES:
-        return dead(claim, policy, Failure("Crash", f"The job's process {what}."))
+        return dead(claim, policy, RunFailure("Crash", f"The job's process {what}."))
     return crashed(claim, what, among=among)
 
 

@@ -3,7 +3,7 @@
 import base64
 
 from lanework.app import App
-from lanework.queues.claims.values import Claim, Failure, Outcome, OutcomeDetails
+from lanework.queues.claims.values import Claim, Outcome, OutcomeDetails, RunFailure
 from lanework.rq import importing
 from lanework.rq.options import RQOptions
 from lanework.tasks.options import Policy
@@ -23,7 +23,7 @@ def import_jobs(app: App, queue: str) -> bool:
 def before_start(claim: Claim, policy: Policy) -> Outcome | None:
     """An option that cannot be honoured is refused at the job's turn, so it keeps its place in its lane."""
     if refusal := RQOptions.decode(claim.metadata.rq_options or b"").refusal:
-        return retry_policy.dead(claim, policy, Failure("UnsupportedOption", refusal))
+        return retry_policy.dead(claim, policy, RunFailure("UnsupportedOption", refusal))
     return retry_policy.before_start(claim, policy)
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from lanework.queues.admin.admin import Action
 from lanework.queues.admin.selection import Criteria, count_done
-from lanework.queues.claims.values import Ending, Failure
+from lanework.queues.claims.values import Ending, RunFailure
 from tests.support.consumer import advance, state
 from tests.support.rq_clients import ImportingConsumer, rq_queue
 
@@ -11,7 +11,7 @@ COMMANDS = [("cancel",), ("wake",), ("failed", "retry"), ("failed", "discard")]
 
 def die(consumer, job, error):
     (claim,) = consumer.claim()
-    consumer.end(claim, Ending.DEAD, failure=Failure(error, "it broke"), hold=True, spent=True)
+    consumer.end(claim, Ending.DEAD, failure=RunFailure(error, "it broke"), hold=True, spent=True)
     return job
 
 

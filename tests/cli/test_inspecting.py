@@ -3,7 +3,7 @@
 import json
 import signal
 
-from lanework.queues.claims.values import Ending, Failure
+from lanework.queues.claims.values import Ending, RunFailure
 from tests.support.project import until
 from tests.support.rq_clients import ImportingConsumer, rq_queue
 
@@ -53,7 +53,7 @@ def test_watching_follows_changes_until_ctrl_c(project, ship):
 def test_users_text_stays_text_and_arguments_are_never_shown(run, ship, consumer):
     job, _ = (ship.using(lane=HOSTILE, subject=HOSTILE).enqueue("hunter2") for _ in range(2))
     consumer.end(
-        *consumer.claim(), Ending.DEAD, failure=Failure(HOSTILE, HOSTILE, HOSTILE), hold=True, spent=True
+        *consumer.claim(), Ending.DEAD, failure=RunFailure(HOSTILE, HOSTILE, HOSTILE), hold=True, spent=True
     )
     commands = [["status"], ["job", job.id], ["find", HOSTILE], ["failed", "list"], ["drain"]]
     for command in [*commands, ["failed", "retry", "--all", "--dry-run"]]:

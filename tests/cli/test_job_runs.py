@@ -1,6 +1,6 @@
 """How `lanework job` and the job's page tell of runs that did not fail."""
 
-from lanework.queues.claims.values import Ending, Failure
+from lanework.queues.claims.values import Ending, RunFailure
 from lanework.web import create_app
 from lanework.workers.failures import describe
 from tests.web.test_pages import words
@@ -9,7 +9,7 @@ from tests.workers.test_failures import caught, throw
 
 def test_folded_runs_are_numbered_and_a_job_that_is_told_to_stop_says_so(app, run, ship, consumer):
     job = ship.enqueue()
-    for failure in (describe(caught(throw, KeyError(7))), *[Failure("", "It had to wait.")] * 24):
+    for failure in (describe(caught(throw, KeyError(7))), *[RunFailure("", "It had to wait.")] * 24):
         consumer.end(*consumer.claim(), Ending.CRASH, failure=failure)
     consumer.claim()
     job.cancel()

@@ -14,7 +14,7 @@ from hypothesis.stateful import (
 
 from lanework import App, Breaker, Debounce, Permanent
 from lanework.queues.chunks.items import items_of
-from lanework.queues.claims.values import Ending, Failure, Outcome
+from lanework.queues.claims.values import Ending, Outcome, RunFailure
 from lanework.values.encoding import codec
 from lanework.workers import chunks, retry_policy
 from tests.chaos.run import stray_keys
@@ -23,7 +23,7 @@ from tests.model.test_transitions import one_of, pick, picks, repeating
 from tests.support.consumer import DAY, Consumer, advance, sweep
 
 QUEUES, SLOTS, SIZE = ("default", "other"), 2, 4
-FAILURE = Failure("Boom", "it broke")
+FAILURE = RunFailure("Boom", "it broke")
 ENDED = ("finished", "canceled")
 options = st.fixed_dictionaries(
     {

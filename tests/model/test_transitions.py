@@ -15,7 +15,7 @@ from hypothesis.stateful import (
 
 from lanework import App, IdempotencyConflict, InvalidState, QueueClosed
 from lanework.queues.admin.admin import Action
-from lanework.queues.claims.values import Ending, Failure, LeaseLost, Outcome
+from lanework.queues.claims.values import Ending, LeaseLost, Outcome, RunFailure
 from lanework.queues.connection.keys import Key
 from lanework.values.encoding import codec
 from tests.chaos.run import stray_keys
@@ -140,7 +140,7 @@ class Transitions(RuleBasedStateMachine):
     def acknowledge(self, number, stale, ending, delay, flag, threads):
         consumer, claim, job, is_held = self.some_run(number, stale)
         leave_lane = flag and ending is Ending.SNOOZE
-        how = {"failure": Failure("Boom", "it broke"), "delay": delay * 1000, "spent": True}
+        how = {"failure": RunFailure("Boom", "it broke"), "delay": delay * 1000, "spent": True}
         how |= {"hold": not flag, "leave_lane": leave_lane}
         outcome = Outcome(ending, job.id, claim.token, 1, how, b"", 0, KEEP * 1000, KEEP_KEY * 1000)
         if ending is Ending.FINISH:

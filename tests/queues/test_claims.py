@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from lanework import ConfigError
-from lanework.queues.claims.values import Ending, Failure, LeaseLost, Outcome, QueueTurn
+from lanework.queues.claims.values import Ending, LeaseLost, Outcome, QueueTurn, RunFailure
 from lanework.workers.child.dispatch.rotation import Rotation
 from tests.support.consumer import Consumer, advance, state, sweep
 
@@ -179,7 +179,7 @@ def test_a_job_that_failed_is_prefetched_but_not_one_that_crashed(app, task, con
     app.enqueue_many([task.prepare()] * 3)
     suspects = {"suspects": 3} if ending is Ending.CRASH else {}
     for claim in consumer.claim():
-        consumer.end(claim, ending, failure=Failure("Boom", "it broke"), delay=1000, **suspects)
+        consumer.end(claim, ending, failure=RunFailure("Boom", "it broke"), delay=1000, **suspects)
     advance(app, 2)
     assert len(prefetch(consumer, 1, ["job"])) == claimed
 

@@ -3,7 +3,7 @@ import pytest
 from lanework import App
 from lanework.queues.admin.admin import Action
 from lanework.queues.admin.selection import Criteria
-from lanework.queues.claims.values import Ending, Failure
+from lanework.queues.claims.values import Ending, RunFailure
 from lanework.queues.scripting.scripts import script
 from lanework.rq.importing import import_jobs
 from tests.support.consumer import advance, state
@@ -24,7 +24,7 @@ def ids(jobs):
 def dead_letter_in_turn(consumer, count, hold=False):
     for n in range(count):
         (claim,) = consumer.claim()
-        consumer.end(claim, Ending.DEAD, failure=Failure(f"Error{n % 3}", "it broke"), hold=hold)
+        consumer.end(claim, Ending.DEAD, failure=RunFailure(f"Error{n % 3}", "it broke"), hold=hold)
 
 
 def retry_all(app):

@@ -1,6 +1,6 @@
 """A worker's calls to Redis without the worker, for tests that take one step at a time."""
 
-from lanework.queues.claims.values import Ending, Failure, Outcome, QueueTurn
+from lanework.queues.claims.values import Ending, Outcome, QueueTurn, RunFailure
 from lanework.queues.connection.keys import Key
 from lanework.queues.registry import heartbeats
 from lanework.workers.registration import register
@@ -61,10 +61,10 @@ class Consumer:
         return self.exchange([Outcome(ending, claim.job_id, claim.token, 1, how)])
 
     def fail(self, claim, delay=60):
-        return self.end(claim, Ending.RETRY, failure=Failure("Boom", "it broke"), delay=delay * 1000)
+        return self.end(claim, Ending.RETRY, failure=RunFailure("Boom", "it broke"), delay=delay * 1000)
 
     def dead_letter(self, claim, hold=True):
-        return self.end(claim, Ending.DEAD, failure=Failure("Boom", "it broke"), hold=hold, spent=True)
+        return self.end(claim, Ending.DEAD, failure=RunFailure("Boom", "it broke"), hold=hold, spent=True)
 
     def drain(self):
         """Finishes all that can run, and returns the ids in the order in which they ran."""

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lanework.queues.claims.values import Ending, Failure, LeaseLost
+from lanework.queues.claims.values import Ending, LeaseLost, RunFailure
 from tests.support.project import reaches
 
 
@@ -32,7 +32,7 @@ def test_it_ends_canceled_with_its_dependents_however_its_run_ends(task, consume
     if ending is Ending.FINISH:
         reply = consumer.finish(claim)
     else:
-        reply = consumer.end(claim, ending, failure=Failure("Boom", "it broke"), delay=0)
+        reply = consumer.end(claim, ending, failure=RunFailure("Boom", "it broke"), delay=0)
     assert (job.status(), dependent.status(), reply.canceled) == ("canceled", "canceled", {job.id})
     assert [each.ending for each in job.attempts()] == ["canceled"]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import rq
 from rq.registry import FailedJobRegistry
 
-from lanework.queues.claims.values import Ending, Failure, Outcome
+from lanework.queues.claims.values import Ending, Outcome, RunFailure
 from lanework.queues.connection.keys import Key
 from lanework.values.encoding import codec
 
@@ -36,7 +36,7 @@ def every_state(app, consumer):
         texts = {"subject": HTML, "correlation_id": HTML, "tenant": HTML, "idempotency_key": HTML + name}
         jobs[name] = task.using(**texts, **options).enqueue(SECRET)
 
-    jobs, failure = {}, Failure(HTML, HTML, HTML)
+    jobs, failure = {}, RunFailure(HTML, HTML, HTML)
     add("finished")
     consumer.finish(*consumer.claim(), result=codec.encode(SECRET))
     add("dead", lane=HTML)
@@ -96,7 +96,7 @@ def rq_and_broken_jobs(app, tripwire):
 def dead_letter_many(app, consumer, count):
     task = task_of(app)
     jobs = app.enqueue_many(task.using(lane=f"order:{n}").prepare(n) for n in range(count))
-    how = {"failure": Failure("Boom", "it broke"), "hold": True}
+    how = {"failure": RunFailure("Boom", "it broke"), "hold": True}
     while claims := consumer.claim(300):
         consumer.exchange(Outcome(Ending.DEAD, claim.job_id, claim.token, 1, how) for claim in claims)
     return jobs

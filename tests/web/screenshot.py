@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lanework import App
 from lanework.local_redis import LocalRedis
-from lanework.queues.claims.values import Ending, Failure, Outcome
+from lanework.queues.claims.values import Ending, Outcome, RunFailure
 from lanework.scheduler.alerts.notifier import Notifier
 from lanework.scheduler.alerts.watcher import Watcher
 from lanework.web import create_app
@@ -18,11 +18,11 @@ from tests.web.browser import chromium, served
 from tests.web.scenes import task_of
 
 RUN_SECONDS = {"shop.ship": 0.42, "shop.charge": 0.18, "mail.receipt": 0.035, "catalog.import_page": 2.4}
-TIMEOUT = Failure(
+TIMEOUT = RunFailure(
     "ReadTimeout", "The carrier did not answer within 10 s", "Traceback (most recent call last): ..."
 )
-NO_ADDRESS = Failure("AddressRejected", "The carrier does not deliver to this postcode")
-DECLINED = Failure("CardDeclined", "The card has expired")
+NO_ADDRESS = RunFailure("AddressRejected", "The carrier does not deliver to this postcode")
+DECLINED = RunFailure("CardDeclined", "The card has expired")
 
 
 def play_an_hour(app):

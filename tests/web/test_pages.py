@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from lanework.queues.claims.values import Ending, Failure
+from lanework.queues.claims.values import Ending, RunFailure
 from lanework.queues.reports.time_series import Sample
 from lanework.web import charts, filters
 from tests.support.consumer import advance, state
@@ -111,7 +111,7 @@ def test_a_whole_cause_is_retried_or_discarded_and_no_other(app, consumer, clien
 
 def test_a_causes_button_spares_an_error_of_the_same_name_in_a_module(app, consumer, post):
     (plain,), other = dead_letter_many(app, consumer, 1), task_of(app).enqueue()
-    consumer.end(*consumer.claim(), Ending.DEAD, failure=Failure("shop.Boom", "it broke"))
+    consumer.end(*consumer.claim(), Ending.DEAD, failure=RunFailure("shop.Boom", "it broke"))
     post(f"/change/cause/discard?{BOOM}")
     assert (plain.status(), other.status()) == ("canceled", "failed")
 

@@ -1,7 +1,7 @@
 import pytest
 
 from lanework import Backoff, Permanent, RedisFull, Retry, Snooze, Unavailable
-from lanework.queues.claims.values import Claim, Ending, Failure, Metadata
+from lanework.queues.claims.values import Claim, Ending, Metadata, RunFailure
 from lanework.tasks.options import Policy
 from lanework.workers import retry_policy
 from lanework.workers.failures import describe
@@ -37,7 +37,7 @@ def test_retry_after_overrides_the_backoff_and_permanent_on():
 @pytest.mark.parametrize(("waited", "ending"), [(3599, Ending.UNKNOWN_TASK), (3600, Ending.DEAD)])
 def test_an_unknown_task_is_offered_again_for_an_hour(waited, ending):
     waiting = claim(unknown_since=NOW - waited * 1000)
-    assert retry_policy.cannot_run(waiting, Policy(), Failure("UnknownTask", "")).ending is ending
+    assert retry_policy.cannot_run(waiting, Policy(), RunFailure("UnknownTask", "")).ending is ending
 
 
 def test_an_error_that_cannot_be_printed_or_is_huge_is_still_described():

@@ -79,7 +79,7 @@ class Ending(StrEnum):
     """A chunk of several jobs failed. They are retried in smaller ones, and none spends an attempt."""
 
 
-class Failure(NamedTuple):
+class RunFailure(NamedTuple):
     error: str
     message: str
     traceback: str = ""
@@ -88,7 +88,7 @@ class Failure(NamedTuple):
 class OutcomeDetails(TypedDict, total=False):
     """What the worker decided about a run. claims/_unfinished.lua acts on it."""
 
-    failure: Failure
+    failure: RunFailure
     label: str
     """What the run's record calls the ending, where that is not its own name."""
     delay: int

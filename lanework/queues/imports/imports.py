@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from lanework.queues.claims.values import Failure
+from lanework.queues.claims.values import RunFailure
 from lanework.queues.schedules.entries import named
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.scripts import text
@@ -34,7 +34,7 @@ class Imported:
     moved: int = 0
     not_repeated: tuple[str, ...] = ()
     """Finished jobs that were enqueued again, and do not run because their idempotency key still stands."""
-    dead_letters: tuple[tuple[str, Failure], ...] = ()
+    dead_letters: tuple[tuple[str, RunFailure], ...] = ()
 
 
 class Imports(Subject):
@@ -50,7 +50,7 @@ class Imports(Subject):
         """A job that no known task fits waits `longest_wait` seconds for one."""
         request = scripts.pack((queue, source, longest_wait * 1000, plans))
         moved, not_repeated, refusals = scripts.run(self._client, "imports/import_jobs", request)
-        dead_letters = tuple((text(job_id), Failure(*map(text, failure))) for job_id, *failure in refusals)
+        dead_letters = tuple((text(job_id), RunFailure(*map(text, failure))) for job_id, *failure in refusals)
         return Imported(moved, tuple(map(text, not_repeated)), dead_letters)
 
     def queues_to_import(self, own_queues: Sequence[str]) -> dict[Source, list[str]]:

@@ -14,7 +14,7 @@ from time import monotonic
 from typing import Any
 
 from lanework.queues.chunks.items import items_of
-from lanework.queues.claims.values import Claim, Ending, Failure, Outcome, OutcomeDetails, new_tuple
+from lanework.queues.claims.values import Claim, Ending, Outcome, OutcomeDetails, RunFailure, new_tuple
 from lanework.queues.operations import Operation, acomplete, complete
 from lanework.tasks import lock
 from lanework.tasks.hooks import any_async
@@ -187,7 +187,7 @@ class Execution(RunEnding):
         try:
             _, _, args, kwargs = codec.decode_call(job.payload)
         except (CorruptData, TooLarge) as error:
-            return retry_policy.dead(claim, self.policy, Failure(type(error).__name__, str(error)))
+            return retry_policy.dead(claim, self.policy, RunFailure(type(error).__name__, str(error)))
         # The second is so only if the code on disk has changed since this worker started.
         if task is None or is_item is not (task.policy.chunking is not None):
             failure = retry_policy.unknown_task(claim.task, self.context.app.tasks)
@@ -200,7 +200,7 @@ class Execution(RunEnding):
                 self._new_payloads += ((job, codec.encode_call(claim.task, *completed)),)
                 loaded = parameters.load_arguments(*completed)  # as later runs will
         except InvalidValue as error:
-            return retry_policy.cannot_run(claim, self.policy, Failure("BadArguments", str(error)))
+            return retry_policy.cannot_run(claim, self.policy, RunFailure("BadArguments", str(error)))
         except Exception as error:  # The author's own classes are built here.
             return self._failed(error)
         return loaded

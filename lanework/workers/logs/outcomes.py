@@ -4,7 +4,7 @@ import contextlib
 import logging
 from typing import Any, NamedTuple, Self
 
-from lanework.queues.claims.values import Claim, Ending, Failure, Outcome, OutcomeDetails
+from lanework.queues.claims.values import Claim, Ending, Outcome, OutcomeDetails, RunFailure
 from lanework.workers import chunks
 from lanework.workers.failures import traceback_text
 from lanework.workers.logs import exceptions, sentry
@@ -26,7 +26,7 @@ _LABELLED_EVENTS: dict[str | None, tuple[int, str]] = {
     "requeued": (logging.WARNING, "cut off, will run again"),
     "outage": (logging.WARNING, "could not reach Redis, will run again"),
 }
-_NO_FAILURE = Failure("", "")
+_NO_FAILURE = RunFailure("", "")
 
 
 class ErrorReport(NamedTuple):
@@ -69,9 +69,9 @@ class ErrorReport(NamedTuple):
 NO_REPORT = ErrorReport()
 
 
-def failure_of(outcome: Outcome) -> Failure:
+def failure_of(outcome: Outcome) -> RunFailure:
     """One that came from another process is a plain list."""
-    return Failure(*(outcome.details or {}).get("failure") or _NO_FAILURE)
+    return RunFailure(*(outcome.details or {}).get("failure") or _NO_FAILURE)
 
 
 def log_outcome(
@@ -96,7 +96,7 @@ def log_outcome(
     elif refused:
         level, words = logging.WARNING, "ended after losing its claim, so nothing was recorded"
     elif "result_error" in details:
-        level, failure = logging.WARNING, Failure("", details["result_error"])
+        level, failure = logging.WARNING, RunFailure("", details["result_error"])
     elif outcome.ending is Ending.DEAD:
         sentry.report_dead_letter(claim, failure, error, report.scope)
     if not log.isEnabledFor(level):
@@ -124,6 +124,6 @@ def log_outcome(
     emit(level, words, fields, unshown, error, traceback_text(failure))
 
 
-def log_refusal(claim: Claim, failure: Failure) -> None:
+def log_refusal(claim: Claim, failure: RunFailure) -> None:
     """For a job from an RQ client that became a dead letter as it was imported."""
     log_outcome(claim, Outcome(Ending.DEAD, claim.job_id, claim.token, details={"failure": failure}))

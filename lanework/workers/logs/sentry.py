@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from queue import Queue
 from typing import Any, Self
 
-from lanework.queues.claims.values import Claim, Failure
+from lanework.queues.claims.values import Claim, RunFailure
 from lanework.workers.logs.records import log
 
 PATIENCE = 2.0
@@ -78,7 +78,7 @@ class JobScope:
 
 
 def report_dead_letter(
-    claim: Claim, failure: Failure, error: BaseException | None, scope: JobScope | None
+    claim: Claim, failure: RunFailure, error: BaseException | None, scope: JobScope | None
 ) -> None:
     if (sdk := active_sdk()) and not (scope and scope.was_sent):
         claim = claim._replace(payload=b"")
@@ -130,7 +130,7 @@ class _Sender:
 _sender = _Sender()
 
 
-def _send(sdk: Any, claim: Claim, failure: Failure, error: BaseException | None, job: JobScope) -> None:
+def _send(sdk: Any, claim: Claim, failure: RunFailure, error: BaseException | None, job: JobScope) -> None:
     mechanism = {"type": "lanework", "handled": False}
     # The SDK renames a scope's transaction after any span that has no parent, such as a query.
     event: _Event = {"level": "error", "logger": log.name, "transaction": claim.task, **job.data}

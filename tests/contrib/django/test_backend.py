@@ -98,11 +98,13 @@ def test_a_job_whose_arguments_were_erased_still_has_its_status(app, shop, consu
 
 
 def test_an_errors_name_from_redis_is_never_imported(shop, consumer):
-    from lanework.queues.claims.values import Ending, Failure
+    from lanework.queues.claims.values import Ending, RunFailure
 
     result = shop.echo.enqueue(1)
     (claim,) = consumer.claim()
-    consumer.end(claim, Ending.DEAD, failure=Failure("this.s", "odd", "this.s: odd"), hold=True, spent=True)
+    consumer.end(
+        claim, Ending.DEAD, failure=RunFailure("this.s", "odd", "this.s: odd"), hold=True, spent=True
+    )
     result.refresh()
     assert [error.exception_class for error in result.errors] == [Exception]
     assert "this" not in sys.modules

@@ -3,7 +3,7 @@
 import msgpack
 import pytest
 
-from lanework.queues.claims.values import Ending, Failure
+from lanework.queues.claims.values import Ending, RunFailure
 from lanework.workers.failures import describe, traceback_text
 from tests.support.consumer import advance
 from tests.workers.test_failures import caught, tangle, throw
@@ -73,7 +73,7 @@ def test_the_same_failure_again_costs_a_few_bytes_and_all_of_it_is_counted(task,
 
 def test_the_latest_thousand_stay_whole(task, consumer, redis):
     job, first = task.enqueue(), describe(caught(throw, KeyError("first")))
-    run(consumer, *[first] * 1001, Failure("Last", "last"))
+    run(consumer, *[first] * 1001, RunFailure("Last", "last"))
     attempts = job.attempts()
     assert [each.message for each in attempts] == ["'first'"] * 999 + ["last"]
     assert (attempts[0].worker, attempts[0].traceback) == (consumer.worker, traceback_text(first).strip())
@@ -88,8 +88,8 @@ def test_a_job_with_ever_new_frames_shares_only_so_many(task, consumer, redis):
 
 
 def test_runs_that_did_not_fail_leave_the_error_alone_and_fold_in_a_long_record(task, consumer, redis):
-    job, pause = task.enqueue(), Failure("", "It had to wait.")
-    run(consumer, Failure("Boom", "it broke"), *[pause] * 50)
+    job, pause = task.enqueue(), RunFailure("", "It had to wait.")
+    run(consumer, RunFailure("Boom", "it broke"), *[pause] * 50)
     attempts = job.attempts()
     assert [each.runs for each in attempts] == [1] * 19 + [32]
     assert (attempts[-1].error, attempts[-1].message) == (None, "It had to wait.")
@@ -98,7 +98,7 @@ def test_runs_that_did_not_fail_leave_the_error_alone_and_fold_in_a_long_record(
     assert [name for name in redis.hkeys("rq:lw:counts") if name.startswith(b"error")] == [
         b"error\ndefault\nship\nBoom"
     ]
-    run(consumer, Failure("", "Another reason."), Failure("Boom", "again"), Failure("Boom", "again"))
+    run(consumer, RunFailure("", "Another reason."), RunFailure("Boom", "again"), RunFailure("Boom", "again"))
     assert [each.runs for each in job.attempts()[-4:]] == [32, 1, 1, 1]
 
 
@@ -106,7 +106,7 @@ def test_new_entries_follow_those_of_format_1(task, consumer, redis):
     job = task.enqueue()
     old = ["retry", "w", "2026-01-01T00:00:00.000000Z", "2026-01-01T00:00:01.000000Z", "Old", "was", "frames"]
     redis.rpush(f"rq:lw:attempts:{job.id}", msgpack.packb(old))
-    run(consumer, Failure("New", "is"))
+    run(consumer, RunFailure("New", "is"))
     assert [(each.worker, each.error, each.traceback) for each in job.attempts()] == [
         ("w", "Old", "frames"),
         (consumer.worker, "New", None),

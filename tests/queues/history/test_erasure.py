@@ -8,7 +8,7 @@ import pytest
 import rq
 
 from lanework import JobFailed, ResultExpired
-from lanework.queues.claims.values import Ending, Failure
+from lanework.queues.claims.values import Ending, RunFailure
 from lanework.tasks import registry
 from lanework.values.encoding import codec
 from tests.support.consumer import advance, sweep
@@ -142,7 +142,7 @@ def test_a_result_ttl_of_0_keeps_only_the_fact_that_the_job_finished(app, task, 
     advance(app, 2)
     (claim,) = consumer.claim()
     save_progress(app, claim)
-    consumer.end(claim, Ending.RETRY, failure=Failure("Boom", SECRET, SECRET), delay=0)
+    consumer.end(claim, Ending.RETRY, failure=RunFailure("Boom", SECRET, SECRET), delay=0)
     consumer.finish(*consumer.claim(), result=codec.encode(SECRET), keep=0)
     assert holders(redis) == set()
     advance(app, 3600)
@@ -193,7 +193,7 @@ def test_the_sweep_erases_the_steps_and_attempts_of_a_job_that_rq_deleted(app, t
     job = task.enqueue(SECRET)
     (claim,) = consumer.claim()
     save_progress(app, claim)
-    consumer.end(claim, Ending.RETRY, failure=Failure("Boom", SECRET, SECRET), delay=60)
+    consumer.end(claim, Ending.RETRY, failure=RunFailure("Boom", SECRET, SECRET), delay=60)
     assert holders(redis) > {f"rq:lw:{kind}:{job.id}".encode() for kind in ("steps", "attempts")}
     fetch(app, job).delete()
     assert f"job {job.id} was deleted, and its steps or attempts were not" in sweep(app.store)

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from lanework import App, Breaker, ConfigError
-from lanework.queues.claims.values import Ending, Failure
+from lanework.queues.claims.values import Ending, RunFailure
 from lanework.workers import retry_policy
 from tests.support.clock import HOUR, step
 from tests.support.consumer import Consumer, advance, sweep
@@ -84,7 +84,7 @@ def test_only_a_success_ends_a_row_of_failures(app, consumer, between, opens):
 def test_a_jobs_last_attempt_counts(app, consumer):
     task = app.task(name="once", max_attempts=1, limits=[app.limit("api", breaker=Breaker(1))])(lambda: None)
     task.enqueue()
-    consumer.exchange([retry_policy.after_failure(*consumer.claim(), task.policy, Failure("Boom", ""), 1)])
+    consumer.exchange([retry_policy.after_failure(*consumer.claim(), task.policy, RunFailure("Boom", ""), 1)])
     assert is_open(app)
 
 

@@ -15,7 +15,7 @@ from typing import IO, TypeVar
 
 import msgpack
 
-from lanework.queues.claims.values import Claim, Ending, Failure, LeaseLost, Metadata, Outcome
+from lanework.queues.claims.values import Claim, Ending, LeaseLost, Metadata, Outcome, RunFailure
 from lanework.values.errors import Unavailable
 from lanework.workers import attribution, retry_policy
 from lanework.workers.attribution import Attribution
@@ -170,7 +170,7 @@ class IsolatedProcess:
             elif has_failed_to_start:
                 message = f"Its process {death} before the job began. See the worker's log."
                 outcome = retry_policy.after_failure(
-                    claim, execution.policy, Failure("StartFailed", message), 0
+                    claim, execution.policy, RunFailure("StartFailed", message), 0
                 )
             else:
                 outcome = execution.never_began()
