@@ -31,9 +31,11 @@ from lanework.values.errors import (
     QueueFull,
     RedisFull,
     ResultExpired,
+    SignalTimeout,
     TooLarge,
     Unavailable,
 )
+from lanework.values.failure import Failure
 
 __all__ = [
     "Alert",
@@ -47,6 +49,7 @@ __all__ = [
     "ConfigError",
     "CorruptData",
     "Debounce",
+    "Failure",
     "IdempotencyConflict",
     "InvalidState",
     "InvalidValue",
@@ -68,6 +71,7 @@ __all__ = [
     "ResultExpired",
     "Retry",
     "Run",
+    "SignalTimeout",
     "Snooze",
     "Status",
     "Task",

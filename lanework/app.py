@@ -19,11 +19,13 @@ from lanework.tasks.hooks import GeneratorHook, JobHook, check_hook, job_hook
 from lanework.tasks.job import Job
 from lanework.tasks.limit import Limit
 from lanework.tasks.lock import Lock
-from lanework.tasks.options import Chunking, Policy, Queue, TaskOptions, check_defaults
+from lanework.tasks.options import Chunking, FailureHandler, Policy, Queue, TaskOptions, check_defaults
 from lanework.tasks.registry import PublishedSpecs
 from lanework.tasks.schedules import Schedules
 from lanework.tasks.spec import TaskSpec
 from lanework.tasks.task import AsyncTask, ChunkedTask, NamedTask, Task
+from lanework.tasks.workflows.handlers import describe_handler, find_handler
+from lanework.tasks.workflows.signals import WEEK, new_signal, submit_signal
 from lanework.values.breaker import Breaker
 from lanework.values.checks import of_type, positive
 from lanework.values.cron import Cron, Every
@@ -153,7 +155,14 @@ class App(AppState):
             chunking.check(options, policy.max_age)
         parameters = Parameters.of_item(function) if chunking else Parameters.of(function)
         spec = TaskSpec.of(name, parameters, options, is_chunked=bool(chunking))
-        return spec, replace(policy, aliases=(*policy.aliases, *aliases), chunking=chunking)
+        if not isinstance(handler := own.get("on_failure"), str | None):
+            find_handler(self, handler)
+        return spec, replace(
+            policy,
+            aliases=(*policy.aliases, *aliases),
+            chunking=chunking,
+            has_default_handler="on_failure" not in own,
+        )
 
     def use_defaults(self, defaults: TaskOptions) -> None:
         """Django's app may have tasks before its settings can be read, so this applies to those too."""
@@ -267,9 +276,24 @@ class App(AppState):
         on_complete: Prepared[Any] | None = None,
         on_dead: Literal["hold", "continue"] = "hold",
         keep_results: bool = False,
+        on_failure: FailureHandler | str | None = None,
     ) -> Batch:
-        """Counts the jobs enqueued inside its `with`, and enqueues `on_complete` once all have finished."""
-        return Batch(self.producer, id, on_complete, on_dead, keep_results)
+        """Counts the jobs enqueued inside its `with`, and enqueues `on_complete` once all have finished.
+
+        `on_failure` is enqueued once, when the first of them becomes a dead letter.
+        """
+        handler = "" if on_failure is None else describe_handler(find_handler(self, on_failure))
+        return Batch(self.producer, id, on_complete, on_dead, keep_results, handler)
+
+    def signal(self, name: str, value: object = None, *, keep: Duration = WEEK) -> bool:
+        """Wake every job that waits for this name, now or within `keep`.
+
+        Returns False, and changes nothing, if a value already stands.
+        """
+        return complete(submit_signal(self.producer, new_signal(name, value, keep)))
+
+    async def asignal(self, name: str, value: object = None, *, keep: Duration = WEEK) -> bool:
+        return await acomplete(submit_signal(self.producer, new_signal(name, value, keep)))
 
     def on_process_start(self, hook: Hook) -> Hook:
         """Call `hook()` in each worker process before its first job."""

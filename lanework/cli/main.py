@@ -28,6 +28,7 @@ _SECTIONS = {
     "Look": {"status": "status:status", "job": "job:job", "find": "find:find", "check": "check:check"},
     "Change jobs": {
         "enqueue": "enqueue:enqueue",
+        "signal": "signal:signal",
         "failed": "failed:failed",
         "cancel": "bulk:cancel",
         "wake": "bulk:wake",

@@ -6,6 +6,7 @@ import asyncio
 import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import sqlalchemy as sa
@@ -17,15 +18,20 @@ from lanework.app import App
 from lanework.contrib import outbox
 from lanework.contrib.outbox import PAGE, NewRow, Row, TableUnavailable, Unsent
 from lanework.queues.enqueue.prepared import Prepared
-from lanework.queues.operations import acomplete, complete
+from lanework.queues.operations import Operation, Request, acomplete, complete
+from lanework.tasks.batch import Batch
+from lanework.tasks.enqueueing.actions import signal_action
 from lanework.tasks.enqueueing.full_redis import stop_if_canceled
 from lanework.tasks.job import Job
+from lanework.tasks.workflows.signals import WEEK, new_signal
+from lanework.values.durations import Duration
 from lanework.values.errors import ConfigError
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
 
     AnyAsyncSession = AsyncSession | async_scoped_session[Any]
+    AnySession = Session | scoped_session[Any] | AnyAsyncSession
 
 R = TypeVar("R")
 
@@ -70,6 +76,32 @@ class Outbox(outbox.Outbox):
         await acomplete(stop_if_canceled(self._app))
         return await (session() if callable(session) else session).run_sync(self._write, prepared, True)
 
+    def batch(self, session: AnySession, **options: Any) -> Batch:
+        """`app.batch` in the session's transaction, for the jobs that this outbox writes in its `with`."""
+        batch = self._app.batch(**options)
+        batch.write_rows = partial(self._write_either_way, session)
+        return batch
+
+    def signal(
+        self,
+        session: Session | scoped_session[Any],
+        name: str,
+        value: object = None,
+        *,
+        keep: Duration = WEEK,
+    ) -> None:
+        """`app.signal`, once the session's transaction has committed."""
+        self.enqueue(session, signal_action(new_signal(name, value, keep)))
+
+    async def asignal(
+        self, session: AnyAsyncSession, name: str, value: object = None, *, keep: Duration = WEEK
+    ) -> None:
+        await self.aenqueue(session, signal_action(new_signal(name, value, keep)))
+
+    def _write_either_way(self, session: AnySession, rows: list[Prepared[Any]]) -> Operation[list[Job[Any]]]:
+        jobs: list[Job[Any]] = yield Request(self.enqueue_many, self.aenqueue_many, session, rows)
+        return jobs
+
     def _write(self, session: Session, prepared: Iterable[Prepared[R]], is_async: bool) -> list[Job[R]]:
         if not isinstance(session, Session):
             raise ConfigError(
@@ -91,7 +123,13 @@ class Outbox(outbox.Outbox):
         def insert(rows: list[NewRow]) -> None:
             connection.execute(self._insert, [vars(row) for row in rows])
 
-        return self._write_rows(prepared, insert, session.info[self].unsent)
+        return self._write_rows(
+            prepared, insert, session.info[self].unsent, _await_in_greenlet if is_async else complete
+        )
+
+
+def _await_in_greenlet(operation: Operation[None]) -> None:
+    await_only(acomplete(operation))
 
 
 class _Watch:

@@ -26,6 +26,7 @@ from lanework.queues.reports.queue_states import Queues
 from lanework.queues.schedules.schedules import StoredSchedules
 from lanework.queues.scripting.scripts import script
 from lanework.queues.steps.step_store import Steps
+from lanework.queues.workflows.workflows import Workflows
 
 if TYPE_CHECKING:
     from lanework.queues.alerts.alerts import Alerts
@@ -65,6 +66,7 @@ class Store:
 
         # These are built on others.
         self.admission = Admission(client, self.memory)
+        self.workflows = Workflows(client, self.memory)
         self.attempts = Attempts(client, self.jobs)
         self.selections = Selections(
             client, self.admin, self.jobs, self.listings, self.queues, self.schedules

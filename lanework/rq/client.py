@@ -68,4 +68,6 @@ def _call(name: str, instance: Any, args: Any, kwargs: dict[str, Any]) -> list[A
             f"With RQ, using({others[0]}=...) has no effect. Use RQ's own queue, enqueue_at or depends_on."
         )
     call = codec.decode_call(instance.prepare(*args, **kwargs).payload)
+    if call.instance:
+        raise InvalidValue("With RQ, a job cannot take job.output. Use the task's own enqueue.")
     return [call.name, given or None, list(call.args), call.kwargs]

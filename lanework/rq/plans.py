@@ -17,6 +17,7 @@ from lanework.rq.options import RQOptions, listed
 from lanework.tasks.job_request import read_options
 from lanework.tasks.spec import TaskSpec
 from lanework.tasks.task import NamedTask, Task
+from lanework.tasks.workflows.inputs import needs_inputs
 from lanework.values.encoding import codec
 from lanework.values.encoding.codec import Call
 from lanework.values.encoding.strict_json import holds_json_number, parse_json
@@ -202,6 +203,8 @@ def _read_rq(fields: Mapping[str, bytes], plan: Plan) -> _Read | None:
         plan["refusal"] = ("ArgumentsErased", _ERASED_ADVICE)
         return None
     plan["task"] = _task_name(call.name)
+    if needs_inputs(call.instance):
+        raise CorruptData("The job takes other jobs' results, which a copy that RQ enqueues does not get.")
     try:
         meta = codec.decode(fields["meta"]) if "meta" in fields else {}
     except CorruptData:

@@ -1,6 +1,6 @@
 """Batches: jobs that are counted together, with a callback for when they are all done."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import TracebackType
 from typing import Any, Self, TypeVar
@@ -9,11 +9,13 @@ from lanework.queues.batches.batches import BatchInfo, Opened, Opening
 from lanework.queues.enqueue.admission import SenderStopped
 from lanework.queues.enqueue.prepared import Prepared, new_id
 from lanework.queues.operations import Operation, acomplete, complete, shielded
+from lanework.tasks.enqueueing.actions import open_action, seal_action
 from lanework.tasks.enqueueing.batch_context import BatchContext, current_batch
 from lanework.tasks.enqueueing.full_redis import waiting_for_room
 from lanework.tasks.enqueueing.producer import Producer
 from lanework.tasks.job import Job
 from lanework.tasks.run import current_control, running
+from lanework.tasks.workflows.batch_results import BatchReader
 from lanework.values.checks import one_of
 from lanework.values.durations import Duration
 from lanework.values.encoding import codec
@@ -33,6 +35,7 @@ class Batch:
         on_complete: Prepared[Any] | None,
         on_dead: str,
         keep_results: bool,
+        on_failure: str,
     ) -> None:
         if on_complete is not None and type(on_complete) is not Prepared:
             raise InvalidValue(f"on_complete takes task.prepare(...), not {type(on_complete).__name__}.")
@@ -56,6 +59,10 @@ class Batch:
         self._on_dead = one_of(on_dead, ("hold", "continue"), "on_dead")
         self._block: BatchContext | None = None
         self._token = ""
+        self._on_failure = on_failure
+        self._callback_row: Job[Any] | None = None
+        self.write_rows: Callable[[list[Prepared[Any]]], Operation[list[Job[Any]] | None]] | None = None
+        """An outbox whose transaction Lanework cannot see by itself sets this."""
 
     def __repr__(self) -> str:
         return f"<Batch {self.id}>"
@@ -86,7 +93,22 @@ class Batch:
 
     def callback(self) -> Job[Any]:
         """The job of `on_complete`. It is `deferred` until the batch completes."""
-        return self._callback_of(self.info())
+        return self._callback_row or self._callback_of(self.info())
+
+    def jobs(self) -> Iterator[Job[Any]]:
+        """In the order in which they were enqueued. It needs `keep_results=True`."""
+        reader = BatchReader(self._app, self.id)
+        while page := complete(reader.next_jobs()):
+            yield from page
+
+    def results(self, timeout: Duration | None = None, *, return_exceptions: bool = False) -> Iterator[Any]:
+        """What `result(timeout)` gives for each of `jobs()`.
+
+        With `return_exceptions`, a job that died or was canceled gives its JobFailed, and does not raise it.
+        """
+        reader = BatchReader(self._app, self.id)
+        while page := complete(reader.next_results(timeout, return_exceptions)):
+            yield from page
 
     def cancel(self) -> bool:
         """Cancel its callback and every job that it waits for. Returns False if it had completed."""
@@ -96,7 +118,21 @@ class Batch:
         return await acomplete(self._app.store.batches.info.requests(self.id))
 
     async def acallback(self) -> Job[Any]:
-        return self._callback_of(await self.ainfo())
+        return self._callback_row or self._callback_of(await self.ainfo())
+
+    async def ajobs(self) -> AsyncIterator[Job[Any]]:
+        reader = BatchReader(self._app, self.id)
+        while page := await acomplete(reader.next_jobs()):
+            for job in page:
+                yield job
+
+    async def aresults(
+        self, timeout: Duration | None = None, *, return_exceptions: bool = False
+    ) -> AsyncIterator[Any]:
+        reader = BatchReader(self._app, self.id)
+        while page := await acomplete(reader.next_results(timeout, return_exceptions)):
+            for result in page:
+                yield result
 
     async def acancel(self) -> bool:
         return await acomplete(shielded(self._app.store.batches.cancel.requests(self.id)))
@@ -113,11 +149,11 @@ class Batch:
             raise InvalidState(f"Batch {self.id!r} is already open here. Enqueue inside that `with`.")
         # Asked as from inside the block, where a transaction that only wraps a test does not count.
         with _inside(BatchContext(app, self.id, outer)):
-            if (yield from self._producer.in_transaction()):
-                raise InvalidState(
-                    "A batch cannot be opened inside a database transaction: it would be sealed before its "
-                    "jobs are sent. Open it after the commit, or enqueue one job that fills it."
-                )
+            is_in_outbox = self.write_rows or (yield from self._producer.in_transaction())
+        if is_in_outbox:
+            self._block = yield from self._open_in_outbox(outer)
+            current_batch.set(self._block)
+            return self
         digest = ""
         if self._new_id and self._on_complete and self._sender():
             digest = _digest_of(self._on_complete, depth=len(open_blocks))
@@ -128,14 +164,29 @@ class Batch:
         return self
 
     def _open(self, outer: BatchContext | None, token: str, digest: str) -> Operation[BatchContext]:
-        run = running.get()
-        caller, batch_id = run.job_id if run else "", (digest and self._new_id) or self.id
-        opening = Opening(batch_id, token, digest, self._on_dead, self._keep_results, caller)
+        opening = self._opening((digest and self._new_id) or self.id, token, digest)
         if opened := (yield from self._send_open(opening)):
             self.id = opened.batch_id
             return BatchContext(self._app, opened.target_id, outer, token, digest)
         # The batch cannot complete while a job of its own runs, and whoever opened it will seal it.
-        return BatchContext(self._app, self.id, outer, added_by=caller)
+        return BatchContext(self._app, self.id, outer, added_by=opening.caller)
+
+    def _opening(self, batch_id: str, token: str, digest: str) -> Opening:
+        caller = run.job_id if (run := running.get()) else ""
+        return Opening(batch_id, token, digest, self._on_dead, self._keep_results, caller, self._on_failure)
+
+    def _open_in_outbox(self, outer: BatchContext | None) -> Operation[BatchContext]:
+        token = new_id()
+        row = yield from self._write_row(open_action(self._opening(self.id, token, ""), self._on_complete))
+        self._callback_row = row if self._on_complete else None
+        return BatchContext(self._app, self.id, outer, token, rows=[row.id])
+
+    def _write_row(self, action: Prepared[Any]) -> Operation[Job[Any]]:
+        if rows := (yield from (self.write_rows or self._producer.try_outbox)([action])):
+            return rows[0]
+        raise InvalidState(
+            f"The transaction in which batch {self.id!r} was opened has ended before its `with`."
+        )
 
     def _send_open(self, opening: Opening) -> Operation[Opened | None]:
         producer, send, callback_id = self._producer, self._app.store.batches.open.requests, new_id()
@@ -153,7 +204,10 @@ class Batch:
         assert block is not None
         block.is_over = True
         current_batch.set(block.outer)
-        if block.token and not error:
+        if block.rows and block.token:
+            if not error:
+                yield from self._write_row(seal_action(self.id, block.token, block.rows))
+        elif block.token and not error:
             yield from shielded(self._seal(block, block.token))
         elif block.token and block.batch_id == self.id and isinstance(error, Exception):
             remedy = "Let the job run again" if block.digest else "Open it again by its id"

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import time
+from collections.abc import AsyncIterator, Iterator
 from contextlib import closing, suppress
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar, cast
 
-from lanework.queues.admin.admin import Action, Change
+from lanework.queues.admin.admin import WHY_NOT_RETRIED, Action, Change
 from lanework.queues.history.attempts import Attempt
 from lanework.queues.jobs import records
 from lanework.queues.jobs.records import Found, JobInfo, Missing, Status, StepInfo
 from lanework.queues.operations import Operation, acomplete, complete, shielded
 from lanework.tasks.app_state import AppState
+from lanework.tasks.workflows.results import load_result
+from lanework.tasks.workflows.watching import Watcher
 from lanework.values.counterparts import with_advice
 from lanework.values.durations import Duration, seconds
 from lanework.values.encoding import codec
@@ -23,7 +26,7 @@ from lanework.values.errors import (
     ResultExpired,
     Unavailable,
 )
-from lanework.values.typed.equality import UNSET, without_unset
+from lanework.values.outputs import Output
 
 R = TypeVar("R")
 
@@ -36,16 +39,33 @@ _ENDED = (Status.FINISHED, Status.CANCELED)
 class Job(Generic[R]):
     """`duplicate` is true when `enqueue` found that the idempotency key or debounce key had this job."""
 
-    __slots__ = ("_alive_at", "_app", "_has_ended", "_is_watched", "_seen", "_since", "duplicate", "id")
+    __slots__ = (
+        "_alive_at",
+        "_app",
+        "_has_ended",
+        "_is_watched",
+        "_seen",
+        "_since",
+        "_task",
+        "duplicate",
+        "id",
+    )
 
     def __init__(
-        self, app: AppState, job_id: str, duplicate: bool = False, seen: bool = False, alive_at: int = 0
+        self,
+        app: AppState,
+        job_id: str,
+        duplicate: bool = False,
+        seen: bool = False,
+        alive_at: int = 0,
+        task: str = "",
     ) -> None:
         """`seen` says that Redis has had the job. It had not ended before `alive_at`, on Redis's clock."""
         self._app = app
         self.id = job_id
         self.duplicate = duplicate
         self._seen = seen
+        self._task = task
         self._alive_at = self._since = alive_at
         self._has_ended = self._is_watched = False
 
@@ -57,6 +77,15 @@ class Job(Generic[R]):
 
     def __hash__(self) -> int:
         return hash(self.id)
+
+    @property
+    def output(self) -> R:
+        """Stands for the job's result in another job's arguments. That job then waits for this one."""
+        if (task := self._app.tasks.get(self._task)) and task.policy.result_ttl == 0:
+            raise InvalidValue(
+                f"{self._task} has a result_ttl of 0, so its jobs have no output. Raise that, or use after=."
+            )
+        return cast(R, Output(self.id))
 
     def status(self) -> Status:
         return complete(self._status())
@@ -78,6 +107,20 @@ class Job(Generic[R]):
         """
         return complete(self._result(timeout))
 
+    def watch(self, timeout: Duration | None = None) -> Iterator[JobInfo]:
+        """Yields the job as it is, and again at each change of state or progress, until it ends or dies.
+
+        Raises TimeoutError if it has not after `timeout`.
+        """
+        deadline = _deadline_after(timeout)
+        with closing(self.watcher()) as watcher:
+            while not watcher.has_seen_end:
+                yield complete(watcher.next_change(deadline)) or self._still_going(timeout)
+
+    def watcher(self) -> Watcher:
+        """What `watch` and the HTTP API follow the job with."""
+        return Watcher(self._look_at_info, self._app.store.jobs.new_waiter(self.id))
+
     def cancel(self) -> bool:
         """A running job is stopped as a timeout stops it.
 
@@ -85,9 +128,12 @@ class Job(Generic[R]):
         """
         return complete(self._change(Action.CANCEL)) is None
 
-    def retry(self) -> None:
-        """Give a dead letter its attempts and age back. It keeps its history, steps and cursor."""
-        complete(self._change_dead_letter(Action.RETRY))
+    def retry(self, *, force: bool = False) -> None:
+        """Give a dead letter its attempts and age back. It keeps its history, steps and cursor.
+
+        One whose failure went to an `on_failure` task or to a caller needs `force`.
+        """
+        complete(self._change_dead_letter(Action.FORCE_RETRY if force else Action.RETRY))
 
     def discard(self) -> None:
         """Give up on a dead letter. That frees its lane and its idempotency key."""
@@ -116,11 +162,18 @@ class Job(Generic[R]):
     async def aresult(self, timeout: Duration | None = None) -> R:
         return await acomplete(self._result(timeout))
 
+    async def awatch(self, timeout: Duration | None = None) -> AsyncIterator[JobInfo]:
+        deadline = _deadline_after(timeout)
+        with closing(self.watcher()) as watcher:
+            while not watcher.has_seen_end:
+                change = await acomplete(watcher.next_change(deadline))
+                yield change or self._still_going(timeout)
+
     async def acancel(self) -> bool:
         return await acomplete(shielded(self._change(Action.CANCEL))) is None
 
-    async def aretry(self) -> None:
-        await acomplete(self._change_dead_letter(Action.RETRY))
+    async def aretry(self, *, force: bool = False) -> None:
+        await acomplete(self._change_dead_letter(Action.FORCE_RETRY if force else Action.RETRY))
 
     async def adiscard(self) -> None:
         await acomplete(self._change_dead_letter(Action.DISCARD))
@@ -147,6 +200,16 @@ class Job(Generic[R]):
             self._note((yield from jobs.find.requests(self.id)))  # It says so if the job was lost.
             raise
 
+    def _look_at_info(self, reader: str) -> Operation[JobInfo]:
+        found = yield from self._app.store.jobs.watch.requests(self.id, reader)
+        if isinstance(found, Missing):
+            self._note(found)
+            raise records.not_found(self.id)
+        return found
+
+    def _still_going(self, timeout: Duration | None) -> NoReturn:
+        raise TimeoutError(f"Job {self.id} has not ended after {timeout} s.")
+
     def _attempts(self) -> Operation[list[Attempt]]:
         job_id = yield from self._real_id()
         return (yield from self._app.store.attempts.read.requests(job_id))
@@ -165,11 +228,18 @@ class Job(Generic[R]):
         (change,) = yield from self._app.store.admin.change_jobs.requests(action, [job_id])
         if change is Change.MISSING:
             return (yield from self._status())
+        if change is Change.HANDLED:
+            raise InvalidState(
+                f"Job {self.id} was not retried: {WHY_NOT_RETRIED}. "
+                "If you know that it is safe, retry it with force=True, or `lanework job --retry --force`."
+            )
         return None if change is Change.DONE else change
 
     def _change_dead_letter(self, action: Action) -> Operation[None]:
         if status := (yield from self._change(action)):
-            raise InvalidState(f"Cannot {action} job {self.id}: it is {status}, not a dead letter.")
+            raise InvalidState(
+                f"Cannot {action.split()[-1]} job {self.id}: it is {status}, not a dead letter."
+            )
 
     def _result(self, timeout: Duration | None) -> Operation[R]:
         limit = float("inf") if timeout is None else seconds(timeout, "timeout", allow_zero=True)
@@ -219,13 +289,8 @@ class Job(Generic[R]):
                 )
             case Status.FINISHED if job.result_error:
                 raise InvalidValue(f"Job {self.id} finished, but its result is lost. {job.result_error}")
-            case Status.FINISHED if job.result:
-                value, task = codec.decode(job.result), self._app.tasks.get(job.task)
-                if task:
-                    return task.spec.parameters.load_result(value)
-                return without_unset(value) if UNSET.encode() in job.result else value
             case Status.FINISHED:
-                return None
+                return load_result(self._app, job.task, job.result)
         return PENDING
 
     def _note(self, found: Found | Missing) -> Found | None:
@@ -244,3 +309,9 @@ class Job(Generic[R]):
         if not self._has_ended:
             self._alive_at, self._since = found.now, self._since or found.now
         return found
+
+
+def _deadline_after(timeout: Duration | None) -> float:
+    return time.monotonic() + (
+        float("inf") if timeout is None else seconds(timeout, "timeout", allow_zero=True)
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, TypedDict, TypeVar
+from typing import Any, Literal, Protocol, TypedDict, TypeVar
 
 from lanework.tasks.limit import Limit
 from lanework.values.backoff import Backoff
@@ -14,6 +14,7 @@ from lanework.values.control_flow import Retry
 from lanework.values.debounce import Debounce
 from lanework.values.durations import Duration, seconds
 from lanework.values.errors import ConfigError
+from lanework.values.failure import Failure
 from lanework.values.names import plain_name, task_name
 
 T = TypeVar("T")
@@ -21,6 +22,15 @@ T = TypeVar("T")
 DAY = 86400.0
 _LARGEST_CHUNK = 1000
 ErrorTypes = type[BaseException] | Sequence[type[BaseException]]
+
+
+class FailureHandler(Protocol):
+    """A task that takes a Failure."""
+
+    name: str
+
+    def __call__(self, failure: Failure, /) -> Any: ...
+
 
 TEMPLATED = ("lane", "idempotency_key", "subject", "tenant")
 
@@ -43,6 +53,7 @@ class TaskOptions(TypedDict, total=False):
     at_most_once: bool
     limits: Sequence[Limit]
     on_dead: Literal["hold", "continue"]
+    on_failure: FailureHandler | str | None
     on_conflict: Literal["raise", "keep"]
     result_ttl: Duration
     idempotency_ttl: Duration
@@ -102,6 +113,9 @@ class Policy:
     at_most_once: bool = False
     limits: tuple[Limit, ...] = ()
     holds_lane: bool = True
+    on_failure: str | None = None
+    has_default_handler: bool = False
+    """Whether `on_failure` comes from the app's defaults."""
     result_ttl: float = DAY
     idempotency_ttl: float = DAY
     owner: str | None = None
@@ -144,6 +158,7 @@ class Policy:
             at_most_once=at_most_once,
             limits=limits,
             holds_lane=one_of(options.get("on_dead", "hold"), ("hold", "continue"), "on_dead") == "hold",
+            on_failure=None if (handler := options.get("on_failure")) is None else handler_name(handler),
             result_ttl=seconds(options.get("result_ttl", DAY), "result_ttl", allow_zero=True),
             idempotency_ttl=seconds(options.get("idempotency_ttl", DAY), "idempotency_ttl"),
             owner=_optional_text(options.get("owner"), "owner"),
@@ -176,6 +191,15 @@ def check_defaults(defaults: TaskOptions) -> TaskOptions:
         raise ConfigError(f"{option} cannot be among the defaults, since each task needs its own.")
     Policy.of(defaults)
     return defaults.copy()
+
+
+def handler_name(given: object) -> str:
+    if not isinstance(given, str) and not isinstance(getattr(given, "policy", None), Policy):
+        raise ConfigError(
+            f"on_failure takes a task, or a task's name, not {type(given).__name__}. "
+            "Decorate the function with @app.task, and pass that without calling it."
+        )
+    return task_name(getattr(given, "name", given), "The name in on_failure")
 
 
 def _error_types(given: object, what: str) -> tuple[type[BaseException], ...]:

@@ -10,6 +10,7 @@ from lanework.queues.registry.task_registry import PublishedTask
 from lanework.queues.store import Store
 from lanework.tasks.app_state import AppState
 from lanework.tasks.spec import TaskSpec
+from lanework.tasks.workflows.handlers import describe_handlers
 
 _FRESH_SECONDS = 5.0
 
@@ -41,13 +42,14 @@ class PublishedSpecs:
 
 
 def publish(app: AppState) -> None:
-    tasks = {name: _published(task.spec) for name, task in app.tasks.items()}
+    handlers = describe_handlers(app)
+    tasks = {name: _published(task.spec, handlers.get(name, "")) for name, task in app.tasks.items()}
     max_waiting = {name: app.queue_options(name).max_waiting for name in app.queue_names()}
     app.store.registry.publish(tasks, max_waiting)
 
 
-def _published(spec: TaskSpec) -> PublishedTask:
-    published = partial(PublishedTask, spec.queue, spec.encode())
+def _published(spec: TaskSpec, on_failure: str) -> PublishedTask:
+    published = partial(PublishedTask, spec.queue, spec.encode(), on_failure=on_failure)
     if spec.debounce:
         return published("debounced")
     if "lane" in spec.templates:

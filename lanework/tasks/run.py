@@ -9,9 +9,12 @@ from types import MappingProxyType
 from typing import Any, NoReturn, Protocol, TypeVar
 
 from lanework.queues.claims.values import Claim
+from lanework.queues.enqueue.prepared import Prepared
 from lanework.queues.operations import Operation, acomplete, complete
 from lanework.tasks.steps import Step, StepStore, step_key
+from lanework.tasks.workflows import waits
 from lanework.values.control_flow import Permanent
+from lanework.values.durations import Duration
 from lanework.values.encoding import codec
 from lanework.values.errors import InvalidState, InvalidValue
 from lanework.values.headers import decode_headers
@@ -19,12 +22,14 @@ from lanework.values.size_limits import check_name
 
 T = TypeVar("T")
 
+_MESSAGE_CHARS = 200
+
 
 class RunEnded(BaseException):
     """The worker ends this run. It is no `Exception`, so that `except Exception` lets it pass."""
 
 
-class RunControl(StepStore, Protocol):
+class RunControl(StepStore, waits.WaitControl, Protocol):
     """The worker's side of a run."""
 
     enqueued: int
@@ -56,7 +61,7 @@ class RunControl(StepStore, Protocol):
 
     def checkpoint(self, cursor: bytes) -> Operation[None]: ...
 
-    def progress(self, done: int, total: int | None) -> Operation[None]: ...
+    def progress(self, done: int, total: int | None, message: bytes) -> Operation[None]: ...
 
 
 class Run:
@@ -144,11 +149,35 @@ class Run:
     async def acheckpoint(self, cursor: Any) -> None:
         await acomplete(self._checkpoint(cursor))
 
-    def progress(self, done: int, total: int | None = None) -> None:
-        complete(self._progress(done, total))
+    def progress(self, done: int, total: int | None = None, message: str | None = None) -> None:
+        """`message` is shown to watchers and operators, up to its first 200 characters."""
+        complete(self._progress(done, total, message))
 
-    async def aprogress(self, done: int, total: int | None = None) -> None:
-        await acomplete(self._progress(done, total))
+    async def aprogress(self, done: int, total: int | None = None, message: str | None = None) -> None:
+        await acomplete(self._progress(done, total, message))
+
+    def sleep(self, name: str, duration: Duration) -> None:
+        """Go on once this time has passed. Meanwhile the run ends, and the next one starts from the top."""
+        complete(waits.sleep(self._control, self._new_name(name, "sleep"), duration))
+
+    async def asleep(self, name: str, duration: Duration) -> None:
+        await acomplete(waits.sleep(self._control, self._new_name(name, "sleep"), duration))
+
+    def wait_for(self, signal: str, *, timeout: Duration | None = None) -> Any:
+        """The signal's value, waited for as `sleep` waits. Raises SignalTimeout."""
+        return complete(waits.wait_for(self._control, self._new_name(signal, "signal"), timeout))
+
+    async def await_for(self, signal: str, *, timeout: Duration | None = None) -> Any:
+        return await acomplete(waits.wait_for(self._control, self._new_name(signal, "signal"), timeout))
+
+    def call(self, name: str, prepared: Prepared[T]) -> T:
+        """Enqueue a job once, and wait for its result as `sleep` waits. Raises JobFailed."""
+        result: T = complete(waits.call(self._control, self._new_name(name, "call"), prepared))
+        return result
+
+    async def acall(self, name: str, prepared: Prepared[T]) -> T:
+        result: T = await acomplete(waits.call(self._control, self._new_name(name, "call"), prepared))
+        return result
 
     def step(
         self,
@@ -195,24 +224,36 @@ class Run:
         self._cursor = codec.encode(cursor, "the cursor")
         yield from self._control.checkpoint(self._cursor)
 
-    def _progress(self, done: int, total: int | None) -> Operation[None]:
+    def _progress(self, done: int, total: int | None, message: str | None) -> Operation[None]:
         if not all(type(count) is int and count >= 0 for count in (done, total or 0)):
             raise InvalidValue("progress takes whole numbers of 0 or more.")
-        return self._control.progress(done, total)
+        if not isinstance(message, str | None):
+            raise InvalidValue(f"The message of progress must be a str, not {type(message).__name__}.")
+        text = (message or "")[:_MESSAGE_CHARS].encode(errors="backslashreplace")
+        return self._control.progress(done, total, text)
+
+    def _new_name(self, name: str, kind: str) -> str:
+        """Steps and waits share their names."""
+        if self._control.waits:  # The run is over, and this is a `finally` block or the like.
+            raise RunEnded
+        self._refuse_in_chunk(f"a {kind}")
+        name = check_name(name, f"The {kind}'s name")
+        self._step_names = self._step_names or set()
+        if name in self._step_names:
+            raise Permanent(
+                f"{kind.capitalize()} {name!r} is used twice in one run. "
+                "Give each step and wait a name of its own."
+            )
+        self._step_names.add(name)
+        return name
 
     def _new_step(self, name: str, lookup: Callable[[str], Any] | None, repeatable: bool | None) -> Step:
-        self._refuse_in_chunk("a step")
-        name = check_name(name, "The step's name")
-        # Both are mistakes in the task's code, which no retry would fix.
+        name = self._new_name(name, "step")
         if (lookup is None) == (repeatable is None):
             raise Permanent(
                 f"Step {name!r} must say what happens when its outcome is unknown. "
                 "Give it one of lookup=fn, repeatable=True and repeatable=False."
             )
-        self._step_names = self._step_names or set()
-        if name in self._step_names:
-            raise Permanent(f"Step {name!r} is used twice in one run. Give each step a name of its own.")
-        self._step_names.add(name)
         key = step_key(self._claim.task, name, self.idempotency_key or self.job_id)
         return Step(self._control, name, key, lookup, once=lookup is None and not repeatable)
 

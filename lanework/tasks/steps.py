@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 from lanework.queues.operations import Operation, Request, acomplete, complete
 from lanework.queues.steps.step_store import StepRecord
+from lanework.tasks.workflows.waits import changed_meaning
 from lanework.values.control_flow import OutcomeUnknown, Permanent, Retry, Snooze
 from lanework.values.encoding import codec
 from lanework.values.errors import InvalidValue
@@ -73,6 +74,8 @@ class Step:
             raise
         if record and record.result is not None:
             return codec.decode(record.result)
+        if record and record.wait:
+            raise changed_meaning(name)
         if record and self.once:
             raise self._unknown("An earlier run began it and recorded no result")
 

@@ -12,6 +12,7 @@ from lanework.queues.enqueue.prepared import Prepared
 from lanework.queues.operations import Operation, acomplete, complete
 from lanework.tasks.enqueueing import job_options, new_job
 from lanework.tasks.enqueueing.producer import Producer
+from lanework.tasks.enqueueing.with_outputs import convert_with_outputs
 from lanework.tasks.job import Job
 from lanework.tasks.options import Policy
 from lanework.tasks.registry import PublishedSpecs
@@ -141,13 +142,21 @@ class Task(Generic[P, R]):
         parameters, options = spec.parameters, self._given.copy()
         try:
             parameters.check(args, kwargs)
-            stored, compared, built = self._convert(parameters, args, kwargs)
-            payload = encode_call(spec.name, *stored, parameters.positional)
+            try:
+                stored, compared, built = self._convert(parameters, args, kwargs)
+                payload = encode_call(spec.name, *stored, parameters.positional)
+            except InvalidValue:
+                if not (call := convert_with_outputs(parameters, self._convert, (args, kwargs))):
+                    raise
+                call.add_parents(options)
+                _fill_templates(options, spec, call.for_templates, call.built)
+                args, kwargs = compared = call.stored
+                built = None
+                payload = encode_call(
+                    spec.name, args, kwargs, parameters.positional, {"outputs": call.places}
+                )
             if spec.templates:
-                arguments, as_built = parameters.bind(*compared), built and parameters.bind(*built)
-                for option, template in spec.templates.items():
-                    if option not in options:
-                        options[option] = template.render(arguments, as_built)
+                _fill_templates(options, spec, compared, built)
             if "idempotency_key" in options:
                 options["fingerprint"], *others = parameters.fingerprints((args, kwargs), compared, built)
                 if others:
@@ -175,6 +184,15 @@ class Task(Generic[P, R]):
 
     # A subclass replaces this. A method that only passed the call on would slow bulk enqueues.
     _convert: Callable[..., Converted] = staticmethod(Parameters.dump_arguments)
+
+
+def _fill_templates(
+    options: dict[str, Any], spec: TaskSpec, compared: Arguments, built: Arguments | None
+) -> None:
+    arguments, as_built = spec.parameters.bind(*compared), built and spec.parameters.bind(*built)
+    for option, template in spec.templates.items():
+        if option not in options:
+            options[option] = template.render(arguments, as_built)
 
 
 def _debounce_key(spec: TaskSpec, given: Arguments, compared: Arguments, built: Arguments | None) -> str:

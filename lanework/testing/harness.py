@@ -16,6 +16,7 @@ from lanework.tasks import registry
 from lanework.tasks.job import Job
 from lanework.tasks.run import running
 from lanework.tasks.task import Task
+from lanework.tasks.workflows.signals import WEEK
 from lanework.testing.inline_worker import InlineWorker
 from lanework.testing.records import Enqueued, Ran, waiting_jobs
 from lanework.testing.sandbox import Sandbox
@@ -83,7 +84,7 @@ class Harness:
         fast_forward: bool = False,
         max_runs: int = 1000,
     ) -> list[Ran]:
-        """Run jobs until none is due. `fast_forward` also moves the clock to each retry and delayed job."""
+        """Run jobs until none is due. `fast_forward` also moves the clock past delays, sleeps and waits."""
         __tracebackhide__ = True
         runs: list[Ran] = []
         while (ran := self._run(queue, raise_errors)) or self._skip_wait(queue, fast_forward):
@@ -116,6 +117,10 @@ class Harness:
         self._enqueue_ticks()  # A schedule counts from when a scheduler first saw it.
         self._move_clock(amount)
         self._enqueue_ticks()
+
+    def signal(self, name: str, value: object = None, *, keep: Duration = WEEK) -> bool:
+        """As `app.signal`. The jobs that wait for it fall due, but do not run."""
+        return self._everything.signal(name, value, keep=keep)
 
     def time_out(
         self, job: Job[Any] | None = None, *, before: str | None = None, during: str | None = None

@@ -10,8 +10,11 @@ from typing import Any, Literal, Self
 
 from lanework.app import App
 from lanework.queues.claims.values import Capacity, Claim, Ending, Outcome, QueueTurn, StopReason
+from lanework.queues.enqueue.prepared import Prepared
 from lanework.queues.operations import Operation
 from lanework.queues.registry import heartbeats
+from lanework.queues.steps.step_store import StepRecord
+from lanework.queues.steps.waits import PendingWait, WaitKind
 from lanework.tasks.hooks import any_async
 from lanework.tasks.run import RunEnded
 from lanework.testing.records import Ran
@@ -60,11 +63,27 @@ class WatchedExecution(StoppableExecution):
         yield from super().checkpoint(cursor)
         self._reached("after a checkpoint")
 
+    def ask_to_wait(self, kind: WaitKind, name: str, milliseconds: int | str) -> Operation[StepRecord]:
+        record = yield from super().ask_to_wait(kind, name, milliseconds)
+        self._reached_wait(name, record)
+        return record
+
+    def ask_to_call(self, name: str, prepared: Prepared[Any]) -> Operation[StepRecord]:
+        record = yield from super().ask_to_call(name, prepared)
+        self._reached_wait(name, record)
+        return record
+
+    def _reached_wait(self, name: str, record: StepRecord) -> None:
+        is_pending = isinstance(record.wait, PendingWait)
+        self._reached(f"after it began to wait at {name!r}" if is_pending else f"after its wait at {name!r}")
+
     def _failed(self, error: BaseException) -> Outcome:
         self.error = error
         return super()._failed(error)
 
     def _finished(self, value: Any) -> Outcome:
+        if self.waits:
+            return super()._finished(value)
         self.result = value
         try:
             self._reached("after it returned, before that was recorded")
@@ -178,7 +197,7 @@ class InlineWorker:
         if self._crashed:
             return Ran(job, claim.task, job.status(), crashed=True)
         stopped = _STOPPED.get(execution.interrupted)
-        if _is_interrupt(error) if stopped else outcome.ending is Ending.REQUEUE:
+        if _is_interrupt(error) if stopped else outcome.ending in (Ending.REQUEUE, Ending.WAIT):
             error = None
         elif error is not None and not isinstance(error, Exception | SystemExit):
             raise error  # Ctrl-C, pytest.fail and pytest's timeouts are meant for the test.

@@ -7,9 +7,14 @@ from typing import Any, Literal
 
 from lanework.app import App
 from lanework.queues.jobs.records import JobInfo, Status
+from lanework.queues.operations import complete
 from lanework.tasks.job import Job
+from lanework.tasks.workflows.inputs import needs_inputs, read_inputs
 from lanework.testing.sandbox import Sandbox
 from lanework.values.encoding import codec
+from lanework.values.encoding.codec import Call
+from lanework.values.outputs import Output, put_outputs, take_outputs
+from lanework.values.parameters import Arguments, Unconverted
 
 _WAITING = (Status.QUEUED, Status.DEFERRED, Status.SCHEDULED)
 
@@ -50,10 +55,25 @@ def waiting_jobs(sandbox: Sandbox, app: App) -> list[Enqueued]:
 
 
 def _enqueued(app: App, info: JobInfo, payload: bytes) -> Enqueued:
-    name, _, args, kwargs = codec.decode_call(payload)
-    arguments = kwargs
-    if task := app.tasks.get(name):
-        args, kwargs = task.spec.parameters.load_arguments(args, kwargs)
-        arguments = task.spec.parameters.bind(args, kwargs)
+    call = codec.decode_call(payload)
+    name, task = call.name, app.tasks.get(call.name)
+    args, kwargs = _arguments_of(app, info, call)
+    arguments = task.spec.parameters.bind(args, kwargs) if task else kwargs
     fields: dict[str, Any] = vars(info) | {"task": task.name if task else name}
     return Enqueued(**fields, job=app.job(info.id), args=args, kwargs=kwargs, arguments=arguments)
+
+
+def _arguments_of(app: App, info: JobInfo, call: Call) -> Arguments:
+    """Where a job waits for an output, that equals `job.output`."""
+    args, kwargs = call.args, call.kwargs
+    if needs_inputs(call.instance):
+        if "failure" in call.instance:
+            return (complete(read_inputs(app, info.id, call)),), {}
+        args, kwargs = put_outputs([args, kwargs], call.instance["outputs"], lambda place: Output(place[0]))
+    if not (task := app.tasks.get(call.name)):
+        return args, kwargs
+    parameters = task.spec.parameters
+    marked = parameters.map(
+        lambda _, each: Unconverted(each) if take_outputs(each)[1] else each, args, kwargs
+    )
+    return parameters.unwrap(parameters.load_arguments(*marked))

@@ -30,6 +30,8 @@ _COUNTERPARTS = {
         "countdown": "delay=",
         "eta": "at=",
         "task_id": "idempotency_key=",
+        "link": "next_task.enqueue(job.output)",
+        "link_error": "on_failure= on the task",
         **dict.fromkeys(("time_limit", "soft_time_limit"), "timeout="),
     },
     "field": {"countdown": '"delay"', "eta": '"at"'},

@@ -6,6 +6,8 @@ class LaneworkError(Exception):
 
     accepted: int | None = None
     """How many jobs `enqueue_many` had stored when it raised this. None elsewhere."""
+    is_final = False
+    """True where a job that lets it pass becomes a dead letter at once, as a retry would raise it again."""
 
 
 class _JobError(LaneworkError):
@@ -44,6 +46,10 @@ class QueueClosed(LaneworkError):
 
 class LockTimeout(LaneworkError):
     """The lock did not come free in time."""
+
+
+class SignalTimeout(LaneworkError):
+    """The signal did not come in time."""
 
 
 class LockLost(LaneworkError):

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from inspect import Parameter, Signature
 from typing import Any, Self, TypeAlias, TypeVar, get_origin
@@ -32,6 +33,13 @@ _KINDS: dict[str, Any] = {
 }
 _UNPUBLISHED = object()  # stands for a default that could not be stored
 _MAX_SPELLINGS = 256
+
+
+@dataclass(frozen=True)
+class Unconverted:
+    """Wraps an argument that a conversion is to leave as it is."""
+
+    value: Any
 
 
 class Parameters:
@@ -164,7 +172,7 @@ class Parameters:
             converter = self._from_json.get(name)
             return converter.read_numbers(value) if converter else read_numbers(value, (), ())
 
-        return self._map(one, args, kwargs)
+        return self.map(one, args, kwargs)
 
     def read_json(self, args: tuple[Any, ...], kwargs: dict[str, Any], own: Self | None = None) -> Converted:
         """Convert arguments in JSON's types by the published annotations, or raise InvalidValue.
@@ -199,6 +207,20 @@ class Parameters:
             if cause := converter.unresolved:
                 error.add_note(f"If {name!r} came as JSON, it was not converted. {cause.explanation}")
 
+    def annotation(self, name: str) -> Any:
+        written = self._signature.parameters[name].annotation
+        return Any if written is Parameter.empty else resolve(written, self._namespace)
+
+    def has_converter(self, name: str | None) -> bool:
+        """Whether the parameter's annotation may name a class."""
+        return name in self._converters
+
+    def converts(self, argument: int | str) -> bool:
+        """The same, for the argument at this position or with this keyword."""
+        if isinstance(argument, str):
+            return self.has_converter(argument if argument in self._keywords else self._more_kwargs)
+        return self.has_converter([*self.positional, self._more_args][min(argument, len(self.positional))])
+
     def dump_result(self, value: Any) -> Any:
         return self._result.dump(value, "the result") if self._result else value
 
@@ -213,19 +235,24 @@ class Parameters:
         kwargs: dict[str, Any],
     ) -> Arguments:
         def one(name: Any, value: Any) -> Any:
-            if name not in converters or (value is None and self._defaults.get(name, ...) is None):
+            if name not in converters or type(value) is Unconverted:
+                return value
+            if value is None and self._defaults.get(name, ...) is None:
                 return value
             return convert(converters[name], value, f"argument {name!r}")
 
-        return self._map(one, args, kwargs)
+        return self.map(one, args, kwargs)
 
-    def _map(self, one: Callable[[Any, Any], Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
+    def map(self, one: Callable[[Any, Any], Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
         """Call `one` with each argument's parameter name and value."""
         names = self.positional + (self._more_args,) * (len(args) - len(self.positional))
         return tuple(map(one, names, args)), {
             keyword: one(keyword if keyword in self._keywords else self._more_kwargs, value)
             for keyword, value in kwargs.items()
         }
+
+    def unwrap(self, arguments: Arguments) -> Arguments:
+        return self.map(lambda _, each: each.value if type(each) is Unconverted else each, *arguments)
 
     @cached_property
     def _converters(self) -> dict[str, Converter]:

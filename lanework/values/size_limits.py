@@ -6,6 +6,7 @@ from lanework.values.errors import InvalidValue, TooLarge
 MAX_PAYLOAD = 8 * 1024 * 1024
 MAX_DEPTH = 64
 MAX_NAME = 512
+MAX_SIGNAL = 256 * 1024
 # An empty list is one byte in a payload and 64 in memory, so size alone would not bound a reader's memory.
 MAX_CONTAINERS = 1_000_000
 

@@ -17,6 +17,7 @@ from uuid import UUID
 
 from lanework.values.encoding.plain_types import to_plain_type
 from lanework.values.errors import ConfigError, InvalidValue
+from lanework.values.outputs import Output
 from lanework.values.size_limits import MAX_NAME, check_name
 
 _FIELD = re.compile(r"([^\W\d]\w*)((?:\.[^\W\d_]\w*|\[[^\[\]]+\])*)")
@@ -96,7 +97,9 @@ class Template:
             if (type(value), type(computed)) != (int, float) or value != computed:  # 12 is stored as 12.0
                 value = computed
         kind = type(value)
-        if value is _MISSING:
+        if kind is Output:
+            problem = "reads another job's output, which is not known yet. Give the name with using(...)"
+        elif value is _MISSING:
             problem = "is not among the arguments' keys and stored fields"
         elif kind not in _STABLE:
             found = "None" if value is None else f"of type {kind.__qualname__}"
@@ -121,6 +124,8 @@ def _read(field: _Field, arguments: Mapping[str, Any]) -> Any:
 
 
 def _look_up(owner: Any, step: str) -> Any:
+    if type(owner) is Output:
+        return owner
     if isinstance(owner, Enum):
         owner = owner.value
     if isinstance(owner, Mapping):

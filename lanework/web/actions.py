@@ -1,5 +1,6 @@
 """The pages' buttons. What cannot be undone is asked about first, on a page of its own."""
 
+from collections import Counter
 from datetime import UTC, datetime
 from typing import Any
 
@@ -7,8 +8,9 @@ from flask import Blueprint, redirect, render_template, request, url_for
 from werkzeug.wrappers import Response
 
 from lanework.app import App
-from lanework.queues.admin.admin import Action, Change
+from lanework.queues.admin.admin import WHY_NOT_RETRIED, Action, Change
 from lanework.queues.admin.selection import CauseName, Criteria
+from lanework.queues.jobs.records import Status
 from lanework.values.wording import counted
 
 _DONE = {"retry": "Retried", "discard": "Discarded", "cancel": "Canceled"}
@@ -18,8 +20,9 @@ def blueprint(app: App) -> Blueprint:
     actions = Blueprint("actions", __name__, url_prefix="/change")
 
     def apply(action: str, job_id: str, endpoint: str, /, **where: Any) -> Response:
-        done = app.store.admin.change_jobs(Action(action), [job_id]).count(Change.DONE)
-        return _report(action, 1, done, endpoint, **where)
+        is_forced = action == "retry" and request.args.get("force") == "1"
+        replies = app.store.admin.change_jobs(Action.FORCE_RETRY if is_forced else Action(action), [job_id])
+        return _report(action, Counter(replies), endpoint, **where)
 
     @actions.route("/job/<any(retry,discard,cancel):action>", methods=["GET", "POST"])
     def job(action: str) -> str | Response:
@@ -41,7 +44,7 @@ def blueprint(app: App) -> Blueprint:
         criteria = Criteria(cause=cause, until=_end_of_millisecond(until))
         if request.method == "POST":
             return _report(
-                action, *app.store.selections.change_all(Action(action), criteria), "pages.dead_letters"
+                action, app.store.selections.change_all(Action(action), criteria), "pages.dead_letters"
             )
         with app.store.selections.new(Action(action)) as selection:
             selection.find(criteria)
@@ -51,8 +54,12 @@ def blueprint(app: App) -> Blueprint:
     return actions
 
 
-def _report(action: str, matched: int, done: int, endpoint: str, **where: Any) -> Response:
-    return redirect(url_for(endpoint, **where, did=action, done=done, skipped=matched - done), 303)
+def _report(action: str, replies: Counter[Change | Status], endpoint: str, **where: Any) -> Response:
+    done, handled = replies[Change.DONE], replies[Change.HANDLED]
+    skipped = replies.total() - done - handled
+    return redirect(
+        url_for(endpoint, **where, did=action, done=done, skipped=skipped, handled=handled or None), 303
+    )
 
 
 def _end_of_millisecond(milliseconds: int) -> datetime:
@@ -68,6 +75,10 @@ def notice() -> str | None:
     """What the last button did. The URL holds only numbers, so a link cannot put words on the page."""
     if not (verb := _DONE.get(request.args.get("did", ""))):
         return None
-    done, skipped = (request.args.get(name, 0, type=int) for name in ("done", "skipped"))
+    done, skipped, handled = (request.args.get(name, 0, type=int) for name in ("done", "skipped", "handled"))
     rest = f" Left {counted(skipped, 'job')} whose state did not allow it." if skipped else ""
+    if handled:
+        rest += (
+            f" Skipped {counted(handled, 'job')}: {WHY_NOT_RETRIED}. Each job's own page can force a retry."
+        )
     return f"{verb} {counted(done, 'job')}.{rest}"

@@ -14,13 +14,17 @@ from werkzeug.wrappers import Response
 
 from lanework.app import App
 from lanework.queues.enqueue.prepared import Prepared, new_ids
-from lanework.queues.jobs.records import Status
+from lanework.queues.jobs.records import JobInfo, Status
 from lanework.queues.operations import complete
+from lanework.queues.workflows.workflows import Signal
 from lanework.tasks.enqueueing.producer import portions
 from lanework.tasks.job import Job
 from lanework.tasks.job_request import prepare_request
+from lanework.tasks.workflows.signals import WEEK, new_signal, send_signal
+from lanework.values.checks import refuse_unknown
 from lanework.values.encoding.strict_json import MAX_JSON, parse_json
 from lanework.values.errors import (
+    ConfigError,
     IdempotencyConflict,
     InvalidValue,
     JobNotFound,
@@ -32,6 +36,7 @@ from lanework.values.errors import (
     Unavailable,
 )
 from lanework.values.size_limits import check_name
+from lanework.web.events import EventStreams
 from lanework.web.guard import problem
 
 log = logging.getLogger("lanework.web")
@@ -39,7 +44,18 @@ log = logging.getLogger("lanework.web")
 MOST_JOBS = 1000
 _LONGEST_KEY = 500  # A position in a list is added to it, within the limit on names.
 _RETRY_AFTER = "5"
-_SHOWN = ("task", "queue", "lane", "subject", "correlation_id", "priority", "failures", "error", "reason")
+_SHOWN = (
+    "task",
+    "queue",
+    "lane",
+    "subject",
+    "correlation_id",
+    "priority",
+    "failures",
+    "error",
+    "reason",
+    "waits",
+)
 _TIMES = ("created_at", "started_at", "ended_at", "due_at", "expires_at")
 _PROBLEMS: dict[type[LaneworkError], tuple[int, str]] = {
     TooLarge: (413, "too_large"),
@@ -53,9 +69,10 @@ _PROBLEMS: dict[type[LaneworkError], tuple[int, str]] = {
 }
 
 
-def blueprint(app: App) -> Blueprint:
+def blueprint(app: App, event_streams: int) -> Blueprint:
     api = Blueprint("api", __name__, url_prefix="/api")
     api.register_error_handler(LaneworkError, _problem)
+    streams = EventStreams(event_streams, lambda info: _text_of(_job_fields(info)))
 
     @api.post("/jobs")
     def enqueue() -> Response:
@@ -69,10 +86,16 @@ def blueprint(app: App) -> Blueprint:
 
     @api.get("/jobs/<job_id>")
     def job(job_id: str) -> Response:
-        info = app.job(job_id).info()
-        progress = info.progress and dict(zip(("done", "total"), info.progress, strict=True))
-        fields = {name: getattr(info, name) for name in ("id", "status", *_SHOWN, *_TIMES)}
-        return _json(fields | {"progress": progress}, 200)
+        return _json(_job_fields(app.job(job_id).info()), 200)
+
+    @api.get("/jobs/<job_id>/events")
+    def events(job_id: str) -> Response:
+        return streams.response(app.job(job_id), request.headers.get("Last-Event-ID"))
+
+    @api.post("/signals")
+    def signal() -> Response:
+        sent = _read_signal(parse_json(_body()))
+        return _json({"name": sent.name, "duplicate": not complete(send_signal(app.producer, sent))}, 202)
 
     @api.get("/batches/<batch_id>")
     def batch(batch_id: str) -> Response:
@@ -84,6 +107,23 @@ def blueprint(app: App) -> Blueprint:
         return Response(Path(__file__).with_name("openapi.json").read_bytes(), mimetype="application/json")
 
     return api
+
+
+def _job_fields(info: JobInfo) -> dict[str, Any]:
+    progress: Any = info.progress and dict(zip(("done", "total"), info.progress, strict=True))
+    if progress and info.progress_message:
+        progress |= {"message": info.progress_message}
+    return {name: getattr(info, name) for name in ("id", "status", *_SHOWN, *_TIMES)} | {"progress": progress}
+
+
+def _read_signal(body: object) -> Signal:
+    if not isinstance(body, dict) or not isinstance(body.get("name"), str):
+        raise InvalidValue('A signal must be a JSON object such as {"name": "paid:7", "value": 1}.')
+    try:
+        refuse_unknown([str(field)[:60] for field in body], ("name", "value", "keep"), "field")
+        return new_signal(body["name"], body.get("value"), WEEK if body.get("keep") is None else body["keep"])
+    except ConfigError as error:
+        raise InvalidValue(str(error)) from None
 
 
 def _body() -> bytes:
@@ -169,4 +209,8 @@ def _problem(error: LaneworkError, sent_ids: Sequence[str] = (), **more: Any) ->
 
 
 def _json(value: object, status: int) -> Response:
-    return Response(json.dumps(value, default=datetime.isoformat) + "\n", status, mimetype="application/json")
+    return Response(_text_of(value) + "\n", status, mimetype="application/json")
+
+
+def _text_of(value: object) -> str:
+    return json.dumps(value, default=datetime.isoformat)

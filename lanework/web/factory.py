@@ -7,22 +7,25 @@ from lanework.web import actions, api, failures, metrics, pages, rq_dashboard
 from lanework.web.guard import Guard, Login
 
 
-def create_app(app: App, *, login: Login | None = None) -> Flask:
+def create_app(app: App, *, login: Login | None = None, event_streams: int = 0) -> Flask:
     """A WSGI app to mount under any prefix. Its pages need LANEWORK_WEB_PASSWORD or `login`.
 
     `login` gets the WSGI environ. It returns True to let the request in, or else False or a WSGI
     response, such as a redirect to the host app's login page.
+
+    `event_streams` is how many of the host's threads may be kept by watchers of jobs. The others poll.
     """
-    return assemble(app, Guard(login=login))
+    return assemble(app, Guard(login=login), event_streams)
 
 
-def assemble(app: App, guard: Guard) -> Flask:
+def assemble(app: App, guard: Guard, event_streams: int = 0) -> Flask:
     web = Flask("lanework.web")
     web.jinja_env.trim_blocks = web.jinja_env.lstrip_blocks = True
     web.url_map.redirect_defaults = False
     guard.protect(web)
     failures.explain(web)
-    for part in (pages, actions, api, metrics):
+    for part in (pages, actions, metrics):
         web.register_blueprint(part.blueprint(app))
+    web.register_blueprint(api.blueprint(app, event_streams))
     rq_dashboard.mount(web, app)
     return web

@@ -21,6 +21,7 @@ log = logging.getLogger("lanework.web")
 # Waitress stores a whole body before the app sees the request, so it must refuse a huge one itself. It
 # counts a chunked body's framing, which the margin allows for.
 _MAX_BODY = MAX_JSON + 64 * 1024
+_THREADS, _EVENT_STREAMS, _MOST_CONNECTIONS = 8, 56, 500
 _NO_IPV6 = (errno.EAFNOSUPPORT, errno.EPROTONOSUPPORT, errno.EADDRNOTAVAIL)
 
 
@@ -52,13 +53,14 @@ def listen(app: App, host: str, port: int) -> Any:
         )
     if not 0 <= port <= 65535:
         raise ConfigError(f"The port must be between 0 and 65535, not {port}.")
-    web = assemble(app, guard)
+    web = assemble(app, guard, _EVENT_STREAMS)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns of every request that waits
     try:
         return waitress.create_server(
             web,
             **_address(host, port),
-            threads=8,
+            threads=_THREADS + _EVENT_STREAMS,
+            connection_limit=_MOST_CONNECTIONS,
             ident="lanework",
             asyncore_use_poll=True,
             max_request_body_size=_MAX_BODY,

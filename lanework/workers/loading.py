@@ -8,6 +8,7 @@ from pathlib import Path
 
 from lanework.app import App
 from lanework.tasks.module_names import dotted_name, import_root, is_on_search_path, is_source_folder
+from lanework.tasks.workflows.handlers import describe_handlers
 from lanework.values.errors import ConfigError, LaneworkError
 
 START_DIRECTORY = os.getcwd()
@@ -16,6 +17,12 @@ START_DIRECTORY = os.getcwd()
 
 def load_app(spec: str) -> App:
     """The module is looked for in the working directory first, and in `src` last. A file's path works too."""
+    app = _find_app(spec)
+    describe_handlers(app)  # A handler that is given by its name can be checked only now.
+    return app
+
+
+def _find_app(spec: str) -> App:
     path, _, attribute = spec.partition(":")
     if os.getcwd() not in sys.path[:1]:
         sys.path.insert(0, os.getcwd())

@@ -8,7 +8,7 @@ from lanework.rq.options import RQOptions
 from lanework.tasks.options import Policy
 from lanework.values.backoff import Backoff
 from lanework.values.control_flow import OutcomeUnknown, Permanent, Retry, Snooze
-from lanework.values.errors import RedisFull, Unavailable
+from lanework.values.errors import LaneworkError, RedisFull, Unavailable
 from lanework.values.exception_groups import leaves
 from lanework.workers.failures import describe
 
@@ -103,6 +103,10 @@ def checkpointed(claim: Claim, elapsed: float) -> Outcome:
     return outcome(claim, Ending.REQUEUE, elapsed, details)
 
 
+def waiting(claim: Claim, names: Iterable[str], why: str, elapsed: float) -> Outcome:
+    return outcome(claim, Ending.WAIT, elapsed, {"failure": RunFailure("", why), "waits": [*names]})
+
+
 def after_error(
     claim: Claim, policy: Policy, error: BaseException, elapsed: float, redis_url: str
 ) -> Outcome:
@@ -152,7 +156,9 @@ def _is_permanent(error: BaseException, policy: Policy) -> bool:
         return any(
             issubclass(kind, BaseExceptionGroup) and isinstance(error, kind) for kind in policy.permanent_on
         )
-    if isinstance(error, RedisFull) and error.waited:
+    if (isinstance(error, RedisFull) and error.waited) or (
+        isinstance(error, LaneworkError) and error.is_final
+    ):
         return True
     return isinstance(error, (Permanent, OutcomeUnknown, *policy.permanent_on)) and not isinstance(
         error, Retry

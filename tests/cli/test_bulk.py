@@ -1,7 +1,7 @@
 import pytest
 
 from lanework.queues.admin.admin import Action
-from lanework.queues.admin.selection import Criteria, count_done
+from lanework.queues.admin.selection import Criteria
 from lanework.queues.claims.values import Ending, RunFailure
 from tests.support.consumer import advance, state
 from tests.support.rq_clients import ImportingConsumer, rq_queue
@@ -128,7 +128,7 @@ def test_canceling_a_long_lane_never_lets_one_of_its_jobs_start(app, ship, consu
     with app.store.selections.new(Action.CANCEL) as selection:
         selection.find(Criteria())
         assert list(selection)[-1] == head.job_id
-        assert sum(map(count_done, selection.apply())) == 700
+        assert [reply for each in selection.apply() for reply in each.values()] == ["done"] * 700
     consumer.fail(head)
     assert consumer.claim() == []
 

@@ -1,7 +1,7 @@
 import pytest
 
 from lanework import App
-from lanework.queues.admin.admin import Action
+from lanework.queues.admin.admin import Action, Change
 from lanework.queues.admin.selection import Criteria
 from lanework.queues.claims.values import Ending, RunFailure
 from lanework.queues.scripting.scripts import script
@@ -28,7 +28,8 @@ def dead_letter_in_turn(consumer, count, hold=False):
 
 
 def retry_all(app):
-    return app.store.selections.change_all(Action.RETRY, Criteria())
+    replies = app.store.selections.change_all(Action.RETRY, Criteria())
+    return replies.total(), replies[Change.DONE]
 
 
 def test_a_lane_is_replayed_in_its_order_whatever_its_causes_and_queues(app, task, consumer):
@@ -144,4 +145,4 @@ def test_a_job_that_arrives_during_the_search_is_left_alone(app, task):
 
 def test_a_job_stamped_by_a_clock_that_was_ahead_is_still_found(app, task, redis):
     redis.hset(f"rq:job:{task.enqueue().id}", "created_at", "2999-01-01T00:00:00.000000Z")
-    assert app.store.selections.change_all(Action.CANCEL, Criteria()) == (1, 1)
+    assert app.store.selections.change_all(Action.CANCEL, Criteria()) == {Change.DONE: 1}

@@ -1,7 +1,9 @@
 """`cancel` and `wake`, and the way in which they and `failed` choose jobs."""
 
+from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -12,12 +14,14 @@ from lanework.cli import options, output, values
 from lanework.cli.bare_output import print_json
 from lanework.cli.commands.admin import require_queues
 from lanework.cli.options import Decorator, explicit
-from lanework.queues.admin.admin import Action, Change
-from lanework.queues.admin.selection import Criteria, applies_to, count_done
+from lanework.queues.admin.admin import WHY_NOT_RETRIED, Action, Change
+from lanework.queues.admin.selection import Criteria, foresee
+from lanework.queues.jobs.records import Status
 from lanework.values.errors import InvalidValue, LaneworkError
 from lanework.values.wording import counted
 
 _SHOWN = 20
+_HOW_TO_FORCE = "`lanework job ID --retry --force` retries one all the same."
 _WORDS = {
     Action.CANCEL: ("Canceling", "Canceled", "job", "waiting or running"),
     Action.WAKE: ("Waking", "Woke", "job", "backing off"),
@@ -92,17 +96,26 @@ def act(
         with output.progress("Looking") as advance:
             selection.find(criteria, advance)
         if dry_run:
-            return _report(app, action, len(selection), None, list(islice(selection, _SHOWN)), as_json)
-        done = 0
+            handled = (
+                sum(map(partial(_count_handled, app), selection.portions())) if action is Action.RETRY else 0
+            )
+            return _report(
+                app, action, len(selection), None, list(islice(selection, _SHOWN)), as_json, handled
+            )
+        replies: Counter[Change | Status] = Counter()
         try:
             with output.progress(_WORDS[action][0], len(selection)) as advance:
                 for results in selection.apply():
-                    done += count_done(results)
+                    replies.update(results.values())
                     advance(len(results))
         except (LaneworkError, KeyboardInterrupt):
-            output.say(f"Stopped after {done:,} of {len(selection):,} jobs.", stderr=True)
+            output.say(f"Stopped after {replies[Change.DONE]:,} of {len(selection):,} jobs.", stderr=True)
             raise
-        _report(app, action, len(selection), done, [], as_json)
+        _report(app, action, len(selection), replies[Change.DONE], [], as_json, replies[Change.HANDLED])
+
+
+def _count_handled(app: App, ids: Sequence[str]) -> int:
+    return sum(bool(info.handled_by) for info in app.store.jobs.infos(ids))
 
 
 def require_queues_or_scheduled(app: App, names: Sequence[str]) -> None:
@@ -118,10 +131,7 @@ def _act_on_ids(app: App, action: Action, given: Sequence[str], dry_run: bool, a
     ids = list(dict.fromkeys(app.store.jobs.real_id(job_id) for job_id in given))
     if dry_run:
         found = {info.id: info for info in app.store.jobs.infos(ids)}
-        results = [
-            Change.MISSING if info is None else Change.DONE if applies_to(action, info) else info.status
-            for info in map(found.get, ids)
-        ]
+        results = [foresee(action, info) for info in map(found.get, ids)]
     else:
         with app.store.selections.new(action) as selection:
             selection.take(ids)
@@ -132,6 +142,10 @@ def _act_on_ids(app: App, action: Action, given: Sequence[str], dry_run: bool, a
     for job_id, result in zip(ids, results, strict=True):
         if result is Change.MISSING:
             output.say(f"Error: There is no job {job_id!r}.", stderr=True)
+        elif result is Change.HANDLED:
+            output.say(
+                f"Error: Job {job_id} was not retried: {WHY_NOT_RETRIED}. {_HOW_TO_FORCE}", stderr=True
+            )
         elif result is not Change.DONE:
             output.say(f"Error: Job {job_id} is {result}, not {_WORDS[action][3]}.", stderr=True)
     if len(fit) < len(ids):
@@ -139,18 +153,31 @@ def _act_on_ids(app: App, action: Action, given: Sequence[str], dry_run: bool, a
 
 
 def _report(
-    app: App, action: Action, matched: int, done: int | None, first: list[str], as_json: bool
+    app: App,
+    action: Action,
+    matched: int,
+    done: int | None,
+    first: list[str],
+    as_json: bool,
+    handled: int = 0,
 ) -> None:
     """`done` is None for a dry run."""
     _, past, noun, _ = _WORDS[action]
+    skip = "Would skip" if done is None else "Skipped"
+    skipped = f" {skip} {handled:,}: {WHY_NOT_RETRIED}. {_HOW_TO_FORCE}" if handled else ""
     if as_json:
-        sample = {"first": first} if done is None else {}
+        sample: dict[str, object] = {"first": first} if done is None else {}
+        sample |= {"handled": handled} if handled else {}
         print_json(
             {"action": action, "dry_run": done is None, "matched": matched, "changed": done or 0} | sample
         )
     elif done is None:
         jobs = output.jobs_table(app.store.jobs.infos(first), more=matched - len(first))
-        output.show(jobs, output.plain(f"Would {action} {counted(matched, noun)}. Nothing was changed."))
+        output.show(
+            jobs,
+            output.plain(f"Would {action} {counted(matched - handled, noun)}.{skipped} Nothing was changed."),
+        )
     else:
-        rest = f" Another {matched - done:,} had moved on meanwhile." if done < matched else ""
-        output.say(f"{past} {counted(done, noun)}.{rest}")
+        moved_on = matched - done - handled
+        rest = f" Another {moved_on:,} had moved on meanwhile." if moved_on else ""
+        output.say(f"{past} {counted(done, noun)}.{skipped}{rest}")

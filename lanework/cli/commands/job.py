@@ -27,7 +27,11 @@ _SHOWN_ATTEMPTS = 25
 @explicit("--step-done", type=values.name, metavar="NAME", help="Record that this step has had its effect.")
 @explicit("--result", metavar="JSON", help="What the step given to --step-done returns. By default null.")
 @explicit("--redo-step", type=values.name, metavar="NAME", help="Have the next run do this step again.")
-@explicit("--force", is_flag=True, help="Accept a step of which the job has no record.")
+@explicit(
+    "--force",
+    is_flag=True,
+    help="Retry a job whose failure was handled. Accept a step that it has no record of.",
+)
 @options.as_json
 @options.connection
 def job(
@@ -56,7 +60,7 @@ def job(
     if step_done or redo_step:
         _override_steps(handle, step_done, value, redo_step, force)
     if retry:
-        handle.retry()
+        handle.retry(force=force)
     if discard:
         handle.discard()
     if cancel and not handle.cancel():
@@ -119,7 +123,8 @@ def _facts(info: JobInfo) -> RenderableType | None:
         "Batch": info.batch,
         "After": ", ".join(info.after),
         **{name: at and f"{output.when(at)} ({output.ago(at)})" for name, at in times.items()},
-        "Progress": info.progress and _progress(*info.progress),
+        "Progress": info.progress and f"{_progress(*info.progress)} {info.progress_message or ''}".strip(),
+        "Handled by": info.handled_by,
         "Last error": info.error and f"{info.error}: {info.message or ''}",
     }
     return output.table(None, ("", ""), ((output.plain(k, "dim"), v) for k, v in facts.items() if v))
@@ -152,7 +157,10 @@ def _timeline(attempts: Sequence[Attempt]) -> RenderableType | None:
 
 
 def _steps(steps: Sequence[StepInfo]) -> RenderableType | None:
-    rows = ((each.name, "done" if each.done else output.plain("outcome unknown", "yellow")) for each in steps)
+    rows = (
+        (each.name, output.plain(each.description, "" if each.done or each.waiting else "yellow"))
+        for each in steps
+    )
     return output.table("Steps", ("", ""), rows)
 
 

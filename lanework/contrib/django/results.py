@@ -27,7 +27,7 @@ _STATES = {
     Status.CANCELED: _STATE.FAILED,
 }
 # After a run that ends in one of these ways, the same attempt goes on.
-_PAUSES = ("snooze", "checkpoint", "requeued", "outage")
+_PAUSES = ("snooze", "wait", "checkpoint", "requeued", "outage")
 
 
 def ready(task: Any, job_id: str, args: Any, kwargs: Any, enqueued_at: datetime | None) -> Any:

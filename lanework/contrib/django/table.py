@@ -29,31 +29,26 @@ class DatabaseOutbox(Outbox):
     def __init__(self, app: App, alias: str) -> None:
         super().__init__(app, _Table(alias), alias)
         self._alias = alias
-        self._unsent: WeakKeyDictionary[Any, list[tuple[str, str]]] = WeakKeyDictionary()
+        self._unsent: WeakKeyDictionary[Any, dict[str, str]] = WeakKeyDictionary()
 
     def write(self, prepared: Iterable[Prepared[T]]) -> list[Job[T]]:
         connection = connections[self._alias]
-        if only_for_a_test(connection):
-            prepared = list(prepared)
-            if any("after" in getattr(each, "options", ()) for each in prepared):
-                # In production no transaction is open here, and Redis has the parents already.
-                for _, hook, _ in connection.run_on_commit:
-                    if isinstance(hook, _AfterCommit):
-                        hook()
-                return complete(self._app.producer.enqueue_many(prepared, 0))
         complete(stop_if_canceled(self._app))
         if not connection.run_on_commit:  # What is left over was rolled back.
             self._unsent.pop(connection, None)
-        hook = _AfterCommit(self, connection, self._unsent.setdefault(connection, []))
+        hook = _AfterCommit(self, connection, self._unsent.setdefault(connection, {}))
         # With autocommit off, Django cannot tell us of the commit, and the relay sends the job.
         if connection.in_atomic_block:
             connection.on_commit(hook)
-        return self._write_rows(prepared, self._insert, hook)
+        # A TestCase that holds its own jobs needs no Redis.
+        return self._write_rows(
+            prepared, self._insert, hook, None if only_for_a_test(connection) else complete
+        )
 
     def _is_uncommitted(self, job_id: str) -> bool:
         connection = connections[self._alias]
         written = self._unsent.get(connection, ()) if connection.run_on_commit else ()
-        return any(job_id == each for each, _ in written)
+        return job_id in written
 
     def _insert(self, rows: list[NewRow]) -> None:
         try:
@@ -68,13 +63,14 @@ class DatabaseOutbox(Outbox):
 class _AfterCommit(Unsent):
     """One for each enqueue, since a savepoint can take any back. The first to run sends for all."""
 
-    def __init__(self, outbox: DatabaseOutbox, connection: Any, jobs: list[tuple[str, str]]) -> None:
+    def __init__(self, outbox: DatabaseOutbox, connection: Any, jobs: dict[str, str]) -> None:
         super().__init__()
         self._outbox, self._connection, self.jobs = outbox, connection, jobs
 
     def __call__(self) -> None:
         self.has_ended = True
-        jobs, self.jobs[:] = self.jobs[:], []
+        jobs = self.jobs.copy()
+        self.jobs.clear()
         self._outbox._send_committed(jobs)
 
     def is_uncommitted(self) -> bool:

@@ -1,8 +1,9 @@
 """One database's outbox, tied to an app."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import nullcontext, suppress
+from typing import Any, TypeVar, cast
 
 from lanework.app import App
 from lanework.contrib.outbox import relay
@@ -10,7 +11,8 @@ from lanework.contrib.outbox.job import OutboxJob
 from lanework.contrib.outbox.rows import PAGE, NewRow, Row, Table, lane_key
 from lanework.contrib.outbox.sender import RowSender, log
 from lanework.queues.enqueue.prepared import Prepared, new_ids
-from lanework.tasks.enqueueing.batch_context import batch_options
+from lanework.queues.operations import Operation, complete
+from lanework.tasks.enqueueing.batch_context import BatchContext, batch_options, open_blocks
 from lanework.tasks.enqueueing.producer import portions
 from lanework.tasks.job import Job
 from lanework.values.errors import InvalidState, JobNotFound, LaneworkError, Unavailable
@@ -25,7 +27,7 @@ _PAGES_AFTER_COMMIT = 3
 class Outbox:
     def __init__(self, app: App, table: Table, name: str, *, can_read_freely: bool = True) -> None:
         """`can_read_freely` is false where a query of ours would end the caller's transaction."""
-        self._app, self._table = app, table
+        self._app, self._table, self._can_read_freely = app, table, can_read_freely
         relaying = relay.Relay(app, table, name)
         app.periodic_tasks.append((relay.SECONDS, relaying.wake))
         app.health_checks.append(relaying.findings)
@@ -72,36 +74,65 @@ class Outbox:
             raise InvalidState(f"Job {job_id} is not set aside. It will be sent as soon as Redis takes it.")
 
     def _write_rows(
-        self, stream: Iterable[Prepared[R]], insert: Callable[[list[NewRow]], object], unsent: "Unsent"
+        self,
+        stream: Iterable[Prepared[R]],
+        insert: Callable[[list[NewRow]], object],
+        unsent: "Unsent",
+        ask_redis: Callable[[Operation[None]], None] | None = complete,
     ) -> list[Job[R]]:
         """Call `stop_if_canceled` first, so that the transaction of a canceled job rolls back."""
         jobs: list[Job[R]] = []
         try:
             for portion in portions(stream):
-                self._check_can_wait(portion)
-                ids = new_ids(len(portion))
+                ids, action = new_ids(len(portion)), portion[0].options.get("action")
+                blocks = open_blocks(self._app) if action in (None, "open") else []
+                portion = self._in_batches(portion, blocks) if blocks else portion
+                if ask_redis and any("after" in each.options for each in portion):
+                    ask_redis(self._pin_parents(portion, ids, unsent))
                 # The hooks run now, where the caller's trace is at hand, and not when the row is sent.
-                with self._app.producer.run_hooks(portion, ids) as copies:
+                hooks = (
+                    self._app.producer.run_hooks(portion, ids) if portion[0].queue else nullcontext(portion)
+                )
+                with hooks as copies:
                     insert(rows := list(map(NewRow.of, copies, ids)))
-                unsent.jobs += [(row.job_id, row.lane_key) for row in rows]
-                jobs += [OutboxJob(self._app, job_id, [self._table], unsent.is_uncommitted) for job_id in ids]
+                unsent.jobs.update((row.job_id, row.lane_key) for row in rows)
+                for block in blocks:
+                    cast(list[str], block.rows).extend(ids)
+                tables, is_uncommitted = [self._table], unsent.is_uncommitted
+                jobs += [OutboxJob(self._app, row.job_id, tables, is_uncommitted, row.task) for row in rows]
         except LaneworkError as error:
             error.accepted = len(jobs)
             raise
         return jobs
 
-    def _check_can_wait(self, portion: Sequence[Prepared[Any]]) -> None:
-        """Refuses jobs that cannot wait in the table until their transaction commits."""
-        if batch_options(self._app):
+    def _in_batches(self, portion: list[Prepared[R]], blocks: list[BatchContext]) -> list[Prepared[R]]:
+        if not all(block.rows for block in blocks):
             raise InvalidState(
-                f"Cannot enqueue {portion[0].task} in a batch from inside a database transaction: the batch "
-                "could complete before the job is sent. Enqueue it after the commit."
+                f"Cannot enqueue {portion[0].task} in a transaction for a batch that was opened outside it: "
+                "the batch could complete before the job is sent. Open the batch inside the transaction, "
+                "which with SQLAlchemy is `outbox.batch(session, ...)`."
             )
-        if dependent := next((each for each in portion if "after" in each.options), None):
-            raise InvalidState(
-                f"Cannot enqueue {dependent.task} with after= inside a database transaction: Redis could "
-                "refuse the wait once the transaction has committed. Enqueue it after the commit."
-            )
+        options = batch_options(self._app)
+        return [prepared.with_options(options) for prepared in portion]
+
+    def _pin_parents(self, portion: list[Prepared[R]], ids: list[str], unsent: "Unsent") -> Operation[None]:
+        """So that a bad parent raises while the transaction can roll back. An outage must not stop that."""
+        pin = self._app.store.workflows.pin_parents.requests
+        with suppress(Unavailable):
+            for prepared, job_id in zip(portion, ids, strict=True):
+                if parents := prepared.options.get("after"):
+                    try:
+                        yield from pin(prepared, job_id, unsent.jobs.keys() & parents)
+                    except JobNotFound:
+                        yield from pin(prepared, job_id, (yield from self._among_rows(parents, unsent)))
+
+    def _among_rows(self, ids: list[str], unsent: "Unsent") -> Operation[set[str]]:
+        """Those that this transaction has written, or that an earlier one did and that are not sent yet."""
+        found = unsent.jobs.keys() & ids
+        for start in range(0, len(ids) if self._can_read_freely else 0, PAGE):
+            rows = yield self._app.database_call(self._table.matching, (), ids[start : start + PAGE])
+            found.update(row.job_id for row in rows)
+        return found
 
     def _send_lanes(self, lanes: list[str]) -> None:
         """Keeps a job that goes straight to Redis from overtaking the rows of its lane."""
@@ -121,9 +152,9 @@ class Outbox:
         for refusal in sender.stuck_lanes.values():
             raise type(refusal)(f"An older job of this lane waits in the outbox. {refusal}")
 
-    def _send_committed(self, jobs: Sequence[tuple[str, str]]) -> None:
+    def _send_committed(self, written: Mapping[str, str]) -> None:
         """Never raises, since the commit stands. A job that a savepoint took back has no row to send."""
-        sender = RowSender(self._app, self._table)
+        sender, jobs = RowSender(self._app, self._table), list(written.items())
         try:
             for start in range(0, len(jobs), PAGE):
                 page = jobs[start : start + PAGE]
@@ -138,7 +169,7 @@ class Unsent:
     """What one transaction has written: each job's id and lane key."""
 
     def __init__(self) -> None:
-        self.jobs: list[tuple[str, str]] = []
+        self.jobs: dict[str, str] = {}
         self.has_ended = False
 
     def is_uncommitted(self) -> bool:

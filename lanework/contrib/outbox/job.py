@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from lanework.app import App
 from lanework.contrib.outbox.rows import Row, Table
-from lanework.queues.jobs.records import Status
+from lanework.queues.jobs.records import JobInfo, Status
 from lanework.queues.operations import Operation
 from lanework.tasks.job import PENDING, Job
 from lanework.values.errors import InvalidState, JobFailed, JobNotFound, Unavailable
@@ -22,9 +22,14 @@ class OutboxJob(Job[R]):
     __slots__ = ("_is_uncommitted", "_needs_thread", "_tables")
 
     def __init__(
-        self, app: App, job_id: str, tables: Sequence[Table], is_uncommitted: Callable[[], bool]
+        self,
+        app: App,
+        job_id: str,
+        tables: Sequence[Table],
+        is_uncommitted: Callable[[], bool],
+        task: str = "",
     ) -> None:
-        super().__init__(app, job_id)
+        super().__init__(app, job_id, task=task)
         self._tables, self._is_uncommitted = tables, is_uncommitted
         self._needs_thread = bool(app.producer.transactions)  # Django keeps a transaction with its thread.
 
@@ -45,6 +50,17 @@ class OutboxJob(Job[R]):
         if isinstance(found, Row) and found.set_aside:
             raise JobFailed(self.id, f"Job {self.id} is set aside in the outbox. {found.refusal}")
         return PENDING if isinstance(found, Row) else found
+
+    def _look_at_info(self, reader: str) -> Operation[JobInfo]:
+        if (yield from self._awaits_commit()):
+            raise InvalidState(
+                f"Job {self.id} cannot start until its transaction commits. Watch it after that."
+            )
+        found = yield from self._redis_or_row(partial(super()._look_at_info, reader))
+        if isinstance(found, Row):
+            status = Status.FAILED if found.set_aside else Status.DEFERRED
+            return JobInfo(self.id, status, task=found.task, queue=found.queue)
+        return found
 
     def _real_id(self) -> Operation[str]:
         if (yield from self._awaits_commit()) or isinstance(

@@ -30,7 +30,9 @@ class NewRow:
 
     @classmethod
     def of(cls, prepared: Prepared[Any], job_id: str) -> Self:
-        options = json.dumps({"lane": prepared.lane} | prepared.options)
+        # A sender of format 1 would ignore newer options. It sets a row aside that has no "lane".
+        is_newer = "format" in prepared.options or "needs" in prepared.options
+        options = json.dumps({"lane_2" if is_newer else "lane": prepared.lane} | prepared.options)
         key = lane_key(prepared.order_key)
         return cls(job_id, prepared.task, prepared.queue, key, options, prepared.payload)
 
@@ -53,7 +55,7 @@ class Row:
     def prepared(self, payload: bytes) -> Prepared[Any]:
         try:
             options = json.loads(self.options)
-            lane = options.pop("lane")
+            lane = options.pop("lane_2" if "lane_2" in options else "lane")
             for from_enqueue in ("delay", "expires"):
                 if from_enqueue in options:
                     options[from_enqueue] = max(options[from_enqueue] - round(max(self.age, 0) * 1000), 0)

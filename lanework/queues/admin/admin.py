@@ -22,6 +22,7 @@ class Action(StrEnum):
     DISCARD = "discard"
     FORGET = "forget"
     RETRY = "retry"
+    FORCE_RETRY = "force retry"
     WAKE = "wake"
 
 
@@ -30,6 +31,11 @@ class Change(StrEnum):
 
     DONE = "done"
     MISSING = "missing"
+    HANDLED = "handled"
+    """The dead letter's failure was handled, so its retry must be forced."""
+
+
+WHY_NOT_RETRIED = "an on_failure task or a caller was told of the failure, and may have undone its steps"
 
 
 _CHANGES = {change.encode(): change for change in Change}

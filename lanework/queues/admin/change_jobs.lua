@@ -1,11 +1,12 @@
 #!lua flags=allow-oom
 -- Applies an operator's action to jobs.
 -- Input: ARGV = the action; a random token that makes a repeated call harmless; then the ids. The action is
---   'cancel', 'discard' or 'retry' (for dead letters), 'wake' (for jobs that are backing off), or 'forget'
---   (for finished and canceled jobs).
--- Output: for each id, 'done', 'missing', or the status that rules the action out.
+--   'cancel', 'discard', 'retry' or 'force retry' (for dead letters), 'wake' (for jobs that are backing off),
+--   or 'forget' (for finished and canceled jobs).
+-- Output: for each id, 'done', 'missing', 'handled' for a dead letter whose retry must be forced, or
+--   the status that rules the action out.
 -- Errors: none.
--- include claims/_endings
+-- include workflows/_wait_ends
 
 local action, token = ARGV[1], ARGV[2]
 
@@ -27,7 +28,9 @@ local function apply(job)
     cancel(job, 'canceled')
   elseif action == 'discard' and phase == 'dead' then
     cancel(job, 'discarded')
-  elseif action == 'retry' and phase == 'dead' then
+  elseif action == 'retry' and phase == 'dead' and is_handled(job) then
+    return 'handled'
+  elseif (action == 'retry' or action == 'force retry') and phase == 'dead' then
     retry_dead_letter(job)
   elseif action == 'wake' and phase == 'backoff' then
     make_ready(job)
@@ -51,5 +54,6 @@ for i = 3, #ARGV do
   local job = load(ARGV[i])
   replies[i - 2] = job and apply(job) or 'missing'
 end
+if action == 'cancel' or action == 'discard' then cancel_abandoned() end
 save_history()
 return done(replies)

@@ -29,11 +29,12 @@ end
 local head, retried = nil, {}
 for i = 2, #ARGV do
   local job = load(ARGV[i])
+  local may_retry = job and job.phase == 'dead' and not is_handled(job)
   if job and call('HGET', job.key, 'operation') == token then
     retried[#retried + 1] = job.id
-  elseif job and job.phase == 'dead' and not head and heads_lane(job) then
+  elseif may_retry and not head and heads_lane(job) then
     head = job
-  elseif job and job.phase == 'dead' and head and job.lane == head.lane then
+  elseif may_retry and head and job.lane == head.lane then
     retry_behind(head, job)
     retried[#retried + 1], head = head.id, job
   end

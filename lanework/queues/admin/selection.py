@@ -1,6 +1,7 @@
 """Choosing many jobs for an operator's action, and applying it to them in order. All bulk actions use it."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -28,7 +29,7 @@ _PAYLOADS_AT_ONCE = 20
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _WAITING = (Status.QUEUED, Status.DEFERRED, Status.SCHEDULED)
 # No job of its lane is ahead of one in these phases.
-_HEADS = (Phase.READY, Phase.RUNNING, Phase.PARKED, Phase.BACKOFF, Phase.DEAD)
+_HEADS = (Phase.READY, Phase.RUNNING, Phase.PARKED, Phase.BACKOFF, Phase.WAITING, Phase.DEAD)
 _UNJOINED, _FOLLOWER, _HEAD = range(3)
 _REGISTRIES = {Action.WAKE: Status.SCHEDULED, Action.RETRY: Status.FAILED, Action.DISCARD: Status.FAILED}
 
@@ -292,21 +293,22 @@ class Selections(Subject):
     def new(self, action: Action) -> Selection:
         return Selection(self._client, self, action)
 
-    def change_all(self, action: Action, criteria: Criteria) -> tuple[int, int]:
-        """Returns how many jobs matched, and how many of them were changed."""
+    def change_all(self, action: Action, criteria: Criteria) -> Counter[Change | Status]:
+        """Counts the jobs that matched, by what came of the action."""
         with self.new(action) as selection:
             selection.find(criteria)
-            return len(selection), sum(map(count_done, selection.apply()))
+            return Counter(reply for replies in selection.apply() for reply in replies.values())
 
 
-def count_done(replies: dict[str, Change | Status]) -> int:
-    return sum(reply is Change.DONE for reply in replies.values())
-
-
-def applies_to(action: Action, job: JobInfo) -> bool:
+def foresee(action: Action, job: JobInfo | None) -> Change | Status:
+    """What would come of the action, for a dry run."""
+    if job is None:
+        return Change.MISSING
     if action is Action.CANCEL:
-        return job.status not in (Status.FINISHED, Status.CANCELED)
-    return job.phase is (Phase.BACKOFF if action is Action.WAKE else Phase.DEAD)
+        return job.status if job.status in (Status.FINISHED, Status.CANCELED) else Change.DONE
+    if job.phase is not (Phase.BACKOFF if action is Action.WAKE else Phase.DEAD):
+        return job.status
+    return Change.HANDLED if action is Action.RETRY and job.handled_by else Change.DONE
 
 
 def _task_in(payload: bytes | None) -> str | None:

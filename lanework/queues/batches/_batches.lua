@@ -42,7 +42,7 @@ local function leave_batch(id, job_id, outcome)
   end
 end
 
--- With `keep_results`, a batch's callback is a reader of each of its jobs that has finished.
+-- With `keep_results`, a batch's callback is a reader of each of its jobs that has ended.
 local function keep_for_callbacks(job_id, batch_ids, bytes)
   for _, id in ipairs(batch_ids) do
     local keeps, callback = unpack(call('HMGET', K.batch .. id, 'keep_results', 'callback'))
@@ -70,7 +70,7 @@ local function expire_batches(limit)
     if callback and not has_ended(callback) then
       call('ZADD', ended, now_text, id)
     else
-      call('UNLINK', key, key .. '/pending', key .. '/dead')
+      call('UNLINK', key, key .. '/pending', key .. '/dead', key .. '/jobs')
       call('ZREM', ended, id)
     end
   end

@@ -6,9 +6,21 @@
 
 local batch_states = {}
 
-local function batch_state(id)
-  if batch_states[id] == nil then batch_states[id] = call('HGET', K.batch .. id, 'state') end
+local function read_batch(id)
+  batch_states[id] = batch_states[id] or call('HMGET', K.batch .. id, 'state', 'keep_results')
   return batch_states[id]
+end
+
+local function batch_state(id)
+  return read_batch(id)[1]
+end
+
+-- With `keep_results`, '<id>/jobs' has a batch's jobs in the order in which they came.
+local function list_in_batches(job_id, ids)
+  for _, id in ipairs(ids) do
+    local key = read_batch(id)[2] and K.batch .. id .. '/jobs'
+    if key then call('ZADD', key, 'NX', format('%d', call('ZCARD', key)), job_id) end
+  end
 end
 
 -- Returns the batches under way that a job is to join, and the first that would refuse a new job.
@@ -39,6 +51,7 @@ local function join_batches(job, ids)
       joined[#joined + 1] = id
     end
   end
+  list_in_batches(job.id, ids)
   set_metadata(job, 'batches', table.concat(joined, ' '))
   call('HSETNX', job.key, 'batch', ids[1])
 end

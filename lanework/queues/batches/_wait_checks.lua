@@ -35,12 +35,14 @@ end
 
 -- Returns a refusal and the parent that it concerns: 'unknown parent', 'canceled parent', or a `cycle_refusal`.
 -- If the job may wait for these parents, it returns nil, nil and whether any of them has yet to finish.
-local function check_parents(job, ids)
+-- With `may_be_canceled`, such a parent is noted as `job.canceled_parent` instead.
+local function check_parents(job, ids, may_be_canceled)
   local waiters, any_unfinished
   for _, given in ipairs(ids) do
     if given == job.id then return 'cycle', given end
     local id, state = parent_state(given)
-    if state == 'unknown' or state == 'canceled' then return state .. ' parent', given end
+    if state == 'unknown' or state == 'canceled' and not may_be_canceled then return state .. ' parent', given end
+    if state == 'canceled' then job.canceled_parent = id end
     if state == 'after' then
       if job.is_stored then
         waiters = waiters or waiters_on(job.id)
@@ -53,4 +55,13 @@ local function check_parents(job, ids)
     any_unfinished = any_unfinished or state ~= 'finished'
   end
   return nil, nil, any_unfinished
+end
+
+-- The first of these parents that has finished, and whose result Redis does not have.
+local function first_without_output(ids)
+  for _, given in ipairs(ids) do
+    local id, state = parent_state(given)
+    local f = state == 'finished' and try('HMGET', K.job .. id, 'phase', 'erased', 'result_error')
+    if f and (not f[1] or f[2] == 'result' or f[3]) then return given end
+  end
 end

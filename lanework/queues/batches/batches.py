@@ -1,5 +1,6 @@
 """Opening, sealing, canceling and reading batches."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -18,10 +19,11 @@ from lanework.queues.operations import Operation, operation
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.scripts import number, text
 from lanework.queues.subject import Subject
-from lanework.values.errors import JobNotFound, RedisFull
+from lanework.values.errors import ConfigError, InvalidState, JobNotFound, RedisFull
 
 _MOST_LISTED = 1000
 _SCAN_SIZE = 500
+_PAGE = 200
 
 
 class BatchState(StrEnum):
@@ -70,6 +72,9 @@ class Opening:
     keep_results: bool
     caller: str
     """The id of the running job that asks, or ""."""
+    on_failure: str = ""
+    receipt: str = ""
+    """The id of its row, if it comes from an outbox."""
 
 
 @dataclass(frozen=True)
@@ -101,11 +106,19 @@ class Batches(Subject):
     def open(
         self, opening: Opening, sender: str, callback: Prepared[Any] | None, callback_id: str
     ) -> Operation[Opened | None]:
-        """Returns None, and changes nothing, if the caller is itself a job of the batch."""
+        """Returns None, and changes nothing, for a job of the batch or a row that was sent before."""
         names = (sender, opening.digest, opening.batch_id, opening.token)
-        options = (opening.on_dead, "1" if opening.keep_results else "", opening.caller)
+        options = (
+            opening.on_dead,
+            "1" if opening.keep_results else "",
+            opening.on_failure,
+            opening.caller,
+            opening.receipt,
+        )
         job = job_arguments(callback, callback_id) if callback else ()
-        request = self._script("batches/open_batch", *names, *options, *job, confirm=True, patient=True)
+        request = self._script(
+            "batches/open_batch", *names, *options, *job, confirm=True, patient=not opening.receipt
+        )
         try:
             reply = yield request
         except RedisFull:
@@ -117,17 +130,34 @@ class Batches(Subject):
                 return None
             case [b"open", batch_id, target_id]:
                 return Opened(text(batch_id), text(target_id) or None)
+            case [b"older format", _] if opening.on_failure:
+                raise ConfigError(
+                    "A batch takes no on_failure until the workers of earlier releases have gone."
+                )
         assert callback  # Nothing else can be refused.
         raise refusal_error(callback, *reply)
 
     @operation
-    def seal(self, batch_id: str, token: str, digest: str, sender: str) -> Operation[None]:
+    def seal(
+        self, batch_id: str, token: str, digest: str, sender: str, *, patient: bool = True
+    ) -> Operation[None]:
         if (
             yield self._script(
-                "batches/seal_batch", sender, digest, batch_id, token, confirm=True, patient=True
+                "batches/seal_batch", sender, digest, batch_id, token, confirm=True, patient=patient
             )
         ):
             raise SenderStopped
+
+    @operation
+    def job_ids(self, batch_id: str, start: int) -> Operation[Sequence[str]]:
+        """One page of its jobs, in the order in which they came."""
+        key = Key.batch.under(self._client.prefix, batch_id)
+        commands = [("HGET", key, "keep_results"), ("ZRANGE", f"{key}/jobs", start, start + _PAGE - 1)]
+        keeps_results, ids = yield from self._pipeline.requests(commands)
+        if not keeps_results:
+            yield from self.info.requests(batch_id)
+            raise InvalidState(f"Batch {batch_id!r} does not list its jobs. Start it with keep_results=True.")
+        return [*map(text, ids or ())]
 
     @operation
     def cancel(self, batch_id: str) -> Operation[bool]:

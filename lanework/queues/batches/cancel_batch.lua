@@ -3,7 +3,7 @@
 -- Input: ARGV is the batch's id, and then the ids of the jobs.
 -- Output: 1, or nil if the batch has completed or is unknown.
 -- Errors: none.
--- include claims/_endings
+-- include workflows/_wait_ends
 
 local id, key, reason = ARGV[1], K.batch .. ARGV[1], 'canceled with its batch'
 local state, callback = unpack(call('HMGET', key, 'state', 'callback'))
@@ -27,5 +27,6 @@ if state ~= 'canceled' then
   if callback then cancel_job(callback) end
 end
 for i = 2, #ARGV do cancel_job(ARGV[i]) end
+cancel_abandoned()
 save_history()
 return done(1)

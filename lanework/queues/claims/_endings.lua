@@ -3,7 +3,7 @@
 -- Invariants:
 --   A job that ends leaves its lane in the same call, unless it is a dead letter that holds the lane.
 --   A finished or canceled job enters the history, leaves its batches and tells its dependents.
---   Each ending wakes the callers that wait for the job in result().
+--   Each ending wakes the callers that wait for the job in result(), and the jobs that wait for it in a call.
 --   A canceled job has no arguments, and nor has one that finished with a result_ttl of 0.
 -- include lanes/_lanes
 -- include enqueue/_idempotency
@@ -13,14 +13,16 @@
 -- include batches/_batches
 -- include history/_attempts
 -- include jobs/_erasure
--- include debounce/_debounce
+-- include workflows/_calls
+-- include workflows/_failure_handlers
 -- hot: finish
 
 -- How long the history keeps a job that was erased.
 local ERASED_TTL = 86400000
 
 -- Keeps what must outlast a finished job: its idempotency key, and its result for the jobs that will read it.
--- Returns the bytes that the job takes besides its payload and result, whether it has dependents, and its batches.
+-- Returns the bytes that the job takes besides its payload and result, whether it has dependents, its batches, and
+-- whether it was called or has waits.
 local function keep_after_finish(job, outcome, result)
   local READER_BYTES = 130
   local key, extra_bytes = job.idempotency_key, job.extra_bytes
@@ -29,8 +31,8 @@ local function keep_after_finish(job, outcome, result)
   if key then keep_key(key_digest(job.task, key), job.id, outcome.idempotency_ttl) end
   if job.has_metadata == COMMON then return extra_bytes end
 
-  local has_dependents, batch_ids, reads, is_watched, debounce =
-    unpack(call('HMGET', job.key, 'awaited', 'batches', 'reads', 'watched', 'debounce'))
+  local has_dependents, batch_ids, reads, is_watched, debounce, is_called, waits =
+    unpack(call('HMGET', job.key, 'awaited', 'batches', 'reads', 'watched', 'debounce', 'called', 'waits'))
   if debounce then free_debounce_key(job, debounce) end
   if is_watched then wake_callers(job) end
   forget_expiry(job)
@@ -39,14 +41,16 @@ local function keep_after_finish(job, outcome, result)
   local readers = (has_dependents or batch_ids) and call('ZCARD', K.readers .. job.id) or 0
   any_kept = any_kept or readers > 0 and result ~= ''
   if reads then note_reader_ended() end
-  return extra_bytes + readers * READER_BYTES, has_dependents, batch_ids
+  return extra_bytes + readers * READER_BYTES, has_dependents, batch_ids, is_called or waits
 end
 
 local function finish(job, outcome, result)
-  local details, extra_bytes, has_dependents, batch_ids = outcome.details, 0, nil, nil
+  local details, extra_bytes, has_dependents, batch_ids, is_in_workflow = outcome.details, 0, nil, nil, nil
   if details.result_error then set_metadata(job, 'result_error', details.result_error) end
   if details.rq_result then rq_finished(job, details.rq_result) end
-  if job.has_metadata then extra_bytes, has_dependents, batch_ids = keep_after_finish(job, outcome, result) end
+  if job.has_metadata then
+    extra_bytes, has_dependents, batch_ids, is_in_workflow = keep_after_finish(job, outcome, result)
+  end
   local keeps_nothing = outcome.result_ttl == 0
   if result == '' or keeps_nothing then
     move(job, 'finished', 'ended_at', timestamp())
@@ -54,6 +58,10 @@ local function finish(job, outcome, result)
     move(job, 'finished', 'ended_at', timestamp(), 'result', result)
   end
   if job.lane then leave_lane(job) end
+  if is_in_workflow then
+    tell_callers(job, record_of_result(job.id, result, details.result_error))
+    drop_waits(job)
+  end
   if keeps_nothing then
     erase_finished(job, result, details.result_error)
     add_to_history(job, ERASED_TTL, call('HSTRLEN', job.key, 'data'), false)
@@ -70,6 +78,8 @@ end
 
 local function dead_letter(job, failure, holds_lane)
   record_attempt(job, 'dead', failure)
+  local handlers = handlers_of(job)
+  if handlers[1] then set_metadata(job, 'handlers_due', '1') end
   move(job, 'dead', 'ended_at', timestamp(), 'exc_info', exc_info_of(failure))
   if get_metadata(job, 'adopted') then rq_failed(job, failure) end
   list_dead_letter(job, now)
@@ -78,6 +88,13 @@ local function dead_letter(job, failure, holds_lane)
   count('dead', job)
   if get_metadata(job, 'watched') then wake_callers(job) end
   move_in_batches(job, '/pending', '/dead')
+  if get_metadata(job, 'called') then tell_callers(job) end
+  if handlers[1] then enqueue_handlers(job, handlers) end
+end
+
+-- Whether something may have made up for a dead letter's failure, so that only a forced retry may run it again.
+local function is_handled(job)
+  return get_metadata(job, 'handled') or get_metadata(job, 'handlers_due')
 end
 
 -- Its count of attempts and its age start again. The record of its runs, its steps and its checkpoint stay.
@@ -106,13 +123,17 @@ function cancel(job, reason, inherited)
   if key then free_key(key_digest(job.task, key), job.id) end
   move(job, 'canceled', 'ended_at', timestamp(), 'reason', reason)
   leave_lane(job)
+  if get_metadata(job, 'waits') then drop_waits(job) end
+  if get_metadata(job, 'called') then tell_callers(job) end
+  local batch_ids = words(get_metadata(job, 'batches'))
+  keep_for_callbacks(job.id, batch_ids)
   erase_arguments(job)
   add_to_history(job, ERASED_TTL, call('HSTRLEN', job.key, 'data') + uint(get_metadata(job, 'extra_bytes')), false)
   count('canceled', job)
   forget_expiry(job)
   if get_metadata(job, 'watched') then wake_callers(job) end
   if get_metadata(job, 'reads') then note_reader_ended() end
-  for _, id in ipairs(words(get_metadata(job, 'batches'))) do leave_batch(id, job.id, 'canceled') end
+  for _, id in ipairs(batch_ids) do leave_batch(id, job.id, 'canceled') end
   if get_metadata(job, 'awaited') then
     queue_dependents(job.id, inherited and reason or reason_for_dependents(job.id, reason))
     tell_dependents()
@@ -145,7 +166,8 @@ local function cancel_running(job, reason)
   call('SADD', K.canceling, job.id)
 end
 
--- RQ's tools change `status` alone. Their cancel and requeue are honoured; anything else is undone.
+-- RQ's tools change `status` alone. Their cancel is honoured, and so is their requeue of a dead letter that is not
+-- handled. Anything else is undone.
 local function reconcile(job)
   if job.status == STATUS[job.phase] then return end
   call('PERSIST', job.key)
@@ -153,10 +175,11 @@ local function reconcile(job)
     cancel_running(job, 'canceled with an RQ tool')
   elseif job.status == 'canceled' and not has_ended(job) then
     cancel(job, 'canceled with an RQ tool')
-  elseif job.status == 'queued' and job.phase == 'dead' then
+  elseif job.status == 'queued' and job.phase == 'dead' and not is_handled(job) then
     retry_dead_letter(job)
   else
     move(job, job.phase)
+    if job.phase == 'dead' then list_dead_letter(job, uint(call('ZSCORE', K.dead .. cause_of(job), job.id) or now)) end
     -- RQ's `job.save()` writes back the arguments too.
     if job.phase == 'canceled' or get_metadata(job, 'erased') then erase_arguments(job) end
   end

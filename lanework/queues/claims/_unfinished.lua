@@ -42,7 +42,8 @@ local function acknowledge_unfinished(job, claim, ending, details)
     call('HDEL', job.key, 'unknown_since')
   end
   -- A run that came to an end of its own has cleared its job of suspicion, and was not cut off.
-  if has_rare_metadata(job) and (ending == 'retry' or ending == 'snooze' or details.label == 'checkpoint') then
+  local ended_itself = ending == 'retry' or ending == 'snooze' or ending == 'wait' or details.label == 'checkpoint'
+  if has_rare_metadata(job) and ended_itself then
     call('HDEL', job.key, 'suspects', 'lost_with', 'tried', 'begun')
   end
   if details.isolate then set_metadata(job, 'isolate', '1') end
@@ -58,6 +59,10 @@ local function acknowledge_unfinished(job, claim, ending, details)
     count('retried', job)
   elseif ending == 'snooze' then
     snooze(job, details)
+  elseif ending == 'wait' then
+    call('HDEL', job.key, 'outages')
+    record_attempt(job, ending, details.failure)
+    suspend(job, details.waits)
   elseif ending == 'split' or ending == 'follow' then -- for a job of a chunk: see chunks/_chunk_outcomes.lua
     if details.failure then record_attempt(job, details.label or ending, details.failure) end
     if ending == 'follow' then defer(job, 'lane') else schedule(job, 'backoff', now + details.delay) end

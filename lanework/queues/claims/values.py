@@ -72,6 +72,7 @@ class Ending(StrEnum):
     RETRY = "retry"
     DEAD = "dead"
     SNOOZE = "snooze"
+    WAIT = "wait"
     UNKNOWN_TASK = "unknown task"
     CRASH = "crash"
     REQUEUE = "requeue"
@@ -101,6 +102,8 @@ class OutcomeDetails(TypedDict, total=False):
     hold: bool
     """Whether a dead letter holds its lane."""
     leave_lane: bool
+    waits: list[str]
+    """The names of the waits that the run found pending."""
     isolate: bool
     has_expired: bool
     """It did not start in time, and is to be canceled."""

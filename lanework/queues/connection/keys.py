@@ -90,13 +90,21 @@ class Key(StrEnum):
     lock_wakeup = "lw:lock-bell:"  # + process
     batches = "lw:batches"
     ended_batches = "lw:batches:ended"
-    batch = "lw:batch:"  # + id, id/pending or id/dead
+    batch = "lw:batch:"  # + id, id/pending, id/dead or id/jobs
     dependents = "lw:dependents:"  # + id
     releasing = "lw:releasing"
     cron = "lw:cron"
     alerts = "lw:alerts"
     notifications = "lw:notices"
     samples = "lw:samples"
+
+    # Workflows
+    signals = "lw:signals"
+    signal_expiry = "lw:signal-expiry"
+    signal_waiters = "lw:signal-waiters:"  # + name
+    undelivered = "lw:undelivered"
+    callers = "lw:callers:"  # + id
+    abandoned = "lw:abandoned"
 
     # What a job leaves behind
     attempts = "lw:attempts:"  # + id

@@ -3,7 +3,7 @@
 -- Enqueues, batch callbacks and the ticks of Lanework's own schedules call `admit_new`. Other jobs are stored before
 -- their lane and key are known, since only a worker can fill in their task's templates. The direct call and the ticks
 -- of rq-scheduler's schedules pass `check_queue` as they store one, and RQ's clients pass no check. Importing such a
--- job admits it with `is_stored` set, which runs all the other steps.
+-- job admits it with `is_stored` set, which runs all the other steps. A failure handler is only `accept`ed.
 --
 -- Invariants:
 --   Every check comes before the job's first write, because Redis does not roll back.
@@ -14,7 +14,7 @@
 -- include batches/_membership
 -- include debounce/_debounce
 -- include scripting/_timestamps
--- hot: check_options add_field apply_options link_job place_job count_accepted admit admit_new
+-- hot: check_options add_field apply_options link_job place_job count_accepted accept admit admit_new
 
 -- For a job whose idempotency key belongs to `owner`. That job stands for this one, in its batches too.
 local function use_key_owner(job, options, owner)
@@ -22,6 +22,7 @@ local function use_key_owner(job, options, owner)
   if job.batch_ids then
     local refusal, detail = add_existing_to_batches(owner, job.batch_ids)
     if refusal then return nil, refusal, detail end
+    list_in_batches(owner, job.batch_ids)
     if redis.pcall('HGET', K.job .. owner, 'phase') == 'finished' then keep_for_callbacks(owner, job.batch_ids) end
   end
   return options.receipt and keep_receipt(job.id, owner) or owner
@@ -73,8 +74,11 @@ local function check_options(job, options)
   if latest then return merge_call(job, options, latest) end
 
   if options.after then
-    local refusal, parent, any_unfinished = check_parents(job, options.after)
+    -- An outbox's job has been promised, so it is accepted and then canceled if its parent was canceled meanwhile.
+    local refusal, parent, any_unfinished = check_parents(job, options.after, options.receipt)
     if refusal then return nil, refusal, parent end
+    local lost = options.outputs and first_without_output(options.outputs)
+    if lost then return nil, 'no output', lost end
     job.waits = any_unfinished
   end
   if options.callback_of then job.waits = true end
@@ -91,6 +95,10 @@ end
 
 local function add_parents(job, options, fields)
   local parents = add_dependent(job, options.after or {})
+  if options.outputs then add_field(fields, 'outputs', table.concat(options.outputs, ' ')) end
+  for _, id in ipairs(options.receipt and options.after or {}) do
+    call('ZREM', K.readers .. parent_state(id), '#outbox.' .. job.id) -- workflows/pin_parents.lua added that.
+  end
   if options.callback_of then
     parents[#parents + 1] = '/' .. options.callback_of
     add_field(fields, 'batch', options.callback_of)
@@ -135,7 +143,8 @@ local function apply_options(job, options, ...)
   if options.after or job.waits then add_parents(job, options, fields) end
   if job.due then options.scheduled_for = options.scheduled_for or format('%d', job.due) end
   if job.is_delayed and not job.waits then add_field(fields, 'since', format('%d', job.due)) end
-  local LARGE_FIELD, bytes = 64, options.headers and #options.headers or 0
+  local LARGE_FIELD = 64
+  local bytes = (options.headers and #options.headers or 0) + (options.outputs and 30 * #options.outputs or 0)
   for i = 1, #SAVED_OPTIONS do
     local value = options[SAVED_OPTIONS[i]]
     if value then add_field(fields, SAVED_OPTIONS[i], value) end
@@ -181,6 +190,9 @@ local function link_job(job, options)
     index(job, 'idempotency_key', options.idempotency_key)
   end
   if job.replaces then replace_job(job.replaces, job) end
+  if job.canceled_parent then
+    queue_dependents(job.canceled_parent, reason_for_dependents(job.canceled_parent, 'canceled'))
+  end
   if options.rerouted then call('SADD', K.routes, job.queue .. '\n' .. job.task) end
   if job.batch_ids and job.batch_ids[1] then join_batches(job, job.batch_ids) end
   if options.receipt then keep_receipt(job.id, job.id) end
@@ -190,6 +202,13 @@ end
 -- A stored job that was refused is imported again when it is retried, and must count only once.
 local function count_accepted(job)
   if not job.is_stored or call('HSETNX', job.key, 'counted', '1') == 1 then count('accepted', job) end
+end
+
+-- For a job that has passed its checks, or that nothing may refuse.
+local function accept(job, options, ...)
+  if options then place_job(job, apply_options(job, options, ...)) else place_job(job, ...) end
+  count_accepted(job)
+  if options then link_job(job, options) end
 end
 
 -- Returns the id that stands for the job: its own, or that of the job which already has its idempotency key.
@@ -203,9 +222,7 @@ local function admit(job, options, ...)
     local refusal, detail = check_queue(job, not (job.waits or job.is_delayed), options and options.max_waiting)
     if refusal then return nil, refusal, detail end
   end
-  if options then place_job(job, apply_options(job, options, ...)) else place_job(job, ...) end
-  count_accepted(job)
-  if options then link_job(job, options) end
+  accept(job, options, ...)
   return job.id
 end
 

@@ -8,7 +8,7 @@
 --   enqueue/errors.py explains the refusals, apart from 'stop', which says that the sender must stop.
 -- Errors: OOM if Redis is full or nearly so, and then no job was stored.
 -- format: keep
--- include enqueue/_admission
+-- include workflows/_call_admission
 -- include enqueue/_sender
 
 local accepted, duplicates = 0, {}
@@ -40,7 +40,12 @@ for i = 3, #ARGV - 5, 6 do
     and call('EXISTS', K.job .. given_id) == 0 and not receipt_for(given_id) then
     return done({began, accepted, duplicates, 'unsure', given_id})
   end
-  local id, refusal, detail = admit_new(given_id, queue, task, data, lane, options, are_new)
+  local id, refusal, detail
+  if options and options.call then
+    id, refusal, detail = admit_call(ARGV[1], given_id, queue, task, data, lane, options)
+  else
+    id, refusal, detail = admit_new(given_id, queue, task, data, lane, options, are_new)
+  end
   if not id then return done({began, accepted, duplicates, refusal, detail}) end
   if id ~= given_id then
     duplicates[#duplicates + 1] = accepted

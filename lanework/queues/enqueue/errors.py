@@ -12,6 +12,7 @@ from lanework.values.errors import (
     LaneworkError,
     QueueClosed,
     QueueFull,
+    ResultExpired,
     Unavailable,
 )
 
@@ -36,8 +37,8 @@ def refusal_error(prepared: Prepared[Any], reason: bytes, detail: bytes | int) -
             )
         case b"older format":
             return ConfigError(
-                f"Cannot give {task} a priority, a debounce, expires, timeout or headers yet: workers of an "
-                "earlier release would ignore them. Stop those, and start a worker of this release."
+                f"Cannot give {task} a priority, a debounce, outputs, expires, timeout or headers yet: "
+                "workers of an earlier release would ignore them. Stop those, and start one of this release."
             )
         case b"closed":
             return QueueClosed(f"Queue {queue!r} is closed to new jobs. `lanework open {queue}` opens it.")
@@ -49,6 +50,21 @@ def refusal_error(prepared: Prepared[Any], reason: bytes, detail: bytes | int) -
         case b"canceled parent":
             return InvalidState(
                 f"{task} cannot wait for job {named}, which was canceled and will not finish."
+            )
+        case b"no output":
+            return ResultExpired(
+                f"{task} cannot be given the output of job {named}, which has finished and whose result "
+                "Redis does not have. Enqueue both together, or give its task a longer result_ttl."
+            )
+        case b"call cycle":
+            cause = f"its idempotency key belongs to job {named}, which" if named else "it"
+            return InvalidState(
+                f"The call of {task} could never end: {cause} would wait for the job that calls it. "
+                "Do not call into the lane of this job, or of a job that waits for it."
+            )
+        case b"too many callers":
+            return InvalidState(
+                f"1,000 jobs wait in calls for job {named}, which is the limit. Use a signal."
             )
         case b"cycle":
             return InvalidState(

@@ -30,6 +30,8 @@ class Prepared(Generic[R]):
     @property
     def order_key(self) -> str | None:
         """Calls that share this must reach Redis in order. No lane's name has a NUL."""
+        if "signal" in self.options:
+            return f"\0\0{self.options['signal']}"
         if self.lane or "debounce" not in self.options:
             return self.lane
         return f"\0{self.task}\0{self.options['debounce'][0]}"

@@ -30,6 +30,7 @@ _ENDING_DESCRIPTIONS = {
     "crash": "crashed",
     "lapse": "lost its worker",
     "snooze": "snoozed",
+    "wait": "stopped to wait",
     "checkpoint": "stopped at a checkpoint",
     "outage": "met an outage",
 }
@@ -40,8 +41,8 @@ class Attempt:
     """One run of a job, or several in a row that ended alike without an error.
 
     `ending` is finished or running; retry, dead, crash, split for a chunk that failed, or lapse for a worker
-    that vanished. For a run that did not fail it is snooze, checkpoint, requeued, outage or canceled, and
-    `message` says why it ended.
+    that vanished. For a run that did not fail it is snooze, wait, checkpoint, requeued, outage or canceled,
+    and `message` says why it ended.
     """
 
     ending: str

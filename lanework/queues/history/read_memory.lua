@@ -2,7 +2,7 @@
 -- Estimates what Lanework's data takes, from counters and a few samples.
 -- Input: none.
 -- Output: a list with the bytes of waiting jobs, of dead letters, of the history, of kept results, and of
---   idempotency records and receipts, and then the number of jobs that are parked for want of memory.
+--   idempotency records, receipts and signals, and then the number of jobs that are parked for want of memory.
 -- Errors: none.
 -- include history/_history
 
@@ -63,5 +63,6 @@ for _, group in ipairs(call('LRANGE', K.waiters .. 'memory', 0, 999)) do
   parked = parked + call('LLEN', K.parked .. group)
 end
 
-local sizes = call('HMGET', K.settings, 'history_bytes', 'kept_bytes')
+local sizes = call('HMGET', K.settings, 'history_bytes', 'kept_bytes', 'signal_bytes')
+records = records + uint(sizes[3])
 return {bytes_in(waiting) * scale, bytes_in(dead) * scale, uint(sizes[1]), uint(sizes[2]), records, parked}

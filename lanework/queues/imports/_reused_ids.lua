@@ -10,7 +10,8 @@ local OWN_FIELDS = {
   'batches', 'after', 'not_before', 'duplicate_of', 'unjoined', 'keeps_options', 'opened', 'snoozes', 'outages',
   'suspects', 'lost_with', 'tried', 'stopping', 'timer_base', 'reads', 'erased', 'headers', 'run_timeout', 'expires_at',
   'begun', 'watched', 'subqueue', 'chunk', 'chunk_size', 'cancel_later', 'debounce', 'first_call', 'last_call',
-  'replaced', 'shared',
+  'replaced', 'shared', 'progress_message', 'waits', 'waiting_since', 'woke_at', 'outputs', 'failure', 'handled',
+  'handler', 'handlers_due',
 }
 
 -- True if the earlier job has finished, and its idempotency key still stands for the same work.

@@ -5,6 +5,7 @@
 --   A call that RQ's client has written over the job, under the same id, is never erased.
 -- include jobs/_job
 -- include history/_history
+-- include workflows/_waits
 
 -- msgpack of [task, {'erased': true}, [], {}]. cmsgpack cannot write an empty map.
 local function erased_call(job)
@@ -19,7 +20,7 @@ end
 -- The names of the steps stay, to show how far the job got, unless there are too many to go through.
 -- Returns the bytes that this freed.
 local function erase_step_results(job)
-  local MOST_STEPS, DONE_WITH_NONE, key, freed = 200, 'D\192', K.steps .. job.id, 0
+  local MOST_STEPS, key, freed = 200, K.steps .. job.id, 0
   if call('HLEN', key) > MOST_STEPS then
     call('UNLINK', key)
     return 0
@@ -38,11 +39,13 @@ local function erase_arguments(job)
   if is_overwritten(job) then return end
   if job.has_metadata then
     local freed = erase_step_results(job)
-    for _, field in ipairs({'description', 'meta', 'headers'}) do freed = freed + call('HSTRLEN', job.key, field) end
+    for _, field in ipairs({'description', 'meta', 'headers', 'failure', 'outputs'}) do
+      freed = freed + call('HSTRLEN', job.key, field)
+    end
     local extra = get_metadata(job, 'extra_bytes')
     if extra then call('HSET', job.key, 'extra_bytes', format('%d', math.max(uint(extra) - freed, 0))) end
   end
-  call('HDEL', job.key, 'description', 'meta', 'cursor', 'headers')
+  call('HDEL', job.key, 'description', 'meta', 'cursor', 'headers', 'failure', 'outputs')
   call('HSET', job.key, 'data', erased_call(job))
   job.has_shrunk = true
 end
@@ -55,7 +58,7 @@ local function erase_finished(job, result, result_error)
   forget_related(job.id, job.lane, job.has_metadata)
   erase_arguments(job)
   call('HDEL', job.key, 'lane', 'tenant', 'trace', 'error', 'message', 'exc_info', 'progress_done', 'progress_total',
-    'extra_bytes', 'result', 'result_error', unpack(SEARCHED))
+    'progress_message', 'extra_bytes', 'result', 'result_error', unpack(SEARCHED))
   job.lane = nil
   local field, value = result_error and 'result_error' or 'result', result_error or result
   if value == '' then return set_metadata(job, 'erased', 'call') end

@@ -1,6 +1,6 @@
 -- The changes to one job that a plain run does not need: metadata, deferring and timers.
 -- Invariant: a job that is deferred or scheduled is listed in RQ's registry of that name, and a scheduled one
--- has a timer in K.due. Whoever moves it on calls `undefer` or `unschedule`.
+-- that has a time has a timer in K.due. Whoever moves it on calls `undefer` or `unschedule`.
 -- include jobs/_record
 -- include maintenance/_clock
 -- hot: defer

@@ -12,7 +12,7 @@
 local STATUS = {
   ready = 'queued', running = 'started',
   lane = 'deferred', parked = 'deferred', after = 'deferred',
-  delayed = 'scheduled', backoff = 'scheduled',
+  delayed = 'scheduled', backoff = 'scheduled', waiting = 'scheduled',
   finished = 'finished', dead = 'failed', canceled = 'canceled',
 }
 

@@ -15,6 +15,7 @@ from lanework.queues.jobs.result_waiters import ResultWaiter, ResultWaiters
 from lanework.queues.operations import Operation, operation
 from lanework.queues.scripting.replies import pairs
 from lanework.queues.scripting.scripts import number, text
+from lanework.queues.steps.waits import FailedWait, PendingWait, pending_names, wait_of
 from lanework.queues.subject import Subject
 from lanework.values.errors import JobNotFound
 
@@ -40,6 +41,7 @@ class Phase(StrEnum):
     AFTER = "after"
     DELAYED = "delayed"
     BACKOFF = "backoff"
+    WAITING = "waiting"
     RUNNING = "running"
     FINISHED = "finished"
     DEAD = "dead"
@@ -57,6 +59,7 @@ _PHASE_DESCRIPTIONS = {
     Phase.PARKED: "held by a limit or a pause, or waiting for its chunk",
     Phase.AFTER: "waiting for other jobs",
     Phase.BACKOFF: "backing off",
+    Phase.WAITING: "waiting for a time, a signal or a call",
     Phase.DEAD: "a dead letter",
 }
 _STATUS_OF_PHASE = {
@@ -66,6 +69,7 @@ _STATUS_OF_PHASE = {
     Phase.AFTER: Status.DEFERRED,
     Phase.DELAYED: Status.SCHEDULED,
     Phase.BACKOFF: Status.SCHEDULED,
+    Phase.WAITING: Status.SCHEDULED,
     Phase.RUNNING: Status.STARTED,
     Phase.FINISHED: Status.FINISHED,
     Phase.DEAD: Status.FAILED,
@@ -108,20 +112,44 @@ class JobInfo:
     progress: tuple[int, int | None] | None = None
     stopping: bool = False
     """Whether it was canceled or has timed out, and its run has yet to end."""
+    progress_message: str | None = None
+    waits: tuple[str, ...] = ()
+    """The names of its sleeps, signals and calls that are pending."""
+    handled_by: str | None = None
+    """The `on_failure` job, or the caller, that was told of its death. A retry then needs `force`."""
 
 
 @dataclass(frozen=True)
 class StepInfo:
+    """A step, or a wait."""
+
     name: str
     done: bool
+    waiting: bool = False
+    error: str | None = None
+    """What a wait raises, if it has failed."""
+    called: str | None = None
+    """The id of the job that a call waits for, or that failed."""
+
+    @property
+    def description(self) -> str:
+        if self.waiting:
+            return f"waiting for job {self.called}" if self.called else "waiting"
+        if self.error:
+            return f"job {self.called} failed" if self.called else "timed out"
+        return "done" if self.done else "outcome unknown"
+
+
+ENDLESS = 1e10
+"""The score of a scheduled job that waits with no deadline, as in workflows/_waits.lua."""
 
 
 _TEXTS = ("task", "lane", "subject", "correlation_id", "idempotency_key", "tenant", "batch")
-_ENDING = ("error", "message", "reason")
+_ENDING = ("error", "message", "reason", "progress_message")
 _TIMES = ("created_at", "started_at", "ended_at")
 _COUNTS = ("failures", "crashes", "progress_done", "progress_total")
 _OTHERS = ("phase", "status", "origin", "worker_name", "after", "cancel", "stopping", "expires_at")
-_INFO_FIELDS = (*_TEXTS, *_ENDING, *_TIMES, *_COUNTS, *_OTHERS, "subqueue")
+_INFO_FIELDS = (*_OTHERS, *_TEXTS, *_ENDING, *_TIMES, *_COUNTS, "subqueue", "waits", "handled")
 
 
 @dataclass(frozen=True)
@@ -175,6 +203,22 @@ class Jobs(Subject):
         return self._find(("jobs/await_job", reader, str(since)), job_id, *fields)
 
     @operation
+    def watch(self, job_id: str, reader: str) -> Operation[JobInfo | Missing]:
+        """One look by a caller that follows the job, which Redis then keeps as for `await_result`."""
+        reply = yield self._script("jobs/await_job", reader, 0, job_id, *_INFO_FIELDS)
+        if isinstance(reply, bytes):
+            job_id = text(reply)
+            reply = yield self._script("jobs/await_job", reader, 0, job_id, *_INFO_FIELDS)
+        match reply:
+            case [_, values]:
+                info = _info(job_id, dict(zip(_INFO_FIELDS, values, strict=True)), None)
+                is_timed = info.status is Status.SCHEDULED
+                return ((yield from self.infos.requests([job_id])) or [info])[0] if is_timed else info
+            case [_]:
+                return JobInfo(job_id, Status.FINISHED, Phase.FINISHED)
+        return Missing(number(reply))
+
+    @operation
     def remove_reader(self, job_id: str, reader: str) -> Operation[None]:
         key = Key.readers.under(self._client.prefix, (yield from self.real_id.requests(job_id)))
         yield self._command("ZREM", key, reader, retry=False)
@@ -212,7 +256,11 @@ class Jobs(Subject):
         scores = yield from self._pipeline.requests(
             [("ZSCORE", Key.scheduled.under(prefix, text(found[i]["origin"])), i) for i in delayed]
         )
-        due = {i: moment(float(score)) for i, score in zip(delayed, scores, strict=True) if score is not None}
+        due = {
+            i: moment(float(score))
+            for i, score in zip(delayed, scores, strict=True)
+            if score and float(score) != ENDLESS
+        }
         return [_info(job_id, fields, due.get(job_id)) for job_id, fields in found.items()]
 
     @operation
@@ -225,7 +273,7 @@ class Jobs(Subject):
         (fields,) = yield from self._pipeline.requests(
             [("HGETALL", Key.steps.under(self._client.prefix, job_id))]
         )
-        return [StepInfo(text(name), record.startswith(b"D")) for name, record in pairs(fields)]
+        return [_step(text(name), record) for name, record in pairs(fields)]
 
     def _find(self, script: tuple[str, ...], job_id: str, *fields: str) -> Operation[Found | Missing]:
         reply = yield self._script(*script, job_id, "phase", "status", *fields)
@@ -281,7 +329,18 @@ def _info(job_id: str, f: dict[str, bytes | None], due_at: datetime | None) -> J
         crashes=number(f["crashes"]),
         progress=(number(f["progress_done"]), total) if f["progress_done"] else None,
         stopping=f["phase"] == b"running" and bool(f["cancel"] or f["stopping"]),
+        waits=pending_names(f["waits"]),
+        handled_by=text(f["handled"]) or None,
     )
+
+
+def _step(name: str, record: bytes) -> StepInfo:
+    match wait_of(record):
+        case PendingWait(_, called):
+            return StepInfo(name, False, waiting=True, called=called or None)
+        case FailedWait(error, job_id):
+            return StepInfo(name, False, error=error, called=None if error == "SignalTimeout" else job_id)
+    return StepInfo(name, record.startswith(b"D"))
 
 
 def timestamp(raw: bytes | None) -> datetime | None:

@@ -42,9 +42,18 @@ class ResultWaiter:
 
     def pause(self, deadline: float, *, is_watched: bool) -> Operation[None]:
         """Until the next look is due. A poll waits for a tenth of the time so far."""
-        watch, now = self._watch, monotonic()
+        now = monotonic()
         poll = min(max((now - self._began) / 10, _SHORTEST_POLL), _LONGEST_POLL)
         until = min(now + (_WATCHED_PAUSE if is_watched and self._can_hear() else poll), deadline)
+        return self._wait(until)
+
+    def pause_until(self, until: float) -> Operation[None]:
+        """Or until the job ends."""
+        self._can_hear()
+        return self._wait(until)
+
+    def _wait(self, until: float) -> Operation[None]:
+        watch = self._watch
         yield from wait_until(watch.listeners, lambda: watch.wakeups != self._heard, until)
         self._heard = watch.wakeups
 

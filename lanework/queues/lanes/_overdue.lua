@@ -3,7 +3,7 @@
 -- parent has ended.
 -- Invariant: no later job joins a lane before them. So a script that would let one join first fires the due timers
 -- itself, and asks `is_behind_overdue` whether anything is left.
--- include jobs/_job
+-- include workflows/_waits
 -- hot: enter_queue
 
 -- lanes/_lanes.lua defines it. Firing a timer calls it, and it fires timers in turn.
@@ -37,7 +37,13 @@ local function fire_timers_by(at, limit, on_limiter)
   is_firing = true
   for _, job in ipairs(jobs) do
     if not fired[job.id] then
-      if job.phase == 'backoff' then make_ready(job) else enter_queue(job) end
+      if job.phase == 'backoff' then
+        make_ready(job)
+      elseif job.phase == 'waiting' then
+        wake_at_deadline(job)
+      else
+        enter_queue(job)
+      end
     end
     -- The timer goes last, so that it fires again if the script fails before the job is in its queue.
     buffer('ZREM', K.due, job.timer)

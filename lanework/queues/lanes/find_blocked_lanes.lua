@@ -25,7 +25,7 @@ for i = 1, #waiting, 2 do
   if job and job.phase == 'lane' and job.lane and not seen[job.lane] then
     seen[job.lane] = true
     local head = load(lane_head(job.lane) or '')
-    if head and call('HEXISTS', K.paused, 'queue:' .. head.queue) == 0 then
+    if head and head.phase ~= 'waiting' and call('HEXISTS', K.paused, 'queue:' .. head.queue) == 0 then
       local blocked_for = now - math.max(tonumber(waiting[i + 1]), uint(call('HGET', head.key, 'head_since')))
       if blocked_for >= too_long then
         first_blocked = first_blocked or job.id

@@ -7,6 +7,7 @@ local DEAD_LETTER_OFFSET, READER_LEASE = 1e10, 60000
 local JOB_FIELDS = {
   'ready', 'head_since', 'unknown_since', 'declared_at', 'since', 'timer', 'timer_base', 'not_before',
   'scheduled_for', 'error', 'cron', 'last_job', 'fired', 'direct', 'created_at', 'first_call', 'last_call',
+  'waiting_since', 'woke_at',
 }
 
 -- A delay ends as long after it was set as it was meant to. Time that the clock gained counts as passed.
@@ -60,7 +61,9 @@ local function repair_job(id)
   for i, value in ipairs(call('HMGET', job.key, unpack(JOB_FIELDS))) do f[JOB_FIELDS[i]] = value end
   -- The age of a job that has yet to fall due starts when it does.
   local starts_later = job.phase == 'delayed' and f.since == call('ZSCORE', K.due, f.timer or '')
-  local past_times = {'ready', 'head_since', 'unknown_since', 'declared_at', 'first_call', 'last_call'}
+  local past_times = {
+    'ready', 'head_since', 'unknown_since', 'declared_at', 'first_call', 'last_call', 'waiting_since', 'woke_at',
+  }
   if not starts_later then past_times[#past_times + 1] = 'since' end
   for _, name in ipairs(past_times) do
     if uint(f[name]) > now then call('HSET', job.key, name, format('%d', not_in_future(uint(f[name])))) end

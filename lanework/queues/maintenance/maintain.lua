@@ -21,6 +21,7 @@
 -- include registry/_workers
 -- include maintenance/_clock
 -- include maintenance/_pending
+-- include workflows/_wait_ends
 
 local name, role, role_until = ARGV[1], ARGV[2], format('%d', now + ARGV[3])
 local reclaims, cutoff, watches, only = ARGV[4] == '1', math.min(ARGV[5], now), ARGV[6] == '1', ARGV[7]
@@ -90,7 +91,7 @@ function parts.lanes()
   return true
 end
 
-parts.dependents = tell_dependents
+parts.dependents, parts.waits = tell_dependents, continue_waits
 
 function parts.unstarted()
   local AT_ONCE = 100
@@ -117,13 +118,13 @@ function parts.expiry()
   -- These all go by `now`.
   local real_now = now
   now, now_text = cutoff - lag, format('%d', cutoff - lag)
-  local more = trim_history(uint(f[1]), 300) or expire_keys(300) or expire_batches(100)
+  local more = trim_history(uint(f[1]), 300) or expire_keys(300) or expire_batches(100) or expire_signals(300)
   now, now_text = real_now, format('%d', real_now)
   return more or lag > 0 and review_kept(300)
 end
 
 local more = false
-for _, part in ipairs({'clock', 'timers', 'leases', 'lanes', 'unstarted', 'dependents'}) do
+for _, part in ipairs({'clock', 'timers', 'leases', 'lanes', 'unstarted', 'waits', 'dependents'}) do
   if only == '' or only == part then more = parts[part]() or more end
   -- The next part may fail.
   save_history()

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- Stores the direct call's script, and the queue of each task for it.
+-- Stores what scripts must know of each task, and the direct call's script.
 -- Input: ARGV[1] = msgpack of {field of K.settings = its value}.
 -- Output: 1.
 -- Errors: none.

@@ -18,6 +18,7 @@ class PublishedTask:
     spec: bytes
     order: Literal["debounced", "in lane", "in turn", ""]
     """What decides when its jobs start, as far as enqueue/enqueue_v1.lua must know."""
+    on_failure: str = ""
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class TaskRegistry(Subject):
         # A service that makes the direct call fetches its script from Redis, so it needs no file of ours.
         fields = {f"queue_of:{name}": task.queue for name, task in tasks.items()}
         fields |= {f"order_of:{name}": task.order for name, task in tasks.items()}
+        fields |= {f"on_failure:{name}": task.on_failure for name, task in tasks.items()}
         fields["script:enqueue-v1"] = scripts.script("enqueue/enqueue_v1").source
         scripts.run(self._client, "registry/publish_direct", scripts.pack(fields))
         self.declare_queues(list(queues))

@@ -27,6 +27,8 @@ local function check_page(part, cursor, size, found)
         check_job(id, found)
       elseif owner then
         check_remains(owner, found)
+      elseif id_after(K.signal_waiters, key) then
+        check_signal_waiters(id_after(K.signal_waiters, key), found)
       end
     end
     return page[1], jobs

@@ -2,6 +2,7 @@
 -- Each `_problem` function returns a problem and its repair, or nothing.
 -- Invariant: where a list is too long to search, a job counts as being in it, so none is listed twice.
 -- include repair/_lane_checks
+-- include repair/_wait_checks
 -- include imports/_rq_hashes
 
 local function status_problem(job)
@@ -41,13 +42,20 @@ local function timer_problem(job)
     end
   elseif not due then
     return 'had no timer', function()
-      local at = listed and uint(tonumber(listed) * 1000 + 0.5) or uint(call('HGET', job.key, 'since'))
+      local at = listed and uint(tonumber(listed) * 1000 + 0.5) or first_deadline(job)
+        or uint(call('HGET', job.key, 'since'))
       -- Its old timer has its place among those that are due together.
       if not string.find(timer, '^%d+') or string.sub(timer, 15) ~= job.id then return schedule(job, job.phase, at) end
       set_timer(timer, at)
       buffer('ZADD', K.scheduled .. job.queue, format('%.3f', at / 1000), job.id)
     end
   end
+end
+
+local function waiting_problem(job)
+  local problem, repair = waits_problem(job)
+  if problem or not first_deadline(job) then return problem, repair end
+  return timer_problem(job)
 end
 
 local function parked_problem(job)
@@ -103,6 +111,9 @@ local function parent_problem(job)
 end
 
 local function dead_letter_problem(job)
+  if get_metadata(job, 'handlers_due') then
+    return 'had died, and its on_failure was not enqueued', function() enqueue_handlers(job, handlers_of(job)) end
+  end
   local listed = call('ZSCORE', K.failed .. job.queue, job.id)
   if listed and call('ZSCORE', K.dead .. cause_of(job), job.id) and call('SISMEMBER', K.causes, cause_of(job)) == 1 then
     return
@@ -146,7 +157,7 @@ end
 
 local PHASE_CHECKS = {
   ready = ready_problem, running = run_problem, delayed = timer_problem, backoff = timer_problem,
-  parked = parked_problem, after = parent_problem, dead = dead_letter_problem,
+  parked = parked_problem, after = parent_problem, waiting = waiting_problem, dead = dead_letter_problem,
 }
 
 -- RQ's `delete` knows nothing of a job's steps and attempts.

@@ -42,7 +42,7 @@ local function unjoined_problem(job)
   end
 end
 
-local HEAD_PHASES = {ready = true, parked = true, backoff = true, running = true}
+local HEAD_PHASES = {ready = true, parked = true, backoff = true, waiting = true, running = true}
 
 local function lane_place_problem(job)
   if get_metadata(job, 'unjoined') and (job.phase == 'ready' or job.phase == 'lane') and job.lane then return end
@@ -64,7 +64,7 @@ local function lane_place_problem(job)
       if is_in_lane(job) == false then rejoin_by_age(job) else defer(job, 'lane') end
       if phase == 'ready' then unlist_ready(job) end
       if phase == 'parked' then unpark(job) end
-      if phase == 'backoff' then unschedule(job) end
+      if STATUS[phase] == 'scheduled' then unschedule(job) end
     end
   end
 end

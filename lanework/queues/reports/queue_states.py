@@ -36,6 +36,8 @@ class QueueState:
     finished: int = 0
     dead: int = 0
     oldest_age: float = 0
+    has_stale_ages: bool = False
+    """Whether its longest-deferred jobs are behind waiting ones, and so are left out of `oldest_age`."""
     paused: bool = False
     closed: bool = False
     workers: int = 0
@@ -67,6 +69,10 @@ class QueueState:
 
 
 class Queues(Subject):
+    def correct_ages(self, name: str) -> None:
+        """For a queue that `has_stale_ages`."""
+        scripts.run(self._client, "lanes/correct_ages", name)
+
     def states(self, names: Sequence[str] = ()) -> list[QueueState]:
         """The named queues, or all that Redis knows."""
         return [

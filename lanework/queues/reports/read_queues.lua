@@ -6,7 +6,7 @@
 -- include registry/_workers
 -- include scripting/_many_queues
 -- include scripting/_timestamps
--- include turns/_subqueues
+-- include lanes/_follower_ages
 
 local names = ARGV
 if #names == 0 then
@@ -14,19 +14,18 @@ if #names == 0 then
   table.sort(names)
 end
 
-local function oldest_wait(queue)
+local function oldest_wait(state, queue)
   local since = now
   local head = call('LINDEX', K.queue .. queue, 0)
   local f = head and redis.pcall('HMGET', K.job .. head, 'phase', 'ready', 'enqueued_at') or {}
   -- A job from RQ's client or the direct call has no phase until a worker has imported it.
   local ready = f[1] and uint(f[2]) or floor((stamp_to_microseconds(f[3]) or 0) / 1000)
   if ready > 0 then since = ready end
-  -- RQ scores its own deferred jobs in seconds, or not at all.
-  local deferred = call('ZRANGE', K.deferred .. queue, 1e12, now_text, 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2]
+  local deferred = earliest_deferred(queue, 50, function() state.has_stale_ages = true end)
   local key = K.deferred .. queue
   local in_subqueue = call('ZRANGE', key, format('%d', IN_SUBQUEUE), '(inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2]
   if in_subqueue then since = math.min(since, in_subqueue - IN_SUBQUEUE) end
-  return now - math.min(since, tonumber(deferred) or now)
+  return now - math.min(since, deferred)
 end
 
 -- Where there are over 1,000 groups, these are estimates from that many.
@@ -86,7 +85,7 @@ local function count_jobs(state, queue)
   state.blocked = math.min(uint(call('HGET', K.blocked, queue)), state.deferred)
   state.scheduled, state.running = call('ZCARD', K.scheduled .. queue), call('ZCARD', K.wip .. queue)
   state.dead = call('ZCARD', K.failed .. queue)
-  state.oldest_age, state.next_due = oldest_wait(queue) / 1000, next_due and next_due - now / 1000
+  state.oldest_age, state.next_due = oldest_wait(state, queue) / 1000, next_due and next_due - now / 1000
   state.after = call('ZCOUNT', K.deferred .. queue, 'inf', 'inf')
   state.releasing = state.after > 0 and call('EXISTS', K.releasing) == 1
   count_parked(state, queue)

@@ -36,6 +36,8 @@ class Definition:
         name = check_name(name, "The schedule's name")
         if type(prepared) is not Prepared:
             raise InvalidValue(f"A schedule takes a task.prepare(...) call, not {type(prepared).__name__}.")
+        if "outputs" in prepared.options:
+            raise InvalidValue("A schedule's call cannot take job.output, which is kept only for a time.")
         for option in _PER_JOB_OPTIONS:
             if option in prepared.options:
                 raise InvalidValue(f"A schedule says when its jobs run, so its call cannot use {option}=.")

@@ -9,10 +9,22 @@ from lanework.queues.connection.client import Client
 from lanework.queues.operations import Operation, complete, operation
 from lanework.queues.shared_calls.sending import LARGEST_ITEM
 from lanework.queues.shared_calls.shared_calls import SharedCalls
+from lanework.queues.steps.waits import FailedWait, PendingWait, wait_of
 from lanework.queues.subject import Subject
 
 RunAction = Literal[
-    "read", "begin", "record", "abandon", "checkpoint", "progress", "arguments", "once", "late", "try"
+    "read",
+    "begin",
+    "record",
+    "abandon",
+    "checkpoint",
+    "progress",
+    "arguments",
+    "once",
+    "late",
+    "try",
+    "sleep",
+    "signal",
 ]
 """steps/write_run.lua says what each takes."""
 
@@ -22,9 +34,10 @@ _CONFIRMED = frozenset(("begin", "arguments", "once"))
 
 @dataclass(frozen=True)
 class StepRecord:
-    """A step that was begun. It has a result once it is done."""
+    """A step or a wait that was begun. It has a result once it is done."""
 
     result: bytes | None
+    wait: PendingWait | FailedWait | None = None
 
 
 class Steps(Subject):
@@ -45,7 +58,9 @@ class Steps(Subject):
             before = yield self._shared.request(write)
         if before is None:
             raise LeaseLost
-        return StepRecord(before[1:] if before.startswith(b"D") else None) if before else None
+        if before.startswith(b"D"):
+            return StepRecord(before[1:])
+        return StepRecord(None, wait_of(before)) if before else None
 
     def mark_stopping(self, token: str, job_id: str) -> None:
         complete(self._send([(job_id, token, "stopping", "", "")]))

@@ -1,22 +1,23 @@
 #!lua flags=allow-oom
 -- Writes what runs record while they hold their claims. K.steps has 'B<token>' for a step that has begun, and
--- 'D<result>' for one that is done.
+-- 'D<result>' for one that is done. workflows/_waits.lua describes its other entries.
 -- Input: ARGV has five for each write: the job's id, the claim's token, and one of these, filled up with '':
 --   'read', step    'begin', step    'record', step, result    'abandon', step
---   'checkpoint', cursor    'progress', done, total    'arguments', payload
+--   'sleep', name, milliseconds    'signal', name, milliseconds or ''
+--   'checkpoint', cursor    'progress', '<done> <total or nothing>', message    'arguments', payload
 --   'stopping', for a run that was interrupted and goes on
 --   'once', for a run that is about to begin, and must not be repeated if it is cut off
 --   'late', for a run that begins too long after its claim for its rates' margin
 --   'try', a count: the job is one of so many suspects that now start, with no other job in their worker
--- Output: for each write, what the step held before, or ''. Nil if the claim is lost, or if a canceled job reads or
---   begins a step.
+-- Output: for each write, what the step held before, or '', or what a wait holds now. Nil if the claim is lost, or if
+--   a canceled job reads or begins a step or a wait.
 -- Errors: none.
--- include jobs/_job
+-- include workflows/_signals
 -- include enqueue/_sender
 -- include limits/_usage
 
 local function write_step(job, token, action, step, result)
-  local STEP_BYTES, key, begun = 150, K.steps .. job.id, 'B' .. token
+  local key, begun = K.steps .. job.id, 'B' .. token
   if action == 'record' then
     set_common_metadata(job, 'extra_bytes', format('%d', uint(job.extra_bytes) + #step + #result + STEP_BYTES))
     call('HSET', key, step, 'D' .. result)
@@ -34,9 +35,12 @@ end
 
 local function write(id, token, action, first, second)
   local job = claimed_job(id, token)
-  if not job or (action == 'read' or action == 'begin') and job.is_canceled then return false end
+  local is_wait = action == 'sleep' or action == 'signal'
+  if not job or (action == 'read' or action == 'begin' or is_wait) and job.is_canceled then return false end
 
-  if action == 'stopping' then
+  if is_wait then
+    return ask_to_wait(job, first, action, second)
+  elseif action == 'stopping' then
     set_metadata(job, 'stopping', '1')
   elseif action == 'once' then
     set_metadata(job, 'begun', '1')
@@ -51,7 +55,8 @@ local function write(id, token, action, first, second)
   elseif action == 'arguments' then
     call('HSET', job.key, 'data', first)
   elseif action == 'progress' then
-    set_metadata(job, 'progress_done', first, 'progress_total', second)
+    local done_so_far, total = string.match(first, '^(%d*) (%d*)')
+    set_metadata(job, 'progress_done', done_so_far, 'progress_total', total, 'progress_message', second)
   else
     return write_step(job, token, action, first, second)
   end

@@ -44,6 +44,8 @@ class Watcher:
             is_lanework = state.name in own or state.workers or state.last_worker
             if state.name in watch.watched_elsewhere or (state.stock_worker and not is_lanework):
                 continue
+            if state.has_stale_ages:
+                store.queues.correct_ages(state.name)
             is_late = state.deferred and not state.paused and state.oldest_age >= rules.LANE_SECONDS
             options = app.queues.get(state.name)
             facts = rules.QueueFacts(

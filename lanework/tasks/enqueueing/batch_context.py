@@ -24,6 +24,8 @@ class BatchContext:
     """What the running job knows the batch by, if it was given no id."""
     added_by: str | None = None
     """The job of the batch that is adding more to it."""
+    rows: list[str] | None = None
+    """In a transaction: the id of the outbox's row that opens the batch, and then those of its jobs."""
     is_over: bool = False
     """An asyncio task that was started inside the block can outlive it."""
 
@@ -39,13 +41,19 @@ class BatchContext:
 current_batch: ContextVar[BatchContext | None] = ContextVar("lanework_batch", default=None)
 
 
+def open_blocks(app: AppState) -> list[BatchContext]:
+    innermost = current_batch.get()
+    return [block for block in innermost.chain() if block.app is app] if innermost else []
+
+
 def batch_options(app: AppState) -> dict[str, Any]:
     """The options that put a job in the batches that are open here. They are empty outside any."""
-    innermost = current_batch.get()
     options: dict[str, Any] = {}
-    for block in innermost.chain() if innermost else ():
-        if block.app is app and block.added_by:
+    for block in open_blocks(app):
+        if block.added_by:
             options["added_by"] = block.added_by
-        elif block.app is app and block.batch_id:
+        elif block.batch_id:
             options.setdefault("batches", []).append(block.batch_id)
+        if block.rows:
+            options.setdefault("needs", []).append(block.rows[0])
     return options

@@ -16,6 +16,7 @@ from lanework.values.size_limits import check_name
 _MOST_PARENTS = 1000
 _NOT_WITH_DEBOUNCE = {
     "idempotency_key": ("idempotency_key", "that would drop later calls"),
+    "outputs": ("job.output", "one job stands for several calls, which may each wait for something else"),
     "after": ("after", "one job stands for several calls, which may each wait for something else"),
     **{name: (name, "its debounce says when it falls due") for name in ("delay", "at")},
     **dict.fromkeys(("expires", "expires_at"), ("expires", "later calls would expire with it")),

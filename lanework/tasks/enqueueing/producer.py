@@ -18,7 +18,15 @@ from lanework.tasks.enqueueing.new_job import NewJobHook
 from lanework.tasks.job import Job
 from lanework.tasks.run import RunControl, current_control, running
 from lanework.values.durations import Duration, seconds
-from lanework.values.errors import InvalidValue, LaneworkError, QueueClosed, QueueFull, RedisFull, Unavailable
+from lanework.values.errors import (
+    InvalidState,
+    InvalidValue,
+    LaneworkError,
+    QueueClosed,
+    QueueFull,
+    RedisFull,
+    Unavailable,
+)
 
 R = TypeVar("R")
 
@@ -71,7 +79,7 @@ class Producer:
 
     def submit_many(self, stream: Iterable[Prepared[R]], wait: Duration | None) -> Operation[list[Job[R]]]:
         patience = None if wait is None else seconds(wait, "wait", allow_zero=True)
-        jobs = (yield from self._try_outbox(stream)) if self.transactions else None
+        jobs = (yield from self.try_outbox(stream)) if self.transactions else None
         return (yield from self.enqueue_many(stream, patience)) if jobs is None else jobs
 
     def enqueue(self, prepared: Prepared[R]) -> Operation[Job[R]]:
@@ -129,11 +137,12 @@ class Producer:
         if control:
             control.enqueued += sum(_BYTES_PER_JOB + len(each.payload) for each in portion[: admitted.count])
         jobs: list[Job[R]] = [
-            Job(app, each, False, True, admitted.alive_at) for each in ids[: admitted.count]
+            Job(app, job_id, False, True, admitted.alive_at, each.task)
+            for job_id, each in zip(ids[: admitted.count], portion)  # noqa: B905  (a keyword makes zip slower)
         ]
         if admitted.duplicates:
             for position, job_id in admitted.duplicates.items():
-                jobs[position] = Job(app, job_id, duplicate=True, seen=True)
+                jobs[position] = Job(app, job_id, duplicate=True, seen=True, task=portion[position].task)
         return jobs, admitted.refusal
 
     def in_transaction(self) -> Operation[bool]:
@@ -159,6 +168,11 @@ class Producer:
         for prepared in portion:
             # A job from an outbox was enqueued earlier and elsewhere, so it joins no batch.
             added = in_batches if in_batches and "receipt" not in prepared.options else None
+            if added and "needs" in added:
+                raise InvalidState(
+                    f"Cannot enqueue {prepared.task} straight to Redis inside a batch that waits for a "
+                    "transaction. Enqueue it in that transaction too."
+                )
             if (queue := queues.get(prepared.queue)) and queue.max_waiting:
                 added = (added or {}) | {"max_waiting": queue.max_waiting}
             jobs.append(prepared.with_options(added) if added else prepared)
@@ -171,10 +185,11 @@ class Producer:
         return "bulk" if control.enqueued + jobs * _BYTES_PER_JOB > _FOLLOW_UP_BYTES else "follow-up"
 
     def _submit_with_database(self, prepared: Prepared[R]) -> Operation[Job[R]]:
-        jobs = yield from self._try_outbox([prepared])
+        jobs = yield from self.try_outbox([prepared])
         return jobs[0] if jobs else (yield from self.enqueue(prepared))
 
-    def _try_outbox(self, stream: Iterable[Prepared[R]]) -> Operation[list[Job[R]] | None]:
+    def try_outbox(self, stream: Iterable[Prepared[R]]) -> Operation[list[Job[R]] | None]:
+        """None if the caller is in no transaction."""
         jobs: list[Job[R]] | None = yield self.app.database_call(self._write_if_in_transaction, stream)
         if jobs is None and self.transactions:
             self.transactions.refuse_if_hidden()

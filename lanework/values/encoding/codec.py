@@ -13,6 +13,7 @@ from msgpack import Packer, Unpacker, unpackb
 from lanework.values.encoding import extension_types
 from lanework.values.encoding.plain_types import to_plain_type
 from lanework.values.errors import CorruptData, InvalidValue, TooLarge
+from lanework.values.outputs import Output
 from lanework.values.size_limits import MAX_CONTAINERS, MAX_DEPTH, MAX_PAYLOAD
 
 _UNSIZED = frozenset({type(None), bool, float, *extension_types.SCALARS})
@@ -61,12 +62,16 @@ def decode(data: bytes) -> Any:
 
 
 def encode_call(
-    name: str, args: Sequence[Any], kwargs: Mapping[str, Any], parameter_names: Sequence[str] = ()
+    name: str,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    parameter_names: Sequence[str] = (),
+    instance: Any = None,
 ) -> bytes:
     """Return a job's `data`. `parameter_names` names the positional arguments in a refusal."""
     try:
         _check((*args, *kwargs.values()) if kwargs else args, MAX_DEPTH, containers=3)
-        data = _pack([name, None, [*args], {**kwargs}])
+        data = _pack([name, instance, [*args], {**kwargs}])
     except InvalidValue as error:
         for index, value in enumerate(args):
             encode(
@@ -185,6 +190,10 @@ def _check(level: Iterable[Any], depth: int, containers: int = 0) -> None:
 
 
 def _advice_for(kind: type) -> str:
+    if kind is Output:
+        return ", which can stand only in the arguments of a job"
+    if kind.__name__ in ("Job", "OutboxJob") and kind.__module__.startswith("lanework."):
+        return ". Pass job.output for its result, or job.id"
     if base := next((each.__name__ for each in kind.__mro__ if each in PLAIN_TYPES), None):
         return f", which would not be equal as a plain {base}. Convert it to the {base} that you mean"
     return (

@@ -6,7 +6,7 @@ from typing import Any
 from flask import abort, request
 
 from lanework.app import App
-from lanework.queues.admin.admin import Action, Change
+from lanework.queues.admin.admin import WHY_NOT_RETRIED, Action, Change
 from lanework.queues.admin.selection import Criteria
 from lanework.queues.jobs.records import Status
 from lanework.web.rq_dashboard.pages import status_named
@@ -45,12 +45,14 @@ class Buttons:
         (reply,) = self.app.store.admin.change_jobs(action, [job_id])
         if reply is Change.MISSING:
             abort(404, f"There is no job {job_id!r}.")
+        if reply is Change.HANDLED:
+            abort(409, f"Job {job_id} was not requeued: {WHY_NOT_RETRIED}.")
         if reply is not Change.DONE:
             abort(409, f"Job {job_id} is {reply}, so it cannot be {done}.")
         return {"status": "OK"}
 
     def _change_all(self, action: Action, criteria: Criteria) -> Json:
-        return {"status": "OK", "count": self.app.store.selections.change_all(action, criteria)[1]}
+        return {"status": "OK", "count": self.app.store.selections.change_all(action, criteria)[Change.DONE]}
 
 
 def _deletion_of(status: Status) -> Action:

@@ -20,8 +20,10 @@ from lanework.tasks import lock
 from lanework.tasks.hooks import any_async
 from lanework.tasks.run import Run, RunEnded, running
 from lanework.tasks.task import Task
+from lanework.tasks.workflows.inputs import needs_inputs
 from lanework.values.encoding import codec
 from lanework.values.errors import CorruptData, InvalidValue, TooLarge
+from lanework.values.failure import Failure
 from lanework.values.parameters import Arguments
 from lanework.workers import chunks, logs, retry_policy, rq_jobs
 from lanework.workers.child import hooks, interrupts
@@ -39,6 +41,10 @@ _FINISH = Ending.FINISH  # Python 3.11 is slow to look up an enum's member.
 
 INTERRUPT_SIGNAL = signal.SIGURG
 """For a job on the main thread. Apps have no use for it, and it does nothing where it is not handled."""
+
+
+class _InputsNeeded(Exception):
+    """To fetch them takes I/O, which the unpacking of all other jobs does without."""
 
 
 class Execution(RunEnding):
@@ -71,7 +77,10 @@ class Execution(RunEnding):
         return self.context.variables.copy().run(self._run)
 
     def _run(self) -> Outcome:
-        call = self.begin(ON_THREAD) or self._unpack()
+        try:
+            call = self.begin(ON_THREAD) or self._unpack()
+        except _InputsNeeded:
+            call = complete(self._unpack_with_inputs())
         if isinstance(call, Outcome):
             return call
         try:
@@ -100,7 +109,10 @@ class Execution(RunEnding):
         """Run as the current asyncio task, which must have a context of its own."""
         self._coroutine = asyncio.current_task()
         try:
-            call = self.begin(ON_LOOP) or self._unpack()
+            try:
+                call = self.begin(ON_LOOP) or self._unpack()
+            except _InputsNeeded:
+                call = await acomplete(self._unpack_with_inputs())
             if isinstance(call, Outcome):
                 return call
             function, args, kwargs, run = call
@@ -181,11 +193,19 @@ class Execution(RunEnding):
             self._scope = JobScope.enter(claim)
         return task.function, args, kwargs, run
 
+    def _unpack_with_inputs(self) -> Operation[_Call | Outcome]:
+        try:
+            yield from self.fetch_inputs(self._items or [self.claim])
+        except (Exception, RunEnded, asyncio.CancelledError) as error:
+            return self._failed(error)
+        self._new_payloads = ()
+        return self._unpack()
+
     def _load(self, job: Claim, *, is_item: bool) -> Arguments | Outcome:
         """`job` is the claim itself, or one job of its chunk."""
         claim, task = self.claim, self.task
         try:
-            _, _, args, kwargs = codec.decode_call(job.payload)
+            _, instance, args, kwargs = codec.decode_call(job.payload)
         except (CorruptData, TooLarge) as error:
             return retry_policy.dead(claim, self.policy, RunFailure(type(error).__name__, str(error)))
         # The second is so only if the code on disk has changed since this worker started.
@@ -193,6 +213,12 @@ class Execution(RunEnding):
             failure = retry_policy.unknown_task(claim.task, self.context.app.tasks)
             return retry_policy.cannot_run(claim, self.policy, failure)
         parameters = task.spec.parameters
+        if instance and needs_inputs(instance):
+            if self.inputs is None:
+                raise _InputsNeeded
+            if isinstance(fetched := self.inputs[job.job_id], Failure):
+                return (fetched,), {}
+            args, kwargs = fetched
         try:
             parameters.check(args, kwargs)
             loaded = parameters.load_arguments(args, kwargs)
@@ -299,10 +325,12 @@ class Execution(RunEnding):
             self.task.spec.parameters.note_unresolved(error)
         outcome = self._outcome_of(error)
         self.error, self._foreseen = error, None
-        self.has_raised = not self.interrupted and outcome.ending is not Ending.REQUEUE
+        self.has_raised = not self.interrupted and outcome.ending not in (Ending.REQUEUE, Ending.WAIT)
         return outcome
 
     def _finished(self, value: Any) -> Outcome:
+        if self.waits:  # The task has caught what was to end its run.
+            return self._failed(RunEnded())
         if self.interrupted and self.ended_in_time:
             _release_locks()
         claim, policy, self._foreseen = self.claim, self.policy, None

@@ -6,13 +6,14 @@ from lanework.queues.claims.values import Ending, Outcome
 from lanework.tasks.run import RunEnded
 from lanework.values.exception_groups import leaves
 from lanework.workers import retry_policy
-from lanework.workers.child.run_state import Interruption, RunState
+from lanework.workers.child.run_state import Interruption
+from lanework.workers.child.run_waits import RunWaits
 from lanework.workers.failures import describe
 from lanework.workers.logs.outcomes import NO_REPORT, ErrorReport
 from lanework.workers.logs.sentry import JobScope
 
 
-class RunEnding(RunState):
+class RunEnding(RunWaits):
     outcome: Outcome
     began = 0.0
     error: BaseException | None = None
@@ -58,6 +59,8 @@ class RunEnding(RunState):
         claim, elapsed = self.claim, monotonic() - self.began
         if self.interrupted and not self.ended_in_time:
             outcome = self.stopped(describe(error).traceback if self.has_timed_out() else "")
+        elif self.waits:  # The next run meets whatever else this one did on its way out.
+            outcome = retry_policy.waiting(claim, self.waits, self.wait_reason, elapsed)
         elif any(isinstance(each, RunEnded) for each in leaves(error)):  # A TaskGroup wraps a checkpoint.
             outcome = retry_policy.checkpointed(claim, elapsed)
         else:

@@ -157,8 +157,8 @@ class RunState:
     def abandon_step(self, name: str) -> Operation[None]:
         yield self._despite_cancellation(self._write("abandon", name))
 
-    def progress(self, done: int, total: int | None) -> Operation[None]:
-        yield from self._write("progress", done, "" if total is None else total)
+    def progress(self, done: int, total: int | None, message: bytes) -> Operation[None]:
+        yield from self._write("progress", f"{done} {'' if total is None else total}", message)
 
     def save_arguments(self, job: Claim, payload: bytes) -> Operation[None]:
         yield from self._write("arguments", payload, job=job)
@@ -212,17 +212,16 @@ class RunState:
         """The work that this write records has happened. If the write were lost, it would be repeated."""
         return Request(complete, self._awrite_as_spawned_work, write)
 
-    async def _awrite_as_spawned_work(self, write: Operation[Any]) -> None:
+    async def _awrite_as_spawned_work(self, write: Operation[Any]) -> Any:
         """A cancelled `asyncio.gather` does not wait for its calls, and the run must outlast this one."""
         if (task := asyncio.current_task()) and self.is_task(task):
-            await acomplete_shielded(write)
-            return
+            return await acomplete_shielded(write)
         call: Future[None] = Future()
         call.set_running_or_notify_cancel()
         if work := self.spawned_work():
             work.own_executors.add(_EVENT_LOOP)
             work.add_call(call, _EVENT_LOOP)
         try:
-            await acomplete_shielded(write)
+            return await acomplete_shielded(write)
         finally:
             call.set_result(None)

@@ -16,6 +16,7 @@ _EVENTS = {
     Ending.RETRY: (logging.WARNING, "failed, will retry"),
     Ending.DEAD: (logging.ERROR, "dead letter"),
     Ending.SNOOZE: (logging.INFO, "snoozed"),
+    Ending.WAIT: (logging.INFO, "waiting"),
     Ending.UNKNOWN_TASK: (logging.WARNING, "cannot run here, will be offered again"),
     Ending.CRASH: (logging.WARNING, "caught in a crash, will run again"),
     Ending.REQUEUE: (logging.INFO, "requeued"),

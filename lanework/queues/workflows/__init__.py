@@ -1,0 +1,1 @@
+"""Waits, signals, calls, failure handlers, and results that other jobs are given."""

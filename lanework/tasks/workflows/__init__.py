@@ -1,0 +1,1 @@
+"""What joins jobs into workflows: outputs, failure handlers, waits and signals."""
