@@ -204,12 +204,21 @@ class Batch:
         assert block is not None
         block.is_over = True
         current_batch.set(block.outer)
+        if error:
+            return self._note_left_open(block, error)
+        try:
+            for require_sent in block.outbox_members.values():
+                yield self._app.database_call(require_sent)
+        except Exception as unsent:
+            self._note_left_open(block, unsent)
+            raise
         if block.rows and block.token:
-            if not error:
-                yield from self._write_row(seal_action(self.id, block.token, block.rows))
-        elif block.token and not error:
+            yield from self._write_row(seal_action(self.id, block.token, block.rows))
+        elif block.token:
             yield from shielded(self._seal(block, block.token))
-        elif block.token and block.batch_id == self.id and isinstance(error, Exception):
+
+    def _note_left_open(self, block: BatchContext, error: BaseException) -> None:
+        if block.token and not block.rows and block.batch_id == self.id and isinstance(error, Exception):
             remedy = "Let the job run again" if block.digest else "Open it again by its id"
             error.add_note(f"Batch {self.id!r} is left open. {remedy}, or cancel it.")
 

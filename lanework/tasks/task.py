@@ -22,7 +22,7 @@ from lanework.values import checks
 from lanework.values.counterparts import with_advice
 from lanework.values.durations import Duration
 from lanework.values.encoding.codec import encode_call
-from lanework.values.errors import InvalidValue
+from lanework.values.errors import InvalidValue, TooLarge
 from lanework.values.names import plain_name
 from lanework.values.parameters import Arguments, Converted, Parameters
 from lanework.values.size_limits import check_name
@@ -145,6 +145,8 @@ class Task(Generic[P, R]):
             try:
                 stored, compared, built = self._convert(parameters, args, kwargs)
                 payload = encode_call(spec.name, *stored, parameters.positional)
+            except TooLarge:
+                raise
             except InvalidValue:
                 if not (call := convert_with_outputs(parameters, self._convert, (args, kwargs))):
                     raise

@@ -9,7 +9,7 @@ from typing import Any, Never
 
 from lanework.values.encoding.plain_types import to_plain_type
 from lanework.values.errors import CorruptData, InvalidValue, TooLarge
-from lanework.values.size_limits import MAX_CONTAINERS, MAX_DEPTH
+from lanework.values.size_limits import MAX_DEPTH, MAX_PAYLOAD
 
 Place = Sequence[Any]
 """A job's id, and the path to where its result belongs."""
@@ -47,19 +47,19 @@ class Output:
 def take_outputs(value: Any) -> tuple[Any, list[Place]]:
     """The value with placeholders, and the places of those."""
     places: list[Place] = []
-    containers_left = MAX_CONTAINERS
+    items_left = MAX_PAYLOAD
 
     def take(value: Any, path: tuple[Any, ...]) -> Any:
-        nonlocal containers_left
+        nonlocal items_left
         if type(value) is Output:
             places.append([value._job_id, *path])
             return repr(value)
         plain = value if type(value) in _SCALARS else to_plain_type(value)
         if type(plain) not in (list, tuple, dict):
             return value
-        containers_left -= 1
-        if len(path) > MAX_DEPTH + 2 or containers_left < 0:
-            raise TooLarge("The arguments nest too deeply, or hold too many lists and dicts.")
+        items_left -= len(plain) + 1
+        if len(path) > MAX_DEPTH + 2 or items_left < 0:
+            raise TooLarge("The arguments nest too deeply, or hold too many items.")
         if type(plain) is dict:
             return {key: take(item, (*path, key)) for key, item in plain.items()}
         return type(plain)(take(item, (*path, index)) for index, item in enumerate(plain))

@@ -36,7 +36,7 @@ from lanework.values.errors import (
     Unavailable,
 )
 from lanework.values.size_limits import check_name
-from lanework.web.events import EventStreams
+from lanework.web.events import EventStreams, StreamPlaces
 from lanework.web.guard import problem
 
 log = logging.getLogger("lanework.web")
@@ -69,10 +69,10 @@ _PROBLEMS: dict[type[LaneworkError], tuple[int, str]] = {
 }
 
 
-def blueprint(app: App, event_streams: int) -> Blueprint:
+def blueprint(app: App, places: StreamPlaces) -> Blueprint:
     api = Blueprint("api", __name__, url_prefix="/api")
     api.register_error_handler(LaneworkError, _problem)
-    streams = EventStreams(event_streams, lambda info: _text_of(_job_fields(info)))
+    streams = EventStreams(places, lambda info: _text_of(_job_fields(info)))
 
     @api.post("/jobs")
     def enqueue() -> Response:

@@ -7,7 +7,7 @@ and when to connect again, which an EventSource does by itself.
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
-from threading import Semaphore
+from threading import Lock
 from time import monotonic
 from typing import Any
 
@@ -26,9 +26,29 @@ _KEEP_ALIVE_SECONDS = 5.0
 _LONGEST_STREAM_SECONDS = 60.0
 
 
+class StreamPlaces:
+    """Counts the open streams. `on_change` is told their number, for a server that adds a thread for each."""
+
+    def __init__(self, most: int, on_change: Callable[[int], object] = lambda _: None) -> None:
+        self._most, self._on_change = most, on_change
+        self._open, self._lock = 0, Lock()
+
+    def take(self) -> bool:
+        with self._lock:
+            if is_free := self._open < self._most:
+                self._open += 1
+                self._on_change(self._open)
+        return is_free
+
+    def give_back(self) -> None:
+        with self._lock:
+            self._open -= 1
+            self._on_change(self._open)
+
+
 class EventStreams:
-    def __init__(self, most: int, describe: Callable[[JobInfo], str]) -> None:
-        self._places, self._describe = Semaphore(most), describe
+    def __init__(self, places: StreamPlaces, describe: Callable[[JobInfo], str]) -> None:
+        self._places, self._describe = places, describe
 
     def response(self, job: Job[Any], last_event_id: str | None) -> Response:
         with ExitStack() as stack:
@@ -38,9 +58,9 @@ class EventStreams:
             is_known = _event_id(first) == last_event_id
             if is_known and watcher.has_seen_end:
                 return Response(status=204)  # An EventSource then stops.
-            is_stream = self._places.acquire(blocking=False)
+            is_stream = self._places.take()
             if is_stream:
-                stack.callback(self._places.release)
+                stack.callback(self._places.give_back)
             events = self._events(watcher, None if is_known else first, is_stream)
             headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
             response = Response(events, headers=headers, mimetype="text/event-stream")

@@ -4,6 +4,7 @@ from flask import Flask
 
 from lanework.app import App
 from lanework.web import actions, api, failures, metrics, pages, rq_dashboard
+from lanework.web.events import StreamPlaces
 from lanework.web.guard import Guard, Login
 
 
@@ -15,10 +16,10 @@ def create_app(app: App, *, login: Login | None = None, event_streams: int = 0) 
 
     `event_streams` is how many of the host's threads may be kept by watchers of jobs. The others poll.
     """
-    return assemble(app, Guard(login=login), event_streams)
+    return assemble(app, Guard(login=login), StreamPlaces(event_streams))
 
 
-def assemble(app: App, guard: Guard, event_streams: int = 0) -> Flask:
+def assemble(app: App, guard: Guard, places: StreamPlaces) -> Flask:
     web = Flask("lanework.web")
     web.jinja_env.trim_blocks = web.jinja_env.lstrip_blocks = True
     web.url_map.redirect_defaults = False
@@ -26,6 +27,6 @@ def assemble(app: App, guard: Guard, event_streams: int = 0) -> Flask:
     failures.explain(web)
     for part in (pages, actions, metrics):
         web.register_blueprint(part.blueprint(app))
-    web.register_blueprint(api.blueprint(app, event_streams))
+    web.register_blueprint(api.blueprint(app, places))
     rq_dashboard.mount(web, app)
     return web

@@ -13,6 +13,7 @@ import waitress
 from lanework.app import App
 from lanework.values.encoding.strict_json import MAX_JSON
 from lanework.values.errors import ConfigError
+from lanework.web.events import StreamPlaces
 from lanework.web.factory import assemble
 from lanework.web.guard import Guard, is_loopback
 
@@ -21,7 +22,7 @@ log = logging.getLogger("lanework.web")
 # Waitress stores a whole body before the app sees the request, so it must refuse a huge one itself. It
 # counts a chunked body's framing, which the margin allows for.
 _MAX_BODY = MAX_JSON + 64 * 1024
-_THREADS, _EVENT_STREAMS, _MOST_CONNECTIONS = 8, 56, 500
+_THREADS, _EVENT_STREAMS, _MOST_CONNECTIONS = 8, 100, 500
 _NO_IPV6 = (errno.EAFNOSUPPORT, errno.EPROTONOSUPPORT, errno.EADDRNOTAVAIL)
 
 
@@ -53,13 +54,17 @@ def listen(app: App, host: str, port: int) -> Any:
         )
     if not 0 <= port <= 65535:
         raise ConfigError(f"The port must be between 0 and 65535, not {port}.")
-    web = assemble(app, guard, _EVENT_STREAMS)
+
+    def add_threads(streams: int) -> None:
+        server.task_dispatcher.set_thread_count(_THREADS + streams)
+
+    web = assemble(app, guard, StreamPlaces(_EVENT_STREAMS, add_threads))
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns of every request that waits
     try:
-        return waitress.create_server(
+        server: Any = waitress.create_server(
             web,
             **_address(host, port),
-            threads=_THREADS + _EVENT_STREAMS,
+            threads=_THREADS,
             connection_limit=_MOST_CONNECTIONS,
             ident="lanework",
             asyncore_use_poll=True,
@@ -70,6 +75,7 @@ def listen(app: App, host: str, port: int) -> Any:
         raise ConfigError(
             f"Cannot listen on {host} port {port}: {error}. Choose another --host or --port."
         ) from None
+    return server
 
 
 def _address(host: str, port: int) -> dict[str, Any]:

@@ -217,12 +217,6 @@ def test_enqueue_hooks_see_a_job_once_and_where_it_is_enqueued(app, shop):
     assert (job.info().subject, sources) == ("request", ["relay"])
 
 
-def test_a_batch_cannot_take_a_job_that_waits_for_a_commit(app, shop):
-    with pytest.raises(InvalidState, match="after the commit"), app.batch():
-        shop.commit(shop.call(1))
-    assert shop.left() == []
-
-
 def test_a_listener_can_enqueue_in_the_middle_of_a_flush(shop, consumer):
     class Base(DeclarativeBase):
         pass

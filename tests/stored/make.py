@@ -89,6 +89,20 @@ def waiting_jobs():
     return jobs
 
 
+def workflows():
+    app.signal("early", "early value")
+    app.store.admin.switch_task("pause", "undo")
+    jobs = {"workflow": tasks.workflow.enqueue(), "sleeper": tasks.sleeper.enqueue()}
+    jobs["output"], jobs["doomed"] = echo.enqueue([jobs["sleeper"].output]), tasks.doomed.enqueue("doomed")
+    with app.batch(id="listed", on_complete=echo.prepare(0), keep_results=True):
+        echo.enqueue("listed")
+    for label in ("workflow", "sleeper"):
+        reaches(jobs[label], "scheduled")
+    reaches(app.job(jobs["workflow"].steps()[0].called), "scheduled")
+    reaches(jobs["doomed"], "failed")
+    return jobs
+
+
 def running_jobs(project):
     jobs = {
         "ship": tasks.ship.enqueue(),
@@ -131,7 +145,7 @@ def make(project):
     (project.folder / "anonymous.py").write_text(ANONYMOUS_APP)
     project.env |= {"LANEWORK_APP": "anonymous", "PYTHONPATH": str(ROOT)}
     worker, scheduler = project.worker(), project.start("scheduler")
-    jobs = ended_jobs() | waiting_jobs() | running_jobs(project)
+    jobs = ended_jobs() | waiting_jobs() | workflows() | running_jobs(project)
     until(lambda: redis.exists(Key.alerts.under("rq:"), Key.samples.under("rq:")) == 2, what="a health check")
     scheduler.kill()
     worker.kill()

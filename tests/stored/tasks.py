@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel
 
-from lanework import App, Backoff, Debounce, Permanent, current
+from lanework import App, Backoff, Debounce, Failure, Permanent, current
 from tests.support.probes import allowed, record, wait_for
 
 app = App()
@@ -183,3 +183,33 @@ def find(key):
 @app.task(name="brief", result_ttl=0.01)
 def brief():
     return "kept for its reader"
+
+
+@app.task(name="undo")
+def undo(failure: Failure):
+    return failure.arguments, failure.steps
+
+
+@app.task(name="doomed", on_failure=undo)
+def doomed(label):
+    current().step("first", lambda key: "done", repeatable=True)
+    raise Permanent("it cannot be done")
+
+
+@app.task(name="waiter")
+def waiter(name):
+    return current().wait_for(name)
+
+
+@app.task(name="workflow")
+def workflow():
+    run = current()
+    called = run.call("call", waiter.prepare("later"))
+    run.sleep("nap", 0.01)
+    return called, run.wait_for("early")
+
+
+@app.task(name="sleeper")
+def sleeper():
+    current().sleep("nap", 3600)
+    return "slept"

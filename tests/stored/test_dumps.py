@@ -108,6 +108,18 @@ def test_workers_finish_everything_in_order_and_repeat_no_step(app, redis, proje
             *(f"{kind} {n}" for kind in ("item", "tenant") for n in range(3)),
         ):
             assert jobs[label].result(45) == label.upper()
+        app.signal("later", "later value")
+        app.store.admin.switch_task("resume", "undo")
+        assert (jobs["workflow"].result(45), jobs["output"].result(45)) == (
+            ("later value", "early value"),
+            ["slept"],
+        )
+        assert app.job(jobs["doomed"].info().handled_by).result(45) == (
+            {"label": "doomed"},
+            {"first": "done"},
+        )
+        assert list(app.batch(id="listed").results()) == ["listed"]
+        jobs["doomed"].discard()
         assert jobs["stock in lane"].info().ended_at <= jobs["unjoined"].info().started_at
     reaches(jobs["typed"], "finished")
     reaches(jobs["canceling"], "canceled")
@@ -156,7 +168,7 @@ def test_the_current_dump_has_every_key_that_lasts():
         Key.lock_wakeup,
     }
     fleeting |= {Key.passed, Key.damaged, Key.stalled, Key.result_wakeup, Key.breaker, Key.open_breakers}
-    fleeting |= {Key.passed_over, Key.opened, Key.rechecking}
+    fleeting |= {Key.passed_over, Key.opened, Key.rechecking, Key.undelivered, Key.abandoned}
     of_other_scenes = {
         Key.confirm,
         Key.room,

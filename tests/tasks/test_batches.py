@@ -328,24 +328,6 @@ def test_a_job_that_an_outbox_sends_meanwhile_stays_out(app, task):
     assert batch.info().total == 0
 
 
-def test_a_job_held_by_a_transaction_can_neither_join_a_batch_nor_wait(app, task, report):
-    import sqlalchemy as sa
-    from sqlalchemy.orm import Session
-
-    from lanework.contrib.sqlalchemy import Outbox
-
-    engine, metadata = sa.create_engine("sqlite://"), sa.MetaData()
-    outbox = Outbox(app, engine, metadata)
-    metadata.create_all(engine)
-    with Session(engine) as session:
-        with pytest.raises(InvalidState, match="transaction"), app.batch(on_complete=report.prepare()):
-            outbox.enqueue(session, task.prepare())
-        with pytest.raises(InvalidState, match="transaction"):
-            outbox.enqueue(session, task.using(after=task.enqueue()).prepare())
-    engine.dispose()
-    assert callbacks(app) == 0
-
-
 def test_keep_results_is_stored_and_needs_a_callback(app, report, redis):
     with app.batch(id="b", on_complete=report.prepare(), keep_results=True):
         assert redis.hget(Key.batch.under(app.store.client.prefix, "b"), "keep_results") == b"1"

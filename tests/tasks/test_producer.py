@@ -207,10 +207,15 @@ def test_history_stays_within_a_quarter_of_maxmemory_as_jobs_finish():
         app = App(server.url)
         task, consumer = app.task(name="job")(lambda: None), Consumer(app)
         consumer.exchange()
-        before = app.store.client.info("memory")["used_memory"]
+
+        def used():  # without Lua's garbage, which comes and goes
+            app.store.client.call("EVAL", "collectgarbage()", 0)
+            return int(app.store.client.info("memory")["used_memory"])
+
+        before = used()
         for _ in range(20):
             jobs = app.enqueue_many([task.prepare()] * 1000)
             consumer.drain()
-        assert int(app.store.client.info("memory")["used_memory"]) - int(before) < 2.75 * 2**20
+        assert used() - before < 2.5 * 2**20
         assert jobs[-1].status() == "finished"
         assert 2000 < state(app).finished < 4000

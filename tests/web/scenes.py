@@ -48,7 +48,7 @@ def every_state(app, consumer):
     (claim,) = consumer.claim()
     app.store.steps.write(claim, "record", HTML, codec.encode(SECRET))
     app.store.steps.write(claim, "checkpoint", codec.encode(SECRET))
-    app.store.steps.write(claim, "progress", 3, 4)
+    app.store.steps.write(claim, "progress", "3 4")
     add("lane", lane=HTML)
     add("delayed", delay=600)
     add("canceled")

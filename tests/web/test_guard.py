@@ -8,6 +8,7 @@ from werkzeug.test import Client
 
 from lanework import App
 from lanework.web import create_app
+from lanework.web.events import StreamPlaces
 from lanework.web.factory import assemble
 from lanework.web.guard import Guard
 from tests.web.scenes import task_of
@@ -24,7 +25,7 @@ def secrets(monkeypatch):
 
 @pytest.fixture
 def local(app):
-    return assemble(app, Guard(own_server=True)).test_client()
+    return assemble(app, Guard(own_server=True), StreamPlaces(0)).test_client()
 
 
 def test_every_route_but_the_health_check_needs_a_secret(app, secrets):
@@ -71,7 +72,7 @@ def test_a_wrong_or_malformed_secret_is_refused(app, secrets, header):
 
 def test_a_blank_token_leaves_the_api_off(app, monkeypatch):
     monkeypatch.setenv("LANEWORK_API_TOKEN", " ")
-    client = assemble(app, Guard(own_server=True)).test_client()
+    client = assemble(app, Guard(own_server=True), StreamPlaces(0)).test_client()
     reply = client.get("/api/jobs/1", headers={"Authorization": "Bearer  "})
     assert reply.status_code == 401 and "The API is off" in reply.json["detail"]
 

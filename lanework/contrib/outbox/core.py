@@ -86,7 +86,8 @@ class Outbox:
             for portion in portions(stream):
                 ids, action = new_ids(len(portion)), portion[0].options.get("action")
                 blocks = open_blocks(self._app) if action in (None, "open") else []
-                portion = self._in_batches(portion, blocks) if blocks else portion
+                if blocks:
+                    portion = [each.with_options(batch_options(self._app)) for each in portion]
                 if ask_redis and any("after" in each.options for each in portion):
                     ask_redis(self._pin_parents(portion, ids, unsent))
                 # The hooks run now, where the caller's trace is at hand, and not when the row is sent.
@@ -97,7 +98,7 @@ class Outbox:
                     insert(rows := list(map(NewRow.of, copies, ids)))
                 unsent.jobs.update((row.job_id, row.lane_key) for row in rows)
                 for block in blocks:
-                    cast(list[str], block.rows).extend(ids)
+                    self._add_to_batch(block, rows, unsent)
                 tables, is_uncommitted = [self._table], unsent.is_uncommitted
                 jobs += [OutboxJob(self._app, row.job_id, tables, is_uncommitted, row.task) for row in rows]
         except LaneworkError as error:
@@ -105,15 +106,12 @@ class Outbox:
             raise
         return jobs
 
-    def _in_batches(self, portion: list[Prepared[R]], blocks: list[BatchContext]) -> list[Prepared[R]]:
-        if not all(block.rows for block in blocks):
-            raise InvalidState(
-                f"Cannot enqueue {portion[0].task} in a transaction for a batch that was opened outside it: "
-                "the batch could complete before the job is sent. Open the batch inside the transaction, "
-                "which with SQLAlchemy is `outbox.batch(session, ...)`."
-            )
-        options = batch_options(self._app)
-        return [prepared.with_options(options) for prepared in portion]
+    def _add_to_batch(self, block: BatchContext, rows: list[NewRow], unsent: "Unsent") -> None:
+        if block.rows:
+            block.rows += [row.job_id for row in rows]
+        else:
+            members = block.outbox_members.setdefault(self, _Members(self))
+            cast(_Members, members).add(rows, unsent)
 
     def _pin_parents(self, portion: list[Prepared[R]], ids: list[str], unsent: "Unsent") -> Operation[None]:
         """So that a bad parent raises while the transaction can roll back. An outage must not stop that."""
@@ -174,6 +172,34 @@ class Unsent:
 
     def is_uncommitted(self) -> bool:
         return not self.has_ended
+
+
+class _Members:
+    """The rows of a batch that was opened outside their transactions. It is sealed only once they are sent."""
+
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
+        self._jobs: dict[str, str] = {}
+        self._transactions: set[Unsent] = set()
+
+    def add(self, rows: list[NewRow], unsent: Unsent) -> None:
+        self._jobs.update((row.job_id, row.lane_key) for row in rows)
+        self._transactions.add(unsent)
+
+    def __call__(self) -> None:
+        if any(each.is_uncommitted() for each in self._transactions):
+            raise InvalidState(
+                "The batch cannot be sealed, since the transaction of its jobs has not ended. Commit inside "
+                "its `with`, or open it in the transaction with `outbox.batch(session, ...)`."
+            )
+        table, ids = self._outbox._table, list(self._jobs)
+        for start in range(0, len(ids), PAGE):
+            if rows := table.matching((), page := ids[start : start + PAGE]):
+                self._outbox._send_committed({row.job_id: row.lane_key for row in rows})
+                for row in table.matching((), page):
+                    raise Unavailable(
+                        f"The batch cannot be sealed, since job {row.job_id} is still in the outbox. {row.refusal}".strip()
+                    )
 
 
 class _Handles:

@@ -14,6 +14,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import groupby
 
 _HOT = re.compile(r"^-- hot: (.*)", re.MULTILINE)
 _NEW_FRAME = "return (function()\n"
@@ -35,16 +36,16 @@ _EMPTY_TABLES = r"\{(?:\w+ = \{\}(?:, )?)*\}"
 _STATE = re.compile(
     rf"^local (\w+(?:, \w+)*)(?: = (?:(?:{_EMPTY_TABLES}|\d+|false|nil)(?:, )?)+)?{_LINE_END}", re.MULTILINE
 )
-_LAZY = """local lib, define_slot = {{}}, nil
+# Lua allows a function 60 upvalues, which includes those of the functions inside it.
+_SLOTS_IN_A_DEFINER = 128
+_LAZY = """local lib, definers = {{}}, nil
 {libraries}
 setmetatable(lib, {{__index = function(_, slot)
-if not define_slot then
+if not definers then
 {state}
-define_slot = function(slot)
-{definitions}
+definers = {{{definers}}}
 end
-end
-return define_slot(slot)
+return definers[(slot - slot % {size}) / {size} + 1](slot)
 end}})
 """
 
@@ -101,8 +102,14 @@ class Libraries:
 
         cold = {name: slot for name, slot in slots.items() if name not in local}
         libraries, state = _without_idle_state(_renamed(libraries, cold), body)
-        definitions = _search(list(dict.fromkeys(self._definitions[name] for name in slots)), slots)
-        libraries = _LAZY.format(libraries=libraries, state=state, definitions=definitions)
+        groups = groupby(slots, lambda name: slots[name] // _SLOTS_IN_A_DEFINER)
+        searches = (
+            _search([*dict.fromkeys(map(self._definitions.__getitem__, names))], slots) for _, names in groups
+        )
+        definers = ",\n".join(f"function(slot)\n{search}end" for search in searches)
+        libraries = _LAZY.format(
+            libraries=libraries, state=state, definers=definers, size=_SLOTS_IN_A_DEFINER
+        )
         return f"{self._shebang}\n{libraries}{_renamed(body, cold)}"
 
     def _keeping(self, names: Collection[str]) -> str:

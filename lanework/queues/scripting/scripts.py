@@ -1,7 +1,6 @@
 """Builds the Lua scripts from their sources, runs them, and explains their errors."""
 
 import re
-from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -16,6 +15,7 @@ from lanework.values.errors import ConfigError, Unavailable
 EVEN_IF_FULL = " flags=allow-oom"
 """After the name of a script that has no flags, this names a copy that a full Redis still runs."""
 
+_COMBINED = frozenset(sources.COMBINED)
 _KEY = re.compile(r"K(?<!\wK)\.(\w+)")  # A pattern that starts with `\b` is far slower to search for.
 # Redis keeps the writes of a script that fails, so those that it has put off must be made too.
 # The failure is counted, which prompts a full sweep. A refusal for lack of memory leaves nothing to repair.
@@ -40,16 +40,18 @@ _LAST_RAISED_AT = re.compile(r" script: (?:\w+, )?on @(user_script:\d+)\.?")  # 
 def script(name: str) -> Script:
     """`queues/<name>.lua`, with each `-- include` spliced in once and each `K.name` spelled out."""
     plain = name.removesuffix(EVEN_IF_FULL)
-    shebang, *rest = (line.text for line in sources.lines_of(plain))
-    return Script(name, _build([shebang + name.removeprefix(plain), *rest], plain))
+    libraries, body = sources.parts_of(plain)
+    shebang, *rest = (line.text for line in (*libraries, *body))
+    return Script(name, _build((shebang + name.removeprefix(plain), *rest), len(libraries)))
 
 
-def _build(texts: Sequence[str], name: str) -> str:
+@cache
+def _build(texts: tuple[str, ...], body_starts: int) -> str:
     source = _KEY.sub(lambda match: f"P .. '{Key[match[1]]}'", "\n".join(texts))
     source = source.replace("FORMAT_VERSION", str(FORMAT_VERSION))
     # Lua forgets the line that makes a tail call, and an error should name it. This costs no instruction.
     source = source.replace("return call(", "return true and call(")
-    lines, body_starts = f"{source}\n".splitlines(keepends=True), sources.body_start(name)
+    lines = f"{source}\n".splitlines(keepends=True)
     libraries, body = "".join(lines[:body_starts]), "".join(lines[body_starts:])
     if "flags=no-writes" not in lines[0] and _KEEPS_FORMAT not in libraries:
         libraries = libraries.replace("-- format: raise", "if is_older_format then raise_format() end")
@@ -67,9 +69,10 @@ def locations(name: str) -> dict[int, str]:
 
     Only an error needs these, so the script is built a second time, with a tag on each line.
     """
-    lines = sources.lines_of(name)
-    built = _build(tagged(line.text for line in lines), name)
-    return {number: lines[index].location for number, index in tags_of(built).items()}
+    libraries, body = sources.parts_of(name)
+    lines = [*libraries, *body]
+    built = _build(tuple(tagged(line.text for line in lines)), len(libraries))
+    return {number: lines[index].location for number, index in tags_of(built).items() if lines[index].name}
 
 
 def run(
@@ -85,7 +88,7 @@ def run(
     try:
         return client.run(
             script(name),
-            *args,
+            *((*args, name) if name in _COMBINED else args),
             confirm=confirm,
             retry=retry,
             mark_repeat=mark_repeat,
@@ -99,7 +102,7 @@ def run(
 
 async def arun(client: Client, name: str, *args: str | bytes | float, **options: Any) -> Any:
     try:
-        return await client.arun(script(name), *args, **options)
+        return await client.arun(script(name), *((*args, name) if name in _COMBINED else args), **options)
     except Exception as error:
         _explain(client, name, error)
         raise

@@ -8,6 +8,20 @@ from typing import NamedTuple
 FOLDER = Path(__file__).parents[1]
 _INCLUDE = "-- include "
 
+COMBINED = (
+    "admin/change_jobs",
+    "admin/retry_behind",
+    "batches/cancel_batch",
+    "claims/recover",
+    "imports/import_jobs",
+    "maintenance/maintain",
+    "repair/sweep",
+)
+"""These use nearly the same libraries, which take Redis half a megabyte for each script that has them.
+
+So they are built as one, whose last argument names the one to run. Their flags and format rule must agree.
+"""
+
 
 class Line(NamedTuple):
     name: str
@@ -30,11 +44,25 @@ def lines_of(name: str) -> list[Line]:
     return list(_splice(name, set()))
 
 
-def body_start(name: str) -> int:
-    """The index in `lines_of(name)` at which the script's own statements begin, after its last library."""
-    own = _read(name)
-    last_include = max(line.number for line in own if line.text.startswith(_INCLUDE))
-    return len(lines_of(name)) - len(own[last_include:])
+@cache
+def parts_of(name: str) -> tuple[list[Line], list[Line]]:
+    """All that stands before a script's own statements, and those. Each of COMBINED gives the same."""
+    if name not in COMBINED:
+        return _split(name, set())
+    included: set[str] = set()
+    libraries: list[Line] = []
+    body = [Line("", 0, "local wanted_script = table.remove(ARGV)")]
+    for each in COMBINED:
+        head, own = _split(each, included)
+        libraries += head[1:] if libraries else head
+        body += [Line("", 0, f"if wanted_script == '{each}' then"), *own, Line("", 0, "end")]
+    return libraries, body
+
+
+def _split(name: str, included: set[str]) -> tuple[list[Line], list[Line]]:
+    lines, own = list(_splice(name, included)), _read(name)
+    statements = len(own) - max(line.number for line in own if line.text.startswith(_INCLUDE))
+    return lines[:-statements], lines[-statements:]
 
 
 def _splice(name: str, included: set[str]) -> Iterator[Line]:

@@ -55,7 +55,7 @@ local function write(id, token, action, first, second)
   elseif action == 'arguments' then
     call('HSET', job.key, 'data', first)
   elseif action == 'progress' then
-    local done_so_far, total = string.match(first, '^(%d*) (%d*)')
+    local done_so_far, total = string.match(first, '^(%d*) ?(%d*)')
     set_metadata(job, 'progress_done', done_so_far, 'progress_total', total, 'progress_message', second)
   else
     return write_step(job, token, action, first, second)

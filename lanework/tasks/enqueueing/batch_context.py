@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from lanework.tasks.app_state import AppState
@@ -26,6 +26,8 @@ class BatchContext:
     """The job of the batch that is adding more to it."""
     rows: list[str] | None = None
     """In a transaction: the id of the outbox's row that opens the batch, and then those of its jobs."""
+    outbox_members: dict[object, Callable[[], None]] = field(default_factory=dict)
+    """Outside one: for each outbox that has written jobs for it, a check that raises unless those are sent."""
     is_over: bool = False
     """An asyncio task that was started inside the block can outlive it."""
 

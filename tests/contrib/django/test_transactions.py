@@ -9,7 +9,7 @@ from django.core.management import CommandError, call_command
 from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 
-from lanework import ConfigError, InvalidState, JobNotFound, Unavailable
+from lanework import App, ConfigError, InvalidState, JobNotFound, Permanent, Unavailable, current
 from lanework.contrib.django import in_database
 from lanework.local_redis import LocalRedis
 from tests.support.consumer import state
@@ -220,19 +220,50 @@ def test_the_lanework_fixture_runs_a_testcases_jobs_on_its_uncommitted_rows(lane
     in_a_testcase(test)
 
 
-def test_a_batch_is_refused_inside_a_transaction_and_leaves_nothing(app, shop, redis):
-    with transaction.atomic(), pytest.raises(InvalidState, match="cannot be opened inside"):
-        app.batch(on_complete=shop.count_orders.prepare()).__enter__()
-    assert redis.keys() == []
+@pytest.mark.parametrize("is_async", [False, True])
+def test_batches_outputs_and_signals_follow_the_transaction(app, shop, redis, consumer, is_async):
+    def view():
+        with app.batch(on_complete=shop.count_orders.prepare()) as batch:
+            first = shop.count_orders.enqueue()
+            with rolled_back():
+                shop.ship.enqueue("taken back", first.output)
+            second = shop.ship.enqueue("a", first.output)
+        assert app.signal("s", 1)
+        return [first, second, batch.callback(), shop.count_orders.using(after=batch.callback()).enqueue()]
+
+    async def async_view():
+        async with app.batch(on_complete=shop.count_orders.prepare()) as batch:
+            first = await shop.count_orders.aenqueue()
+            second = await shop.ship.aenqueue("a", first.output)
+        assert await app.asignal("s", 1)
+        callback = await batch.acallback()
+        return [first, second, callback, await shop.count_orders.using(after=callback).aenqueue()]
+
+    request = async_to_sync(async_view) if is_async else view
+    with rolled_back():
+        request()
+    assert (rows(), [key for key in redis.keys() if b":readers:" not in key]) == ([], [])
+    with transaction.atomic():
+        jobs = request()
+        assert consumer.claim() == []
+    assert (rows(), consumer.drain(), app.signal("s")) == ([], [job.id for job in jobs], False)
+
+
+def test_a_wait_is_refused_inside_a_transaction(lanework, app):
+    other = App()
+    other.producer.transactions = app.producer.transactions
+    other.task(name="waits")(transaction.atomic(lambda: current().sleep("s", 1))).enqueue()
+    with pytest.raises(Permanent, match="inside a database transaction"):
+        lanework.drain()
 
 
 def test_a_testcases_own_transaction_does_not_rule_out_batches_or_dependencies(lanework, app, shop):
     def test(case):
         with app.batch(on_complete=shop.count_orders.prepare()) as batch:
             member = shop.ship.enqueue("a", 1)
-            with transaction.atomic(), pytest.raises(InvalidState, match="in a batch"):
-                shop.ship.enqueue("a", 2)
-        assert [run.job for run in lanework.drain()] == [member, batch.callback()]
+            with transaction.atomic():
+                committed = shop.ship.enqueue("a", 2)
+        assert [run.job for run in lanework.drain()] == [member, committed, batch.callback()]
 
         parent = shop.count_orders.enqueue()
         child = shop.ship.using(after=parent).enqueue("a", 3)

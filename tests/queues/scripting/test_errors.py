@@ -73,7 +73,7 @@ def test_each_line_of_a_real_script_is_traced_to_the_line_that_has_its_text(name
         return re.findall(r"'[A-Z]+'|\bthen\b|\bfor\b", code)
 
     built = scripts.script(name).source.splitlines()
-    texts = {line.location: line.text for line in sources.lines_of(name)}
+    texts = {line.location: line.text for part in sources.parts_of(name) for line in part}
     traced = scripts.locations(name)
     assert len(traced) > len(built) / 2
     for number, location in traced.items():

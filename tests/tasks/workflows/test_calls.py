@@ -91,7 +91,11 @@ def test_a_call_gives_a_typed_result_whatever_its_ttl_and_frees_the_queue(flows,
         made.append(current().correlation_id)
         return Label("a")
 
-    job = flows.task(name="flow")(lambda: current().call("a", label.prepare()).code).using(correlation_id="c").enqueue()
+    job = (
+        flows.task(name="flow")(lambda: current().call("a", label.prepare()).code)
+        .using(correlation_id="c")
+        .enqueue()
+    )
     lanework.drain()
     assert (job.result(0), made) == ("a", ["c"])
 

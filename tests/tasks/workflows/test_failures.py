@@ -47,7 +47,14 @@ def test_a_handler_is_told_all_and_is_in_no_lane(flows, lanework, handler, told)
     job = task.using(tenant="acme", headers={"a": "b"}, correlation_id="c").enqueue(7, address.output)
     lanework.drain(queue="default", raise_errors=False)
     (waiting,) = lanework.enqueued()
-    facts = waiting.queue, waiting.lane, waiting.priority, waiting.tenant, waiting.subject, waiting.correlation_id
+    facts = (
+        waiting.queue,
+        waiting.lane,
+        waiting.priority,
+        waiting.tenant,
+        waiting.subject,
+        waiting.correlation_id,
+    )
     assert (facts, job.info().handled_by) == (("alerts", None, 5, "acme", "order 7", "c"), waiting.id)
     job.discard()
     lanework.advance(3600)
@@ -91,7 +98,9 @@ def test_a_handler_gets_arguments_that_no_longer_fit(flows, lanework, handler, t
     flows.task(name="ping")(lambda: None).enqueue()
     lanework._sandbox.apps = dict.fromkeys([flows])
     lanework.drain(raise_errors=False, fast_forward=True)
-    assert [(each.error, each.arguments) for each in told] == [("BadArguments", {"order": 7, "to": 3, "2": "x"})]
+    assert [(each.error, each.arguments) for each in told] == [
+        ("BadArguments", {"order": 7, "to": 3, "2": "x"})
+    ]
 
 
 def test_a_default_handler_is_not_inherited_by_handlers_and_their_own_is_used(lanework):
@@ -112,7 +121,9 @@ def test_a_default_handler_is_not_inherited_by_handlers_and_their_own_is_used(la
 
 def test_a_batch_calls_its_handler_once_and_its_dead_letters_need_force(flows, lanework, handler):
     batches, task = [], broken(flows)
-    of_batch = flows.task(name="of_batch")(lambda failure: batches.append((current().batch_id, failure.job_id)))
+    of_batch = flows.task(name="of_batch")(
+        lambda failure: batches.append((current().batch_id, failure.job_id))
+    )
     with flows.batch(on_failure=of_batch) as batch:
         jobs = [task.enqueue(n) for n in range(3)]
     with flows.batch(on_complete=task.prepare(), on_failure=of_batch) as other:

@@ -35,7 +35,10 @@ def test_a_sleep_keeps_the_lane_frees_the_limit_and_costs_no_attempt_or_age(flow
         current().sleep("first", seconds)
         current().sleep("second", timedelta(seconds=seconds))
 
-    job, behind = flow.using(lane="a", expires=30).enqueue(DAY), flow.using(lane="a", delay=2 * DAY).enqueue(0)
+    job, behind = (
+        flow.using(lane="a", expires=30).enqueue(DAY),
+        flow.using(lane="a", delay=2 * DAY).enqueue(0),
+    )
     follower, other = flows.task(name="next")(lambda: None).using(lane="a").enqueue(), flow.enqueue(0)
     assert [(ran.job, ran.status) for ran in lanework.drain()] == [(job, "scheduled"), (other, "finished")]
     info = job.info()
@@ -90,7 +93,11 @@ def test_a_timeout_is_recorded_and_is_final_if_the_task_lets_it_pass(flows, lane
     lanework.advance(DAY + 1)
     flows.signal("s", "late")
     lanework.drain(fast_forward=True, raise_errors=False)
-    assert (caught.result(0), uncaught.info().error, uncaught.info().failures) == ("timed out", "SignalTimeout", 1)
+    assert (caught.result(0), uncaught.info().error, uncaught.info().failures) == (
+        "timed out",
+        "SignalTimeout",
+        1,
+    )
     assert [each.description for each in uncaught.steps()] == ["timed out"]
     uncaught.redo_step("s")
     uncaught.retry()
@@ -106,7 +113,11 @@ def test_an_operator_can_end_a_wait_and_a_cancel_leaves_nothing_of_it(flows, lan
     lanework.drain()
     marked.mark_step_done("s", "by hand")
     lanework.drain()
-    assert (marked.result(0), flows.store.client.call("KEYS", "*signal*"), state(flows).scheduled) == ("by hand", [], 0)
+    assert (marked.result(0), flows.store.client.call("KEYS", "*signal*"), state(flows).scheduled) == (
+        "by hand",
+        [],
+        0,
+    )
 
 
 def test_a_task_that_catches_everything_still_waits_and_takes_no_step_meanwhile(flows, lanework):
@@ -149,7 +160,9 @@ def test_a_wait_where_it_cannot_work_makes_a_dead_letter_that_says_why(flows, la
         lanework.drain()
 
 
-@pytest.mark.parametrize("new", [lambda run: run.wait_for("x"), lambda run: run.step("x", str, repeatable=True)])
+@pytest.mark.parametrize(
+    "new", [lambda run: run.wait_for("x"), lambda run: run.step("x", str, repeatable=True)]
+)
 def test_a_name_that_new_code_uses_for_something_else_is_not_misread(flows, lanework, new):
     bodies = [lambda run: run.sleep("x", DAY)]
     job = task_of(flows, lambda run: bodies[-1](run)).enqueue()
@@ -251,9 +264,13 @@ def test_waits_hold_no_thread_and_survive_a_killed_worker(project, options):
             await current().asleep("nap", 0.05)
             return n, await current().await_for("go")
     """)
-    jobs = [task.enqueue(n) for n, task in enumerate([tasks.blocking, tasks.awaiting] * (1 if options else 10))]
+    jobs = [
+        task.enqueue(n) for n, task in enumerate([tasks.blocking, tasks.awaiting] * (1 if options else 10))
+    ]
     worker = project.worker("--threads", 2, "--async-jobs", 2).says("waiting")
-    until(lambda: {(info.phase, info.waits) for info in map(type(jobs[0]).info, jobs)} == {("waiting", ("go",))})
+    until(
+        lambda: {(info.phase, info.waits) for info in map(type(jobs[0]).info, jobs)} == {("waiting", ("go",))}
+    )
     worker.kill()
     assert project.run("signal", "go", '"now"').returncode == 0
     project.worker()

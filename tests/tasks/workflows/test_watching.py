@@ -27,7 +27,11 @@ def test_a_watcher_sees_each_state_and_each_progress_and_the_end(project):
         elif info.progress_message:
             project.allow(info.progress_message)
     assert (seen[0], ("scheduled", None, None) in seen) == (("queued", None, None), True)
-    assert seen[-3:] == [("started", (1, 2), "page 1"), ("started", (2, 2), "page 2"), ("finished", (2, 2), "page 2")]
+    assert seen[-3:] == [
+        ("started", (1, 2), "page 1"),
+        ("started", (2, 2), "page 2"),
+        ("finished", (2, 2), "page 2"),
+    ]
 
 
 def test_a_watch_ends_at_a_dead_letter_or_its_timeout(flows, lanework):
