@@ -52,7 +52,9 @@ def test_all_of_it_exists_after_the_commit_and_none_after_a_rollback(app, shop, 
         assert consumer.claim() == []
         session.commit()
     assert (shop.left(), list(batch.jobs()), app.signal("s")) == ([], jobs[:-2], False)
-    assert (consumer.drain(), batch.info().state, sweep(app.store)) == (ids(jobs), "complete", [])
+    ran = consumer.drain()
+    advance(app, 0)  # One call releases only so many dependents.
+    assert (ran + consumer.drain(), batch.info().state, sweep(app.store)) == (ids(jobs), "complete", [])
     assert app.store.client.call("ZRANGE", f"rq:lw:readers:{jobs[-2].id}", 0, -1) == [jobs[-1].id.encode()]
     with pytest.raises(JobNotFound):
         lost.info()

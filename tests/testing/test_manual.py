@@ -6,7 +6,7 @@ import pytest
 DOCS = Path(__file__).parents[2] / "docs/guide"
 SNIPPETS = [
     pytest.param(source, id=f"{page}-{number}")
-    for page in ("locks.md", "testing.md")
+    for page in ("failures.md", "locks.md", "testing.md", "waits.md")
     for number, source in enumerate(re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL))
 ]
 

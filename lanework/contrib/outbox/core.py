@@ -175,7 +175,7 @@ class Unsent:
 
 
 class _Members:
-    """The rows of a batch that was opened outside their transactions. It is sealed only once they are sent."""
+    """The rows of a batch that was opened outside their transactions. They must be sent before its seal."""
 
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
@@ -197,9 +197,8 @@ class _Members:
             if rows := table.matching((), page := ids[start : start + PAGE]):
                 self._outbox._send_committed({row.job_id: row.lane_key for row in rows})
                 for row in table.matching((), page):
-                    raise Unavailable(
-                        f"The batch cannot be sealed, since job {row.job_id} is still in the outbox. {row.refusal}".strip()
-                    )
+                    why = f"job {row.job_id} is still in the outbox. {row.refusal}".strip()
+                    raise Unavailable(f"The batch cannot be sealed, since {why}")
 
 
 class _Handles:

@@ -27,7 +27,7 @@ class BatchContext:
     rows: list[str] | None = None
     """In a transaction: the id of the outbox's row that opens the batch, and then those of its jobs."""
     outbox_members: dict[object, Callable[[], None]] = field(default_factory=dict)
-    """Outside one: for each outbox that has written jobs for it, a check that raises unless those are sent."""
+    """Outside one: for each outbox that has jobs for it, a check that raises unless those are sent."""
     is_over: bool = False
     """An asyncio task that was started inside the block can outlive it."""
 

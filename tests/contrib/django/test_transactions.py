@@ -242,7 +242,7 @@ def test_batches_outputs_and_signals_follow_the_transaction(app, shop, redis, co
     request = async_to_sync(async_view) if is_async else view
     with rolled_back():
         request()
-    assert (rows(), [key for key in redis.keys() if b":readers:" not in key]) == ([], [])
+    assert (rows(), redis.keys()) == ([], redis.keys("*:readers:*"))
     with transaction.atomic():
         jobs = request()
         assert consumer.claim() == []
