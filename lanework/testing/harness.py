@@ -114,6 +114,7 @@ class Harness:
         amount = seconds(duration, "The time to advance", allow_zero=True)
         if not self._apps():
             raise InvalidState("This test has used no app yet. Call lanework.use(app) first.")
+        self._sandbox.redis.remove_reader(self._sandbox.redis.job_ids())
         self._enqueue_ticks()  # A schedule counts from when a scheduler first saw it.
         self._move_clock(amount)
         self._enqueue_ticks()
@@ -255,8 +256,14 @@ class Harness:
         wait = self._sandbox.redis.seconds_to_next_timer()
         if wait is None or (wait > _RATE_GAP and not (fast_forward or is_gathering)):
             return False
+        if wait > _RATE_GAP:  # The test did not ask for time to pass, and may yet read a job that has ended.
+            self._sandbox.redis.add_reader(self._ended_jobs())
         self._move_clock(max(wait, 0) + 0.001)
         return True
+
+    def _ended_jobs(self) -> list[str]:
+        infos = self._sandbox.store.jobs.infos(self._sandbox.redis.job_ids())
+        return [info.id for info in infos if info.status in (Status.FINISHED, Status.CANCELED)]
 
     def _move_clock(self, amount: float) -> None:
         self._sandbox.redis.move_clock(amount)
