@@ -179,7 +179,7 @@ class Batch:
         token = new_id()
         row = yield from self._write_row(open_action(self._opening(self.id, token, ""), self._on_complete))
         self._callback_row = row if self._on_complete else None
-        return BatchContext(self._app, self.id, outer, token, rows=[row.id])
+        return BatchContext(self._app, self.id, outer, token, rows=[row.id], keeps_order=self._keep_results)
 
     def _write_row(self, action: Prepared[Any]) -> Operation[Job[Any]]:
         if rows := (yield from (self.write_rows or self._producer.try_outbox)([action])):

@@ -256,7 +256,9 @@ class Job(Generic[R]):
             # The token of a caller that is interrupted, or cannot reach Redis, expires by itself.
             with suppress(Unavailable):
                 yield from self._app.store.jobs.remove_reader.requests(self.id, reader)
-        raise TimeoutError(f"Job {self.id} has no result after {timeout} s. Is a worker serving its queue?")
+        raise TimeoutError(
+            f"Job {self.id} has no result after {timeout} s. `lanework job {self.id}` says where it is."
+        )
 
     def _look(self, reader: str, is_first: bool = False) -> Operation[R]:
         try:

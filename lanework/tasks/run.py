@@ -41,6 +41,11 @@ class RunControl(StepStore, waits.WaitControl, Protocol):
     def sender(self, url: str) -> str:
         """`<job id> <token>` for an enqueue on that Redis to be checked against, or "" for none."""
 
+    def note_enqueue(self, prepared: Prepared[Any]) -> None: ...
+
+    def as_branch(self, step_or_wait: Awaitable[T]) -> Awaitable[T]:
+        """A pending wait in another asyncio task does not end the run while this goes on."""
+
     def stop(self) -> NoReturn:
         """End the run, since Redis has said that the job is canceled or has lost its claim."""
 
@@ -161,14 +166,14 @@ class Run:
         complete(waits.sleep(self._control, self._new_name(name, "sleep"), duration))
 
     async def asleep(self, name: str, duration: Duration) -> None:
-        await acomplete(waits.sleep(self._control, self._new_name(name, "sleep"), duration))
+        await self._await(waits.sleep(self._control, self._new_name(name, "sleep"), duration))
 
     def wait_for(self, signal: str, *, timeout: Duration | None = None) -> Any:
         """The signal's value, waited for as `sleep` waits. Raises SignalTimeout."""
         return complete(waits.wait_for(self._control, self._new_name(signal, "signal"), timeout))
 
     async def await_for(self, signal: str, *, timeout: Duration | None = None) -> Any:
-        return await acomplete(waits.wait_for(self._control, self._new_name(signal, "signal"), timeout))
+        return await self._await(waits.wait_for(self._control, self._new_name(signal, "signal"), timeout))
 
     def call(self, name: str, prepared: Prepared[T]) -> T:
         """Enqueue a job once, and wait for its result as `sleep` waits. Raises JobFailed."""
@@ -176,7 +181,7 @@ class Run:
         return result
 
     async def acall(self, name: str, prepared: Prepared[T]) -> T:
-        result: T = await acomplete(waits.call(self._control, self._new_name(name, "call"), prepared))
+        result: T = await self._await(waits.call(self._control, self._new_name(name, "call"), prepared))
         return result
 
     def step(
@@ -203,8 +208,11 @@ class Run:
         lookup: Callable[[str], Awaitable[T | None]] | None = None,
         repeatable: bool | None = None,
     ) -> T:
-        result: T = await self._new_step(name, lookup, repeatable).atake(do)
+        result: T = await self._control.as_branch(self._new_step(name, lookup, repeatable).atake(do))
         return result
+
+    def _await(self, wait: Operation[T]) -> Awaitable[T]:
+        return self._control.as_branch(acomplete(wait))
 
     def _refuse_in_chunk(self, what: str) -> None:
         if self._claim.metadata.chunk:

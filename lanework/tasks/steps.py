@@ -7,6 +7,7 @@ import inspect
 import operator
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -17,6 +18,8 @@ from lanework.values.control_flow import OutcomeUnknown, Permanent, Retry, Snooz
 from lanework.values.encoding import codec
 from lanework.values.errors import InvalidValue
 from lanework.values.exception_groups import leaves
+
+in_async_step = ContextVar("lanework_in_async_step", default=False)
 
 
 class StepStore(Protocol):
@@ -59,8 +62,12 @@ class Step:
             return complete(self._take(do))
 
     async def atake(self, do: Callable[[str], Any]) -> Any:
-        with self.step_store.step_under_way(once=self.once):
-            return await acomplete(self._take(do))
+        token = in_async_step.set(True)
+        try:
+            with self.step_store.step_under_way(once=self.once):
+                return await acomplete(self._take(do))
+        finally:
+            in_async_step.reset(token)
 
     def _take(self, do: Callable[[str], Any]) -> Operation[Any]:
         step_store, name = self.step_store, self.name

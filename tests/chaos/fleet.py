@@ -17,7 +17,7 @@ from lanework.values.encoding.codec import decode_call
 from tests.chaos import remote
 from tests.chaos.callers import Callers
 from tests.chaos.handles import read_attempts
-from tests.chaos.history import PRODUCERS, Death, Event, Harm, History, Step
+from tests.chaos.history import PRODUCERS, WITH_HANDLER, Death, Event, Harm, History, Step
 from tests.support.project import until
 from tests.support.proxy import Proxy
 
@@ -25,6 +25,11 @@ QUEUES = ("default", "other")
 
 _ROOT = Path(__file__).parents[2]
 _STANDSTILL_SECONDS = 60
+_IN_WORKFLOWS = ("order", "ship")
+_UNCOUNTED = tuple(
+    f"\n{task}".encode()
+    for task in ("filler", "index", "note_death", "refund", "price", "receipt", *_IN_WORKFLOWS)
+)
 _DEATHS = {
     "Permanent": Death.PLANNED,
     "OutcomeUnknown": Death.UNKNOWN_OUTCOME,
@@ -92,7 +97,7 @@ class Fleet:
         self._closing = threading.Event()
         self._threads = [
             threading.Thread(target=self._keep, args=(periodic_task,), daemon=True)
-            for periodic_task in (self._restart_the_dead, self._retry_dead_letters, self._notice_stalls)
+            for periodic_task in (self._restart_the_dead, self._clear_dead_letters, self._notice_stalls)
         ]
 
     def __enter__(self):
@@ -163,12 +168,12 @@ class Fleet:
         until(lambda: self.complaints or condition(), what="the history to fill")
 
     def finished(self):
-        """By Redis's own count, without debounced jobs and those that filled the history."""
+        """By Redis's own count, without debounced jobs, workflows and the jobs that filled the history."""
         counts = self.app.store.client.call("HGETALL", Key.counts.under(self.app.store.client.prefix))
         return sum(
             int(count)
             for name, count in zip(counts[::2], counts[1::2], strict=True)
-            if name.startswith(b"finished") and not name.endswith((b"\nfiller", b"\nindex"))
+            if name.startswith(b"finished") and not name.endswith(_UNCOUNTED)
         )
 
     def _is_idle(self):
@@ -233,20 +238,35 @@ class Fleet:
             self.history.write(Event.HARM_BEGAN, Harm.OUTAGE, at=since)
             self.history.write(Event.HARM_ENDED, Harm.OUTAGE)
 
-    def _retry_dead_letters(self):
-        """What an operator does: ask the remote service what really happened, then retry."""
+    def _clear_dead_letters(self):
         client = self.app.store.client
         for queue in QUEUES:
             for job_id in client.call("ZRANGE", Key.failed.under(client.prefix, queue), 0, 50):
                 job = self.app.job(job_id.decode())
-                number = decode_call(client.call("HGET", Key.job.under(client.prefix, job.id), "data"))[2][1]
-                death = _DEATHS.get(job.info().error, Death.OTHER)
-                read_attempts(self.history, job, number)
-                self.remote.approved.add(number)
-                for step in job.steps():
-                    if not step.done and remote.call(self.remote.port, "audit", number, Step[step.name]):
-                        job.mark_step_done(step.name, "yes")
-                    elif not step.done:
-                        job.redo_step(step.name)
-                self.history.write(Event.RETRIED_BY_OPERATOR, death, number)
-                job.retry()
+                (self._discard if job.info().task in _IN_WORKFLOWS else self._retry)(job)
+
+    def _discard(self, job):
+        """Its order is refunded, so a retry must be refused."""
+        try:
+            job.retry()
+        except InvalidState:
+            job.discard()
+        else:
+            self.complaints.append(f"Job {job.id} was retried though it was handled.")
+
+    def _retry(self, job):
+        """What an operator does: ask the remote service what really happened, then retry."""
+        client = self.app.store.client
+        flavour, number, *_ = decode_call(client.call("HGET", Key.job.under(client.prefix, job.id), "data"))[
+            2
+        ]
+        death = _DEATHS.get(job.info().error, Death.OTHER)
+        read_attempts(self.history, job, number)
+        self.remote.approved.add(number)
+        for step in job.steps():
+            if not step.done and remote.call(self.remote.port, "audit", number, Step[step.name]):
+                job.mark_step_done(step.name, "yes")
+            elif not step.done:
+                job.redo_step(step.name)
+        self.history.write(Event.RETRIED_BY_OPERATOR, death, number, detail=flavour)
+        job.retry(force=flavour in WITH_HANDLER)

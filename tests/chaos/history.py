@@ -25,6 +25,9 @@ class Event(IntEnum):
     ACCEPTED = 2  # detail: a digest of the job's id
     REFUSED = 3  # The error said that the job was not stored. After any other error, nobody knows.
     EDITED = 4  # A debounced call. `job` is the edit, `lane` the document, and `kind` 1 if it was accepted.
+    ORDERED = 5  # These three are written once Redis has accepted the call. `job` is the order.
+    SIGNALED = 6
+    RECEIPT_ORDERED = 7
     # By jobs, so each shows that its process lived. `kind` is the job's Flavour, but for STEP_RETURNED.
     STARTED = 10  # detail: see `pack_start`
     SUCCEEDED = 11
@@ -40,6 +43,10 @@ class Event(IntEnum):
     ITEM_LOADED = 21  # By a chunk, for each of its jobs.
     INDEX_BEGAN = 22  # By a debounced job. `job` is its edit, and `lane` the document.
     INDEX_ENDED = 23  # kind: 1 if it succeeded
+    ORDER_RAN = 24
+    ORDER_ENDED = 25  # kind: a Fate. detail: the label that its call returned
+    RECEIPT_RAN = 26  # kind: 1 if its outputs were right
+    HANDLED = 27  # By a failure handler. `job` is the dead letter. detail: a digest of the handler's id
     # By a job's subprocess. `pid` is that of the job's process, and `detail` is the attempt.
     SUBPROCESS_WORKED = 30
     # By each process that loads the app. detail: its parent, without which it cannot live
@@ -48,7 +55,7 @@ class Event(IntEnum):
     EFFECT = 40
     ABSORBED = 41
     # By the operator, and by callers that hold a job's handle.
-    RETRIED_BY_OPERATOR = 50  # kind: a Death
+    RETRIED_BY_OPERATOR = 50  # kind: a Death. detail: the job's Flavour
     CANCEL_CALLED = 51
     CANCEL_RETURNED = 52  # kind: what it returned
     RESULT_CALLED = 53
@@ -101,9 +108,19 @@ class Flavour(IntEnum):
     KILLS_WORKER = 31
     CHUNKED = 32
     EDIT = 33
+    ORDER = 34
 
 
 TIMING_OUT = frozenset({Flavour.OVERRUNS, Flavour.ASYNC_OVERRUNS, Flavour.SPAWNS, Flavour.HANGS})
+WITH_HANDLER = frozenset({Flavour.DOOMED, Flavour.STEPS, Flavour.KILLS_PROCESS, Flavour.KILLS_WORKER})
+
+
+class Fate(IntEnum):
+    """How an order ends."""
+
+    SHIPPED = 0
+    UNDELIVERABLE = 1
+    ABANDONED = 2
 
 
 class Step(IntEnum):
@@ -141,6 +158,7 @@ class Harm(IntEnum):
 PRODUCERS = 2
 CONCURRENCY, RATE, RATED_CONCURRENCY, DELAY = 3, 40, 2, 0.5
 TIMEOUT = 1.0
+SLEEP, SIGNAL_TIMEOUT = 0.2, 1.0
 HEAD_START = 0.3  # An awaited job ends only when its caller has been in result() for this long.
 
 _OFFSPRING = 1 << 28
@@ -152,6 +170,19 @@ def dependent_of(job):
 
 def follow_ups_of(job):
     return [job + n * _OFFSPRING for n in (2, 3, 4)]
+
+
+def shipment_of(job):
+    return job + 5 * _OFFSPRING
+
+
+def refund_of(job):
+    return job + 6 * _OFFSPRING
+
+
+def fate_of(job):
+    """What is planned. A fault that holds up its signal can get any order abandoned."""
+    return Fate(job // PRODUCERS % 5 % len(Fate))
 
 
 def origin_of(job):

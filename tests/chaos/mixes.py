@@ -31,6 +31,7 @@ _AWKWARD = {
     Flavour.OFFLOADS: 500,
     Flavour.OVERRUNS: 200,
     Flavour.ASYNC_OVERRUNS: 200,
+    Flavour.ORDER: 4000,
 }
 # Each can cost a process, or several.
 _DESTRUCTIVE = {
@@ -51,7 +52,7 @@ _ROUND = 100
 # Each flavour is sure to come once, in the first round. These take too long for the shortest runs.
 _SURE_ROUND = {Flavour.KILLS_PROCESS: 30, Flavour.KILLS_WORKER: 60}
 _HOT_LANES, _ONE_QUEUE_LANES, _LANES = range(1, 4), range(4, 10), range(10, 300)
-_CHUNKED_LANES, _DOCUMENTS = range(300, 304), range(304, 309)
+_CHUNKED_LANES, _DOCUMENTS, _ORDER_LANES = range(300, 304), range(304, 309), range(309, 329)
 _QUICK = (Flavour.PLAIN, Flavour.ASYNC, Flavour.FLAKY)
 _IN_ONE_QUEUE = (Flavour.PLAIN, Flavour.FLAKY, Flavour.DELAYED)
 _FROM_OUTSIDE = (Flavour.BY_RQ, Flavour.BY_DIRECT_CALL)
@@ -88,6 +89,8 @@ def _lane(dice, flavour, index):
     roll = dice.random()
     if flavour == Flavour.EDIT:
         lanes = _DOCUMENTS
+    elif flavour == Flavour.ORDER:
+        lanes = _ORDER_LANES
     elif flavour == Flavour.CHUNKED and roll >= 0.5:
         lanes = _CHUNKED_LANES  # A chunk that is cut off repeats several jobs of a lane, so these are apart.
     elif flavour in _FROM_OUTSIDE or (roll > 0.97 and flavour in _IN_ONE_QUEUE):

@@ -16,15 +16,18 @@ import uuid
 import redis
 
 from lanework import InvalidState, JobNotFound, RedisFull, Unavailable
-from tests.chaos.history import PRODUCERS, Event, Flavour, dependent_of, digest
+from tests.chaos.application import KEY_TTL, app, call
+from tests.chaos.history import PRODUCERS, Event, Fate, Flavour, dependent_of, digest, fate_of
 from tests.chaos.mixes import jobs_of_round
 from tests.chaos.recording import FOLDER, history
-from tests.chaos.tasks import app, call, dependent, lane_name, prepare
+from tests.chaos.tasks import dependent, lane_name, prepare
 from tests.chaos.tasks import index as reindex
+from tests.chaos.workflows import order, price, receipt
 
 _PROGRESS = struct.Struct("<QQ")
 _BATCH_EVERY = 20
 _BACK_OFF = 0.1
+_PRICE_DELAY = 0.1
 _DEPENDENT_DELAY = 1.5  # Its parent's result would have expired by then.
 
 
@@ -114,7 +117,33 @@ def _edit(job):
     return 0  # Edits are not counted as jobs.
 
 
+def _signal(job, value):
+    app.signal(f"address:{job}", value, keep=KEY_TTL)
+    history.write(Event.SIGNALED, 0, job)
+
+
+def _order(job):
+    """Its signal comes twice. For some orders the first comes before the job exists."""
+    _, number, lane = job
+    values = [] if fate_of(number) == Fate.ABANDONED else [number, 0]
+    try:
+        if values and number % 3 == 0:
+            _signal(number, values.pop(0))
+        placed = order.enqueue(number, lane)
+        history.write(Event.ORDERED, 0, number, lane)
+        receipt.enqueue(number, [placed.output, price.using(delay=_PRICE_DELAY).enqueue(number).output])
+        history.write(Event.RECEIPT_ORDERED, 0, number)
+        for value in values:
+            _signal(number, value)
+    except Unavailable:
+        time.sleep(_BACK_OFF)
+    except (JobNotFound, InvalidState):
+        pass  # A fault held this process up until a parent had gone.
+    return 0  # Orders are not counted as jobs.
+
+
 _WAYS = {
+    Flavour.ORDER: _order,
     Flavour.EDIT: _edit,
     Flavour.BY_RQ: functools.partial(_from_outside, _by_rq),
     Flavour.BY_DIRECT_CALL: functools.partial(_from_outside, _by_direct_call),

@@ -1,4 +1,4 @@
-"""The app under test: what a job of each flavour does."""
+"""What a job of each flavour does."""
 
 import asyncio
 import os
@@ -10,19 +10,15 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from lanework import App, Backoff, Breaker, Debounce, Permanent, Snooze, current
+from lanework import Backoff, Breaker, Debounce, Permanent, Snooze, current
 from tests.chaos import history as plan
-from tests.chaos import remote
+from tests.chaos.application import BRIEF, KEY_TTL, app, call
 from tests.chaos.handles import read_attempts, read_result
 from tests.chaos.history import Event, Flavour, Step, digest, failures_planned, follow_ups_of
 from tests.chaos.recording import FOLDER, PlannedFailure, history, recorded
+from tests.chaos.workflows import note_death
 
-call = partial(remote.call, int(os.environ["CHAOS_REMOTE"]))
-
-app = App(lease=float(os.environ["CHAOS_LEASE"]))
-app.queue("default", weight=3)
 _POOL = ThreadPoolExecutor(32)
-_BRIEF = 0.05  # A result that is kept this long is gone by the time anyone looks.
 _FOR_EVER = 600
 _TICK = 0.02
 # A subprocess that appends one record again and again. It ends by itself, since a fault can orphan it.
@@ -41,7 +37,7 @@ def task(*flavours, **options):
         made = app.task(
             name=function.__name__,
             backoff=Backoff(base=0.05, cap=0.2),
-            idempotency_ttl=int(os.environ["CHAOS_KEY_TTL"]),
+            idempotency_ttl=KEY_TTL,
             **options,
         )(recorded(function))
         _TASKS.update(dict.fromkeys(flavours, made))
@@ -87,7 +83,7 @@ def filler():
 # Ordinary jobs
 
 
-@task()
+@task(on_failure=note_death)
 def work(flavour, job, lane):
     if flavour in (Flavour.FLAKY, Flavour.DOOMED, Flavour.SLOW, Flavour.SNOOZES):
         _read_own_attempts(job)
@@ -184,7 +180,7 @@ def _take_step(job, step):
     history.write(Event.STEP_RETURNED, step, job)
 
 
-@task(Flavour.STEPS, queue="other")
+@task(Flavour.STEPS, queue="other", on_failure=note_death)
 def steps(flavour, job, lane):
     _read_own_attempts(job)
     for step in Step:
@@ -218,7 +214,7 @@ def enqueues(flavour, job, lane):
 # Jobs that someone waits for
 
 
-@task(Flavour.AWAITED, Flavour.PARENT, result_ttl=_BRIEF)
+@task(Flavour.AWAITED, Flavour.PARENT, result_ttl=BRIEF)
 def answers(flavour, job, lane):
     if flavour == Flavour.AWAITED:
         _ask_until_yes("wait_for", job)
@@ -341,7 +337,7 @@ def hangs(flavour, job, lane):
 # Jobs that crash: once, or until the operator has seen their dead letter
 
 
-@task(Flavour.CRASHES_ONCE, Flavour.KILLS_PROCESS, Flavour.KILLS_WORKER)
+@task(Flavour.CRASHES_ONCE, Flavour.KILLS_PROCESS, Flavour.KILLS_WORKER, on_failure=note_death)
 def crashes(flavour, job, lane):
     _read_own_attempts(job)
     if call("first", job) if flavour == Flavour.CRASHES_ONCE else not call("approved", job):

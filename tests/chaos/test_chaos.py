@@ -15,3 +15,5 @@ def test_the_promises_hold_under_one_fault_of_each_kind(tmp_path):
         for name in ("batches", "step effects", "planned retries", "crashes", "cancels", "attempts() read")
     )
     assert verdict.figures["items loaded in chunks"] and verdict.figures["debounced runs"]
+    assert verdict.figures["orders shipped"] + verdict.figures["orders refunded"]
+    assert verdict.figures["failure handlers"]

@@ -166,3 +166,15 @@ def test_a_sender_of_format_1_would_set_newer_rows_aside(shop, left_behind):
     fill(shop, left_behind)
     left_behind.commit_and_die()
     assert ["lane" in json.loads(row.options) for row in shop.outbox.rows()] == [False] * 7
+
+
+def test_a_batch_that_keeps_results_keeps_its_order_past_a_closed_queue(app, shop):
+    app.store.admin.switch_queue("close", "closed")
+    with Session(shop.engine) as session:
+        with shop.outbox.batch(session, on_complete=shop.call("done"), keep_results=True) as batch:
+            jobs = shop.outbox.enqueue_many(session, [shop.call(1, queue="closed"), shop.call(2)])
+            jobs.append(shop.outbox.enqueue(session, shop.call(3)))
+        session.commit()
+    app.store.admin.switch_queue("open", "closed")
+    shop.outbox.relay()
+    assert ids(batch.jobs()) == ids(jobs)

@@ -1,6 +1,7 @@
 """Signals, server-sent events and handled dead letters, over HTTP."""
 
 import json
+import re
 from contextlib import ExitStack
 
 import httpx
@@ -99,10 +100,11 @@ def test_the_pages_skip_a_handled_job_and_ask_before_they_force_it(app, http, co
     app.task(name="handler", queue="other")(lambda failure: None)
     job = app.task(name="work", on_failure="handler")(lambda: None).enqueue()
     consumer.dead_letter(*consumer.claim())
-    same_site = {"headers": {"Sec-Fetch-Site": "same-origin"}, "follow_redirects": True}
-    retry_all = http.post("/change/cause/retry?queue=default&task=work&error=Boom", **same_site)
+    token = re.search(r'var CSRF = "(\w+)"', http.get("/rq/").text)[1]
+    form = {"headers": {"X-CSRFToken": token}, "data": {"csrf_token": token}, "follow_redirects": True}
+    retry_all = http.post("/change/cause/retry?queue=default&task=work&error=Boom", **form)
     assert "Retried 0 jobs. Skipped 1 job: an on_failure task" in retry_all.text
-    assert (http.post(f"/rq/job/{job.id}/requeue", **same_site).status_code, job.status()) == (409, "failed")
+    assert (http.post(f"/rq/job/{job.id}/requeue", **form).status_code, job.status()) == (409, "failed")
     forced = f"/change/job/retry?id={job.id}&force=1"
     assert "may have undone its steps" in http.get(forced).text
-    assert ("Retried 1 job." in http.post(forced, **same_site).text, job.status()) == (True, "queued")
+    assert ("Retried 1 job." in http.post(forced, **form).text, job.status()) == (True, "queued")

@@ -15,6 +15,7 @@ from lanework.queues.operations import Operation, complete
 from lanework.tasks.enqueueing.batch_context import BatchContext, batch_options, open_blocks
 from lanework.tasks.enqueueing.producer import portions
 from lanework.tasks.job import Job
+from lanework.tasks.run import current_control
 from lanework.values.errors import InvalidState, JobNotFound, LaneworkError, Unavailable
 from lanework.values.size_limits import check_name
 
@@ -88,6 +89,10 @@ class Outbox:
                 blocks = open_blocks(self._app) if action in (None, "open") else []
                 if blocks:
                     portion = [each.with_options(batch_options(self._app)) for each in portion]
+                    if ordered := next((block.rows for block in blocks if block.keeps_order), None):
+                        portion = list(map(_after_row, portion, [ordered[-1], *ids]))
+                if control := current_control():
+                    control.note_enqueue(portion[0])
                 if ask_redis and any("after" in each.options for each in portion):
                     ask_redis(self._pin_parents(portion, ids, unsent))
                 # The hooks run now, where the caller's trace is at hand, and not when the row is sent.
@@ -211,3 +216,7 @@ class _Handles:
         boxes = self.outboxes
         tables = [box._table for box in boxes]
         return OutboxJob(self._app, job_id, tables, lambda: any(box._is_uncommitted(job_id) for box in boxes))
+
+
+def _after_row(prepared: Prepared[R], row_id: str) -> Prepared[R]:
+    return prepared.with_options({"needs": [*prepared.options["needs"], row_id]})

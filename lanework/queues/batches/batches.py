@@ -100,7 +100,10 @@ class Batches(Subject):
     def info(self, batch_id: str) -> Operation[BatchInfo]:
         for row in (yield self._script("batches/read_batches", 1, batch_id)):
             return _info(*row)
-        raise JobNotFound(f"There is no batch {batch_id!r}. Its record goes a day after it has ended.")
+        raise JobNotFound(
+            f"There is no batch {batch_id!r}. A batch exists from when its `with` opens, or its transaction "
+            "commits, until a day after it has ended."
+        )
 
     @operation
     def open(

@@ -44,8 +44,9 @@ def refusal_error(prepared: Prepared[Any], reason: bytes, detail: bytes | int) -
             return QueueClosed(f"Queue {queue!r} is closed to new jobs. `lanework open {queue}` opens it.")
         case b"unknown parent":
             return JobNotFound(
-                f"{task} cannot wait for job {named}: there is no such job. If it has left the history, "
-                "nothing says whether it finished. Leave it out of after= if you know that it did."
+                f"{task} cannot wait for job {named}: there is no such job. Its transaction may not have "
+                "committed. If it has left the history, its output is gone, and nothing says whether it "
+                "finished. Leave it out of after= if you know that it did."
             )
         case b"canceled parent":
             return InvalidState(

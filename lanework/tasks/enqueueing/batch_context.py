@@ -26,6 +26,8 @@ class BatchContext:
     """The job of the batch that is adding more to it."""
     rows: list[str] | None = None
     """In a transaction: the id of the outbox's row that opens the batch, and then those of its jobs."""
+    keeps_order: bool = False
+    """Its results are read by position, so none of those rows may overtake another."""
     outbox_members: dict[object, Callable[[], None]] = field(default_factory=dict)
     """Outside one: for each outbox that has jobs for it, a check that raises unless those are sent."""
     is_over: bool = False

@@ -135,6 +135,7 @@ class Producer:
             control.stop()
 
         if control:
+            control.note_enqueue(portion[0])
             control.enqueued += sum(_BYTES_PER_JOB + len(each.payload) for each in portion[: admitted.count])
         jobs: list[Job[R]] = [
             Job(app, job_id, False, True, admitted.alive_at, each.task)

@@ -3,13 +3,20 @@
 from typing import Any, NoReturn, Protocol
 
 from lanework.queues.enqueue.prepared import Prepared
-from lanework.queues.operations import Operation
+from lanework.queues.operations import Operation, Request
 from lanework.queues.steps.step_store import StepRecord
 from lanework.queues.steps.waits import FailedWait, PendingWait, WaitKind
 from lanework.values.control_flow import Permanent
 from lanework.values.durations import Duration, seconds
 from lanework.values.encoding import codec
-from lanework.values.errors import InvalidValue, JobFailed, LaneworkError, ResultExpired, SignalTimeout
+from lanework.values.errors import (
+    ConfigError,
+    InvalidValue,
+    JobFailed,
+    LaneworkError,
+    ResultExpired,
+    SignalTimeout,
+)
 
 
 class WaitControl(Protocol):
@@ -23,18 +30,20 @@ class WaitControl(Protocol):
 
     def suspend(self, name: str, reason: str) -> NoReturn: ...
 
+    async def asuspend(self, name: str, reason: str) -> NoReturn: ...
+
     def load_result(self, task: str, encoded: bytes) -> Any: ...
 
 
 def sleep(control: WaitControl, name: str, duration: Duration) -> Operation[None]:
-    milliseconds = round(seconds(duration, "A sleep's duration", allow_zero=True) * 1000)
-    _value_of(control, "sleep", name, (yield from control.ask_to_wait("sleep", name, milliseconds)))
+    record = yield from control.ask_to_wait("sleep", name, _milliseconds(duration, "A sleep's duration"))
+    yield from _value_of(control, "sleep", name, record)
 
 
 def wait_for(control: WaitControl, name: str, timeout: Duration | None) -> Operation[Any]:
-    milliseconds = "" if timeout is None else round(seconds(timeout, "timeout", allow_zero=True) * 1000)
+    milliseconds = "" if timeout is None else _milliseconds(timeout, "timeout")
     record = yield from control.ask_to_wait("signal", name, milliseconds)
-    return codec.decode(_value_of(control, "signal", name, record))
+    return codec.decode((yield from _value_of(control, "signal", name, record)))
 
 
 def call(control: WaitControl, name: str, prepared: Prepared[Any]) -> Operation[Any]:
@@ -43,17 +52,26 @@ def call(control: WaitControl, name: str, prepared: Prepared[Any]) -> Operation[
     if "debounce" in prepared.options:
         raise Permanent(f"{prepared.task} is debounced, so no job of it belongs to one caller. Enqueue it.")
     record = yield from control.ask_to_call(name, prepared)
-    return control.load_result(prepared.task, _value_of(control, "call", name, record))
+    return control.load_result(prepared.task, (yield from _value_of(control, "call", name, record)))
 
 
-def _value_of(control: WaitControl, kind: WaitKind, name: str, record: StepRecord) -> bytes:
+def _milliseconds(duration: Duration, what: str) -> int:
+    try:
+        return round(seconds(duration, what, allow_zero=True) * 1000)
+    except ConfigError as error:
+        error.is_final = True
+        raise
+
+
+def _value_of(control: WaitControl, kind: WaitKind, name: str, record: StepRecord) -> Operation[bytes]:
     if record.result is not None:
         return record.result
     if isinstance(record.wait, PendingWait) and record.wait.kind == kind:
-        control.suspend(name, f"It {record.wait.describe(name)}.")
+        yield Request(control.suspend, control.asuspend, name, f"It {record.wait.describe(name)}.")
     if isinstance(record.wait, FailedWait) and kind != "sleep":
         error = _error_of(record.wait, name)
         error.is_final = True  # Every later run would get the same.
+        error.add_note(f"A retry gets this again, unless the wait is forgotten first: redo_step({name!r}).")
         raise error
     raise changed_meaning(name)
 

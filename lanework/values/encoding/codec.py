@@ -198,7 +198,7 @@ def _advice_for(kind: type) -> str:
         return f", which would not be equal as a plain {base}. Convert it to the {base} that you mean"
     return (
         ". Pass plain data, such as an id. "
-        "A dataclass, enum or pydantic model works where the task's annotation names it"
+        "A dataclass, enum or pydantic model works as a task's argument or result, if its annotation names it"
     )
 
 

@@ -62,7 +62,6 @@ class Execution(RunEnding):
     """The jobs of a chunk."""
     _thread = 0
     _hears_signal = False
-    _coroutine: asyncio.Task[Any] | None = None
 
     def __init__(self, context: ProcessContext, claim: Claim, slot: int) -> None:
         self.context, self.claim, self.slot = context, claim, slot

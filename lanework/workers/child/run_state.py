@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 
 from lanework.app import App
 from lanework.queues.claims.values import Claim, LeaseLost
+from lanework.queues.enqueue.prepared import Prepared
 from lanework.queues.operations import Operation, Request, acomplete_shielded, complete, pause
 from lanework.queues.steps.step_store import RunAction, StepRecord
 from lanework.tasks.options import Policy
@@ -66,6 +67,8 @@ class RunState:
     work: SpawnedWork | None = None
     is_over = False
     enqueued = 0
+    unrecorded_enqueue = ""
+    """A task that it has enqueued outside a step and since its last checkpoint, as its next run would too."""
     stalled_until = 0.0
     queued_for = 0.0
     waited = 0.0
@@ -102,6 +105,10 @@ class RunState:
         """What a run leaves running enqueues as any producer does, unless the run was stopped."""
         is_checked = url == self.context.app.store.client.url and (self.interrupted or not self.is_over)
         return f"{self.claim.job_id} {self.claim.token}" if is_checked else ""
+
+    def note_enqueue(self, prepared: Prepared[Any]) -> None:
+        if not self.steps_under_way and prepared.queue and "call" not in prepared.options:
+            self.unrecorded_enqueue = prepared.task
 
     def stop(self) -> NoReturn:
         self.interrupt(Interruption.CANCEL)
@@ -177,6 +184,7 @@ class RunState:
 
     def _save_checkpoint(self, cursor: bytes) -> Operation[None]:
         yield from self._write("checkpoint", cursor)
+        self.unrecorded_enqueue = ""
         metadata, shared, now = self.claim.metadata, self.context.shared, time.monotonic()
         if cursor != metadata.cursor:
             self.claim = self.claim._replace(

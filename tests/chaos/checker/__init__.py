@@ -7,6 +7,7 @@ from tests.chaos.checker.rules import VIOLATIONS, Verdict
 from tests.chaos.checker.runs import Runs
 from tests.chaos.checker.setting import Setting
 from tests.chaos.checker.stops import Stops
+from tests.chaos.checker.workflows import Handlers, Orders
 from tests.chaos.history import Event
 
 __all__ = ["VIOLATIONS", "check"]
@@ -18,7 +19,12 @@ def check(records):
     lanes = Lanes(setting, verdict)
     runs = Runs(setting, verdict, lanes)
     others = [rules(setting, verdict, runs) for rules in (Stops, Cancels, Results, Attempts)]
-    everyone = [lanes, runs, *others, Chunks(setting, verdict), Edits(setting, verdict)]
+    everyone = [
+        lanes,
+        runs,
+        *others,
+        *(rules(setting, verdict) for rules in (Chunks, Edits, Orders, Handlers)),
+    ]
     names = {int(event): f"on_{event.name.lower()}" for event in Event}
     handlers = {
         event: [getattr(rules, name) for rules in everyone if hasattr(rules, name)]

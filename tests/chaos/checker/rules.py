@@ -25,6 +25,8 @@ VIOLATIONS = (
     "results lost",
     "runs not recorded",
     "edits missed",
+    "workflows that went astray",
+    "handlers missed or doubled",
 )
 
 

@@ -9,12 +9,15 @@ from tests.chaos.history import (
     Answer,
     Death,
     Event,
+    Fate,
     Flavour,
     Harm,
     Step,
     dependent_of,
     follow_ups_of,
     pack_start,
+    refund_of,
+    shipment_of,
 )
 from tests.chaos.soak import growth
 
@@ -92,7 +95,29 @@ def indexed(edit, during=()):
     return [*wrote(Event.INDEX_BEGAN, edit, lane=1), *during, *wrote(Event.INDEX_ENDED, edit, kind=1, lane=1)]
 
 
+def order(job=1, fate=Fate.SHIPPED, during=(), took=2, label=None):
+    began = wrote(Event.ORDERED, job) + wrote(Event.ORDER_RAN, job, lane=1) + wrote(Event.EFFECT, job)
+    last = wrote(Event.EFFECT, shipment_of(job) if fate == Fate.SHIPPED else refund_of(job))
+    return [*began, *during, *last, *wrote(Event.ORDER_ENDED, job, kind=fate, detail=label or job, at=took)]
+
+
+DOOMED = ONE + wrote(Event.RETRIED_BY_OPERATOR, detail=Flavour.DOOMED) + ran(1)
+RECEIPT_ORDERED = wrote(Event.RECEIPT_ORDERED)
+
 BAD = [
+    ("workflows that went astray", [order(), wrote(Event.EFFECT, refund_of(1))]),
+    ("workflows that went astray", [wrote(Event.SIGNALED), order(fate=Fate.ABANDONED)]),
+    ("doubled step effects", [order(), wrote(Event.EFFECT, shipment_of(1))]),
+    ("out of order", [order(during=order(2))]),
+    ("out of order", [order(2), order(1)]),
+    ("out of order", [order(during=accepted(2) + ran(2, lane=1))]),
+    ("run early", [order(took=0.1)]),
+    ("results lost", [order(label=9)]),
+    ("results lost", [order(), wrote(Event.RECEIPT_RAN, kind=0)]),
+    ("lost", [wrote(Event.ORDERED)]),
+    ("lost", [RECEIPT_ORDERED, order()]),
+    ("handlers missed or doubled", [DOOMED]),
+    ("handlers missed or doubled", [DOOMED, wrote(Event.HANDLED, detail=1), wrote(Event.HANDLED, detail=2)]),
     ("edits missed", [EDITS, indexed(1)]),
     ("edits missed", [EDITS, indexed(2), indexed(1)]),
     ("overlapping", [EDITS, indexed(2, during=indexed(1))]),
@@ -172,6 +197,9 @@ BAD = [
     ),
 ]
 GOOD = {
+    "an order is shipped": [RECEIPT_ORDERED, order(), wrote(Event.RECEIPT_RAN, kind=1)],
+    "a signal comes too late": [order(fate=Fate.ABANDONED, during=wrote(Event.SIGNALED, at=1.5))],
+    "a handler runs twice": [DOOMED, wrote(Event.HANDLED, detail=1) * 2],
     "only the last edit is indexed": [EDITS, indexed(2)],
     "a chunk is repeated": [accepted(1), accepted(2), *map(loaded, (1, 2, 1, 2))],
     "a timeout spends an attempt": [ONE, TIMED_OUT, THREAD_WORKED, SUBPROCESS_WORKED, RETRIED],

@@ -237,3 +237,31 @@ def test_a_cancel_stops_the_called_job_while_it_runs(project):
     project.saw(called.id)
     assert job.cancel()
     reaches(called, "canceled")
+
+
+@pytest.mark.parametrize("place", ["loose", "in a batch", "in a step", "before a checkpoint", "last"])
+def test_an_enqueue_that_each_waking_would_repeat_is_refused(flows, lanework, place):
+    mails = []
+    mail = flows.task(name="mail", idempotency_key="welcome")(lambda: mails.append(1))
+
+    @flows.task
+    def flow():
+        run = current()
+        if place == "loose" or (place == "before a checkpoint" and not run.cursor):
+            mail.enqueue()
+        if place == "before a checkpoint":
+            run.checkpoint("mailed")
+        if place == "in a batch":
+            with flows.batch():
+                mail.enqueue()
+        if place == "in a step":
+            run.step("mail", lambda key: mail.enqueue().id, repeatable=True)
+        run.sleep("days", timedelta(days=3))
+        if place == "last":
+            mail.enqueue()
+
+    job = flow.enqueue()
+    runs = lanework.drain(fast_forward=True, raise_errors=False)
+    is_refused = place in ("loose", "in a batch")
+    assert (job.status(), mails) == ("failed" if is_refused else "finished", [1])
+    assert ("enqueued mail before the wait 'days'" in str(runs[0].error)) == is_refused

@@ -287,7 +287,7 @@ def test_sleeping_workflows_are_small_and_cost_an_idle_redis_no_commands(project
             current().sleep("cool-off", 86400)
     """)
     project.start("scheduler")
-    project.worker(processes=2).says("ready")
+    project.worker(processes=2).says("serves")
 
     def commands_a_second():
         began, before = time.monotonic(), redis.info("stats")["total_commands_processed"]
