@@ -167,7 +167,7 @@ class World:
             periodic_task()
         store.maintenance.wake_workers()
         sweep(store)
-        store.audit.signs_of_damage()
+        store.audit.summary()
         store.claims.recover(self.consumer.name, [], close=True)
         advance(self.app, 10**7, reclaim=True)
 

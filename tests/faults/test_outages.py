@@ -124,7 +124,7 @@ def test_memory_stays_flat_though_jobs_finish_faster_than_maintenance_could_trim
         for burst in range(8):  # No round or sweep ever runs.
             app.enqueue_many(work.prepare(burst * 2000 + n) for n in range(2000))
             assert len(consumer.drain()) == 2000
+            app.store.client.call("EVAL", "collectgarbage()", 0)  # Redis 8 counts it.
             used.append(app.store.client.info("memory")["used_memory"])
         app.store.client.close()
-    # Lua's garbage comes and goes by a tenth of this.
     assert max(used[4:]) < max(used[:4]) * 1.1 < 8_000_000

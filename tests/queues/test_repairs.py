@@ -243,8 +243,12 @@ class Backlog:
         assert self.sweep() == []
         return self.redis.info("commandstats")["cmdstat_hmget"]["calls"]
 
+    def make_due(self):
+        self.redis.hincrby("rq:lw:settings", "clock", 61_000)
+
     def lose_timers(self, amount):
-        """Damage that leaves every count as it should be."""
+        """Damage that leaves every count as it should be, and matters once the jobs are due."""
+        self.make_due()
         self.redis.zremrangebyrank("rq:lw:due", 0, amount - 1)
 
 
@@ -254,9 +258,14 @@ def backlog(app, redis):
 
 
 def test_sweeps_of_healthy_data_are_light_and_still_reach_every_job(backlog):
-    assert backlog.reads_in_a_sweep() < 1500
+    backlog.make_due()
+    assert 300 < backlog.reads_in_a_sweep() < 1500
     backlog.lose_timers(1)
     assert any(backlog.sweep() for _ in range(7))
+
+
+def test_sweeps_read_next_to_nothing_while_no_job_moves_or_is_due(backlog):
+    assert backlog.reads_in_a_sweep() < 100
 
 
 def test_a_sweep_that_finds_damage_goes_on_to_repair_it_all(backlog):

@@ -29,6 +29,9 @@ class OpeningJob:
     def has_queued(self, since):
         pass
 
+    def note_enqueue(self, prepared):
+        pass
+
     def stop(self):
         raise RunEnded
 

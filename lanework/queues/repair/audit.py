@@ -63,6 +63,17 @@ class Unlisted:
     first: list[UnlistedJob]
 
 
+@dataclass(frozen=True)
+class Summary:
+    signs_of_damage: Counter[str]
+    """Totals that grow when something has gone wrong: each queue's balance, and the scripts that have failed.
+
+    An import raises a balance too.
+    """
+    idle_figures: dict[str, Counter[str]] | None
+    """Each queue's counts, if no job is ready, deferred, running or due."""
+
+
 class Audit(Subject):
     def accounts(self, advance: Advance = lambda _: None) -> list[Account]:
         """The counts and the lists' lengths are read in one script, so moving jobs cannot upset them.
@@ -83,17 +94,18 @@ class Audit(Subject):
                 figures[kind] -= len(ids.intersection(self._uncounted(queue, kind, figures[kind], advance)))
         return [_account(queue, figures) for queue, figures in sorted(after.items())]
 
-    def signs_of_damage(self) -> Counter[str] | None:
-        """Totals that grow when something has gone wrong, or None if one cheap call cannot read them.
-
-        They are each queue's balance, and the scripts that have failed. An import raises a balance too.
-        """
+    def summary(self) -> Summary | None:
+        """None if one cheap call cannot read it."""
         reply = scripts.run(self._client, "repair/audit_counts", _MOST_CHEAP_COUNTS, _MOST_CHEAP_QUEUES)
         if reply is None:
             return None
-        signs = Counter({queue: _account(queue, each).balance for queue, each in _by_queue(*reply).items()})
+        figures = _by_queue(*reply)
+        signs = Counter({queue: _account(queue, each).balance for queue, each in figures.items()})
         signs[_SCRIPTS_FAILED] = number(_by_name(reply[0]).get(_SCRIPTS_FAILED))
-        return signs
+        is_busy = any(
+            each[kind] for each in figures.values() for kind in ("ready", "deferred", "running", "due")
+        )
+        return Summary(signs, None if is_busy else figures)
 
     def unlisted_jobs(self, advance: Advance = lambda _: None) -> Unlisted:
         total = 0

@@ -2,7 +2,7 @@
 -- Reads the counts and the lengths of every queue's lists, at one moment.
 -- Input: ARGV = nothing, or the most fields of K.counts and the most queues that it may read.
 -- Output: {K.counts as fields and values, {{queue, {kind of list, its length, ...}}, ...}}, or nil if there
---   are more than it may read.
+--   are more than it may read. The kind 'due' counts the scheduled jobs whose time has come.
 -- Errors: none.
 -- include repair/_list_checks
 -- include scripting/_many_queues
@@ -21,7 +21,7 @@ for _, queue in ipairs(known_queues()) do queues[queue] = true end
 
 local rows = {}
 for queue in pairs(queues) do
-  local lengths = {}
+  local lengths = {'due', call('ZCOUNT', K.scheduled .. queue, '-inf', format('%.3f', now / 1000))}
   for kind, prefix in pairs(LISTS) do
     lengths[#lengths + 1] = kind
     lengths[#lengths + 1] = call(kind == 'ready' and 'LLEN' or 'ZCARD', prefix .. queue)

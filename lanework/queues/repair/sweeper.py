@@ -4,16 +4,15 @@ Checking a job costs Redis a few commands, and nearly always finds nothing. So a
 there is a sign of damage. Each one goes on from where the last stopped, so light sweeps also reach every job.
 """
 
-from collections import Counter
 from collections.abc import Iterator
 
 from lanework.queues.connection.client import Client
-from lanework.queues.repair.audit import Audit
+from lanework.queues.repair.audit import Audit, Summary
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.scripts import text
 
 _PARTS = ("counts", "jobs", "lanes")
-_SLICE = 250
+_SLICE, _IDLE_SLICE = 250, 10
 _LIGHT_SLICES, _FULL_SLICES = 2, 40
 # The pass that is under way, a whole one, and one to release the jobs that waited for a whole one.
 _PASSES_AFTER_DAMAGE = 3
@@ -24,23 +23,34 @@ class Sweeper:
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._signs: Counter[str] | None = None
+        self._summary: Summary | None = None
+        self._took_one_call = False
         self._full_passes_left = {"jobs": 0, "lanes": 0}
         self._swept_ahead: dict[str, tuple[int, list[bytes]]] = {}
 
     def sweep_as_needed(self) -> list[str]:
         """Checks 500 jobs and 500 lanes, or up to 10,000 of each while there may be damage.
 
+        It checks only 10 of each in a larger Redis where nothing has moved and nothing is due.
         Returns what was repaired.
         """
-        signs = Audit(self._client).signs_of_damage()
+        before, self._summary = self._summary, (summary := Audit(self._client).summary())
+        is_idle = summary and summary.idle_figures is not None and summary == before
+        if is_idle and not self._took_one_call and not any(self._full_passes_left.values()):
+            return self._sweep_idle()
         # On a small and sound Redis, this one call is the whole sweep.
         self._swept_ahead = dict(zip(_PARTS, self._run(*_PARTS), strict=False))
+        self._took_one_call = "lanes" in self._swept_ahead and bool(self._swept_ahead["lanes"][0])
         repairs = self._sweep_counts()
-        if repairs or signs is None or self._signs is None or signs - self._signs:
+        if repairs or not summary or not before or summary.signs_of_damage - before.signs_of_damage:
             self._suspect_damage()
-        self._signs = signs
         return repairs + self._sweep_part("jobs") + self._sweep_part("lanes")
+
+    def _sweep_idle(self) -> list[str]:
+        replies = [*self._run("counts", "jobs", size=_IDLE_SLICE), *self._run("lanes", size=_IDLE_SLICE)]
+        if repairs := [text(repair) for _, repaired in replies for repair in repaired]:
+            self._suspect_damage()
+        return repairs
 
     def _sweep_part(self, part: str) -> list[str]:
         repairs, ends = [], 0
@@ -73,5 +83,5 @@ class Sweeper:
             at_end, repaired = self._swept_ahead.pop(part) if is_ahead else self._run(part)[0]
             yield bool(at_end), [text(repair) for repair in repaired]
 
-    def _run(self, *parts: str) -> list[tuple[int, list[bytes]]]:
-        return list(scripts.run(self._client, "repair/sweep", _SLICE, *parts))
+    def _run(self, *parts: str, size: int = _SLICE) -> list[tuple[int, list[bytes]]]:
+        return list(scripts.run(self._client, "repair/sweep", size, *parts))

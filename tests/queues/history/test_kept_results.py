@@ -93,7 +93,7 @@ def test_chains_whose_results_do_not_all_fit_at_once_complete(app, part, total, 
     while (outcome := run_all(app, consumer))[0]:
         peaks.append(outcome[1])
     assert (state(app).ready, state(app).deferred) == (0, 0)
-    assert max(peaks) < 25 * MIB
+    assert max(peaks) < 26 * MIB  # Redis 8 also counts Lua's garbage, which reaches 2 MB here.
 
 
 @pytest.mark.parametrize("how", ["batch", "after"])

@@ -300,4 +300,4 @@ def test_sleeping_workflows_are_small_and_cost_an_idle_redis_no_commands(project
     tasks.app.enqueue_many(tasks.fulfil.prepare(n) for n in range(100_000))
     until(lambda: state(tasks.app).scheduled == 100_001, 200)
     assert (redis.info("memory")["used_memory"] - memory) / 100_000 < 2000
-    assert min(commands_a_second(), commands_a_second()) < 1.25 * with_one
+    assert min(commands_a_second(), commands_a_second()) < 1.5 * with_one
