@@ -150,7 +150,7 @@ def test_a_process_that_forks_after_using_the_app_shares_no_connection(app, ship
 
 def test_result_gives_the_value_or_says_why_there_is_none(app, ship, consumer):
     finished, dead, canceled = (ship.enqueue(n) for n in range(3))
-    with pytest.raises(TimeoutError, match="no result after .* `lanework job"):
+    with pytest.raises(TimeoutError, match=r"no result after .* `lanework job"):
         finished.result(0.01)
     first, second = consumer.claim(2)
     consumer.finish(first, result=codec.encode({1: (2,)}))
