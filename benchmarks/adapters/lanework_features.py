@@ -79,6 +79,17 @@ def fail_once(number: int) -> None:
     tally.mark(number)
 
 
+def _count_first_run(number: int) -> None:
+    if not tally.counts[number]:
+        tally.count(number)
+
+
+def sleep_once(number: int) -> None:
+    _count_first_run(number)
+    current().sleep("nap", 0.001)
+    tally.mark(number)
+
+
 def load(numbers: list[int]) -> None:
     for number in numbers:
         tally.mark(number)
@@ -92,6 +103,19 @@ def declare(app: App, name: str) -> Any:
             if lock.fence:
                 tally.count(number)
         tally.mark(number)
+
+    def caller(*, is_async: bool) -> Any:
+        negate = app.task(name="negate")(lambda number: -number)
+
+        def call(number: int) -> None:
+            _count_first_run(number)
+            tally.mark(-current().call("negate", negate.prepare(number)))
+
+        async def acall(number: int) -> None:
+            _count_first_run(number)
+            tally.mark(-await current().acall("negate", negate.prepare(number)))
+
+        return task()(acall if is_async else call)
 
     def limits(**allowance: Any) -> dict[str, Any]:
         return {"limits": [app.limit(name, **allowance)]}
@@ -112,6 +136,8 @@ def declare(app: App, name: str) -> Any:
         "per_tenant": lambda: task(**limits(concurrency=100, per_tenant=True))(jobs.noop),
         "chunked": lambda: app.chunked(name=name, size=500)(load),
         "debounced": debounced,
+        "call_once": partial(caller, is_async=False),
+        "async_call": partial(caller, is_async=True),
         "locked": lambda: task()(locked),
         "fail_once": lambda: task(backoff=Backoff(base=0.001, cap=0.001))(fail_once),
     }

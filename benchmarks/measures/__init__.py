@@ -11,10 +11,17 @@ from benchmarks.measures import (
     scale,
     throughput,
     waiting,
+    workflows,
 )
 
 SETS = {
-    "features": (*features.MEASURES, *calling.MEASURES, *interfaces.MEASURES, *choosing.MEASURES),
+    "features": (
+        *features.MEASURES,
+        *calling.MEASURES,
+        *interfaces.MEASURES,
+        *choosing.MEASURES,
+        *workflows.MEASURES,
+    ),
     "peers": (*throughput.MEASURES, *producing.MEASURES, waiting.LATENCY),
     "scale": (*scale.MEASURES, *isolation.MEASURES, pages.MEASURE, waiting.CHILD_RECOVERY),
     "slow": (waiting.SLOW,),

@@ -220,16 +220,17 @@ class RunState:
         """The work that this write records has happened. If the write were lost, it would be repeated."""
         return Request(complete, self._awrite_as_spawned_work, write)
 
-    async def _awrite_as_spawned_work(self, write: Operation[Any]) -> Any:
+    async def _awrite_as_spawned_work(self, write: Operation[Any]) -> None:
         """A cancelled `asyncio.gather` does not wait for its calls, and the run must outlast this one."""
         if (task := asyncio.current_task()) and self.is_task(task):
-            return await acomplete_shielded(write)
+            await acomplete_shielded(write)
+            return
         call: Future[None] = Future()
         call.set_running_or_notify_cancel()
         if work := self.spawned_work():
             work.own_executors.add(_EVENT_LOOP)
             work.add_call(call, _EVENT_LOOP)
         try:
-            return await acomplete_shielded(write)
+            await acomplete_shielded(write)
         finally:
             call.set_result(None)

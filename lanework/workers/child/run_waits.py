@@ -64,7 +64,7 @@ class RunWaits(RunState):
             main = None
         is_main = main is asyncio.current_task()
         waits = await self._branches.until_all_wait(name, reason, is_main=is_main)
-        if main and main is not self._coroutine:  # The function has ended, and left this task behind.
+        if self.is_over or (main and main is not self._coroutine):  # The function has left this task behind.
             raise asyncio.CancelledError
         self._end_for(waits)
         if not main or is_main:
