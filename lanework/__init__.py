@@ -6,6 +6,7 @@ from lanework.queues.batches.batches import BatchInfo, BatchState
 from lanework.queues.enqueue.prepared import Prepared
 from lanework.queues.history.attempts import Attempt
 from lanework.queues.jobs.records import JobInfo, Status
+from lanework.queues.reasons.why import Why
 from lanework.tasks.batch import Batch
 from lanework.tasks.enqueueing.new_job import NewJob
 from lanework.tasks.job import Job
@@ -77,5 +78,6 @@ __all__ = [
     "Task",
     "TooLarge",
     "Unavailable",
+    "Why",
     "current",
 ]

@@ -38,10 +38,24 @@ def page_times(bench: Bench, release: Adapter) -> None:
 
 def _paths(trial: Trial, half: int) -> dict[Row, list[str]]:
     job, middle = trial.redis.lindex("rq:queue:default", 0).decode(), half // 2
+    last_ready = trial.redis.lindex("rq:queue:default", -1).decode()
+    last_in_lane = trial.redis.zrange("rq:deferred:default", -1, -1)[0].decode()
     lists = [f"default/{status}/200/asc/{middle // 200 + 1}" for status in ("queued", "deferred")]
     return {
         OVERVIEW: ["/"],
-        OTHERS: ["/dead-letters", f"/jobs/{job}", "/search?q=order:0", f"/lane?name=order:0&offset={middle}"],
+        OTHERS: [
+            "/dead-letters",
+            f"/jobs/{job}",
+            "/search?q=order:0",
+            f"/lane?name=order:0&offset={middle}",
+            *(f"/{page}/{each}" for page in ("jobs", "workflows") for each in (last_ready, last_in_lane)),
+            *(f"/jobs?state={state}&offset={middle}" for state in ("queued", "deferred")),
+            "/jobs?state=queued&task=other",
+            "/held-lanes",
+            "/batches",
+            "/schedules",
+            "/change/queue/pause?name=default",
+        ],
         DASHBOARD: [
             *(f"/rq/0/view/{page}" for page in ("queues", "workers", "jobs", f"job/{job}")),
             *(f"/rq/0/data/{data}.json" for data in ("queues", "workers", f"job/{job}")),

@@ -29,6 +29,7 @@ _SECTIONS = {
     "Change jobs": {
         "enqueue": "enqueue:enqueue",
         "signal": "signal:signal",
+        "tick": "tick:tick",
         "failed": "failed:failed",
         "cancel": "bulk:cancel",
         "wake": "bulk:wake",

@@ -36,11 +36,14 @@ if TYPE_CHECKING:
     from lanework.queues.lanes.lanes import Lanes
     from lanework.queues.limits.limits import Limits
     from lanework.queues.maintenance.maintenance import MaintenanceCalls
+    from lanework.queues.reasons.reasons import Reasons
+    from lanework.queues.reasons.relatives import Relatives
     from lanework.queues.registry.heartbeats import Heartbeats
     from lanework.queues.registry.rescues import Rescues
     from lanework.queues.registry.workers import Workers
     from lanework.queues.repair.audit import Audit
     from lanework.queues.reports.dead_letters import DeadLetters
+    from lanework.queues.reports.job_lists import JobLists
     from lanework.queues.reports.search import Search
     from lanework.queues.reports.server import Server
     from lanework.queues.reports.stats import Totals
@@ -110,6 +113,12 @@ class Store:
         return Imports(self.client)
 
     @cached_property
+    def job_lists(self) -> JobLists:
+        from lanework.queues.reports.job_lists import JobLists
+
+        return JobLists(self.client, self.listings, self.jobs)
+
+    @cached_property
     def lanes(self) -> Lanes:
         from lanework.queues.lanes.lanes import Lanes
 
@@ -132,6 +141,20 @@ class Store:
         from lanework.queues.alerts.open_alerts import OpenAlerts
 
         return OpenAlerts(self.client)
+
+    @cached_property
+    def reasons(self) -> Reasons:
+        from lanework.queues.reasons.queue_reasons import QueueReasons
+        from lanework.queues.reasons.reasons import Reasons
+
+        in_queue = QueueReasons(self.client, self.queues, self.limits, self.time_series)
+        return Reasons(self.client, self.jobs, self.batches, in_queue)
+
+    @cached_property
+    def relatives(self) -> Relatives:
+        from lanework.queues.reasons.relatives import Relatives
+
+        return Relatives(self.client, self.jobs)
 
     @cached_property
     def rescues(self) -> Rescues:

@@ -12,6 +12,7 @@ from lanework.queues.history.attempts import Attempt
 from lanework.queues.jobs import records
 from lanework.queues.jobs.records import Found, JobInfo, Missing, Status, StepInfo
 from lanework.queues.operations import Operation, acomplete, complete, shielded
+from lanework.queues.reasons.why import Why
 from lanework.tasks.app_state import AppState
 from lanework.tasks.workflows.results import load_result
 from lanework.tasks.workflows.watching import Watcher
@@ -121,6 +122,10 @@ class Job(Generic[R]):
         """What `watch` and the HTTP API follow the job with."""
         return Watcher(self._look_at_info, self._app.store.jobs.new_waiter(self.id))
 
+    def why(self) -> Why:
+        """Why it is not running, down to the root cause, and what would free it."""
+        return complete(self._why())
+
     def cancel(self) -> bool:
         """A running job is stopped as a timeout stops it.
 
@@ -169,6 +174,9 @@ class Job(Generic[R]):
                 change = await acomplete(watcher.next_change(deadline))
                 yield change or self._still_going(timeout)
 
+    async def awhy(self) -> Why:
+        return await acomplete(self._why())
+
     async def acancel(self) -> bool:
         return await acomplete(shielded(self._change(Action.CANCEL))) is None
 
@@ -199,6 +207,9 @@ class Job(Generic[R]):
         except JobNotFound:
             self._note((yield from jobs.find.requests(self.id)))  # It says so if the job was lost.
             raise
+
+    def _why(self) -> Operation[Why]:
+        return (yield from self._app.store.reasons.why.requests((yield from self._info())))
 
     def _look_at_info(self, reader: str) -> Operation[JobInfo]:
         found = yield from self._app.store.jobs.watch.requests(self.id, reader)
@@ -257,7 +268,7 @@ class Job(Generic[R]):
             with suppress(Unavailable):
                 yield from self._app.store.jobs.remove_reader.requests(self.id, reader)
         raise TimeoutError(
-            f"Job {self.id} has no result after {timeout} s. `lanework job {self.id}` says where it is."
+            f"Job {self.id} has no result after {timeout} s. `lanework job {self.id}` says why."
         )
 
     def _look(self, reader: str, is_first: bool = False) -> Operation[R]:

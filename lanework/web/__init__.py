@@ -2,5 +2,6 @@
 
 from lanework.web.factory import create_app
 from lanework.web.guard import Login
+from lanework.web.visitors import Visitor
 
-__all__ = ["Login", "create_app"]
+__all__ = ["Login", "Visitor", "create_app"]

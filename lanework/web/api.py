@@ -16,6 +16,7 @@ from lanework.app import App
 from lanework.queues.enqueue.prepared import Prepared, new_ids
 from lanework.queues.jobs.records import JobInfo, Status
 from lanework.queues.operations import complete
+from lanework.queues.reasons.why import Why
 from lanework.queues.workflows.workflows import Signal
 from lanework.tasks.enqueueing.producer import portions
 from lanework.tasks.job import Job
@@ -88,6 +89,10 @@ def blueprint(app: App, places: StreamPlaces) -> Blueprint:
     def job(job_id: str) -> Response:
         return _json(_job_fields(app.job(job_id).info()), 200)
 
+    @api.get("/jobs/<job_id>/why")
+    def why(job_id: str) -> Response:
+        return _json({"reasons": [*map(_reason_fields, app.job(job_id).why().chain())]}, 200)
+
     @api.get("/jobs/<job_id>/events")
     def events(job_id: str) -> Response:
         return streams.response(app.job(job_id), request.headers.get("Last-Event-ID"))
@@ -114,6 +119,13 @@ def _job_fields(info: JobInfo) -> dict[str, Any]:
     if progress and info.progress_message:
         progress |= {"message": info.progress_message}
     return {name: getattr(info, name) for name in ("id", "status", *_SHOWN, *_TIMES)} | {"progress": progress}
+
+
+def _reason_fields(why: Why) -> dict[str, Any]:
+    fields = {
+        name: getattr(why, name) for name in ("job_id", "cause", "message", "ahead", "until", "estimate")
+    }
+    return fields | {"remedy": why.remedy and {"action": why.remedy.action, "command": why.remedy.command}}
 
 
 def _read_signal(body: object) -> Signal:

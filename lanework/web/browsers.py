@@ -74,9 +74,10 @@ def _finish(response: Response) -> Response:
     if response.status_code == 308 and response.location:
         # Werkzeug's own redirects name a scheme, which is http behind a proxy that ends TLS.
         response.location = urlsplit(response.location)._replace(scheme="", netloc="").geturl()
-    if "new_csrf_token" in g:
-        path = quote(request.script_root) or "/"
-        response.set_cookie(
-            _COOKIE, g.new_csrf_token, path=path, secure=request.is_secure, httponly=True, samesite="Lax"
-        )
+    return set_cookie(_COOKIE, g.new_csrf_token, response) if "new_csrf_token" in g else response
+
+
+def set_cookie(name: str, value: str, response: Response) -> Response:
+    path = quote(request.script_root) or "/"
+    response.set_cookie(name, value, path=path, secure=request.is_secure, httponly=True, samesite="Lax")
     return response

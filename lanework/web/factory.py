@@ -1,9 +1,11 @@
 """Puts the web app together."""
 
+import os
+
 from flask import Flask
 
 from lanework.app import App
-from lanework.web import actions, api, failures, metrics, pages, rq_dashboard
+from lanework.web import actions, api, failures, lists, metrics, pages, rendering, rq_dashboard
 from lanework.web.events import StreamPlaces
 from lanework.web.guard import Guard, Login
 
@@ -11,8 +13,8 @@ from lanework.web.guard import Guard, Login
 def create_app(app: App, *, login: Login | None = None, event_streams: int = 0) -> Flask:
     """A WSGI app to mount under any prefix. Its pages need LANEWORK_WEB_PASSWORD or `login`.
 
-    `login` gets the WSGI environ. It returns True to let the request in, or else False or a WSGI
-    response, such as a redirect to the host app's login page.
+    `login` gets the WSGI environ. It returns True or a Visitor to let the request in, or else False or a
+    WSGI response, such as a redirect to the host app's login page.
 
     `event_streams` is how many of the host's threads may be kept by watchers of jobs. The others poll.
     """
@@ -21,11 +23,13 @@ def create_app(app: App, *, login: Login | None = None, event_streams: int = 0) 
 
 def assemble(app: App, guard: Guard, places: StreamPlaces) -> Flask:
     web = Flask("lanework.web")
-    web.jinja_env.trim_blocks = web.jinja_env.lstrip_blocks = True
+    rendering.prepare(web)
     web.url_map.redirect_defaults = False
     guard.protect(web)
     failures.explain(web)
-    for part in (pages, actions, metrics):
+    show_arguments = os.environ.get("LANEWORK_WEB_SHOW_ARGUMENTS", "").strip().lower() in ("1", "true", "yes")
+    web.register_blueprint(pages.blueprint(app, show_arguments=show_arguments))
+    for part in (lists, actions, metrics):
         web.register_blueprint(part.blueprint(app))
     web.register_blueprint(api.blueprint(app, places))
     rq_dashboard.mount(web, app)

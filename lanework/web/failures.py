@@ -38,6 +38,6 @@ def _lanework_failure(error: LaneworkError) -> Response:
 def _answer(status: int, title: str, detail: str) -> Response:
     if is_api_request():
         return problem(status, detail)
-    if request.accept_mimetypes.best != "text/html":
+    if "text/html" not in request.accept_mimetypes.values():
         return Response(detail + "\n", status)
     return Response(render_template("failure.html", title=title, detail=detail), status, mimetype="text/html")

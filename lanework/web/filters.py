@@ -1,7 +1,10 @@
 """The filters with which the templates show numbers and jobs."""
 
+from datetime import datetime, timedelta
+
 from lanework.queues.history.attempts import numbered
 from lanework.queues.jobs.records import JobInfo, Phase, Status
+from lanework.queues.schedules.schedules import Schedule
 from lanework.values import wording
 
 _TONES = {Status.STARTED: "busy", Status.FINISHED: "good", Status.FAILED: "bad"}
@@ -41,6 +44,10 @@ def failure_of(info: JobInfo) -> str:
 
 def label(identifier: str) -> str:
     return identifier.replace("_", " ").replace("-", " ")
+
+
+def overdue(schedule: Schedule, now: datetime) -> bool:
+    return bool(schedule.next_at and schedule.next_at < now - timedelta(minutes=1))
 
 
 FILTERS = (

@@ -6,14 +6,16 @@ import ipaddress
 import json
 import os
 from collections.abc import Callable
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlsplit
 
-from flask import Flask, current_app, request
+from flask import Flask, after_this_request, current_app, g, request
 from werkzeug.wrappers import Response
 
-from lanework.web import browsers
+from lanework.web import browsers, guesses
+from lanework.web.visitors import Visitor, can_change, log_change
 
 Login = Callable[[dict[str, Any]], object]
 
@@ -27,14 +29,17 @@ class Guard:
         self._login = login
         self._own_server = own_server
         self._password = _secret("LANEWORK_WEB_PASSWORD")
+        self._read_password = _secret("LANEWORK_WEB_READ_PASSWORD")
+        self._guesses = guesses.Guesses()
         self._token = _secret("LANEWORK_API_TOKEN")
 
     @property
     def has_password(self) -> bool:
-        return self._password is not None
+        return self._password is not None or self._read_password is not None
 
     def protect(self, web: Flask) -> None:
         web.before_request(self._refusal)
+        web.after_request(log_change)
         browsers.protect(web)
 
     def _refusal(self) -> Response | None:
@@ -44,7 +49,7 @@ class Guard:
             return self._api_refusal()
         if request.path == "/metrics" and self._has_token():
             return None
-        return self._page_refusal() or browsers.forgery_refusal()
+        return self._page_refusal() or _change_refusal() or browsers.forgery_refusal()
 
     def _has_token(self) -> bool:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
@@ -62,13 +67,30 @@ class Guard:
         response.headers["WWW-Authenticate"] = 'Bearer realm="Lanework"'
         return response
 
-    def _page_refusal(self) -> Response | None:
+    def _log_in_by_password(self) -> Response | None:
         given = request.authorization
-        if given and given.type == "basic" and _matches((given.password or "").encode(), self._password):
+        if not (self.has_password and given and given.type == "basic"):
             return None
+        password = (given.password or "").encode()
+        may_change, may_read = _matches(password, self._password), _matches(password, self._read_password)
+        cookie, is_right = self._guesses.cookie_for(password), may_change or may_read
+        is_known = hmac.compare_digest(request.cookies.get(guesses.COOKIE, "").encode(), cookie.encode())
+        if not (is_known or self._guesses.admit(request.remote_addr or "", is_right=is_right)):
+            retry_after = {"Retry-After": str(guesses.SECONDS_A_GUESS)}
+            return Response("Too many wrong passwords have come from this address.\n", 429, retry_after)
+        if is_right:
+            g.visitor = Visitor(given.username or "", read_only=not may_change)
+        if is_right and not is_known:
+            after_this_request(partial(browsers.set_cookie, guesses.COOKIE, cookie))
+        return None
+
+    def _page_refusal(self) -> Response | None:
+        if (refusal := self._log_in_by_password()) or "visitor" in g:
+            return refusal
         if self._login:
             answer = self._login(request.environ)
-            if answer is True:
+            if answer is True or isinstance(answer, Visitor):
+                g.visitor = answer if isinstance(answer, Visitor) else Visitor(request.remote_user or "")
                 return None
             if callable(answer):
                 return current_app.make_response(answer)
@@ -86,12 +108,18 @@ class Guard:
                 403,
             )
         if _is_local_request():
+            g.visitor = Visitor()
             return None
         return Response(
             "Without a password, these pages answer only a direct request to localhost. "
             "Set LANEWORK_WEB_PASSWORD to reach them by another name or through a proxy.\n",
             403,
         )
+
+
+def _change_refusal() -> Response | None:
+    is_change = request.method not in ("GET", "HEAD", "OPTIONS") or request.blueprint == "actions"
+    return Response("Your login may only read.\n", 403) if is_change and not can_change() else None
 
 
 def is_api_request() -> bool:

@@ -1,31 +1,23 @@
-"""The overview, and the pages that it links to. None of them changes anything."""
+"""The overview, and the pages of one job, lane, batch or schedule. None of them changes anything."""
 
-from typing import Any
-
-from flask import Blueprint, g, redirect, render_template, request, url_for
-from werkzeug.wrappers import Response
+from flask import Blueprint, request
 
 from lanework.app import App
-from lanework.web import actions, charts, filters
-from lanework.web.rq_dashboard.data import jobs_url
+from lanework.tasks.shown_arguments import describe_arguments
+from lanework.values.errors import JobNotFound
+from lanework.web import charts
+from lanework.web.rendering import PAGE, render, requested_cursor, requested_offset
+from lanework.web.visitors import can_change
 
-PAGE = 50
 
-
-def blueprint(app: App) -> Blueprint:
+def blueprint(app: App, *, show_arguments: bool) -> Blueprint:
     pages = Blueprint("pages", __name__)
-    for function in filters.FILTERS:
-        pages.add_app_template_filter(function)
-    pages.add_app_template_global(jobs_url)
-
-    def render(name: str, **values: Any) -> str:
-        g.now = app.store.server.now()
-        return render_template(f"{name}.html", notice=actions.notice(), page_size=PAGE, **values)
 
     @pages.get("/")
     def overview() -> str:
         store = app.store
         return render(
+            app,
             "overview",
             queues=sorted(store.queues.states(), key=lambda q: (-(q.ready + q.deferred + q.running), q.name)),
             hour=store.time_series.last_hour(),
@@ -38,49 +30,57 @@ def blueprint(app: App) -> Blueprint:
             limits=app.limit_states(),
             paused=store.limits.paused_tasks(),
             schedules=app.schedules.list(),
-            batches=store.batches.recent(10),
+            batches=store.batches.recent(11),
             workers=store.workers.all(),
             schedulers=store.workers.schedulers(),
         )
 
-    @pages.get("/dead-letters")
-    def dead_letters() -> str:
-        return render("dead_letters", causes=app.store.dead_letters.causes())
-
-    @pages.get("/dead-letters/cause")
-    def cause() -> str:
-        cause, offset = actions.requested_cause(), _offset()
-        ids = app.store.dead_letters.ids(*cause, offset=offset, limit=PAGE + 1)
-        jobs = app.store.jobs.infos(ids[:PAGE])
-        return render("cause", cause=cause, jobs=jobs, offset=offset, has_more=len(ids) > PAGE)
-
     @pages.get("/lane")
     def lane() -> str:
-        offset = _offset()
+        offset = requested_offset()
         lane = app.store.lanes.read(request.args["name"], offset=offset, limit=PAGE)
-        return render("lane", lane=lane, offset=offset)
+        return render(app, "lane", lane=lane, offset=offset)
 
     @pages.get("/jobs/<path:job_id>")
     def job(job_id: str) -> str:
-        job_id = app.store.jobs.real_id(job_id)
+        store = app.store
+        job = store.jobs.info(store.jobs.real_id(job_id))
+        why, task = store.reasons.why(job), app.tasks.get(job.task or "")
         return render(
+            app,
             "job",
-            job=app.store.jobs.info(job_id),
-            attempts=app.store.attempts.read(job_id),
-            steps=app.store.jobs.steps(job_id),
+            job=job,
+            why=why,
+            blockers={each.id: each for each in store.jobs.infos([each.job_id for each in why.chain()])},
+            most_attempts=task and task.policy.max_attempts,
+            attempts=store.attempts.read(job.id),
+            steps=store.jobs.steps(job.id),
+            arguments=describe_arguments(app, job.id) if show_arguments and can_change() else None,
         )
 
-    @pages.get("/search")
-    def search() -> str | Response:
-        query = request.args.get("q", "")
-        # What is pasted often brings a space along.
-        jobs = app.store.search.find(query, limit=PAGE) or app.store.search.find(query.strip(), limit=PAGE)
-        if not jobs and query.strip() and app.store.jobs.infos([query.strip()]):
-            return redirect(url_for(".job", job_id=query.strip()))
-        return render("search", query=query, jobs=jobs)
+    @pages.get("/workflows/<path:job_id>")
+    def workflow(job_id: str) -> str:
+        job = app.store.jobs.info(app.store.jobs.real_id(job_id))
+        return render(app, "workflow", job=job, workflow=app.store.relatives.workflow(job))
+
+    @pages.get("/batches/<batch_id>")
+    def batch(batch_id: str) -> str:
+        info, offset = app.store.batches.info(batch_id), requested_cursor()
+        part = request.args.get("show", "")
+        if part not in ("pending", "dead", "jobs"):
+            part = "dead" if info.dead else "pending" if info.pending else "jobs"
+        ids, following = app.store.batches.members(
+            batch_id, part, min(offset, 10**9) if part == "jobs" else offset, PAGE
+        )
+        jobs = app.store.jobs.infos(ids)
+        return render(app, "batch", batch=info, part=part, jobs=jobs, offset=offset, following=following)
+
+    @pages.get("/schedule")
+    def schedule() -> str:
+        for each in app.schedules.list():
+            if each.id == request.args["id"]:
+                kept = {job.id: job for job in app.store.jobs.infos([run.job_id for run in each.runs])}
+                return render(app, "schedule", schedule=each, kept=kept)
+        raise JobNotFound("There is no such schedule.")
 
     return pages
-
-
-def _offset() -> int:
-    return min(max(request.args.get("offset", 0, type=int), 0), 10**9)

@@ -8,6 +8,7 @@ from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from lanework.web import create_app
 from tests.support.consumer import state
 from tests.support.project import until
+from tests.web import waiting
 from tests.web.browser import DESKTOP, PHONE, chromium, served
 from tests.web.scenes import HTML, dead_letter_many, every_state, task_of
 
@@ -71,7 +72,7 @@ def test_the_overviews_buttons_retry_and_discard(app, consumer, page):
     page.wait_for_url("**/search?*")
     press(page, "Discard")
     press(page, "Yes, discard")
-    expect(page.locator("#timeline")).to_contain_text("Discarded")
+    expect(page.locator("#jobs")).to_contain_text("canceled")
     assert second.status() == "canceled"
 
     press(page, "Dead letters")
@@ -121,7 +122,17 @@ def test_html_stays_text_and_every_page_fits_a_phone(app, consumer, redis, page)
     redis.hset(f"rq:worker:{consumer.worker}", "queues", HTML)
     dead = jobs["dead"].id
     failed = "rq/0/view/jobs/default/failed/8/asc/1"
-    for path in ("", f"jobs/{dead}", "rq/", "rq/0/view/workers", f"rq/0/view/job/{dead}", failed):
+    for path in (
+        "",
+        f"jobs/{dead}",
+        "jobs",
+        f"workflows/{dead}",
+        "held-lanes",
+        "rq/",
+        "rq/0/view/workers",
+        f"rq/0/view/job/{dead}",
+        failed,
+    ):
         page.goto(path)
         expect(page.locator("body")).to_contain_text(HTML, use_inner_text=True)
         assert page.locator("img[src=x]").count() == 0, path
@@ -138,3 +149,52 @@ def test_the_overview_keeps_itself_current(app, page):
     task_of(app).enqueue()
     page.clock.run_for(5000)
     expect(page.locator(".totals dd").first).to_have_text("1")
+
+
+@pytest.mark.parametrize("name", [name for name, (*_, button) in waiting.SCENES.items() if button])
+def test_the_button_of_each_cause_frees_the_job(app, consumer, page, name):
+    set_up, _, button = waiting.SCENES[name]
+    job = set_up(app, consumer)
+    page.goto(f"jobs/{job.id}")
+    with page.expect_navigation():
+        page.locator("#why").get_by_text(button, exact=True).click()
+    if "/change/" in page.url:
+        page.get_by_role("button", name="Yes").click()
+    expect(page.get_by_role("status")).to_be_visible()
+    assert f"/ops/jobs/{job.id}?" in page.url
+    consumer.drain()
+    assert job.status() == "finished"
+
+
+def test_chosen_jobs_are_discarded_by_keyboard(app, consumer, page):
+    jobs = dead_letter_many(app, consumer, 3)
+    page.goto("jobs?state=dead")
+    for job in jobs[:2]:
+        page.get_by_label(f"Choose job {job.id}").press("Space")
+    page.get_by_role("button", name="Discard chosen").press("Enter")
+    page.get_by_role("button", name="Yes, discard").press("Enter")
+    expect(page.get_by_role("status")).to_have_text("Discarded 2 jobs.")
+    assert [job.status() for job in jobs] == ["canceled", "canceled", "failed"]
+
+
+def test_a_page_refreshes_past_an_open_traceback_and_the_focus_and_says_when_it_cannot(app, consumer, page):
+    job = every_state(app, consumer)["backoff"]
+    page.clock.install()
+    page.goto(f"jobs/{job.id}")
+    page.get_by_text("Traceback").press("Enter")
+    job.cancel()
+    page.clock.run_for(5000)
+    expect(page.locator("#timeline")).to_contain_text("Canceled")
+    expect(page.locator("details[open] summary")).to_be_focused()
+    page.locator("h1").select_text()
+    page.clock.run_for(5000)
+    expect(page.get_by_role("alert")).to_contain_text("not refreshed while you select")
+
+
+def test_rq_dashboard_says_when_it_cannot_refresh(app, redis, page):
+    page.goto("rq/")
+    expect(page.locator("#stale")).to_be_hidden()
+    page.route("**/queues.json*", lambda route: route.fulfill(status=503))
+    expect(page.locator("#stale")).to_be_visible()
+    page.unroute("**/queues.json*")
+    expect(page.locator("#stale")).to_be_hidden()

@@ -150,7 +150,7 @@ def test_mounted_under_a_prefix_every_link_stays_under_it(app, consumer):
     seen, waiting = set(), ["/admin/jobs/"]
     while waiting:
         reply = client.get(waiting.pop().replace("&amp;", "&"), follow_redirects=True)
-        assert reply.status_code in (200, 405), reply.request.url  # 405 is a button
+        assert reply.status_code in (200, 400, 405), reply.request.url  # The last two are buttons.
         if reply.mimetype == "text/html":
             links = set(re.findall(r'(?:href|src|action)="(/[^"]*)"', reply.text)) - seen
             assert all(link.startswith("/admin/jobs/") for link in links), links

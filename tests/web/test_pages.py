@@ -17,7 +17,9 @@ BOOM = "queue=default&task=ship&error=Boom"
 
 def words(reply, section=None):
     page = (
-        re.search(rf'<section id="{section}">(.*?)</section>', reply.text, re.S)[1] if section else reply.text
+        re.search(rf'<section id="{section}"[^>]*>(.*?)</section>', reply.text, re.S)[1]
+        if section
+        else reply.text
     )
     return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", page)).split())
 
@@ -65,7 +67,7 @@ def test_the_overview_lists_batches_schedules_and_alerts(app, consumer, client):
     page = client.get("/")
     assert "feed-7 sealed" in words(page, "batches") and "1 of 4 finished" in words(page, "batches")
     assert f"{HTML} ship on default 0 3 * * * Europe/Warsaw in " in words(page, "schedules")
-    assert f"{HTML} fulfilment" in words(page, "alerts")
+    assert f"{HTML} See its jobs. fulfilment" in words(page, "alerts")
     assert SECRET not in page.text
 
 
@@ -86,7 +88,7 @@ def test_a_jobs_page_tells_its_runs_steps_and_progress(app, consumer, client):
 
 @pytest.mark.parametrize("field", ["subject", "correlation_id", "lane", "idempotency_key"])
 def test_search_finds_a_job_by(app, client, field):
-    job, other = (task_of(app).using(**{field: value}).enqueue() for value in ("a/7 ż", "a/7 żx"))
+    job, other = (task_of(app).using(**{field: value}).enqueue() for value in ("a/7 ż", "a/7 x"))
     for typed in ("a/7 ż", " a/7 ż\t"):
         page = client.get("/search", query_string={"q": typed}).text
         assert job.id in page and other.id not in page

@@ -24,6 +24,9 @@ _queues: Decorator[Any] = click.argument("queues", nargs=-1, type=values.name, m
 _tasks: Decorator[Any] = options.explicit(
     "--task", "tasks", multiple=True, type=values.name, metavar="NAME", help="A task, in all queues."
 )
+_schedules: Decorator[Any] = options.explicit(
+    "--schedule", "schedules", multiple=True, type=values.name, metavar="NAME", help="A schedule."
+)
 _common: Decorator[Any] = options.together(
     options.explicit("--force", is_flag=True, help="Accept a name that is not in use yet."),
     options.as_json,
@@ -34,15 +37,25 @@ _common: Decorator[Any] = options.together(
 @click.command()
 @_queues
 @_tasks
+@_schedules
 @_common
 def pause(**given: Any) -> None:
-    """Stop workers from starting the jobs of a queue or a task."""
+    """Stop the jobs of a queue or a task from starting, or a schedule from ticking."""
     _set_flag("pause", **given)
 
 
 @click.command()
 @_queues
 @_tasks
+@_schedules
+@options.explicit(
+    "--limit",
+    "limits",
+    multiple=True,
+    type=values.name,
+    metavar="NAME",
+    help="A limit. Its breakers close too.",
+)
 @_common
 def resume(**given: Any) -> None:
     """Undo a pause."""
@@ -71,8 +84,10 @@ def _set_flag(
     force: bool,
     as_json: bool,
     tasks: Sequence[str] = (),
+    schedules: Sequence[str] = (),
+    limits: Sequence[str] = (),
 ) -> None:
-    if not (queues or tasks):
+    if not (queues or tasks or schedules or limits):
         raise click.UsageError(f"Name the queue to {action}.")
     queues, tasks = [plain_name(each, "The queue's name") for each in queues], list(map(task_name, tasks))
     app = options.open_app()
@@ -80,15 +95,28 @@ def _set_flag(
         advice = " If it is yet to come, add --force."
         require_queues(app, queues, advice)
         _require("task", tasks, {*app.tasks, *app.store.registry.known_tasks()}, advice)
+        if limits:
+            _require("limit", limits, {each.name for each in app.limit_states()}, advice)
+    if schedules:
+        _require("schedule", schedules, {each.name for each in app.schedules.list()}, "")
+    for name in schedules:
+        app.store.schedules.switch("pause" if action == "pause" else "resume", name)
+    for name in limits:
+        app.store.limits.resume(name)
     for queue in queues:
         app.store.admin.switch_queue(action, queue)
     for task in tasks:
         app.store.admin.switch_task("pause" if action == "pause" else "resume", task)
     if as_json:
-        return print_json({"action": action, "queues": queues, "tasks": tasks})
-    for kind, names in (("Queue", queues), ("Task", tasks)):
+        others = {name: names for name, names in (("schedules", schedules), ("limits", limits)) if names}
+        return print_json({"action": action, "queues": queues, "tasks": tasks, **others})
+    for kind, names in (("Queue", queues), ("Task", tasks), ("Limit", limits)):
         for name in names:
             output.say(f"{kind} {name} {_RESULTS[action]}")
+    for name in schedules:
+        output.say(
+            f"Schedule {name} {'is paused, and skips its ticks' if action == 'pause' else 'is not paused'}."
+        )
 
 
 def require_queues(app: App, names: Sequence[str], advice: str = "") -> None:

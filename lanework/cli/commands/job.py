@@ -11,7 +11,9 @@ from lanework.cli.bare_output import print_json
 from lanework.cli.options import explicit
 from lanework.queues.history.attempts import Attempt, numbered
 from lanework.queues.jobs.records import JobInfo, Phase, Status, StepInfo
+from lanework.queues.reasons.why import Why
 from lanework.tasks.job import Job
+from lanework.tasks.shown_arguments import describe_arguments
 from lanework.values.encoding.strict_json import parse_json
 from lanework.values.errors import InvalidState, InvalidValue
 from lanework.values.wording import duration
@@ -32,6 +34,7 @@ _SHOWN_ATTEMPTS = 25
     is_flag=True,
     help="Retry a job whose failure was handled. Accept a step that it has no record of.",
 )
+@explicit("--show-args", is_flag=True, help="Print its arguments too. They may hold secrets.")
 @options.as_json
 @options.connection
 def job(
@@ -43,11 +46,12 @@ def job(
     result: str | None,
     redo_step: str | None,
     force: bool,
+    show_args: bool,
     as_json: bool,
 ) -> None:
-    """Show a job's attempts, steps and progress, or change it.
+    """Show why a job waits, and its attempts, steps and progress. Or change it.
 
-    A step is changed first, so `--step-done label --retry` does both. Arguments and results are never shown.
+    A step is changed first, so `--step-done label --retry` does both. Results are never shown.
     """
     if retry + discard + cancel > 1:
         raise click.UsageError("Give only one of --retry, --discard and --cancel.")
@@ -56,7 +60,8 @@ def job(
     if step_done and step_done == redo_step:
         raise click.UsageError("A step cannot be both done and redone.")
     value = None if result is None else _step_result(result)
-    handle = options.open_app().job(job_id)
+    app = options.open_app()
+    handle = app.job(job_id)
     if step_done or redo_step:
         _override_steps(handle, step_done, value, redo_step, force)
     if retry:
@@ -64,13 +69,22 @@ def job(
     if discard:
         handle.discard()
     if cancel and not handle.cancel():
-        why = "running in a chunk" if (status := handle.status()) is Status.STARTED else f"already {status}"
-        raise InvalidState(f"Cannot cancel job {job_id}: it is {why}.")
+        state = "running in a chunk" if (status := handle.status()) is Status.STARTED else f"already {status}"
+        raise InvalidState(f"Cannot cancel job {job_id}: it is {state}.")
 
     info, attempts, steps = handle.info(), handle.attempts(), handle.steps()
+    why, arguments = app.store.reasons.why(info), describe_arguments(app, info.id) if show_args else None
     if as_json:
-        return print_json(vars(info) | {"attempts": attempts, "steps": steps})
-    output.show(_facts(info), _timeline(attempts), _steps(steps), _traceback(info, attempts))
+        shown = {} if arguments is None else {"arguments": arguments}
+        return print_json(vars(info) | {"why": why, "attempts": attempts, "steps": steps} | shown)
+    output.show(
+        _facts(info),
+        _why(why),
+        output.table("Arguments", ("", ""), arguments.items()) if arguments else None,
+        _timeline(attempts),
+        _steps(steps),
+        _traceback(info, attempts),
+    )
     if cancel and info.phase is Phase.RUNNING:
         output.say("\nIts worker has been told to stop it.")
 
@@ -128,6 +142,14 @@ def _facts(info: JobInfo) -> RenderableType | None:
         "Last error": info.error and f"{info.error}: {info.message or ''}",
     }
     return output.table(None, ("", ""), ((output.plain(k, "dim"), v) for k, v in facts.items() if v))
+
+
+def _why(why: Why) -> RenderableType | None:
+    if why.cause in ("running", "ended"):
+        return None
+    return Group(
+        output.plain("Why it waits", "bold"), *(output.plain(f"  {x}") for x in str(why).splitlines())
+    )
 
 
 def _progress(done: int, total: int | None) -> str:

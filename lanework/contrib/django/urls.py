@@ -40,9 +40,11 @@ def _has_staff(request: Any) -> bool:
 def _staff_only(environ: dict[str, Any]) -> object:
     from werkzeug.utils import redirect
 
+    from lanework.web import Visitor
+
     request = environ[_REQUEST]
     if request.user.is_authenticated:
-        return bool(request.user.is_active and request.user.is_staff)
+        return bool(request.user.is_active and request.user.is_staff) and Visitor(request.user.get_username())
     try:
         login = reverse("admin:login")
     except NoReverseMatch:

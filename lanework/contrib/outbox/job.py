@@ -9,6 +9,7 @@ from lanework.app import App
 from lanework.contrib.outbox.rows import Row, Table
 from lanework.queues.jobs.records import JobInfo, Status
 from lanework.queues.operations import Operation
+from lanework.queues.reasons.why import Why
 from lanework.tasks.job import PENDING, Job
 from lanework.values.errors import InvalidState, JobFailed, JobNotFound, Unavailable
 
@@ -61,6 +62,14 @@ class OutboxJob(Job[R]):
             status = Status.FAILED if found.set_aside else Status.DEFERRED
             return JobInfo(self.id, status, task=found.task, queue=found.queue)
         return found
+
+    def _why(self) -> Operation[Why]:
+        if (yield from self._awaits_commit()):
+            return Why(self.id, "outbox", "Its transaction has not committed.")
+        if isinstance(found := (yield from self._redis_or_row(super()._status)), Row):
+            where = "set aside" if found.set_aside else "waiting"
+            return Why(self.id, "outbox", f"It is {where} in the outbox. {found.refusal}".strip())
+        return (yield from super()._why())
 
     def _real_id(self) -> Operation[str]:
         if (yield from self._awaits_commit()) or isinstance(

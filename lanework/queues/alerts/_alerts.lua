@@ -1,6 +1,7 @@
 -- Raises alerts, and queues their notifications.
--- K.alerts maps '<kind>\n<subject>' to a record: kind, subject, message, owner, when it was first `noticed`, and in
--- `lapses` when it expires unless it is seen again. An open alert also has `since`, and when it was last `told`.
+-- K.alerts maps '<kind>\n<subject>' to a record: kind, subject, message, owner, when it was first `noticed` and last
+-- `seen`, and in `lapses` when it expires unless it is seen again.
+-- An open alert also has `since`, and when it was last `told`.
 -- K.notifications holds '<serial>\n<state>\n<record>' until it is delivered, scored by when its notifier's lease ends.
 -- Invariants: an alert fires once however many processes raise it, and both keys are bounded in size.
 -- include scripting/_base
@@ -26,7 +27,7 @@ local function raise(kind, subject, message, owner, delay, linger)
   if not packed and call('HLEN', K.alerts) >= MOST_ALERTS then return end
   local was = alert_record(packed)
   local alert = {
-    kind = kind, subject = subject, message = message, owner = owner,
+    kind = kind, subject = subject, message = message, owner = owner, seen = now,
     noticed = uint(was.lapses) > now and uint(was.noticed) or now,
   }
   if was.since then

@@ -1,6 +1,6 @@
 """What an `@app.on_alert` hook is given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
@@ -18,6 +18,8 @@ class Alert:
     owner: str | None
     since: datetime
     state: AlertState = "firing"
+    seen: datetime | None = field(default=None, compare=False)
+    """When its message was last true. It stays open for a while after that."""
 
     def __str__(self) -> str:
         label = {"firing": "Alert", "repeating": "Still open", "resolved": "Resolved"}[self.state]

@@ -23,5 +23,6 @@ def alert_of(record: bytes, state: AlertState = "firing") -> Alert | None:
         kind, subject, message, owner = (
             text(f[name]) for name in (b"kind", b"subject", b"message", b"owner")
         )
-        return Alert(kind, subject, message, owner or None, at(f[b"since"]), state)
+        seen = at(f[b"seen"]) if b"seen" in f else None
+        return Alert(kind, subject, message, owner or None, at(f[b"since"]), state, seen)
     return None

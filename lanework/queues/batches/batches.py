@@ -91,14 +91,14 @@ class Batches(Subject):
         super().__init__(client)
         self._memory, self._selections = memory, selections
 
-    def recent(self, limit: int = 50) -> list[BatchInfo]:
+    def recent(self, limit: int = 50, offset: int = 0) -> list[BatchInfo]:
         """Those under way, then those that have ended, each newest first. At most 1,000."""
-        rows = scripts.run(self._client, "batches/read_batches", min(limit, _MOST_LISTED))
+        rows = scripts.run(self._client, "batches/read_batches", min(limit, _MOST_LISTED), offset)
         return [_info(*row) for row in rows]
 
     @operation
     def info(self, batch_id: str) -> Operation[BatchInfo]:
-        for row in (yield self._script("batches/read_batches", 1, batch_id)):
+        for row in (yield self._script("batches/read_batches", 1, 0, batch_id)):
             return _info(*row)
         raise JobNotFound(
             f"There is no batch {batch_id!r}. A batch exists from when its `with` opens, or its transaction "
@@ -161,6 +161,15 @@ class Batches(Subject):
             yield from self.info.requests(batch_id)
             raise InvalidState(f"Batch {batch_id!r} does not list its jobs. Start it with keep_results=True.")
         return [*map(text, ids or ())]
+
+    def members(self, batch_id: str, part: str, cursor: int, size: int) -> tuple[list[str], int | None]:
+        """About `size` ids of its "pending" or "dead" jobs, or the "jobs" it keeps, and the next cursor."""
+        key = Key.batch.under(self._client.prefix, f"{batch_id}/{part}")
+        if part == "jobs":
+            ids = self._pipeline([("ZRANGE", key, cursor, cursor + size)])[0] or []
+            return [*map(text, ids[:size])], cursor + size if len(ids) > size else None
+        following, ids = self._pipeline([("SSCAN", key, cursor, "COUNT", size)])[0] or (0, [])
+        return sorted(map(text, ids)), int(following) or None
 
     @operation
     def cancel(self, batch_id: str) -> Operation[bool]:

@@ -1,15 +1,16 @@
 #!lua flags=no-writes
 -- Reads one batch, or the newest batches with those under way first.
--- Input: ARGV is how many batches at most, and then the id if one batch is wanted.
+-- Input: ARGV is how many batches at most, how many to skip, and then the id if one batch is wanted.
 -- Output: for each, {id, pending, dead, state, total, finished, canceled, on_dead, callback, its task, created, ended}.
 -- Errors: none.
 -- include scripting/_base
 
-local limit, ids = tonumber(ARGV[1]), {ARGV[2]}
+local limit, skipped, ids = tonumber(ARGV[1]), tonumber(ARGV[2]), {ARGV[3]}
 if not ids[1] then
   for _, list in ipairs({K.batches, K.ended_batches}) do
     if #ids < limit then
-      for _, id in ipairs(call('ZRANGE', list, 0, limit - #ids - 1, 'REV')) do ids[#ids + 1] = id end
+      for _, id in ipairs(call('ZRANGE', list, skipped, skipped + limit - #ids - 1, 'REV')) do ids[#ids + 1] = id end
+      skipped = math.max(skipped - call('ZCARD', list), 0)
     end
   end
 end

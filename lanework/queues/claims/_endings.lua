@@ -13,6 +13,7 @@
 -- include batches/_batches
 -- include history/_attempts
 -- include jobs/_erasure
+-- include schedules/_runs
 -- include workflows/_calls
 -- include workflows/_failure_handlers
 -- hot: finish
@@ -21,8 +22,8 @@
 local ERASED_TTL = 86400000
 
 -- Keeps what must outlast a finished job: its idempotency key, and its result for the jobs that will read it.
--- Returns the bytes that the job takes besides its payload and result, whether it has dependents, its batches, and
--- whether it was called or has waits.
+-- Returns the bytes that the job takes besides its payload and result, whether it has dependents, its batches,
+-- whether it was called or has waits, and its schedule.
 local function keep_after_finish(job, outcome, result)
   local READER_BYTES = 130
   local key, extra_bytes = job.idempotency_key, job.extra_bytes
@@ -31,8 +32,8 @@ local function keep_after_finish(job, outcome, result)
   if key then keep_key(key_digest(job.task, key), job.id, outcome.idempotency_ttl) end
   if job.has_metadata == COMMON then return extra_bytes end
 
-  local has_dependents, batch_ids, reads, is_watched, debounce, is_called, waits =
-    unpack(call('HMGET', job.key, 'awaited', 'batches', 'reads', 'watched', 'debounce', 'called', 'waits'))
+  local has_dependents, batch_ids, reads, is_watched, debounce, is_called, waits, tick_of =
+    unpack(call('HMGET', job.key, 'awaited', 'batches', 'reads', 'watched', 'debounce', 'called', 'waits', 'tick_of'))
   if debounce then free_debounce_key(job, debounce) end
   if is_watched then wake_callers(job) end
   forget_expiry(job)
@@ -41,15 +42,16 @@ local function keep_after_finish(job, outcome, result)
   local readers = (has_dependents or batch_ids) and call('ZCARD', K.readers .. job.id) or 0
   any_kept = any_kept or readers > 0 and result ~= ''
   if reads then note_reader_ended() end
-  return extra_bytes + readers * READER_BYTES, has_dependents, batch_ids, is_called or waits
+  return extra_bytes + readers * READER_BYTES, has_dependents, batch_ids, is_called or waits, tick_of
 end
 
 local function finish(job, outcome, result)
-  local details, extra_bytes, has_dependents, batch_ids, is_in_workflow = outcome.details, 0, nil, nil, nil
+  local details, extra_bytes = outcome.details, 0
+  local has_dependents, batch_ids, is_in_workflow, tick_of
   if details.result_error then set_metadata(job, 'result_error', details.result_error) end
   if details.rq_result then rq_finished(job, details.rq_result) end
   if job.has_metadata then
-    extra_bytes, has_dependents, batch_ids, is_in_workflow = keep_after_finish(job, outcome, result)
+    extra_bytes, has_dependents, batch_ids, is_in_workflow, tick_of = keep_after_finish(job, outcome, result)
   end
   local keeps_nothing = outcome.result_ttl == 0
   if result == '' or keeps_nothing then
@@ -58,6 +60,7 @@ local function finish(job, outcome, result)
     move(job, 'finished', 'ended_at', timestamp(), 'result', result)
   end
   if job.lane then leave_lane(job) end
+  if tick_of then end_schedule_run(job, tick_of) end
   if is_in_workflow then
     tell_callers(job, record_of_result(job.id, result, details.result_error))
     drop_waits(job)
@@ -89,6 +92,7 @@ local function dead_letter(job, failure, holds_lane)
   if get_metadata(job, 'watched') then wake_callers(job) end
   move_in_batches(job, '/pending', '/dead')
   if get_metadata(job, 'called') then tell_callers(job) end
+  if get_metadata(job, 'tick_of') then end_schedule_run(job, get_metadata(job, 'tick_of')) end
   if handlers[1] then enqueue_handlers(job, handlers) end
 end
 
@@ -124,6 +128,7 @@ function cancel(job, reason, inherited)
   move(job, 'canceled', 'ended_at', timestamp(), 'reason', reason)
   leave_lane(job)
   if get_metadata(job, 'waits') then drop_waits(job) end
+  if get_metadata(job, 'tick_of') then end_schedule_run(job, get_metadata(job, 'tick_of')) end
   if get_metadata(job, 'called') then tell_callers(job) end
   local batch_ids = words(get_metadata(job, 'batches'))
   keep_for_callbacks(job.id, batch_ids)

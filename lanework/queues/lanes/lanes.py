@@ -38,11 +38,20 @@ class Lanes(Subject):
 
     def held(self, limit: int = 50) -> list[HeldLane]:
         """Those that block the most jobs come first, out of the first 2,000 or so that are found."""
-        (page,) = self._pipeline(
-            [("HSCAN", Key.held.under(self._client.prefix), 0, "COUNT", max(limit, 2000))]
-        )
-        holds = [(name, _blocked(packed)) for name, packed in pairs(page[1] if page else None)]
-        holds = sorted(holds, key=lambda hold: (-sum(hold[1].values()), hold[0]))[:limit]
+        return self._describe(self._scan_holds(0, max(limit, 2000))[0][:limit])
+
+    def held_page(self, cursor: int, size: int) -> tuple[list[HeldLane], int | None]:
+        """About `size` of them, and the next cursor."""
+        holds, following = self._scan_holds(cursor, size)
+        return self._describe(holds), following or None
+
+    def _scan_holds(self, cursor: int, count: int) -> tuple[list[tuple[bytes, dict[str, int]]], int]:
+        (page,) = self._pipeline([("HSCAN", Key.held.under(self._client.prefix), cursor, "COUNT", count)])
+        following, flat = page or (0, None)
+        holds = [(name, _blocked(packed)) for name, packed in pairs(flat)]
+        return sorted(holds, key=lambda hold: (-sum(hold[1].values()), hold[0])), int(following)
+
+    def _describe(self, holds: list[tuple[bytes, dict[str, int]]]) -> list[HeldLane]:
         records = self._pipeline([("HGET", Key.lanes.under(self._client.prefix), name) for name, _ in holds])
         heads = [text(record).partition(" ")[0] for record in records]
         infos = {info.id: info for info in Jobs(self._client).infos(heads)}

@@ -10,10 +10,12 @@ from datetime import datetime
 
 from lanework.queues.connection.keys import Key
 from lanework.queues.limits.settings import LimitsByTask, LimitSettings
+from lanework.queues.operations import Operation, operation
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.replies import at, pairs, redis_now, unpacked
 from lanework.queues.scripting.scripts import number, text
 from lanework.queues.subject import Subject
+from lanework.values.names import plain_name
 from lanework.values.rates import Rate
 
 _MOST_GROUPS, _MOST_FIELDS = 2000, 10_000
@@ -54,7 +56,7 @@ class Limits(Subject):
 
     def states(self, declared: Iterable[LimitSettings], by_task: LimitsByTask) -> list[LimitState]:
         """The limits that are in force, and the `declared` ones where no running worker has them."""
-        in_force, tasks = self._published()
+        in_force, tasks = self.published()
         settings = {
             limit.name: (limit.concurrency, limit.rate, limit.per_tenant, bool(limit.breaker))
             for limit in declared
@@ -94,6 +96,20 @@ class Limits(Subject):
         (limiters,) = self._pipeline([("ZRANGE", key, since, "+inf", "BYSCORE", "LIMIT", 0, _MOST_FIELDS)])
         return Counter(text(each).removeprefix("limit:").partition("\t")[0] for each in limiters or ())
 
+    def resume(self, name: str) -> None:
+        """Ends the limit's pause, and closes its breakers."""
+        limiter = f"limit:{plain_name(name, 'The name of the limit')}"
+        scripts.run(self._client, "admin/set_flag", "resume", "limit", name)
+        # Each tenant's share has a breaker of its own, and a timer for the end of the pause.
+        for key, mark in ((Key.open_breakers, ""), (Key.due, "@")):
+            scan, cursor = ("ZSCAN", key.under(self._client.prefix)), None
+            while cursor != b"0":
+                cursor, found = self._client.call(
+                    *scan, cursor or 0, "MATCH", f"{mark}{limiter}\t*", "COUNT", 1000
+                )
+                for each in found[::2]:
+                    scripts.run(self._client, "admin/set_flag", "resume", "limit", each.partition(b":")[2])
+
     def paused_tasks(self) -> list[PausedTask]:
         paused = {name[5:]: since for name, since in self._fields(Key.paused).items() if name[:5] == "task:"}
         parked = self._parked() if paused else Counter()
@@ -119,11 +135,15 @@ class Limits(Subject):
             parked.update({task: round(size * total / len(groups)) for task, size in sampled.items()})
         return parked
 
-    def _published(self) -> tuple[dict[str, _Settings], defaultdict[str, set[str]]]:
+    @operation
+    def published(self) -> Operation[tuple[dict[str, _Settings], defaultdict[str, set[str]]]]:
+        """The settings that are in force, and the tasks, of each limit."""
         settings: dict[str, _Settings] = {}
         tasks: defaultdict[str, set[str]] = defaultdict(set)
         key, heartbeats = Key.settings.under(self._client.prefix), Key.heartbeats.under(self._client.prefix)
-        packed, any_worker = self._pipeline([("HGET", key, "limits_in_force"), ("EXISTS", heartbeats)])
+        packed, any_worker = yield from self._pipeline.requests(
+            [("HGET", key, "limits_in_force"), ("EXISTS", heartbeats)]
+        )
         with suppress(TypeError, ValueError, AttributeError, OverflowError):
             for task, limits in unpacked(packed).items() if any_worker else ():
                 for name, concurrency, starts, period, per_tenant, *breaker in limits:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from lanework.queues.operations import Operation, operation
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.scripts import text
 from lanework.queues.subject import Subject
@@ -73,9 +74,11 @@ class Queues(Subject):
         """For a queue that `has_stale_ages`."""
         scripts.run(self._client, "lanes/correct_ages", name)
 
-    def states(self, names: Sequence[str] = ()) -> list[QueueState]:
+    @operation
+    def states(self, names: Sequence[str] = ()) -> Operation[list[QueueState]]:
         """The named queues, or all that Redis knows."""
+        packed = yield self._script("reports/read_queues", *names)
         return [
             QueueState(**{text(key): text(v) if isinstance(v, bytes) else v for key, v in state.items()})  # type: ignore[arg-type]
-            for state in scripts.unpack(scripts.run(self._client, "reports/read_queues", *names))
+            for state in scripts.unpack(packed)
         ]

@@ -10,8 +10,9 @@ from datetime import datetime
 from itertools import pairwise
 
 from lanework.queues.connection.keys import Key
+from lanework.queues.operations import Operation, operation
 from lanework.queues.scripting import scripts
-from lanework.queues.scripting.replies import at, redis_now, unpacked
+from lanework.queues.scripting.replies import at, unpacked
 from lanework.queues.scripting.scripts import number, text
 from lanework.queues.subject import Subject
 
@@ -34,10 +35,13 @@ class Sample:
 
 
 class TimeSeries(Subject):
-    def last_hour(self) -> dict[str, list[Sample]]:
+    @operation
+    def last_hour(self) -> Operation[dict[str, list[Sample]]]:
         """By queue, oldest first. A minute in which no scheduler or worker ran has no sample."""
-        (entries,) = self._pipeline([("LRANGE", Key.samples.under(self._client.prefix), -_KEPT, -1)])
-        now = redis_now(self._client)
+        (entries,) = yield from self._pipeline.requests(
+            [("LRANGE", Key.samples.under(self._client.prefix), -_KEPT, -1)]
+        )
+        now = at((yield self._script("scripting/read_clock")))
         readings = [reading for entry in entries or () if (reading := _reading(entry))]
         for (_, later), (_, earlier) in pairwise(reversed(readings)):
             earlier.update(

@@ -3,7 +3,8 @@
 -- Input: ARGV is
 --   the schedule's id, and its score and created_at as they were read
 --   the new job's id
---   the tick and the next tick, in seconds. With '' for the tick, it only sets the next one
+--   the tick and the next tick, in seconds. With '' for the tick, it only sets the next one. With '' for the
+--   next, it is an operator's extra run, which neither a pause nor the last tick's job stops
 --   a suffix that makes the job's idempotency key differ from those of other ticks
 --   rq-scheduler's meta for after the tick: '' if it stays as it is, or 'last' if no tick is to follow
 --   the new record of which ticks have fired, or ''
@@ -12,12 +13,15 @@
 -- Errors: OOM if Redis is full or nearly so. The schedule then stays due.
 -- include enqueue/_admission
 -- include imports/_rq_ready
+-- include schedules/_runs
 
 local id, score, seen_created_at, job_id, tick, next_tick, key_suffix, meta, fired = unpack(ARGV)
 local entry = load(id)
 if not entry or call('ZSCORE', K.schedules, id) ~= score then return {'gone'} end
-local created_at, last_job, tick_options, tick_lane, refused_tick =
-  unpack(call('HMGET', entry.key, 'created_at', 'last_job', 'tick_options', 'tick_lane', 'refused_tick'))
+local created_at, last_job, tick_options, tick_lane, refused_tick, paused =
+  unpack(call('HMGET', entry.key, 'created_at', 'last_job', 'tick_options', 'tick_lane', 'refused_tick', 'paused'))
+local is_extra = next_tick == ''
+if is_extra and last_job == job_id then return {'fired'} end -- The reply to an earlier try was lost.
 if (created_at or '') ~= seen_created_at or entry.status == 'queued' then return {'gone'} end
 if entry.status == 'canceled' then
   call('ZREM', K.schedules, id)
@@ -32,14 +36,14 @@ local function set_next_tick()
   call('PERSIST', entry.key)
 end
 
-if tick == '' then
+if tick == '' or paused and not is_extra then
   set_next_tick()
   return {'moved'}
 end
 -- The clock has stepped back since the caller read it.
 if tonumber(tick) > now / 1000 then return {'gone'} end
 
-local earlier = last_job and load(last_job)
+local earlier = not is_extra and last_job and load(last_job)
 local status = earlier and (STATUS[earlier.phase] or earlier.status)
 if status == 'queued' or status == 'deferred' or status == 'started' then
   set_next_tick()
@@ -61,7 +65,7 @@ local function store_tick_for_import()
   if refusal then return nil, refusal end
   call('COPY', entry.key, job.key)
   call('PERSIST', job.key)
-  call('HDEL', job.key, 'phase', 'last_job', 'refused_tick', 'fired')
+  call('HDEL', job.key, 'phase', 'last_job', 'refused_tick', 'fired', 'paused', 'runs')
   call('HSET', job.key, 'tick_of', id, 'due', tick, 'created_at', timestamp())
   store_for_import(job, 0)
   return job_id
@@ -70,7 +74,7 @@ end
 local enqueued, refusal = (tick_options and admit_tick or store_tick_for_import)()
 if not enqueued then
   -- The schedule stays due, so its latest tick runs when the queue takes jobs again.
-  call('HSET', entry.key, 'refused_tick', tick)
+  if not is_extra then call('HSET', entry.key, 'refused_tick', tick) end
   return done({'refused', refusal, refused_tick ~= tick and 1 or 0})
 end
 
@@ -78,8 +82,10 @@ if meta == 'last' then
   call('ZREM', K.schedules, id)
   call('DEL', entry.key)
 else
-  set_next_tick()
+  if not is_extra then set_next_tick() end
   call('HSET', entry.key, 'last_job', enqueued)
+  if enqueued == job_id then add_schedule_run(entry, job_id, tick) end
+  if enqueued == job_id and tick_options then call('HSET', K.job .. job_id, 'more', '1', 'tick_of', id) end
   if meta ~= '' then call('HSET', entry.key, 'meta', meta) end
 end
 return done({'fired'})

@@ -10,6 +10,7 @@
 local PAGE, MOST_BYTES = 1000, 4 * 1024 * 1024
 local NAMES = {
   'origin', 'created_at', 'meta', 'schedule', 'task', 'cron', 'tz', 'source', 'version', 'last_job', 'fired', 'rewound',
+  'paused', 'runs',
 }
 
 local only_due, own = ARGV[1] == 'due', {}

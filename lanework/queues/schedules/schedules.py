@@ -13,11 +13,20 @@ from lanework.queues.operations import Operation, complete, operation
 from lanework.queues.schedules.definition import Definition, schedule_id
 from lanework.queues.schedules.entries import Entry, Source, named
 from lanework.queues.scripting import scripts
-from lanework.queues.scripting.scripts import text
+from lanework.queues.scripting.replies import unpacked
+from lanework.queues.scripting.scripts import number, text
 from lanework.queues.subject import Subject
 from lanework.values.cron import Cron, Every, Interval, RQCron
 from lanework.values.encoding import codec
-from lanework.values.errors import CorruptData, TooLarge
+from lanework.values.errors import CorruptData, InvalidValue, TooLarge
+
+
+@dataclass(frozen=True)
+class ScheduleRun:
+    job_id: str
+    tick: datetime | None
+    ending: str
+    """Is "finished", "dead" or "canceled", or empty until then."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,9 @@ class Schedule:
     last_job: str | None
     id: str
     """Its id in rq-scheduler's API."""
+    paused: bool = False
+    runs: tuple[ScheduleRun, ...] = ()
+    """The last ten, newest first."""
 
 
 class Page(NamedTuple):
@@ -64,11 +76,24 @@ class StoredSchedules(Subject):
     @operation
     def read_all(self) -> Operation[list[Schedule]]:
         """By name. rq-scheduler's own have no index, so only the entries due first are searched for them."""
+        return sorted(map(_describe, (yield from self._recurring())), key=lambda each: each.name)
+
+    def find(self, name: str) -> Entry:
+        """`name` may also be the id of one of rq-scheduler's."""
+        for entry in complete(self._recurring()):
+            if name in (entry.name, entry.schedule_id):
+                return entry
+        raise InvalidValue(f"There is no schedule {name!r}.")
+
+    def switch(self, action: Literal["pause", "resume"], name: str) -> None:
+        """The ticks that fall in a pause are not made up for."""
+        scripts.run(self._client, "schedules/pause_schedule", self.find(name).id, action)
+
+    def _recurring(self) -> Operation[list[Entry]]:
         pages = [(yield from self._read("first", 0)), (yield from self._read("own", 0))]
         while pages[-1].cursor:
             pages.append((yield from self._read("own", pages[-1].cursor)))
-        found = {entry.id: entry for page in pages for entry in page.entries}
-        return sorted((_describe(each) for each in found.values() if each.recurrence), key=lambda s: s.name)
+        return [*{entry.id: entry for page in pages for entry in page.entries if entry.recurrence}.values()]
 
     @operation
     def save(self, definition: Definition, source: Source, app_queues: Sequence[str] = ()) -> Operation[bool]:
@@ -142,4 +167,14 @@ def _describe(entry: Entry) -> Schedule:
         source=entry.source,
         last_job=text(entry.fields.get("last_job")) or None,
         id=entry.schedule_id,
+        paused="paused" in entry.fields,
+        runs=_runs(entry.fields.get("runs")),
     )
+
+
+def _runs(packed: bytes | None) -> tuple[ScheduleRun, ...]:
+    with contextlib.suppress(TypeError, ValueError, AttributeError):
+        return tuple(
+            ScheduleRun(text(i), moment(number(at)), text(ending)) for i, at, ending in unpacked(packed)
+        )
+    return ()

@@ -12,6 +12,7 @@ from lanework.queues.scripting.scripts import number, text
 from lanework.queues.subject import Subject
 from lanework.values.cron import NEVER, Interval, Recurrence
 from lanework.values.encoding import codec
+from lanework.values.errors import InvalidState
 
 DECLARATION_SECONDS = 15
 
@@ -53,6 +54,16 @@ class Ticks(Subject):
         meta = b"last" if next_tick == NEVER else _meta_after_tick(entry)
         return self._send(entry, tick, next_tick, tick_suffix(tick), meta, str(spent))
 
+    def fire_now(self, entry: Entry, now: int) -> str:
+        """Enqueue one job besides the ticks, and return its id."""
+        job_id = new_id()
+        fired = self._send(entry, now, "", f"@{job_id[-20:]}", job_id=job_id)
+        if fired.result is TickResult.REFUSED:
+            raise InvalidState(f"Schedule {entry.name!r} did not run: its queue is {fired.detail}.")
+        if fired.result is not TickResult.FIRED:
+            raise InvalidState(f"Schedule {entry.name!r} has just ticked or changed. Try again.")
+        return job_id
+
     def renew(self, versions: Mapping[str, str], queues: Sequence[str]) -> tuple[list[str], list[str]]:
         """Returns the ids of the schedules that must be saved again, and the names of those removed."""
         request = scripts.pack((versions, queues, DECLARATION_SECONDS * 1000))
@@ -63,13 +74,24 @@ class Ticks(Subject):
         self,
         entry: Entry,
         tick: int | str,
-        next_tick: int,
+        next_tick: int | str,
         key_suffix: str = "",
         meta: bytes = b"",
         spent: str = "",
+        job_id: str = "",
     ) -> Fired:
         created_at = entry.fields.get("created_at", b"")
-        args = (entry.id, entry.score, created_at, new_id(), tick, next_tick, key_suffix, meta, spent)
+        args = (
+            entry.id,
+            entry.score,
+            created_at,
+            job_id or new_id(),
+            tick,
+            next_tick,
+            key_suffix,
+            meta,
+            spent,
+        )
         result, *details = scripts.run(self._client, "schedules/fire_schedule", *args)
         return Fired(TickResult(text(result)), text(details[0]) if details else "", details[1:] != [0])
 

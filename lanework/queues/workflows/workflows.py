@@ -67,6 +67,9 @@ class Workflows(Subject):
             raise SenderStopped
         return bool(reply)
 
+    def count_waiting(self, signal: str) -> int:
+        return self._pipeline([("ZCARD", Key.signal_waiters.under(self._client.prefix, signal))])[0] or 0
+
     @operation
     def results(self, ids: Sequence[str]) -> Operation[list[StoredResult | None]]:
         """Of the first of these jobs, and as many more as one call takes. None for one that has no result."""

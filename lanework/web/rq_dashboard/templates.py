@@ -15,9 +15,15 @@ _PATCHES = {
         '<script type="text/javascript">': '<script nonce="{{ script_nonce() }}">',
         "url_for('static', filename='favicon.ico')": "url_for('rq_dashboard.favicon')",
         'content="initial-scale=1.0"': 'content="width=device-width, initial-scale=1"',
-        "</head>": """<link rel="stylesheet" href="{{ url_for('static', filename='rq.css') }}"></head>""",
+        "</head>": (
+            """<link rel="stylesheet" href="{{ url_for('static', filename='rq.css') }}">"""
+            "{% if not can_change() %}"
+            "<style>[id$=-btn], [data-role$=-btn] { display: none !important }</style>{% endif %}</head>"
+        ),
         '<div class="container">': (
             '<div class="container"><p id="refusal" class="alert alert-danger" role="alert" hidden></p>'
+            '<p id="stale" class="alert alert-danger" hidden>This page could not be refreshed, '
+            "so its numbers are out of date.</p>"
         ),
     },
     "navbar.html": {
@@ -47,8 +53,10 @@ _PATCHES = {
                 if (request.type === 'POST') {
                     var reason = reply.responseText || 'The server did not answer.';
                     $('#refusal').text(reason).prop('hidden', false);
+                } else {
+                    $('#stale').prop('hidden', false);
                 }
-            });""",
+            }).ajaxSuccess(function() { $('#stale').prop('hidden', true); });""",
     },
 }
 
