@@ -107,6 +107,6 @@ def test_status_the_overview_and_the_metrics_show_a_stuck_worker_as_such(app, co
         metrics, page = http.get("/metrics").text, http.get("/").text
     assert 'lanework_queue_workers{queue="default"} 0.0' in metrics
     assert 'lanework_queue_stuck_workers{queue="default"} 1.0' in metrics
-    assert "<dt>Workers</dt><dd>0</dd>" in page and "1 worker stuck" in page
+    assert '<dt>Workers</dt><dd><a href="#workers">0</a></dd>' in page and "1 worker stuck" in page
     status = project.run("status", env={"LANEWORK_APP": "", "COLUMNS": "200"}).stdout
     assert ": 0 workers" in status and "1 worker stuck" in status

@@ -8,6 +8,7 @@ import os
 import time
 from base64 import b64encode
 from dataclasses import asdict
+from datetime import datetime
 from urllib.parse import unquote, urlsplit
 
 from lanework.queues.alerts.alert import Alert
@@ -80,9 +81,13 @@ class Webhook:
 
 def payload(alert: Alert) -> dict[str, object]:
     """Slack shows `text`, in which only &, < and > can make a mention or disguise a link."""
+    fields = {
+        name: value.isoformat(timespec="seconds") if isinstance(value, datetime) else value
+        for name, value in asdict(alert).items()
+    }
     return {
         "text": html.escape(printable(str(alert)), quote=False),
         "mrkdwn": False,
         "unfurl_links": False,
-        "alert": asdict(alert) | {"since": alert.since.isoformat(timespec="seconds")},
+        "alert": fields,
     }
