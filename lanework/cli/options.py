@@ -8,6 +8,7 @@ import click
 
 from lanework.app import App
 from lanework.cli import values
+from lanework.queues.admin.operators import acting_as
 from lanework.queues.connection.url import parse_url
 from lanework.workers.loading import load_app
 
@@ -106,5 +107,7 @@ def open_app(*, uses_code: bool = False) -> App:
     app = load_app(spec) if spec and (uses_code or not url) else App()
     if url:
         app.use_url(url)
-    click.get_current_context().call_on_close(app.store.client.close)
+    context, user = click.get_current_context(), os.environ.get("USER") or "an operator"
+    context.call_on_close(app.store.client.close)
+    context.with_resource(acting_as(f"{user} at the command line"))
     return app

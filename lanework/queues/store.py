@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from lanework.queues.alerts.alerts import Alerts
     from lanework.queues.alerts.open_alerts import OpenAlerts
     from lanework.queues.claims.claims import Claims
+    from lanework.queues.history.timeline import Timelines
     from lanework.queues.imports.imports import Imports
     from lanework.queues.lanes.lanes import Lanes
     from lanework.queues.limits.limits import Limits
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
     from lanework.queues.reports.server import Server
     from lanework.queues.reports.stats import Totals
     from lanework.queues.reports.time_series import TimeSeries
+    from lanework.queues.reports.timings import TaskTimings
     from lanework.queues.schedules.ticks import Ticks
 
 
@@ -191,6 +193,18 @@ class Store:
         from lanework.queues.reports.time_series import TimeSeries
 
         return TimeSeries(self.client)
+
+    @cached_property
+    def timelines(self) -> Timelines:
+        from lanework.queues.history.timeline import Timelines
+
+        return Timelines(self.client, self.attempts)
+
+    @cached_property
+    def timings(self) -> TaskTimings:
+        from lanework.queues.reports.timings import TaskTimings
+
+        return TaskTimings(self.client)
 
     @cached_property
     def workers(self) -> Workers:

@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 DAY = 86400.0
 _LARGEST_CHUNK = 1000
+_MOST_LOG_LINES = 100
 ErrorTypes = type[BaseException] | Sequence[type[BaseException]]
 
 
@@ -57,6 +58,7 @@ class TaskOptions(TypedDict, total=False):
     on_conflict: Literal["raise", "keep"]
     result_ttl: Duration
     idempotency_ttl: Duration
+    keep_log_lines: int
     owner: str
     priority: int
     debounce: Debounce | None
@@ -118,6 +120,7 @@ class Policy:
     """Whether `on_failure` comes from the app's defaults."""
     result_ttl: float = DAY
     idempotency_ttl: float = DAY
+    keep_log_lines: int = 0
     owner: str | None = None
     chunking: Chunking | None = None
 
@@ -161,6 +164,7 @@ class Policy:
             on_failure=None if (handler := options.get("on_failure")) is None else handler_name(handler),
             result_ttl=seconds(options.get("result_ttl", DAY), "result_ttl", allow_zero=True),
             idempotency_ttl=seconds(options.get("idempotency_ttl", DAY), "idempotency_ttl"),
+            keep_log_lines=_log_lines(options.get("keep_log_lines", 0)),
             owner=_optional_text(options.get("owner"), "owner"),
         )
 
@@ -200,6 +204,12 @@ def handler_name(given: object) -> str:
             "Decorate the function with @app.task, and pass that without calling it."
         )
     return task_name(getattr(given, "name", given), "The name in on_failure")
+
+
+def _log_lines(count: int) -> int:
+    if type(count) is not int or not 0 <= count <= _MOST_LOG_LINES:
+        raise ConfigError(f"keep_log_lines must be a number from 0 to {_MOST_LOG_LINES}, not {count!r}.")
+    return count
 
 
 def _error_types(given: object, what: str) -> tuple[type[BaseException], ...]:

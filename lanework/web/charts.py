@@ -1,9 +1,10 @@
-"""SVG paths for the last hour of a queue, in a box of 600 by 100."""
+"""SVG paths for the charts of a queue and of a task, in a box of 600 by 100."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from lanework.queues.reports.histograms import Histogram
 from lanework.queues.reports.time_series import Sample
 
 _WIDTH, _HEIGHT, _BAR = 600, 100, 7
@@ -37,6 +38,27 @@ def draw(samples: Sequence[Sample], now: datetime) -> Charts:
     lines = ["M" + "L".join(f"{x:.1f} {y:.1f}" for x, y in [points[0], *points]) for points in stretches]
     areas = [f"{line}V{_HEIGHT}H{points[0][0]:.1f}Z" for line, points in zip(lines, stretches, strict=True)]
     return Charts("".join(lines), "".join(areas), most_waiting, finished, failed, most_runs)
+
+
+@dataclass(frozen=True)
+class PercentileChart:
+    lines: dict[int, str]
+    dots: dict[int, str]
+    peak: float
+
+
+def draw_percentiles(slots: Sequence[Histogram], percents: Iterable[int]) -> PercentileChart:
+    """A slot in which nothing was timed leaves a gap."""
+    values = {percent: [slot.percentile(percent) for slot in slots] for percent in percents}
+    peak = max((value or 0 for row in values.values() for value in row), default=0)
+    lines, dots = dict.fromkeys(values, ""), dict.fromkeys(values, "")
+    for percent, row in values.items():
+        for index, value in enumerate(row):
+            if value is not None:
+                point = f"{_WIDTH * index / (len(row) - 1):.1f} {_HEIGHT - _height(value, peak):.1f}"
+                lines[percent] += ("L" if index and row[index - 1] is not None else "M") + point
+                dots[percent] += f"M{point}h0"
+    return PercentileChart(lines, dots, peak)
 
 
 def _height(value: float, most: float) -> float:

@@ -3,11 +3,20 @@
 import os
 
 from flask import Flask
+from flask.typing import ResponseReturnValue
 
 from lanework.app import App
+from lanework.queues.admin.operators import acting_as
 from lanework.web import actions, api, failures, lists, metrics, pages, rendering, rq_dashboard
 from lanework.web.events import StreamPlaces
 from lanework.web.guard import Guard, Login
+from lanework.web.visitors import operator_name
+
+
+class _Web(Flask):
+    def dispatch_request(self) -> ResponseReturnValue:
+        with acting_as(operator_name()):
+            return super().dispatch_request()
 
 
 def create_app(app: App, *, login: Login | None = None, event_streams: int = 0) -> Flask:
@@ -22,7 +31,7 @@ def create_app(app: App, *, login: Login | None = None, event_streams: int = 0) 
 
 
 def assemble(app: App, guard: Guard, places: StreamPlaces) -> Flask:
-    web = Flask("lanework.web")
+    web = _Web("lanework.web")
     rendering.prepare(web)
     web.url_map.redirect_defaults = False
     guard.protect(web)

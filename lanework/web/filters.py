@@ -2,7 +2,6 @@
 
 from datetime import datetime, timedelta
 
-from lanework.queues.history.attempts import numbered
 from lanework.queues.jobs.records import JobInfo, Phase, Status
 from lanework.queues.schedules.schedules import Schedule
 from lanework.values import wording
@@ -16,6 +15,13 @@ def number(value: float) -> str:
 
 def duration(seconds: float | None) -> str:
     return "\N{EN DASH}" if seconds is None else wording.duration(seconds)
+
+
+def precise(seconds: float | None) -> str:
+    """Down to a tenth of a millisecond."""
+    if seconds is None or seconds >= 1e-3:
+        return duration(seconds)
+    return f"{seconds * 1000:.1f} ms" if seconds > 1e-4 else "<0.1 ms"
 
 
 def percent(share: float | None) -> str:
@@ -52,9 +58,9 @@ def overdue(schedule: Schedule, now: datetime) -> bool:
 
 FILTERS = (
     number,
-    numbered,
     wording.counted,
     duration,
+    precise,
     percent,
     wording.relative,
     task_of,

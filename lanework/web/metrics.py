@@ -4,13 +4,18 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from flask import Blueprint, Response, request
 from prometheus_client import CollectorRegistry, Metric
+from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from lanework.app import App
+from lanework.queues.reports.histograms import Histogram
 from lanework.values.errors import ConfigError, Unavailable
 
 _Samples = Iterable[tuple[Mapping[str, str], float]]
+
+# Microseconds, from 1 ms to 14 hours. Each bucket is a series for each task, so few are exported.
+_BUCKETS = [step * 10**power for power in range(8) for step in (1000, 2500, 5000)]
 
 # Metric, field of QueueState, help.
 _QUEUE_GAUGES = (
@@ -67,7 +72,13 @@ class _Collector(Collector):
 
     def collect(self) -> list[Metric]:
         try:
-            metrics = [*self._of_queues(), *self._of_tasks(), *self._of_limits(), *self._of_the_whole()]
+            metrics = [
+                *self._of_queues(),
+                *self._of_tasks(),
+                *self._of_timings(),
+                *self._of_limits(),
+                *self._of_the_whole(),
+            ]
         except (Unavailable, ConfigError):
             metrics = []
         return [_gauge("redis_up", "1 if Redis answered.", [({}, bool(metrics))]), *metrics]
@@ -85,6 +96,14 @@ class _Collector(Collector):
         yield _counter("run_seconds", "Time spent in runs.", times)
         errors = ((labels | {"error": name}, n) for labels, each in rows for name, n in each.errors.items())
         yield _counter("errors", "Failed runs by error type.", errors)
+
+    def _of_timings(self) -> Iterator[Metric]:
+        tasks = sorted(self._app.store.timings.totals().items())
+        about = "From when a job was due until its first run."
+        yield _histogram("task_wait_seconds", about, ((task, each.wait) for task, each in tasks))
+        yield _histogram(
+            "task_run_seconds", "The length of a run.", ((task, each.run) for task, each in tasks)
+        )
 
     def _of_limits(self) -> Iterator[Metric]:
         rows = [({"limit": state.name}, state) for state in self._app.limit_states()]
@@ -114,6 +133,15 @@ def _gauge(name: str, about: str, samples: _Samples) -> Metric:
 
 def _counter(name: str, about: str, samples: _Samples) -> Metric:
     return _metric(name, about, "counter", "_total", samples)
+
+
+def _histogram(name: str, about: str, tasks: Iterable[tuple[str, Histogram]]) -> Metric:
+    metric = HistogramMetricFamily(f"lanework_{name}", about, labels=["task"])
+    bounds = [*(str(bound / 1e6) for bound in _BUCKETS), "+Inf"]
+    for task, each in tasks:
+        counts = [*each.up_to(_BUCKETS), each.count]
+        metric.add_metric([task], list(zip(bounds, counts, strict=True)), each.microseconds / 1e6)
+    return metric
 
 
 def _metric(name: str, about: str, kind: str, suffix: str, samples: _Samples) -> Metric:

@@ -1,8 +1,12 @@
-"""The overview, and the pages of one job, lane, batch or schedule. None of them changes anything."""
+"""The overview, and the pages of one job, task, lane, batch or schedule. None of them changes anything."""
 
-from flask import Blueprint, request
+import sys
+
+from flask import Blueprint, request, url_for
 
 from lanework.app import App
+from lanework.queues.reports.histograms import Timings
+from lanework.queues.reports.timings import PERIODS
 from lanework.tasks.shown_arguments import describe_arguments
 from lanework.values.errors import JobNotFound
 from lanework.web import charts
@@ -22,8 +26,11 @@ def blueprint(app: App, *, show_arguments: bool) -> Blueprint:
             queues=sorted(store.queues.states(), key=lambda q: (-(q.ready + q.deferred + q.running), q.name)),
             hour=store.time_series.last_hour(),
             draw=charts.draw,
+            most=lambda section, rows: sys.maxsize if request.args.get("all") == section else rows,
+            all_of=lambda section: url_for(".overview", all=section, _anchor=section),
             alerts=store.open_alerts.read(),
             tasks=sorted(store.stats.by_task(), key=lambda task: -(task.accepted or task.runs)),
+            timings=store.timings.by_task(PERIODS["hour"]),
             causes=store.dead_letters.causes(),
             held=store.lanes.held(10),
             held_count=store.lanes.counts()[1],
@@ -33,6 +40,25 @@ def blueprint(app: App, *, show_arguments: bool) -> Blueprint:
             batches=store.batches.recent(11),
             workers=store.workers.all(),
             schedulers=store.workers.schedulers(),
+        )
+
+    @pages.get("/task")
+    def task() -> str:
+        name, whole = request.args["name"], Timings()
+        period = PERIODS.get(request.args.get("period", ""), PERIODS["hour"])
+        series = app.store.timings.series(name, period)
+        for timings in series:
+            whole.add(timings)
+        return render(
+            app,
+            "task",
+            name=name,
+            is_paused=any(each.name == name for each in app.store.limits.paused_tasks()),
+            periods=PERIODS,
+            period=period,
+            series=series,
+            whole=whole,
+            draw=charts.draw_percentiles,
         )
 
     @pages.get("/lane")
@@ -46,6 +72,7 @@ def blueprint(app: App, *, show_arguments: bool) -> Blueprint:
         store = app.store
         job = store.jobs.info(store.jobs.real_id(job_id))
         why, task = store.reasons.why(job), app.tasks.get(job.task or "")
+        may_see_data = show_arguments and can_change()
         return render(
             app,
             "job",
@@ -53,9 +80,9 @@ def blueprint(app: App, *, show_arguments: bool) -> Blueprint:
             why=why,
             blockers={each.id: each for each in store.jobs.infos([each.job_id for each in why.chain()])},
             most_attempts=task and task.policy.max_attempts,
-            attempts=store.attempts.read(job.id),
+            timeline=store.timelines.read(job.id, with_logs=may_see_data),
             steps=store.jobs.steps(job.id),
-            arguments=describe_arguments(app, job.id) if show_arguments and can_change() else None,
+            arguments=describe_arguments(app, job.id) if may_see_data else None,
         )
 
     @pages.get("/workflows/<path:job_id>")

@@ -19,7 +19,7 @@ def prepare(web: Flask) -> None:
     web.jinja_env.globals.update(here=here, can_change=can_change)
 
 
-def render(app: App, name: str, **values: Any) -> str:
+def render(app: App, name: str, /, **values: Any) -> str:
     g.now = app.store.server.now()
     return render_template(f"{name}.html", notice=notice(), page_size=PAGE, **values)
 

@@ -21,6 +21,13 @@ def can_change() -> bool:
     return "visitor" in g and not g.visitor.read_only
 
 
+def operator_name() -> str:
+    """What a job's timeline calls whoever makes this request."""
+    if "visitor" not in g:
+        return "the HTTP API"
+    return f"{g.visitor.name[:60] or 'a visitor'} on the pages"
+
+
 def log_change(response: Response) -> Response:
     if request.method == "POST" and "visitor" in g and response.status_code < 400:
         given = [each for each in request.args.items(multi=True) if each[0] != "back"]

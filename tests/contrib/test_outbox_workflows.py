@@ -178,3 +178,10 @@ def test_a_batch_that_keeps_results_keeps_its_order_past_a_closed_queue(app, sho
     app.store.admin.switch_queue("open", "closed")
     shop.outbox.relay()
     assert ids(batch.jobs()) == ids(jobs)
+
+
+def test_why_says_that_a_job_is_still_in_the_outbox(shop, left_behind):
+    job = shop.outbox.enqueue(left_behind, shop.call(0))
+    assert job.why().cause == "outbox"
+    left_behind.commit_and_die()
+    assert job.why().cause == "outbox"

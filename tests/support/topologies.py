@@ -177,18 +177,22 @@ class TlsServer:
     key: Path
 
 
+def self_signed(folder):
+    """Writes a certificate for 127.0.0.1 and its key, and returns their paths."""
+    certificate, key = Path(folder, "test.crt"), Path(folder, "test.key")
+    request = (
+        "openssl req -x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 "
+        f"-subj /CN=lanework-test -addext subjectAltName=IP:{HOST}"
+    )
+    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    return certificate, key
+
+
 @contextmanager
 def tls_server(*, client_certificates=False, args=()):
     """A server with a self-signed certificate for 127.0.0.1, which also serves as a client's."""
     with tempfile.TemporaryDirectory() as folder:
-        certificate, key, port = Path(folder, "redis.crt"), Path(folder, "redis.key"), free_port()
-        request = (
-            "openssl req -x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 "
-            f"-subj /CN=lanework-test -addext subjectAltName=IP:{HOST}"
-        )
-        subprocess.run(
-            [*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True
-        )
+        (certificate, key), port = self_signed(folder), free_port()
         settings = {
             "--tls-port": port,
             "--tls-cert-file": certificate,

@@ -34,7 +34,7 @@ _SHOWN_ATTEMPTS = 25
     is_flag=True,
     help="Retry a job whose failure was handled. Accept a step that it has no record of.",
 )
-@explicit("--show-args", is_flag=True, help="Print its arguments too. They may hold secrets.")
+@explicit("--show-args", is_flag=True, help="Print its arguments and log lines, which may hold secrets.")
 @options.as_json
 @options.connection
 def job(
@@ -72,18 +72,22 @@ def job(
         state = "running in a chunk" if (status := handle.status()) is Status.STARTED else f"already {status}"
         raise InvalidState(f"Cannot cancel job {job_id}: it is {state}.")
 
-    info, attempts, steps = handle.info(), handle.attempts(), handle.steps()
+    info, steps = handle.info(), handle.steps()
+    timeline = app.store.timelines.read(info.id, with_logs=show_args)
+    attempts, logs = [run.attempt for run in timeline.runs], {r.number: r.log for r in timeline.runs if r.log}
     why, arguments = app.store.reasons.why(info), describe_arguments(app, info.id) if show_args else None
     if as_json:
-        shown = {} if arguments is None else {"arguments": arguments}
-        return print_json(vars(info) | {"why": why, "attempts": attempts, "steps": steps} | shown)
+        shown = {"why": why, "attempts": attempts, "actions": timeline.actions, "steps": steps}
+        return print_json(vars(info) | shown | ({"arguments": arguments, "logs": logs} if show_args else {}))
     output.show(
         _facts(info),
         _why(why),
         output.table("Arguments", ("", ""), arguments.items()) if arguments else None,
         _timeline(attempts),
+        output.table("Operators", ("When", "What"), ((x.at, x.description) for x in timeline.actions)),
         _steps(steps),
         _traceback(info, attempts),
+        *(_lines(f"Last log lines of run {number}", log) for number, log in logs.items()),
     )
     if cancel and info.phase is Phase.RUNNING:
         output.say("\nIts worker has been told to stop it.")
@@ -147,9 +151,7 @@ def _facts(info: JobInfo) -> RenderableType | None:
 def _why(why: Why) -> RenderableType | None:
     if why.cause in ("running", "ended"):
         return None
-    return Group(
-        output.plain("Why it waits", "bold"), *(output.plain(f"  {x}") for x in str(why).splitlines())
-    )
+    return _lines("Why it waits", str(why))
 
 
 def _progress(done: int, total: int | None) -> str:
@@ -190,4 +192,8 @@ def _traceback(info: JobInfo, attempts: Sequence[Attempt]) -> RenderableType | N
     text = next((each.traceback for each in reversed(attempts) if each.error), None)
     if info.phase is Phase.FINISHED or not text:
         return None
-    return Group(output.plain("Last traceback", "bold"), *(output.plain(f"  {x}") for x in text.splitlines()))
+    return _lines("Last traceback", text)
+
+
+def _lines(title: str, text: str) -> RenderableType:
+    return Group(output.plain(title, "bold"), *(output.plain(f"  {x}") for x in text.splitlines()))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import Literal
 
+from lanework.queues.admin.operators import operator
 from lanework.queues.jobs.records import Status, status_of
 from lanework.queues.operations import Operation, operation
 from lanework.queues.scripting import scripts
@@ -50,7 +51,7 @@ class Admin(Subject):
             portion, cancels = ids[start : start + _PORTION], action is Action.CANCEL
             # A cancel that a failover could undo would let the job run after all.
             replies += yield self._script(
-                "admin/change_jobs", action.value, _token(), *portion, confirm=cancels
+                "admin/change_jobs", action.value, _token(), operator.get(), *portion, confirm=cancels
             )
             if cancels:
                 yield self._script("schedules/remove_canceled_entries", *portion)
@@ -61,14 +62,16 @@ class Admin(Subject):
 
         Returns the head, or "" if none of them holds the lane, and those that were retried.
         """
-        head, retried = scripts.run(self._client, "admin/retry_behind", _token(), *ids)
+        head, retried = scripts.run(self._client, "admin/retry_behind", _token(), operator.get(), *ids)
         return text(head), [text(job_id) for job_id in retried]
 
     @operation
     def override_step(self, job_id: str, name: str, result: bytes | None) -> Operation[None]:
         """Mark a step done with this result, or with None forget it."""
         name, marked = check_name(name, "The step's name"), () if result is None else (result,)
-        reply = text((yield self._script("steps/override_step", job_id, name, _token(), *marked)))
+        reply = text(
+            (yield self._script("steps/override_step", job_id, name, _token(), operator.get(), *marked))
+        )
         if reply == "missing":
             raise JobNotFound(f"There is no job {job_id!r}.")
         if reply == "no step":

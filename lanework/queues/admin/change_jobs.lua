@@ -1,14 +1,19 @@
 #!lua flags=allow-oom
 -- Applies an operator's action to jobs.
--- Input: ARGV = the action; a random token that makes a repeated call harmless; then the ids. The action is
---   'cancel', 'discard', 'retry' or 'force retry' (for dead letters), 'wake' (for jobs that are backing off),
---   or 'forget' (for finished and canceled jobs).
+-- Input: ARGV = the action; a random token that makes a repeated call harmless; who acts, or ''; then the ids.
+--   The action is 'cancel', 'discard', 'retry' or 'force retry' (for dead letters), 'wake' (for jobs that are
+--   backing off), or 'forget' (for finished and canceled jobs).
 -- Output: for each id, 'done', 'missing', 'handled' for a dead letter whose retry must be forced, or
 --   the status that rules the action out.
 -- Errors: none.
 -- include workflows/_wait_ends
 
-local action, token = ARGV[1], ARGV[2]
+local action, token, who = ARGV[1], ARGV[2], ARGV[3]
+
+-- A job that has ended says so itself, and only a name would add to that.
+local function record(job)
+  if who ~= '' or action ~= 'cancel' and action ~= 'discard' then record_action(job, action, who) end
+end
 
 local function apply(job)
   local phase = job.phase
@@ -20,19 +25,25 @@ local function apply(job)
     call('PERSIST', job.key)
     if call('HDEL', job.key, 'counted') == 0 then count('accepted', job) end
     set_metadata(job, 'adopted', call('HGET', job.key, 'created_at') or '')
+    record(job)
     cancel(job, 'canceled')
   elseif action == 'cancel' and phase == 'running' then
     if call('HEXISTS', job.key, 'chunk') == 1 then return STATUS[phase] end
+    record(job)
     cancel_running(job, 'canceled')
   elseif action == 'cancel' and phase and not has_ended(job) then
+    record(job)
     cancel(job, 'canceled')
   elseif action == 'discard' and phase == 'dead' then
+    record(job)
     cancel(job, 'discarded')
   elseif action == 'retry' and phase == 'dead' and is_handled(job) then
     return 'handled'
   elseif (action == 'retry' or action == 'force retry') and phase == 'dead' then
+    record(job)
     retry_dead_letter(job)
   elseif action == 'wake' and phase == 'backoff' then
+    record(job)
     make_ready(job)
     unschedule(job)
   elseif action == 'forget' and phase == job.status and has_ended(job) then
@@ -50,9 +61,9 @@ local function apply(job)
 end
 
 local replies = {}
-for i = 3, #ARGV do
+for i = 4, #ARGV do
   local job = load(ARGV[i])
-  replies[i - 2] = job and apply(job) or 'missing'
+  replies[i - 3] = job and apply(job) or 'missing'
 end
 if action == 'cancel' or action == 'discard' then cancel_abandoned() end
 save_history()

@@ -1,12 +1,13 @@
 #!lua flags=allow-oom
 -- Retries a dead letter that holds its lane, and makes an earlier dead letter of the lane hold it instead.
 -- So a lane's dead letters go back in from the last to the first, and nothing starts until the first is retried.
--- Input: ARGV = a random token that makes a repeated call harmless; then dead letters of one lane, the latest first.
+-- Input: ARGV = a random token that makes a repeated call harmless; who acts, or ''; then dead letters of one lane,
+--   the latest first.
 -- Output: {the id that now holds the lane or '', {the ids that were retried}}.
 -- Errors: none.
 -- include claims/_endings
 
-local token = ARGV[1]
+local token, who = ARGV[1], ARGV[2]
 
 local function push_front(lane, id)
   local ids = words(id .. ' ' .. lane_record(lane))
@@ -20,6 +21,7 @@ local function push_front(lane, id)
 end
 
 local function retry_behind(job, earlier)
+  record_action(job, 'retry', who)
   retry_dead_letter(job)
   unlist_ready(job)
   defer(job, 'lane', 'operation', token)
@@ -27,7 +29,7 @@ local function retry_behind(job, earlier)
 end
 
 local head, retried = nil, {}
-for i = 2, #ARGV do
+for i = 3, #ARGV do
   local job = load(ARGV[i])
   local may_retry = job and job.phase == 'dead' and not is_handled(job)
   if job and call('HGET', job.key, 'operation') == token then

@@ -25,6 +25,7 @@ local function matches(job)
   if not among(statuses, STATUS[job.phase] or job.status, job.phase) then return false end
   if not among(queues, job.queue) then return false end
   if job.phase then return among(tasks, job.task) end
+  if job.status == 'started' and string.find(job.key, K.current_job, 1, true) == 1 then return false end
   return (job.task == '' or among(tasks, job.task)) and not (source == 'SCAN' and call('ZSCORE', K.schedules, job.id))
 end
 

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any
 
 from lanework.queues.admin.admin import Action
+from lanework.queues.admin.operators import operator
 from lanework.queues.admin.selection import Selections
 from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
@@ -174,7 +175,7 @@ class Batches(Subject):
     @operation
     def cancel(self, batch_id: str) -> Operation[bool]:
         """Cancel its callback and every job that it waits for. Returns False if it had completed."""
-        if not (yield self._script("batches/cancel_batch", batch_id, confirm=True)):
+        if not (yield self._script("batches/cancel_batch", batch_id, "", confirm=True)):
             return (yield from self.info.requests(batch_id)).state is not BatchState.COMPLETE
         with self._selections.new(Action.CANCEL) as selection:
             # It takes no more jobs now. Reading one set twice finds a job that moves between the two.
@@ -188,7 +189,7 @@ class Batches(Subject):
                     yield from selection.add(map(text, ids))
             yield from selection.put_lanes_in_order()
             for portion in selection.portions():
-                yield self._script("batches/cancel_batch", batch_id, *portion, confirm=True)
+                yield self._script("batches/cancel_batch", batch_id, operator.get(), *portion, confirm=True)
         return True
 
 

@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
 -- Ends a batch without its callback, and cancels some of its jobs in order. Those that are running are told to stop.
--- Input: ARGV is the batch's id, and then the ids of the jobs.
+-- Input: ARGV is the batch's id, who acts or '', and then the ids of the jobs.
 -- Output: 1, or nil if the batch has completed or is unknown.
 -- Errors: none.
 -- include workflows/_wait_ends
@@ -11,7 +11,11 @@ if not state or state == 'complete' then return nil end
 
 local function cancel_job(job_id)
   local job = load(job_id)
-  if job and get_metadata(job, 'shared') then
+  local is_shared = job and get_metadata(job, 'shared')
+  if ARGV[2] ~= '' and job and job.phase and not (is_shared or has_ended(job)) then
+    record_action(job, 'cancel', ARGV[2])
+  end
+  if is_shared then
     leave_batch(id, job_id, 'canceled') -- It is debounced, and covers calls from outside the batch too.
   elseif job and job.phase == 'running' then
     cancel_running(job, reason)
@@ -26,7 +30,7 @@ if state ~= 'canceled' then
   end_batch(id, 'canceled')
   if callback then cancel_job(callback) end
 end
-for i = 2, #ARGV do cancel_job(ARGV[i]) end
+for i = 3, #ARGV do cancel_job(ARGV[i]) end
 cancel_abandoned()
 save_history()
 return done(1)

@@ -130,7 +130,7 @@ local function start_others(request, queue, chunk)
     if queue.has_concurrency then buffer('SADD', K.in_chunks .. queue.name, job.id) end
   end
   set_metadata(first, 'chunk', format('%d', #chunk))
-  request.claimed[request.claimed_size] = metadata_of(first)
+  request.claimed[request.claimed_size - 1] = metadata_of(first)
   request.capacity.bytes = request.capacity.bytes - #chunk * BYTES_FOR_A_JOB
 end
 

@@ -20,5 +20,5 @@ def items_of(chunk: Claim) -> list[Claim]:
             metadata = new_tuple(Metadata, (number(since), *_BEFORE_FAILURES, failures, *_AFTER_FAILURES))
         named = job_id.decode(), chunk.token, chunk.queue, chunk.task
         lane = lane.decode("utf-8", "replace") if lane else None
-        items.append(new_tuple(Claim, (*named, lane, payload, chunk.claimed_at, metadata)))
+        items.append(new_tuple(Claim, (*named, lane, payload, chunk.claimed_at, metadata, None)))
     return items

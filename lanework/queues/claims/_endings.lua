@@ -13,6 +13,7 @@
 -- include batches/_batches
 -- include history/_attempts
 -- include jobs/_erasure
+-- include jobs/_actions
 -- include schedules/_runs
 -- include workflows/_calls
 -- include workflows/_failure_handlers
@@ -84,7 +85,7 @@ local function dead_letter(job, failure, holds_lane)
   local handlers = handlers_of(job)
   if handlers[1] then set_metadata(job, 'handlers_due', '1') end
   move(job, 'dead', 'ended_at', timestamp(), 'exc_info', exc_info_of(failure))
-  if get_metadata(job, 'adopted') then rq_failed(job, failure) end
+  rq_failed(job, failure)
   list_dead_letter(job, now)
   index(job, 'lane', job.lane)
   if holds_lane and heads_lane(job) then hold_lane(job.lane) else leave_lane(job) end
@@ -181,6 +182,7 @@ local function reconcile(job)
   elseif job.status == 'canceled' and not has_ended(job) then
     cancel(job, 'canceled with an RQ tool')
   elseif job.status == 'queued' and job.phase == 'dead' and not is_handled(job) then
+    record_action(job, 'retry', 'an RQ tool')
     retry_dead_letter(job)
   else
     move(job, job.phase)

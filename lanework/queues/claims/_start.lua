@@ -1,6 +1,7 @@
 -- Starts one job for a consumer, and adds it to the reply.
 -- `request` is one call: {consumer, worker, token, capacity, policies, any_paused, claimed, claimed_size}.
--- `request.claimed` is a flat list with six values for each job: id, queue, task, lane, payload and metadata.
+-- `request.claimed` is a flat list with seven values for each job: id, queue, task, lane, payload, metadata, and
+-- since when it has waited if no run of it has been recorded.
 -- Invariant: a job becomes 'running', passes its limiters and gets its claim together, or none of these happens.
 -- include claims/_claims
 -- include claims/_capacity
@@ -40,11 +41,11 @@ local function policy_of(request, task)
   return policy
 end
 
-local function add_to_reply(request, job, queue_name, payload, metadata)
+local function add_to_reply(request, job, queue_name, payload, metadata, since)
   local claimed, size = request.claimed, request.claimed_size
   claimed[size + 1], claimed[size + 2], claimed[size + 3] = job.id, queue_name, job.task
   claimed[size + 4], claimed[size + 5], claimed[size + 6] = job.lane, payload, metadata
-  request.claimed_size = size + 6
+  claimed[size + 7], request.claimed_size = since or false, size + 7
 end
 
 -- Returns false, with the reason in `queue.stopped`, if the consumer cannot take the job.
@@ -59,10 +60,11 @@ local function start_job(request, queue, job, payload, policy, tenant, others, m
   if queue.stopped then return false end
 
   if queue.subqueue ~= PLAIN or job.phase ~= 'ready' then undefer(job) end
+  local is_first_run = not job.has_metadata or call('EXISTS', K.attempts .. job.id) == 0
   move(job, 'running', 'started_at', timestamp(), 'worker_name', request.worker)
   if not queue.claim then queue.claim = parse_claim(request.consumer, request.token .. '\n' .. queue.name) end
   record_claim(queue.claim, job.id, tenant and pass_limiters(policy, tenant) .. (others or ''))
-  add_to_reply(request, job, queue.name, payload, metadata)
+  add_to_reply(request, job, queue.name, payload, metadata, is_first_run and job.since)
   if payload then capacity.bytes = capacity.bytes - #payload end
   queue.turn = queue.turn + 1 / queue.weight
   if queue.has_concurrency then

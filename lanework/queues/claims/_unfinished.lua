@@ -2,6 +2,7 @@
 -- workers/retry_policy.py. `details` is an OutcomeDetails of claims/values.py.
 -- Invariant: a job that will run again stays the head of its lane, unless it snoozed and asked to leave.
 -- include claims/_endings
+-- include history/_log_lines
 
 local EXPIRIES_BEFORE_SUSPICION = 2
 
@@ -46,6 +47,7 @@ local function acknowledge_unfinished(job, claim, ending, details)
   if has_rare_metadata(job) and ended_itself then
     call('HDEL', job.key, 'suspects', 'lost_with', 'tried', 'begun')
   end
+  if details.log then keep_log_lines(job, details.log) end
   if details.isolate then set_metadata(job, 'isolate', '1') end
   if (details.suspects or 0) > 0 then set_metadata(job, 'suspects', details.suspects) end
 

@@ -68,9 +68,10 @@ class Claims(Subject):
                     payload or b"",
                     now,
                     _metadata(metadata) if metadata else _NO_METADATA,
+                    max(now - int(since), 0) if since and since.isdigit() else None,
                 ),
             )
-            for job_id, queue, task, lane, payload, metadata in zip(*[iter(rows)] * 6, strict=True)
+            for job_id, queue, task, lane, payload, metadata, since in zip(*[iter(rows)] * 7, strict=True)
         ]
         return ExchangeReply(
             claims,

@@ -63,6 +63,8 @@ class Claim(NamedTuple):
     payload: bytes
     claimed_at: int
     metadata: Metadata
+    waited: int | None = None
+    """Milliseconds from when it was due to this claim, if no run of it has been recorded."""
 
 
 class Ending(StrEnum):
@@ -90,6 +92,8 @@ class OutcomeDetails(TypedDict, total=False):
     """What the worker decided about a run. claims/_unfinished.lua acts on it."""
 
     failure: RunFailure
+    log: str
+    """The last lines that a failed run logged."""
     label: str
     """What the run's record calls the ending, where that is not its own name."""
     delay: int

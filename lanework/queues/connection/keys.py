@@ -11,6 +11,8 @@ FORMAT_VERSION = 2
 class Key(StrEnum):
     # RQ's layout
     job = "job:"  # + id; RQ adds id:dependents and :id:dependencies
+    current_job = "job:lanework-worker-"  # + a digest of the worker's name
+    execution = "execution:"  # + id:run
     queue = "queue:"  # + queue: the ready list
     queues = "queues"
     wip = "wip:"  # + queue
@@ -97,6 +99,9 @@ class Key(StrEnum):
     alerts = "lw:alerts"
     notifications = "lw:notices"
     samples = "lw:samples"
+    timings = "lw:timings"
+    timing_slot = "lw:timings:"  # + period:position
+    timing_tokens = "lw:timing-tokens"
 
     # Workflows
     signals = "lw:signals"

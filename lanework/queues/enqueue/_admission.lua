@@ -233,7 +233,8 @@ local function admit_new(id, queue, task, data, lane, options, is_new)
   if not is_new and call('EXISTS', job.key) == 1 then return id end -- The reply to an earlier try was lost.
   if job.lane then
     return admit(job, options, 'origin', queue, 'task', task, 'data', data, 'created_at', timestamp(),
-      'since', now_text, 'lane', lane)
+      'since', now_text, 'lane', lane, 'description', shown_by_rq(task))
   end
-  return admit(job, options, 'origin', queue, 'task', task, 'data', data, 'created_at', timestamp(), 'since', now_text)
+  return admit(job, options, 'origin', queue, 'task', task, 'data', data, 'created_at', timestamp(), 'since', now_text,
+    'description', shown_by_rq(task))
 end

@@ -91,7 +91,10 @@ local BACKLOG, list = 100, K.queue .. queue
 local may_pass = (order == 'in turn' or order == '' and (request.tenant or request.priority)) and not request.lane
 local is_beside = may_pass and delay == 0 and call('LLEN', list) >= BACKLOG
   and try('HEXISTS', K.job .. call('LINDEX', list, 0), 'phase') == 1
-local fields = {'data', json, 'direct', digest, 'origin', queue, 'task', request.task, 'created_at', timestamp()}
+local fields = {
+  'data', json, 'direct', digest, 'origin', queue, 'task', request.task, 'created_at', timestamp(),
+  'description', shown_by_rq(request.task),
+}
 if is_beside then
   defer_for_import(queue, id)
   call('HSET', job.key, 'status', 'deferred', 'enqueued_at', timestamp(), unpack(fields))

@@ -49,3 +49,13 @@ local function require_memory(roomy_until)
   trusted = math.min(check_memory(), LONGEST_TRUST)
   if trusted > 0 then call('HSET', K.settings, 'roomy_until', format('%d', now + trusted)) end
 end
+
+-- Whether there is room for what only helps an operator. One call asks once.
+local spare_memory
+local function has_spare_memory()
+  if spare_memory == nil then
+    local used, most = memory_use()
+    spare_memory = not used or most - used > 1.5 * reserve_of(most)
+  end
+  return spare_memory
+end

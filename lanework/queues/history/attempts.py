@@ -33,6 +33,8 @@ _ENDING_DESCRIPTIONS = {
     "wait": "stopped to wait",
     "checkpoint": "stopped at a checkpoint",
     "outage": "met an outage",
+    "requeued": "was cut off",
+    "canceled": "was canceled",
 }
 
 
@@ -126,8 +128,8 @@ def _newest_first(stored: Sequence[bytes]) -> Iterator[_Entry]:
             attempt = Attempt(
                 text(ending),
                 text(later_worker),
-                _moment(started),
-                _moment(ended),
+                moment(started),
+                moment(ended),
                 _tidy(error),
                 _tidy(message),
                 runs=number(runs) or 1,
@@ -146,5 +148,5 @@ def _tidy(raw: bytes) -> str | None:
     return text(raw.strip()) or None
 
 
-def _moment(microseconds: int) -> datetime | None:
+def moment(microseconds: int) -> datetime | None:
     return _EPOCH + timedelta(microseconds=microseconds) if microseconds else None

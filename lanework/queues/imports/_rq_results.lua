@@ -1,6 +1,9 @@
--- What RQ's clients read of a job that they enqueued and that has ended: its stream of results.
--- Invariant: only jobs that came from RQ's clients have such a stream, and its size counts towards the history's.
+-- What RQ's clients and its dashboard read of a job that has ended: its stream of results.
+-- Invariants:
+--   The stream of a job from RQ's clients counts towards the history's size.
+--   Any other job has one only while it is a dead letter.
 -- include history/_attempts
+-- include history/_memory
 -- include imports/_rq_ready
 
 local function rq_result_entry(job, kind, field, value)
@@ -21,10 +24,7 @@ local function rq_finished(job, rq_result)
 end
 
 -- RQ reads an error as base64 of zlib. Lua has neither, and zlib allows a block that is not compressed.
-local function rq_failed(job, failure)
-  if not get_metadata(job, 'stock') then return end
-  local text = failure[3] ~= '' and failure[3] or exc_info_of(failure)
-  if #text > 65535 then text = failure[1] end
+local function encode_for_rq(text)
   local low, high = 1, 0
   for i = 1, #text do
     low = (low + string.byte(text, i)) % 65521
@@ -32,13 +32,26 @@ local function rq_failed(job, failure)
   end
   local zlib = '\120\1\1' .. struct.pack('<HH', #text, 65535 - #text) .. text .. struct.pack('>HH', high, low)
   local digits = {string.byte('ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/', 1, -1)}
-  local base64 = string.gsub(zlib, '..?.?', function(three)
+  return (string.gsub(zlib, '..?.?', function(three)
     local a, b, c = string.byte(three, 1, 3)
     local bits = a * 65536 + (b or 0) * 256 + (c or 0)
     return string.char(digits[floor(bits / 262144) + 1], digits[floor(bits / 4096) % 64 + 1],
       b and digits[floor(bits / 64) % 64 + 1] or 61, c and digits[bits % 64 + 1] or 61)
-  end)
-  rq_result_entry(job, 2, 'exc_string', base64)
+  end))
+end
+
+local function rq_failed(job, failure)
+  if get_metadata(job, 'stock') then
+    local text = failure[3] ~= '' and failure[3] or exc_info_of(failure)
+    return rq_result_entry(job, 2, 'exc_string', encode_for_rq(#text > 65535 and failure[1] or text))
+  end
+  if not has_spare_memory() then return end
+  -- Redis gives a new stream 4 KB to grow into, and a copy only what it needs.
+  local scratch, text = K.results .. '#new', shown_by_rq(string.sub(exc_info_of(failure), 1, 300))
+  if #text >= 300 then text = string.gsub(text, '[\192-\255][\128-\191]*$', '') .. '...' end -- whole characters only
+  try('XADD', scratch, '*', 'type', 2, 'exc_string', encode_for_rq(text))
+  try('COPY', scratch, K.results .. job.id, 'REPLACE')
+  call('DEL', scratch)
 end
 
 -- A job that was refused on import has no lane or key yet, so a retry imports it again.

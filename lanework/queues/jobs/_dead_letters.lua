@@ -21,5 +21,6 @@ local function unlist_dead_letter(job)
   buffer('ZREM', K.failed .. job.queue, job.id)
   call('ZREM', K.dead .. cause, job.id)
   if call('EXISTS', K.dead .. cause) == 0 then call('SREM', K.causes, cause) end
+  if not get_metadata(job, 'stock') then call('DEL', K.results .. job.id) end
   if heads_lane(job) then release_hold(job.lane) end
 end

@@ -39,14 +39,14 @@ local function erase_arguments(job)
   if is_overwritten(job) then return end
   if job.has_metadata then
     local freed = erase_step_results(job)
-    for _, field in ipairs({'description', 'meta', 'headers', 'failure', 'outputs'}) do
+    for _, field in ipairs({'description', 'meta', 'headers', 'failure', 'outputs', 'logs'}) do
       freed = freed + call('HSTRLEN', job.key, field)
     end
     local extra = get_metadata(job, 'extra_bytes')
     if extra then call('HSET', job.key, 'extra_bytes', format('%d', math.max(uint(extra) - freed, 0))) end
   end
-  call('HDEL', job.key, 'description', 'meta', 'cursor', 'headers', 'failure', 'outputs')
-  call('HSET', job.key, 'data', erased_call(job))
+  call('HDEL', job.key, 'meta', 'cursor', 'headers', 'failure', 'outputs', 'logs')
+  call('HSET', job.key, 'data', erased_call(job), 'description', shown_by_rq(job.task))
   job.has_shrunk = true
 end
 
@@ -58,7 +58,7 @@ local function erase_finished(job, result, result_error)
   forget_related(job.id, job.lane, job.has_metadata)
   erase_arguments(job)
   call('HDEL', job.key, 'lane', 'tenant', 'trace', 'error', 'message', 'exc_info', 'progress_done', 'progress_total',
-    'progress_message', 'extra_bytes', 'result', 'result_error', unpack(SEARCHED))
+    'progress_message', 'extra_bytes', 'result', 'result_error', 'actions', unpack(SEARCHED))
   job.lane = nil
   local field, value = result_error and 'result_error' or 'result', result_error or result
   if value == '' then return set_metadata(job, 'erased', 'call') end

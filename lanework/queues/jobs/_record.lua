@@ -3,9 +3,11 @@
 -- Invariants:
 --   `phase` says where a job is. `status` is written with it, but RQ's tools can overwrite that.
 --   A job with metadata has the field `more` in its hash, from which `has_metadata` is read. It is COMMON only
---   while the job has no metadata but the options that its producer gave, its steps and the record of its runs.
+--   while the job has no metadata but the options that its producer gave, its steps and the record of its runs
+--   and of what operators did.
 --   A job that becomes ready is pushed to the ready list of its sub-queue, and the queue gets a wake-up.
 -- include turns/_subqueues
+-- include jobs/_rq_views
 -- hot: is_job_id has_rare_metadata load load_to_run
 -- hot: move get_metadata count peek_end make_ready undefer search_entry index
 
@@ -42,12 +44,13 @@ end
 local job_to_run
 local function load_to_run(id, queue)
   local key = K.job .. id
-  local f = try('HMGET', key, 'phase', 'status', 'task', 'lane', 'more', 'data')
+  local f = try('HMGET', key, 'phase', 'status', 'task', 'lane', 'more', 'data', 'since')
   if not STATUS[f[1]] then return load(id), false end
-  local job = job_to_run or {id = 0, key = 0, phase = 0, status = 0, queue = 0, task = 0, lane = 0, has_metadata = 0}
+  local job = job_to_run
+    or {id = 0, key = 0, phase = 0, status = 0, queue = 0, task = 0, lane = 0, has_metadata = 0, since = 0}
   job.id, job.key, job.queue, job.phase, job.status, job.task, job.lane = id, key, queue, f[1], f[2], f[3] or '', f[4]
   -- RQ's client adds fields to a job that it enqueues again.
-  job.has_metadata, job_to_run = f[5] or f[1] ~= 'ready' and f[2] == 'queued', job
+  job.has_metadata, job.since, job_to_run = f[5] or f[1] ~= 'ready' and f[2] == 'queued', f[7], job
   return job, f[6]
 end
 

@@ -1,7 +1,7 @@
 -- The records of workers, and of which queues they serve.
 -- K.served has the queues that no regular worker serves, and how the last one left them: 'stopped' or 'vanished'.
 -- Invariant: a worker that cannot run jobs does not count as serving. One that is stuck counts as vanished.
--- include scripting/_base
+-- include registry/_current_job
 -- hot: rq_worker_of
 
 -- The name of a worker of RQ's that is registered on the queue, if there is one.
@@ -82,7 +82,8 @@ local function remove_worker(name, signed_off)
   end
   if call('ZREM', K.heartbeats, name) == 1 then withdraw_limits() end
   call('SREM', K.workers, key)
-  call('DEL', key, key .. ':executions', K.policy .. name)
+  call('DEL', key, K.policy .. name)
+  remove_current_job(name)
 end
 
 local function scheduler_is_running()

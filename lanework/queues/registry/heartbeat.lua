@@ -13,7 +13,7 @@
 
 local name, lease, record, new, consumers, calls = unpack(cmsgpack.unpack(ARGV[1]))
 local key, expiry, introduction = K.worker .. name, format('%d', now + lease), record.introduction
-local was = call('HMGET', key, 'queues', 'health', 'rescue', 'rank')
+local was = call('HMGET', key, 'queues', 'health', 'rescue', 'rank', 'current_job')
 
 if not introduction and not (was[1] and call('ZSCORE', K.heartbeats, name)) then return {'unknown'} end
 if introduction and introduction.is_first then
@@ -104,6 +104,7 @@ for i, consumer in ipairs(consumers) do
     lost[#lost + 1] = consumer
   end
 end
+if record.state == 'busy' or was[5] then show_current_job(name, consumers) end
 
 return done({
   'ok', lost, call('SRANDMEMBER', K.canceling, 5000), needs_leader_for(name) and 1 or 0,

@@ -23,7 +23,7 @@ local function check_page(part, cursor, size, found)
       local id = id_after(K.job, key)
       local owner = not id and (id_after(K.steps, key) or id_after(K.attempts, key))
       if id then
-        jobs = jobs + 1
+        jobs = jobs + (id_after(K.current_job, key) and 0 or 1)
         check_job(id, found)
       elseif owner then
         check_remains(owner, found)

@@ -55,7 +55,7 @@ local function enqueue_handler(dead, handler, id)
   local data, failure = '\148' .. cmsgpack.pack(job.task) .. '\129\167failure\195\144\128', pack_failure(dead)
   call('SADD', K.queues, K.queue .. job.queue)
   accept(job, options, 'origin', job.queue, 'task', job.task, 'data', data, 'created_at', timestamp(),
-    'since', now_text, 'failure', failure)
+    'since', now_text, 'failure', failure, 'description', shown_by_rq(job.task))
   increase(job, 'extra_bytes', #failure)
   if handler.batch then set_metadata(job, 'batch', handler.batch) end
   add_dependent(job, words(get_metadata(dead, 'outputs'))) -- They have finished, and it reads their results.

@@ -30,7 +30,7 @@ from lanework.workers.child import hooks, interrupts
 from lanework.workers.child.run_ending import RunEnding
 from lanework.workers.child.run_state import Interruption, ProcessContext
 from lanework.workers.failures import describe
-from lanework.workers.logs.records import bind_for_structlog
+from lanework.workers.logs.records import bind_for_structlog, keep_lines
 from lanework.workers.logs.sentry import JobScope
 from lanework.workers.shared_state import ON_LOOP, ON_THREAD
 
@@ -186,6 +186,9 @@ class Execution(RunEnding):
             claim = chunks.seen_by_task(claim)
         run = Run(claim, task.name, self)
         running.set(run)
+        # A chunk's lines would outlive the erasure of the other jobs that they tell of.
+        if self.policy.keep_log_lines and claim.metadata.chunk <= 1:
+            self._kept_lines = keep_lines(self.policy.keep_log_lines)
         if "structlog" in sys.modules:  # Asked here, so that other apps are spared the calls.
             bind_for_structlog(run)
         if "sentry_sdk" in sys.modules:
@@ -323,7 +326,7 @@ class Execution(RunEnding):
         elif type(error) in (AttributeError, TypeError) and self.task:  # as from a dict in a class's place
             self.task.spec.parameters.note_unresolved(error)
         outcome = self._outcome_of(error)
-        self.error, self._foreseen = error, None
+        outcome, self.error, self._foreseen = self._with_log(outcome), error, None
         self.has_raised = not self.interrupted and outcome.ending not in (Ending.REQUEUE, Ending.WAIT)
         return outcome
 

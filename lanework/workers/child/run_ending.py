@@ -9,6 +9,7 @@ from lanework.workers import retry_policy
 from lanework.workers.child.run_state import Interruption
 from lanework.workers.child.run_waits import RunWaits
 from lanework.workers.failures import describe
+from lanework.workers.logs.kept_lines import KeptLines
 from lanework.workers.logs.outcomes import NO_REPORT, ErrorReport
 from lanework.workers.logs.sentry import JobScope
 
@@ -26,6 +27,7 @@ class RunEnding(RunWaits):
     _foreseen: tuple[BaseException, Outcome] | None = None
     """What `is_fatal` last went by. Near `max_age`, the clock and the backoff's jitter would change it."""
     _scope: JobScope | None = None
+    _kept_lines: KeptLines | None = None
 
     def has_timed_out(self) -> bool:
         return self.interrupted is Interruption.TIMEOUT and not self.ended_in_time
@@ -50,6 +52,15 @@ class RunEnding(RunWaits):
         if why is Interruption.TIMEOUT:
             return retry_policy.after_timeout(claim, self.policy, elapsed, where, killed=False)
         return retry_policy.requeued(claim, why.value, elapsed)
+
+    def _with_log(self, outcome: Outcome) -> Outcome:
+        if (
+            self._kept_lines
+            and outcome.ending in (Ending.RETRY, Ending.DEAD)
+            and (log := self._kept_lines.text())
+        ):
+            return outcome._replace(details={**(outcome.details or {}), "log": log})
+        return outcome
 
     def _function_ended(self) -> None:
         self.left_work = bool(self.work and (self.work.unfinished_calls() or self.work.live_processes()))

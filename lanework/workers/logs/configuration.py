@@ -99,7 +99,7 @@ def _replaces_fallback(logger: logging.Logger, handler: logging.Handler, record:
 def _is_standard(method: object) -> bool:
     function: Any = method.__func__ if type(method) is MethodType else None
     if type(function) is FunctionType and function.__globals__ is vars(records):
-        function = vars(function)["__wrapped__"]  # `add_job_fields_to_records` has wrapped it.
+        function = vars(function)["__wrapped__"]  # records.py has wrapped it.
     return type(function) is FunctionType and function.__globals__ is vars(logging)
 
 

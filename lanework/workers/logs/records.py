@@ -5,12 +5,15 @@ import functools
 import logging
 import sys
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 from lanework.tasks.run import Run, control_of, running
 from lanework.workers.logs.formats import with_fields
+from lanework.workers.logs.kept_lines import KeptLines
 
 log = logging.getLogger("lanework")
+_kept_lines: ContextVar[KeptLines | None] = ContextVar("lanework.kept_lines", default=None)
 
 
 def event(level: int, words: str, **fields: object) -> None:
@@ -58,6 +61,27 @@ def add_job_fields_to_records() -> None:
         return record
 
     logging.Logger.makeRecord = make_record_in_job  # type: ignore[method-assign]
+
+
+def keep_lines(count: int) -> KeptLines:
+    """For the rest of the current context, which must be the job's own."""
+    _watch_handled_records()
+    _kept_lines.set(lines := KeptLines(count))
+    return lines
+
+
+@functools.cache
+def _watch_handled_records() -> None:
+    """A line is read after the handlers have had it, so that what their filters mask stays masked."""
+    call_handlers = logging.Logger.callHandlers
+
+    @functools.wraps(call_handlers)
+    def call_handlers_in_job(logger: logging.Logger, record: logging.LogRecord) -> None:
+        call_handlers(logger, record)
+        if (lines := _kept_lines.get()) and logger is not log:
+            lines.add(record)
+
+    logging.Logger.callHandlers = call_handlers_in_job  # type: ignore[method-assign, assignment]
 
 
 def bind_for_structlog(run: Run) -> None:

@@ -1,6 +1,8 @@
 import pytest
 from asgiref.sync import async_to_sync
 
+from tests.web.browser import chromium, free_in_browser, served
+
 
 @pytest.fixture
 def visitor(app):
@@ -45,3 +47,16 @@ def test_a_change_needs_the_pages_own_csrf_token(visitor):
     token = client.cookies["lanework_csrf"] = "0" * 32
     assert client.post("/jobs/nowhere", {"csrf_token": "1" * 32}).status_code == 403
     assert client.post("/jobs/nowhere", {"csrf_token": token}).status_code == 404
+
+
+@pytest.mark.external
+def test_staff_free_a_job_in_a_browser_under_their_own_name(visitor, shop, consumer):
+    from django.core.wsgi import get_wsgi_application
+
+    session, job = visitor(is_staff=True).cookies["sessionid"].value, shop.echo.enqueue(1)
+    consumer.dead_letter(*consumer.claim())
+    with served(get_wsgi_application()) as origin, chromium() as browser:
+        context = browser.new_context()
+        context.add_cookies([{"name": "sessionid", "value": session, "url": origin}])
+        assert "Retried by visitor on the pages" in free_in_browser(context.new_page(), f"{origin}/jobs/")
+    assert consumer.claim_ids() == [job.id]

@@ -61,6 +61,7 @@ def test_jobs_whose_results_cannot_be_kept_wait_for_memory_while_others_run(
     other = part.enqueue()
     ran, peak = run_all(app, consumer)
     assert (other.status(), last.status()) == ("finished", "deferred")
+    assert parts[-1].why().cause == "memory"
     ran.remove(other.id)
     assert len(ran) > 120
     assert peak < 24 * MIB

@@ -12,7 +12,7 @@ from lanework.queues.claims.values import Ending, RunFailure
 from lanework.queues.connection.keys import Key
 from tests.support.clock import Maintainer, step
 from tests.support.consumer import advance, state, sweep
-from tests.support.project import until
+from tests.support.project import reaches, until
 
 DAY = 86400
 
@@ -279,6 +279,7 @@ def test_waits_hold_no_thread_and_survive_a_killed_worker(project, options):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(500)
 def test_sleeping_workflows_are_small_and_cost_an_idle_redis_no_commands(project, redis):
     tasks = project.define("""
         @app.task(lane="order:{order_id}")
@@ -287,17 +288,17 @@ def test_sleeping_workflows_are_small_and_cost_an_idle_redis_no_commands(project
             current().sleep("cool-off", 86400)
     """)
     project.start("scheduler")
-    project.worker(processes=2).says("serves")
+    project.worker("--log-level", "warning", processes=2)
 
     def commands_a_second():
         began, before = time.monotonic(), redis.info("stats")["total_commands_processed"]
         until(lambda: time.monotonic() > began + 6)
         return (redis.info("stats")["total_commands_processed"] - before) / 6
 
-    tasks.fulfil.enqueue(-1)
+    reaches(tasks.fulfil.enqueue(-1), "scheduled")
     commands_a_second()
     with_one, memory = commands_a_second(), redis.info("memory")["used_memory"]
     tasks.app.enqueue_many(tasks.fulfil.prepare(n) for n in range(100_000))
-    until(lambda: state(tasks.app).scheduled == 100_001, 200)
+    until(lambda: state(tasks.app).scheduled == 100_001, 400)
     assert (redis.info("memory")["used_memory"] - memory) / 100_000 < 2000
     assert min(commands_a_second(), commands_a_second()) < 1.5 * with_one

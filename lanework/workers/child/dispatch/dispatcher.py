@@ -35,6 +35,7 @@ from lanework.workers.child.dispatch.prefetch import (
     grouping_time,
 )
 from lanework.workers.child.dispatch.rotation import Rotation, kinds_of_capacity
+from lanework.workers.child.dispatch.timings import GatheredTimings
 from lanework.workers.child.dispatch.wakeups import BLOCK_SECONDS, WakeupListener
 from lanework.workers.child.execution import Execution
 from lanework.workers.child.isolation.isolator import Isolator, needs_isolating
@@ -83,9 +84,10 @@ class Dispatcher:
         self._lock = threading.Lock()
         self._listener = WakeupListener(context.app.store, self._on_wakeup)
         self._polling, self._rotation = Polling(), Rotation([])
+        self._timings = GatheredTimings()
         self._calls = 0
         self._look_past_at = self._list_active_at = self._sleeps_until = 0.0
-        self._has_left_work = False
+        self._has_left_work = self._is_connected = False
 
         # Shared without the lock. A race on `_is_grouping` costs at most one more call.
         self._wake_requests: SimpleQueue[None] = SimpleQueue()
@@ -105,9 +107,12 @@ class Dispatcher:
                 self.rounds += 1
                 if self.claimed.ended or time.monotonic() >= self._polling.due_at():
                     self._exchange()
-                if self._is_done():
-                    return
-                self._sleeps_until = self._next_round()
+                is_done, self._sleeps_until = self._is_done(), self._next_round()
+                timings = self._timings.take(is_last=is_done) if self._is_connected else {}
+            with contextlib.suppress(Exception):  # No job depends on these.
+                self._context.app.store.timings.add(timings)
+            if is_done:
+                return
             with contextlib.suppress(Empty):
                 self._wake_requests.get(timeout=max(self._sleeps_until - time.monotonic(), 0))
                 while not self._wake_requests.empty():
@@ -181,6 +186,7 @@ class Dispatcher:
         if has_more:
             self._polling.is_urgent = True
         self.run_times.record(ended)
+        self._timings.record(ended)
         rotation, capacity = self._update_rotation(ended), self._capacity(len(ended))
         if rotation.has_many:
             rotation.offer(kinds_of_capacity(capacity["threads"], capacity["loop"]))
@@ -188,7 +194,7 @@ class Dispatcher:
         if reply is None:
             return None
 
-        shared.answered_calls = self._calls
+        shared.answered_calls, self._is_connected = self._calls, True
         release_and_log(claimed, shared, ended, reply)
         withheld = claimed.free_on_loop - capacity["loop"]
         own = self._start(reply.claims, take_one)
@@ -249,7 +255,7 @@ class Dispatcher:
             except LeaseLost:
                 give_up_lease(self._context.shared)
             except (Unavailable, ConfigError):
-                self.rounds += 1
+                self.rounds, self._is_connected = self.rounds + 1, False
                 time.sleep(RETRY_SECONDS)
             except Exception:
                 # The script may have claimed jobs before it failed. They go back when this process ends.

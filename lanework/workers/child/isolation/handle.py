@@ -39,7 +39,8 @@ _READ_BYTES = 1 << 20
 
 def read_claims(file: IO[bytes]) -> list[Claim]:
     file.seek(0)
-    return [Claim._make([*each[:-1], Metadata(*each[-1])]) for each in msgpack.unpackb(file.read())]
+    claims = map(Claim._make, msgpack.unpackb(file.read()))
+    return [each._replace(metadata=Metadata(*each.metadata)) for each in claims]
 
 
 def write_outcome(file: IO[bytes], execution: Execution) -> None:
