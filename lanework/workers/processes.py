@@ -127,3 +127,13 @@ def give_up_lease(shared: SharedState) -> None:
     """Ends this process in a way that the supervisor charges to no job."""
     shared.lease_until = time.monotonic()
     kill_own_group()
+
+
+def die_with_parent(parent: int, *, until: Callable[[], bool] = lambda: False) -> None:
+    def watch() -> None:
+        while not until():
+            if os.getppid() != parent:
+                kill_own_group()
+            time.sleep(0.2)
+
+    start_thread("orphan-watch", watch)

@@ -12,7 +12,7 @@ from lanework.queues.admin.selection import Criteria
 from lanework.queues.claims.values import Ending, RunFailure
 from tests.support.consumer import sweep
 from tests.support.project import Running, reaches, until
-from tests.support.topologies import free_port
+from tests.support.topologies import free_port, is_listening
 
 SECRET = "hunter2"
 
@@ -34,7 +34,7 @@ def dashboard(app, tmp_path):
     server = Running(command, tmp_path, os.environ, tmp_path / "dashboard.log")
     try:
         with httpx.Client(base_url=f"http://127.0.0.1:{port}/0/data", trust_env=False) as http:
-            server.says("Running on")
+            until(lambda: is_listening(port))
 
             def get(path):
                 reply = http.get(path).raise_for_status()

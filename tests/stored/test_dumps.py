@@ -179,7 +179,9 @@ def test_the_current_dump_has_every_key_that_lasts():
         Key.idempotency_expiry,
     }
     names = [name.removeprefix("rq:") for name in load(FORMAT_VERSION)["keys"]]
-    found = {key for key in Key for name in names if name == key or (key[-1] == ":" and name.startswith(key))}
+    found = {
+        key for key in Key for name in names if name == key or (key[-1] in ":-" and name.startswith(key))
+    }
     assert set(Key) - found <= fleeting | of_other_scenes
     assert [name for name in names if not name.startswith(tuple(found))] == []
 

@@ -15,9 +15,9 @@ STORED = json.loads(dump.path_of(FORMAT_VERSION).read_text())["keys"]
 
 
 def is_described(name):
-    """A name that ends in a colon must be followed by its <suffix>."""
+    """A name that ends in a colon or a dash must be followed by its <suffix>."""
     return (
-        any(re.match(rf"{re.escape(name)}\S*<", code) for code in CODE) if name[-1] == ":" else name in CODE
+        any(re.match(rf"{re.escape(name)}\S*<", code) for code in CODE) if name[-1] in ":-" else name in CODE
     )
 
 

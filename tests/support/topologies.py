@@ -23,6 +23,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, int(port))) == 0
+
+
 def eventually(condition, seconds=30):
     """Return the condition's first true value. A server that does not answer yet counts as false."""
     deadline = time.monotonic() + seconds

@@ -29,7 +29,7 @@ def fan_out(lane=None):
 
 @pytest.fixture
 def app():
-    with LocalRedis(args=["--maxmemory", "10mb"]) as server:
+    with LocalRedis(args=["--maxmemory", "12mb"]) as server:
         app = App(server.url)
         yield app
         app.store.client.close()
@@ -45,7 +45,7 @@ def app():
     ],
 )
 def test_a_job_that_waits_for_itself_fails_at_once_and_says_why(project, options, lane, error, holds):
-    tasks = project.define(TASKS.format(options=options, part="...", parts=400))
+    tasks = project.define(TASKS.format(options=options, part="...", parts=500))
     job = tasks.fan_out.using(lane=lane).enqueue(lane)
     project.allow("go on")
     project.worker("--threads", 2)

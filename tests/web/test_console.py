@@ -163,6 +163,7 @@ def test_queues_and_tasks_are_switched_and_each_change_is_logged_with_its_visito
         client.post(path, data={"csrf_token": re.search(r'"csrf_token" value="(\w+)"', question.text)[1]})
         return words(question)
 
+    logging.getLogger("lanework.web").disabled = False  # Django's set-up in another test disables it.
     with caplog.at_level(logging.INFO, "lanework.web"):
         assert "holds 3 waiting jobs" in confirm("/change/queue/pause?name=default")
         confirm("/change/queue/close?name=default")

@@ -162,7 +162,7 @@ def test_mounted_under_a_prefix_every_link_stays_under_it(app, consumer):
 def test_the_manuals_way_to_mount_uses_the_host_apps_session(app):
     manual = (Path(__file__).parents[2] / "docs/operating/dashboard.md").read_text(encoding="utf-8")
     names = {}
-    exec(re.search(r"```python\n(.*?)```", manual, re.S)[1], names)
+    exec(re.search(r"## Mounting.*?```python\n(.*?)```", manual, re.S)[1], names)
     names["app"].use_url(app.store.client.url)
     names["shop"].secret_key = "test"
     client = names["shop"].test_client()

@@ -52,7 +52,7 @@ def test_the_overview_has_the_stats_of_queues_tasks_lanes_and_limits(app, consum
     page = client.get("/")
     assert "Waiting 2 Running 1 Scheduled 2 Dead letters 1 Held lanes 1 Workers 1" in words(page)
     assert "2 scheduled · 1 behind dead letters · 1 held by limits" in words(page, "queues")
-    assert f"ship default 1 <1 ms 1 33.3% {HTML} 2" in words(page, "tasks")
+    assert f"ship default 1 None this hour None this hour 1 33.3% {HTML} 2" in words(page, "tasks")
     assert f"{HTML} {HTML} {HTML}: {HTML} 1 " in words(page, "held-lanes")
     assert "one 1 of 1" in words(page, "limits")
 

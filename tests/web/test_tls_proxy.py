@@ -4,14 +4,13 @@ import getpass
 import grp
 import os
 import re
-import socket
 import subprocess
 from contextlib import contextmanager
 
 import pytest
 
 from tests.support.project import until
-from tests.support.topologies import free_port, self_signed
+from tests.support.topologies import free_port, is_listening, self_signed
 from tests.web.browser import chromium, free_in_browser
 from tests.web.scenes import task_of
 
@@ -51,13 +50,9 @@ def nginx(folder, upstream, headers):
         )
     )
 
-    def is_listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
     with subprocess.Popen(["nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]) as proxy:
         try:
-            until(is_listening)
+            until(lambda: is_listening(port))
             yield f"https://127.0.0.1:{port}/"
         finally:
             proxy.terminate()

@@ -14,7 +14,13 @@ from lanework.workers.child.run_watch import WATCH_SECONDS, track_spawned_work
 from lanework.workers.child.runners import MainThread
 from lanework.workers.child_config import ChildConfig
 from lanework.workers.logs import log
-from lanework.workers.processes import give_up_lease, handle_signals, kill_own_group, start_thread
+from lanework.workers.processes import (
+    die_with_parent,
+    give_up_lease,
+    handle_signals,
+    kill_own_group,
+    start_thread,
+)
 from lanework.workers.shared_state import RUNNING, SharedState
 
 _MOST_LOOKS_WITHOUT_A_ROUND = round(30 / WATCH_SECONDS)
@@ -80,6 +86,7 @@ def main() -> None:
     # Heroku signals every process, maybe more than once. None of those means "stop now".
     handle_signals(drain, signal.SIGTERM, signal.SIGINT)
 
+    die_with_parent(config.parent, until=lambda: bool(shared.ready))  # An import or a hook may hang.
     renewer.name_owner(config.lock_owner(os.getpid()))
     tracker = track_spawned_work()
     loop = ThreadLoop() if config.settings.use_loop else MainLoop()

@@ -4,7 +4,6 @@ import os
 import signal
 import sys
 import threading
-import time
 
 from lanework.queues.locks import renewer
 from lanework.workers.child import hooks
@@ -15,7 +14,7 @@ from lanework.workers.child.run_state import ProcessContext
 from lanework.workers.child.run_watch import WATCH_SECONDS, RunWatch, track_spawned_work
 from lanework.workers.child.runners import LoopJobs, MainThread, Threads
 from lanework.workers.child_config import ChildConfig
-from lanework.workers.processes import handle_signals, kill_own_group, start_thread
+from lanework.workers.processes import die_with_parent, handle_signals
 
 
 def main() -> None:
@@ -29,12 +28,7 @@ def main() -> None:
     renewer.name_owner(config.lock_owner(os.getpid()))
     tracker, all_ended, writing = track_spawned_work(), threading.Event(), threading.Lock()
 
-    def die_with_parent() -> None:
-        while os.getppid() == config.parent:
-            time.sleep(0.2)
-        kill_own_group()
-
-    start_thread("orphan-watch", die_with_parent)
+    die_with_parent(config.parent)
     loop = MainLoop() if shared.slots == 1 else ThreadLoop()
     context = ProcessContext(config.load_app(), shared, loop.run)
     context.variables.run(hooks.start_process, context.app, loop.run)
