@@ -5,11 +5,13 @@ It plays an hour of a made-up shop through the real scripts, moving Redis's cloc
 
 import math
 import random
+from collections import defaultdict
 from pathlib import Path
 
 from lanework import App
 from lanework.local_redis import LocalRedis
 from lanework.queues.claims.values import Ending, Outcome, RunFailure
+from lanework.queues.reports.histograms import Timings
 from lanework.scheduler.alerts.notifier import Notifier
 from lanework.scheduler.alerts.watcher import Watcher
 from lanework.web import create_app
@@ -46,14 +48,19 @@ def play_an_hour(app):
             count = int(busy * share * chance.uniform(0.8, 1.2))
             app.enqueue_many(task.prepare(next(orders)) for _ in range(count))
         app.enqueue_many(page.prepare(n) for n in range({18: 900, 47: 500}.get(minute, 0)))
+        timed = defaultdict(Timings)
         for queue, capacity in (("orders", 92), ("mail", 78), ("imports", 30)):
             consumers[queue].beat()
             claims = consumers[queue].claim(capacity + chance.randrange(-4, 4))
             outcomes = [outcome_of(claim, minute, chance) for claim in claims]
             consumers[queue].exchange(outcomes)
             for claim, outcome in zip(claims, outcomes, strict=True):
+                (timings := Timings()).run.observe([outcome.microseconds])
+                timings.wait.observe([] if claim.waited is None else [claim.waited * 1000])
+                timed[claim.task].add(timings)
                 if outcome[0] is Ending.DEAD and claim.lane:
                     app.enqueue_many(receipt.using(lane=claim.lane, queue=queue).prepare() for _ in range(2))
+        app.store.timings.add(timed)
         watcher.check()
         advance(app, 60 if minute < 61 else 4)
 

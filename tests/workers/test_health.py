@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.consumer import state
-from tests.support.project import until
+from tests.support.project import is_gone, until
 
 
 @pytest.mark.parametrize("fault", ["raise OSError('no database')", "time.sleep(600)"])
@@ -76,3 +76,16 @@ def test_a_child_that_only_finishes_its_jobs_does_not_hide_a_replacement_that_ca
     until(lambda: state(tasks.app).running)
     until(lambda: state(tasks.app).workers == 0)
     assert state(tasks.app).running == 1
+
+
+def test_a_child_that_hangs_in_its_start_up_ends_with_its_worker(project):
+    project.define("""
+        @app.on_process_start
+        def connect():
+            record("hangs")
+            wait_for("never")
+    """)
+    worker = project.worker()
+    child = project.saw("hangs").pid
+    worker.process.kill()
+    until(lambda: is_gone(child))

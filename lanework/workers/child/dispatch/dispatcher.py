@@ -109,8 +109,9 @@ class Dispatcher:
                     self._exchange()
                 is_done, self._sleeps_until = self._is_done(), self._next_round()
                 timings = self._timings.take(is_last=is_done) if self._is_connected else {}
-            with contextlib.suppress(Exception):  # No job depends on these.
-                self._context.app.store.timings.add(timings)
+            if timings:
+                with contextlib.suppress(Exception):  # No job depends on these.
+                    self._context.app.store.timings.add(timings)
             if is_done:
                 return
             with contextlib.suppress(Empty):
