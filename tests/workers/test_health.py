@@ -84,6 +84,9 @@ def test_a_child_that_hangs_in_its_start_up_ends_with_its_worker(project):
         def connect():
             record("hangs")
             wait_for("never")
+
+        @app.task
+        def job(): ...
     """)
     worker = project.worker()
     child = project.saw("hangs").pid
