@@ -4,6 +4,7 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 from lanework import App
+from lanework.queues.reports.histograms import Timings
 from tests.support.proxy import Proxy
 from tests.support.served import served
 
@@ -28,6 +29,7 @@ def test_metrics_count_queues_tasks_limits_and_alerts(app, consumer):
     consumer.claim()
     odd = 'a "b"\\\nlanework_redis_up 0'
     app.store.alerts.report("event", odd, "It happened.")
+    app.store.timings.add({"ship": Timings()})
 
     with served(app) as http:
         metrics = scrape(http)
@@ -47,7 +49,7 @@ def test_metrics_count_queues_tasks_limits_and_alerts(app, consumer):
     }
     assert {name: metrics.get(name) for name in expected} == expected
 
-    names = {name for name, *_ in metrics}
+    names = {re.sub(r"(?<=_seconds)_(bucket|count|sum)$", "", name) for name, *_ in metrics}
     assert set(re.findall(r"lanework_(\w+)", (ROOT / "deploy/prometheus/rules.yml").read_text())) <= names
     assert set(re.findall(r"`lanework_(\w+)`", (ROOT / "docs/operating/monitoring.md").read_text())) == names
 
