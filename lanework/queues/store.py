@@ -150,7 +150,7 @@ class Store:
         from lanework.queues.reasons.reasons import Reasons
 
         in_queue = QueueReasons(self.client, self.queues, self.limits, self.time_series)
-        return Reasons(self.client, self.jobs, self.batches, in_queue)
+        return Reasons(self.client, self.jobs, self.batches, self.lanes, in_queue)
 
     @cached_property
     def relatives(self) -> Relatives:

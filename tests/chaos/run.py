@@ -13,7 +13,7 @@ from tests.support.project import until
 
 # These grow with the app's tasks and queues, never with its jobs.
 _LASTING = (Key.settings, Key.counts, Key.tasks, Key.routes, Key.queues, Key.served, Key.wakeup, Key.active)
-_CAPPED = (Key.clock, Key.samples, Key.alerts, Key.notifications)
+_CAPPED = (Key.clock, Key.samples, Key.alerts, Key.notifications, Key.timings, Key.timing_tokens)
 
 
 def maxmemory_for(jobs):

@@ -119,7 +119,7 @@ class World:
     def corrupt(self, place, value):
         kind, key, field = place
         command = {b"hash": ("HSET", key, field), b"list": ("LPUSH", key), b"set": ("SADD", key)}
-        command |= {b"zset": ("ZADD", key, 0), b"string": ("SET", key)}
+        command |= {b"zset": ("ZADD", key, 0), b"string": ("SET", key), b"stream": ("XADD", key, "*", "type")}
         self.app.store.client.call(*command[kind], value)
         self._corrupted += [job for job in self.jobs.values() if job.id.encode() in key]
 

@@ -52,6 +52,8 @@ def listed(dashboard, registry):
 
 def test_it_shows_task_names_errors_and_the_current_job(app, project, dashboard, redis):
     tasks = project.define("""
+        app.queue("default", concurrency=5)
+
         @app.task(lane="a")
         def hold(secret):
             wait_for("end")

@@ -1,6 +1,7 @@
 """`why()`, and the same on a job's page, over HTTP and in a terminal."""
 
 import asyncio
+import re
 import shlex
 
 import pytest
@@ -29,6 +30,31 @@ def test_the_command_that_it_names_frees_the_job(app, consumer, project, name):
     assert project.run(*shlex.split(job.why().root.remedy.command)[1:]).stderr == ""
     consumer.drain()
     assert (job.why().cause, job.status(), sweep(app.store)) == ("ended", "finished", [])
+
+
+def test_a_step_in_doubt_has_a_command_for_either_answer(app, consumer):
+    *_, did, did_not = str(waiting.step_in_doubt(app, consumer).why()).splitlines()
+    assert did.startswith("If it did: ") and did.endswith("--step-done charge --retry")
+    assert did_not.startswith("If it did not: ") and did_not.endswith("--redo-step charge --retry")
+
+
+def test_an_answer_about_one_run_does_not_settle_the_next(app, consumer, client, post):
+    dead = app.job(waiting.step_in_doubt(app, consumer).why().root.job_id)
+    path = f"/change/step/redo?id={dead.id}&name=charge"
+    run = re.search(r'name="run" value="([^"]*)"', client.get(path).text)[1]
+    assert post(path, run=run).status_code == 303
+    (claim,) = consumer.claim()
+    app.store.steps.write(claim, "begin", "charge")
+    consumer.dead_letter(claim)
+    assert "has run again" in post(path, run=run).text
+    assert (dead.status(), [step.name for step in dead.steps()]) == ("failed", ["charge"])
+
+
+def test_among_many_parents_it_follows_one_that_is_behind_a_dead_letter(app, consumer):
+    blocked, task = waiting.step_in_doubt(app, consumer), task_of(app)
+    delayed = app.enqueue_many([task.using(delay=900).prepare()] * 60)
+    why = task.using(after=[*delayed, blocked]).enqueue().why()
+    assert [each.cause for each in why.chain()] == ["parent", "lane", "dead letter"]
 
 
 def test_it_counts_the_jobs_ahead(app, consumer):

@@ -135,6 +135,15 @@ def step_in_doubt(app, consumer):
     return jobs[-1]
 
 
+@scene("dead letter", button="Wait again")
+def wait_that_timed_out(app, consumer):
+    job = task_of(app).enqueue()
+    (claim,) = consumer.claim()
+    app.store.steps.write(claim, "signal", "paid", 0)
+    consumer.end(claim, Ending.DEAD, failure=RunFailure("lanework.SignalTimeout", ""))
+    return job
+
+
 @scene("lane", "dead letter", button="Discard that job")
 def handled_head(app, consumer):
     app.task(name="refund")(lambda failure: None)
@@ -165,7 +174,7 @@ def callback_of_a_batch(app, consumer):
 @scene("signal", button="Send the signal")
 def signal(app, consumer):
     job = task_of(app).enqueue()
-    wait(consumer, "signal", "paid 7", "")
+    wait(consumer, "signal", "-paid 7", "")
     return job
 
 

@@ -175,7 +175,7 @@ class Batches(Subject):
     @operation
     def cancel(self, batch_id: str) -> Operation[bool]:
         """Cancel its callback and every job that it waits for. Returns False if it had completed."""
-        if not (yield self._script("batches/cancel_batch", batch_id, "", confirm=True)):
+        if not (yield self._script("batches/cancel_batch", batch_id, operator.get(), confirm=True)):
             return (yield from self.info.requests(batch_id)).state is not BatchState.COMPLETE
         with self._selections.new(Action.CANCEL) as selection:
             # It takes no more jobs now. Reading one set twice finds a job that moves between the two.

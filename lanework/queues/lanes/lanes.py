@@ -1,9 +1,11 @@
 """Lanes: those that a dead letter holds, and the jobs in one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lanework.queues.connection.keys import Key
 from lanework.queues.jobs.records import JobInfo, Jobs
+from lanework.queues.operations import Operation, operation
 from lanework.queues.scripting.replies import lane_ids, pairs, unpacked
 from lanework.queues.scripting.scripts import text
 from lanework.queues.subject import Subject
@@ -39,6 +41,12 @@ class Lanes(Subject):
     def held(self, limit: int = 50) -> list[HeldLane]:
         """Those that block the most jobs come first, out of the first 2,000 or so that are found."""
         return self._describe(self._scan_holds(0, max(limit, 2000))[0][:limit])
+
+    @operation
+    def held_among(self, names: Sequence[str]) -> Operation[set[str]]:
+        key = Key.held.under(self._client.prefix)
+        found = yield from self._pipeline.requests([("HEXISTS", key, name) for name in names])
+        return {name for name, is_held in zip(names, found, strict=True) if is_held}
 
     def held_page(self, cursor: int, size: int) -> tuple[list[HeldLane], int | None]:
         """About `size` of them, and the next cursor."""

@@ -3,9 +3,10 @@
 -- A queue without a concurrency has no key, so that a claim on it reads nothing.
 -- include scripting/_base
 
+-- RQ's tools read every field of a worker as text, so this is no msgpack.
 local function declare_concurrency(worker_key, by_queue)
   if next(by_queue) then
-    call('HSET', worker_key, 'concurrency', cmsgpack.pack(by_queue))
+    call('HSET', worker_key, 'concurrency', cjson.encode(by_queue))
   else
     call('HDEL', worker_key, 'concurrency')
   end
@@ -16,7 +17,8 @@ local function concurrency_in_force(workers)
   local records, undecided, in_force = {}, {}, {}
   for i, worker in ipairs(workers) do
     local f = call('HMGET', K.worker .. worker.name, 'queues', 'concurrency')
-    records[i] = {queues = f[1] or '', declared = unpacked(f[2]) or {}}
+    local _, declared = pcall(cjson.decode, f[2] or '{}')
+    records[i] = {queues = f[1] or '', declared = type(declared) == 'table' and declared or {}}
     for queue in pairs(records[i].declared) do undecided[queue] = true end
   end
   for i = #records, 1, -1 do

@@ -8,6 +8,7 @@ from lanework.queues.batches.batches import Batches, BatchState
 from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
 from lanework.queues.jobs.records import JobInfo, Jobs, Phase, Status
+from lanework.queues.lanes.lanes import Lanes
 from lanework.queues.operations import Operation, operation
 from lanework.queues.reasons.queue_reasons import FURTHEST, QueueReasons
 from lanework.queues.reasons.why import Remedy, Why
@@ -18,16 +19,18 @@ from lanework.queues.subject import Subject
 from lanework.values.errors import JobNotFound
 from lanework.values.wording import counted
 
-_LONGEST_CHAIN, _MOST_COMPARED = 20, 50
+_LONGEST_CHAIN, _MOST_COMPARED = 20, 1000
 
 _Link = tuple[Why, JobInfo | None]
 """A job's own reason, and the job that it waits for."""
 
 
 class Reasons(Subject):
-    def __init__(self, client: Client, jobs: Jobs, batches: Batches, queue_reasons: QueueReasons) -> None:
+    def __init__(
+        self, client: Client, jobs: Jobs, batches: Batches, lanes: Lanes, queue_reasons: QueueReasons
+    ) -> None:
         super().__init__(client)
-        self._jobs, self._batches, self._in_queue = jobs, batches, queue_reasons
+        self._jobs, self._batches, self._lanes, self._in_queue = jobs, batches, lanes, queue_reasons
 
     @operation
     def why(self, job: JobInfo) -> Operation[Why]:
@@ -74,13 +77,13 @@ class Reasons(Subject):
         ahead = ids.index(job.id) if job.id in ids else None if further is None else len(ids) + further
         behind = "earlier jobs" if ahead is None else counted(ahead, "job")
         heads = yield from self._jobs.infos.requests(ids[:1])
-        return Why(job.id, "lane", f"It is behind {behind} in lane {lane!r}.", ahead), _most_stuck(heads)
+        return Why(job.id, "lane", f"It is behind {behind} in lane {lane!r}.", ahead), next(iter(heads), None)
 
     def _after(self, job: JobInfo) -> Operation[_Link]:
         if job.after or not job.batch:
             parents = yield from self._jobs.infos.requests(job.after[:_MOST_COMPARED])
             message = f"It waits for {counted(len(job.after), 'other job')} to finish."
-            return Why(job.id, "parent", message), _most_stuck(parents)
+            return Why(job.id, "parent", message), (yield from self._most_stuck(parents))
         why = partial(Why, job.id, "batch")
         try:
             batch = yield from self._batches.info.requests(job.batch)
@@ -94,7 +97,8 @@ class Reasons(Subject):
             advice = "If nobody is still filling it, open it again by its id to seal it."
             return why(f"It is the callback of batch {batch.id!r}, which is not sealed. {advice}"), None
         left = counted(batch.pending + (batch.dead if "dead" in parts else 0), "job")
-        return why(f"It is the callback of batch {batch.id!r}, with {left} to go."), _most_stuck(members)
+        blocker = yield from self._most_stuck(members)
+        return why(f"It is the callback of batch {batch.id!r}, with {left} to go."), blocker
 
     def _waiting(self, job: JobInfo) -> Operation[_Link]:
         key, names = Key.steps.under(self._client.prefix, job.id), job.waits[:_MOST_COMPARED]
@@ -105,11 +109,10 @@ class Reasons(Subject):
             if type(wait := wait_of(r or b"")) is PendingWait
         }
         called = yield from self._jobs.infos.requests([wait.called for wait in waits.values() if wait.called])
-        blocker = _most_stuck(called)
+        blocker = yield from self._most_stuck(called)
         for name, wait in sorted(waits.items(), key=lambda each: each[1].kind != "signal"):
             message = f"It {wait.describe(name)}."
             if wait.kind == "signal":
-                message += " Without that, it times out." if job.due_at else ""
                 return Why(
                     job.id, "signal", message, until=job.due_at, remedy=Remedy("send signal", job.id, name)
                 ), None
@@ -128,16 +131,34 @@ class Reasons(Subject):
             told = f"Job {job.handled_by} was told, and may have undone its steps."
             return why(f"{message} {told}", remedy=Remedy("discard", job.id))
         for step in (yield from self._jobs.steps.requests(job.id)):
+            if step.error and step.error == (job.error or "").rpartition(".")[2]:
+                cause = f"Job {step.called}, which it called, failed" if step.called else "Its wait timed out"
+                advice = f"{cause}, and a plain retry would get the same from {step.name!r}."
+                return why(f"{message} {advice}", remedy=Remedy("redo step", job.id, step.name))
             if not (step.done or step.waiting or step.error):
-                doubt = f"First find out whether step {step.name!r} had its effect. If not, have it redone."
+                doubt = f"First find out whether step {step.name!r} had its effect."
                 return why(f"{message} {doubt}", remedy=Remedy("settle step", job.id, step.name))
         return why(message, remedy=Remedy("retry", job.id))
+
+    def _most_stuck(self, jobs: list[JobInfo]) -> Operation[JobInfo | None]:
+        """A dead letter needs an operator, as does a job behind one. A job that runs needs nobody."""
+        held = yield from self._lanes.held_among.requests(
+            [j.lane for j in jobs if j.phase is Phase.LANE and j.lane]
+        )
+
+        def rank(job: JobInfo) -> tuple[bool, ...]:
+            is_blocked = job.phase is Phase.LANE and job.lane in held
+            return job.phase is not Phase.DEAD, not is_blocked, job.phase is Phase.RUNNING
+
+        return min(jobs, key=rank, default=None)
 
 
 def _by_status(job: JobInfo) -> Why:
     why = partial(Why, job.id)
     if job.phase is Phase.BACKOFF:
-        message = f"It is backing off after {job.error}." if job.error else "It is backing off."
+        message = (
+            f"It is backing off after {job.error}." if job.error else "It has snoozed, or is backing off."
+        )
         return why("backoff", message, until=job.due_at, remedy=Remedy("wake", job.id))
     match job.status:
         case Status.STARTED:
@@ -146,9 +167,6 @@ def _by_status(job: JobInfo) -> Why:
             return why("delay", "It is not due yet.", until=job.due_at)
         case Status.DEFERRED:
             return why("parent", "It waits for the jobs that RQ's client made it depend on.")
-    return why("ended", "It was canceled." if job.status is Status.CANCELED else f"It has {job.status}.")
-
-
-def _most_stuck(jobs: list[JobInfo]) -> JobInfo | None:
-    """A dead letter needs an operator, and a job that runs needs nobody."""
-    return min(jobs, key=lambda job: (job.phase is not Phase.DEAD, job.phase is Phase.RUNNING), default=None)
+        case Status.CANCELED:
+            return why("ended", f"It was {job.reason or 'canceled'}.")
+    return why("ended", f"It has {job.status}.")

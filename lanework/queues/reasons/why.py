@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
 
@@ -36,6 +36,7 @@ RemedyAction = Literal[
     "retry",
     "discard",
     "settle step",
+    "redo step",
     "wake",
     "skip sleep",
     "send signal",
@@ -49,9 +50,10 @@ _COMMANDS: dict[RemedyAction, str] = {
     "retry": "job {job} --retry",
     "discard": "job {job} --discard",
     "settle step": "job {job} --step-done {name} --retry",
+    "redo step": "job {job} --redo-step {name} --retry",
     "wake": "wake {job}",
     "skip sleep": "job {job} --step-done {name}",
-    "send signal": "signal {name}",
+    "send signal": "signal {dashes}{name}",
     "resume queue": "resume {name}",
     "resume task": "resume --task {name}",
     "resume limit": "resume --limit {name}",
@@ -69,9 +71,13 @@ class Remedy:
 
     @property
     def command(self) -> str:
-        return "lanework " + _COMMANDS[self.action].format(
-            job=shlex.quote(self.job_id), name=shlex.quote(self.name)
-        )
+        job, name, dashes = shlex.quote(self.job_id), shlex.quote(self.name), "-- " * (self.name[:1] == "-")
+        return "lanework " + _COMMANDS[self.action].format(job=job, name=name, dashes=dashes)
+
+    def __str__(self) -> str:
+        if self.action != "settle step":
+            return f"To free it: {self.command}"
+        return f"If it did: {self.command}\nIf it did not: {replace(self, action='redo step').command}"
 
 
 @dataclass(frozen=True)
@@ -105,5 +111,6 @@ class Why:
     def __str__(self) -> str:
         lines = [self.message, *(f"Job {each.job_id}: {each.message}" for each in [*self.chain()][1:])]
         if (root := self.root).estimate is not None:
-            lines[-1] += f" That should take about {duration(root.estimate)}."
-        return "\n".join([*lines, f"To free it: {root.remedy.command}"] if root.remedy else lines)
+            words = "It gives up in" if root.cause == "signal" else "That should take"
+            lines[-1] += f" {words} about {duration(root.estimate)}."
+        return "\n".join([*lines, str(root.remedy)] if root.remedy else lines)

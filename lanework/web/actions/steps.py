@@ -26,7 +26,13 @@ def add_routes(actions: Blueprint, app: App) -> None:
             not (each.done or each.waiting or each.error) for n, each in steps.items() if n != name
         )
         retries = info.phase is Phase.DEAD and not info.handled_by and is_last_doubt
+        run = {"run": str(info.started_at)}
         if request.method == "POST":
+            # What the visitor found out was about the run that had last begun when they were asked.
+            if request.form.get("run") != run["run"]:
+                raise InvalidState(
+                    f"Job {job.id} has run again since you were asked, so nothing was changed."
+                )
             job.mark_step_done(name, _value()) if action == "done" else job.redo_step(name)
             if retries:
                 job.retry()
@@ -34,9 +40,16 @@ def add_routes(actions: Blueprint, app: App) -> None:
         then = retries and "The job is then retried."
         if action == "redo":
             risk = "If it has already had its effect, it will have it twice."
-            return ask("Do this step again?", name, "redo it", [risk, then])
+            return ask("Do this step again?", name, "redo it", [risk, then], hidden=run)
         effect = "The job stops waiting for it." if steps[name].waiting else "The job will not do it."
-        return ask("Mark this as done?", name, "mark it done", [effect, then], value_label="What it returns")
+        return ask(
+            "Mark this as done?",
+            name,
+            "mark it done",
+            [effect, then],
+            hidden=run,
+            value_label="What it returns",
+        )
 
     @actions.route("/signal", methods=["GET", "POST"])
     def signal() -> str | Response:

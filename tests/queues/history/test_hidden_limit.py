@@ -10,6 +10,7 @@ from redis import ResponseError
 from lanework import App, ConfigError, RedisFull
 from lanework.cli.server_report import server_findings
 from lanework.queues.scripting import scripts
+from lanework.queues.scripting.scripts import EVEN_IF_FULL, script
 from lanework.scheduler.alerts.notifier import Notifier
 from lanework.scheduler.alerts.watcher import Watcher
 from tests.support.consumer import Consumer, state
@@ -190,6 +191,7 @@ def test_follow_ups_have_room_even_the_first_time_and_producers_then_leave_a_res
     scene = start(**traits)
     scene.task.enqueue()
     (running,) = scene.consumer.claim()
+    scene.app.store.client.call("SCRIPT", "LOAD", script("enqueue/enqueue" + EVEN_IF_FULL).source)
     scene.fill()
     assert scene.used() > 24
     assert sum(scene.follow_up(running) for _ in range(50)) == 50
