@@ -50,6 +50,7 @@ def listed(dashboard, registry):
     return dashboard(f"/jobs/default/{registry}/10/asc/1.json")["jobs"]
 
 
+@pytest.mark.needs("rq>=2")  # rq-dashboard itself fails on an earlier one.
 def test_it_shows_task_names_errors_and_the_current_job(app, project, dashboard, redis):
     tasks = project.define("""
         app.queue("default", concurrency=5)
@@ -90,6 +91,7 @@ def test_it_shows_task_names_errors_and_the_current_job(app, project, dashboard,
     assert not redis.keys("*lanework-worker*") + redis.keys("*execution*") + redis.keys("rq:results:*")
 
 
+@pytest.mark.needs("rq>=2")
 def test_a_canceled_job_keeps_its_task_name_as_text(app, dashboard):
     app.task(name="<b>")(lambda secret: None).enqueue(SECRET).cancel()
     assert listed(dashboard, "canceled")[0]["description"] == "\u2039b>"
