@@ -51,6 +51,7 @@ def _paths(trial: Trial, half: int) -> dict[Row, list[str]]:
             *(f"/{page}/{each}" for page in ("jobs", "workflows") for each in (last_ready, last_in_lane)),
             *(f"/jobs?state={state}&offset={middle}" for state in ("queued", "deferred")),
             "/jobs?state=queued&task=other",
+            "/task?name=noop&period=week",
             "/held-lanes",
             "/batches",
             "/schedules",
