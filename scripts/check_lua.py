@@ -69,11 +69,11 @@ def problems_of(names: set[str]) -> list[str]:
 def main(paths: list[str]) -> int:
     wanted = [Path(path).resolve() for path in paths or [sources.FOLDER]]
     files = [
-        file for file in sources.FOLDER.glob("*/*.lua") if any(map(file.resolve().is_relative_to, wanted))
+        file for file in sources.FOLDER.rglob("*.lua") if any(map(file.resolve().is_relative_to, wanted))
     ]
     if not files:
         sys.exit(f"There is no Lua of Lanework's in {' '.join(paths)}.")
-    problems = problems_of({f"{file.parent.name}/{file.stem}" for file in files})
+    problems = problems_of({file.relative_to(sources.FOLDER).with_suffix("").as_posix() for file in files})
     print(*problems, f"Checked {len(files)} Lua files: {len(problems)} problems.", sep="\n")
     return 1 if problems else 0
 

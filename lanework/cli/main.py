@@ -40,6 +40,7 @@ _SECTIONS = {
         "close": "admin:close",
         "open": "admin:reopen",
         "drain": "drain:drain",
+        "shards": "shards:shards",
     },
 }
 _COMMANDS = {name: place for section in _SECTIONS.values() for name, place in section.items()}

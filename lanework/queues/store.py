@@ -6,16 +6,17 @@ operations.py.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from lanework.queues.admin.admin import Admin
 from lanework.queues.admin.selection import Selections
 from lanework.queues.batches.batches import Batches
 from lanework.queues.connection.client import Client
 from lanework.queues.enqueue.admission import Admission
+from lanework.queues.enqueue.prepared import Prepared, new_id, new_ids
 from lanework.queues.history.attempts import Attempts
 from lanework.queues.history.memory import MemoryUse
 from lanework.queues.jobs.listings import Listings
@@ -51,6 +52,8 @@ if TYPE_CHECKING:
     from lanework.queues.reports.time_series import TimeSeries
     from lanework.queues.reports.timings import TaskTimings
     from lanework.queues.schedules.ticks import Ticks
+
+T = TypeVar("T")
 
 
 class Store:
@@ -118,7 +121,7 @@ class Store:
     def job_lists(self) -> JobLists:
         from lanework.queues.reports.job_lists import JobLists
 
-        return JobLists(self.client, self.listings, self.jobs)
+        return JobLists(self.listings, self.jobs)
 
     @cached_property
     def lanes(self) -> Lanes:
@@ -211,6 +214,25 @@ class Store:
         from lanework.queues.registry.workers import Workers
 
         return Workers(self.client)
+
+    def id_for(self, job: Prepared[Any]) -> str:
+        """An id that a producer makes through the store names its job's shard, where there may be shards."""
+        return new_id()
+
+    def ids_for(self, jobs: Sequence[Prepared[Any]]) -> list[str]:
+        return new_ids(len(jobs))
+
+    def current(self) -> Store:
+        """Whoever keeps something that a subject has made must make it again when this changes."""
+        return self
+
+    def call(self, use: Callable[[Store], T]) -> T:
+        """Gives `use` the `current` store, and the next if the number of shards proves to have changed."""
+        return use(self)
+
+    def upkeep(self) -> Sequence[Any]:
+        """What the `current` store has for each shard, if there are several: see shards/upkeep.py."""
+        return ()
 
     @contextmanager
     def unchecked(self) -> Iterator[Store]:

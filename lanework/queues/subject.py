@@ -8,6 +8,10 @@ from lanework.queues.operations import Operation, Request, operation
 from lanework.queues.scripting import scripts
 
 
+def run_script(client: Client, name: str, *args: str | bytes | float, **options: Any) -> Request:
+    return Request(scripts.run, scripts.arun, client, name, *args, **options)
+
+
 class Subject:
     def __init__(self, client: Client) -> None:
         self._client = client

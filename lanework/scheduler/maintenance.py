@@ -6,12 +6,15 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from queue import Empty, SimpleQueue
 
 from lanework.app import App
 from lanework.queues.maintenance import maintenance
+from lanework.queues.maintenance.clock import ClockWatch
 from lanework.queues.maintenance.maintenance import Pending, Role
+from lanework.queues.repair.sweeper import Sweeper
+from lanework.queues.store import Store
 from lanework.scheduler.maintenance_errors import MaintenanceErrors
 from lanework.values.errors import ConfigError, Unavailable
 from lanework.workers.logs import log
@@ -44,25 +47,46 @@ class WhenPending:
 
 
 class Maintenance:
-    def __init__(self, app: App, name: str, role: Role, periodic_tasks: Sequence[PeriodicTask] = ()) -> None:
+    """That of one `shard`, or else of the app's first shard and of all that the app has only once."""
+
+    def __init__(
+        self,
+        app: App,
+        name: str,
+        role: Role,
+        periodic_tasks: Sequence[PeriodicTask] = (),
+        shard: Store | None = None,
+    ) -> None:
         self._app, self._name, self._role = app, name, role
-        self._periodic_tasks: list[PeriodicTask] = [
-            (_PENDING_SECONDS, WhenPending(Pending.WAKEUPS, app.store.maintenance.wake_workers)),
-            (HEALTH_SECONDS, WhenPending(Pending.LOCKS, app.store.locks.sweep)),
-            (HEALTH_SECONDS, self._sweep),
-            *periodic_tasks,
-            *app.periodic_tasks,
-        ]
-        self._due = [0.0] * len(self._periodic_tasks)
         self._may_lead = threading.Event()
         self._stopped = False
         self._stops: SimpleQueue[None] = SimpleQueue()  # Unlike an event, it is safe in a signal handler.
         self._pending: set[Pending] = set()
         self._pending_at = 0.0
         self._connected_since = self._last_round = self._next_round = 0.0
-        self._clock = app.store.maintenance.watch_clock(app.lease)
-        self._sweeper = app.store.maintenance.sweeper()
-        self._errors = MaintenanceErrors(app.store)
+        self._use(shard or app.store, periodic_tasks)
+
+    def _use(self, store: Store, periodic_tasks: Sequence[PeriodicTask]) -> None:
+        self._store = store
+        self._periodic_tasks: list[PeriodicTask] = [
+            (_PENDING_SECONDS, WhenPending(Pending.WAKEUPS, store.maintenance.wake_workers)),
+            (HEALTH_SECONDS, WhenPending(Pending.LOCKS, store.locks.sweep)),
+            (HEALTH_SECONDS, self._sweep),
+            *periodic_tasks,
+            *(self._app.periodic_tasks if store is self._app.store else ()),
+        ]
+        self._due = [0.0] * len(self._periodic_tasks)
+        self._errors = MaintenanceErrors(store, self._app.store)
+        for made in ("_clock", "_sweeper"):
+            vars(self).pop(made, None)
+
+    @cached_property
+    def _clock(self) -> ClockWatch:
+        return self._store.maintenance.watch_clock(self._app.lease)
+
+    @cached_property
+    def _sweeper(self) -> Sweeper:
+        return self._store.maintenance.sweeper()
 
     def stand_for_leader(self) -> None:
         """Tell a worker that nobody seems to be doing the maintenance."""
@@ -80,7 +104,7 @@ class Maintenance:
                 outage.up()
             except (Unavailable, ConfigError) as error:
                 # A worker's supervisor reports both.
-                if is_scheduler and isinstance(error, ConfigError):
+                if is_scheduler and isinstance(error, ConfigError) and self._store is self._app.store:
                     raise
                 if is_scheduler:
                     outage.down(error)
@@ -161,7 +185,7 @@ class Maintenance:
 
     def _run_parts(self, reclaim: bool, only: str = "", own_queues: Sequence[str] | None = None) -> None:
         sent, checked_time = time.monotonic(), self._clock.checked_time
-        result = self._app.store.maintenance.run_round(
+        result = self._store.maintenance.run_round(
             self._name,
             self._role,
             _ROLE_SECONDS,

@@ -26,8 +26,8 @@ class _Trouble:
 
 
 class MaintenanceErrors:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, alerted: Store) -> None:
+        self._store, self._alerted = store, alerted
         self._troubles: dict[str, _Trouble] = {}
 
     def guard(self, name: str, work: Callable[[], object]) -> object:
@@ -66,4 +66,4 @@ class MaintenanceErrors:
                 "The log of the scheduler, or of the worker that does its maintenance, has the error."
             )
             with contextlib.suppress(Exception):  # The alerts may be what is damaged, and the log has it.
-                self._store.alerts.report("maintenance_failed", name, message, None, _ALERT_LASTS_SECONDS)
+                self._alerted.alerts.report("maintenance_failed", name, message, None, _ALERT_LASTS_SECONDS)

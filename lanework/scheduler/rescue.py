@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from lanework.app import App
 from lanework.queues.registry.heartbeats import ProcessSize
+from lanework.queues.registry.rescues import RescueLease
 from lanework.queues.reports.queue_states import QueueState
 from lanework.scheduler.maintenance import HEALTH_SECONDS
 from lanework.tasks.registry import app_queues
@@ -45,8 +46,12 @@ class _Rescue:
 class Rescuer:
     def __init__(self, app: App, settings: WorkerSettings, scheduler: str) -> None:
         self._app, self._settings = app, settings
-        self._lease = app.store.rescues.lease(scheduler, _LEASE_SECONDS)
+        self._scheduler = scheduler
         self._rescue: _Rescue | None = None
+
+    @property
+    def _lease(self) -> RescueLease:
+        return self._app.store.rescues.lease(self._scheduler, _LEASE_SECONDS)
 
     def check(self) -> None:
         states = self._abandoned()

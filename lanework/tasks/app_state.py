@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from lanework.queues.connection.client import Client
 from lanework.queues.connection.options import Options, checked
 from lanework.queues.operations import Request
+from lanework.queues.shards.cluster_store import open_store
 from lanework.queues.store import Store
 from lanework.tasks.options import Policy, Queue
 from lanework.tasks.run import queue_listener
@@ -79,7 +80,7 @@ class AppState:
     def _store_at(self, url: str) -> Store:
         # A silent connection must be noticed in time to renew the lease on another.
         timeout = min(max((self._lease or _LEASE) / 4, 1), 5)
-        return Store(Client(url, self._options, timeout=timeout, queue_listener=queue_listener))
+        return open_store(Client(url, self._options, timeout=timeout, queue_listener=queue_listener))
 
     def use_url(self, url: str | None) -> None:
         """Point the app, with its options, at another Redis, or with None at the environment's."""

@@ -189,10 +189,11 @@ class Batch:
         )
 
     def _send_open(self, opening: Opening) -> Operation[Opened | None]:
-        producer, send, callback_id = self._producer, self._app.store.batches.open.requests, new_id()
+        producer, send = self._producer, self._app.store.batches.open.requests
         if not self._on_complete:
             with _stopping_if_told():
-                return (yield from send(opening, self._sender(), None, callback_id))
+                return (yield from send(opening, self._sender(), None, ""))
+        callback_id = self._app.store.id_for(self._on_complete)
         callback = self._on_complete.with_options({"callback_of": opening.batch_id})
         with producer.run_hooks([callback], [callback_id]) as copies, _stopping_if_told():
             yield from producer.send_older_rows(copies)

@@ -111,7 +111,11 @@ class Lock:
             await acomplete(self._release(use, error))
 
     def _new_use(self, *, blocks: bool) -> _Use:
-        renewer, thread, task = self._app.store.locks.renewer(), threading.get_ident(), current_task()
+        renewer, thread, task = (
+            self._app.store.locks.renewer(self.name),
+            threading.get_ident(),
+            current_task(),
+        )
         others = tuple(each for each in _uses.get() if not each.ticket.leaving)
         for other in others:
             is_same_lock = other.renewer is renewer and other.ticket.name == self.name

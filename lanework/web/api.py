@@ -13,7 +13,7 @@ from flask import Blueprint, request, url_for
 from werkzeug.wrappers import Response
 
 from lanework.app import App
-from lanework.queues.enqueue.prepared import Prepared, new_ids
+from lanework.queues.enqueue.prepared import Prepared
 from lanework.queues.jobs.records import JobInfo, Status
 from lanework.queues.operations import complete
 from lanework.queues.reasons.why import Why
@@ -182,7 +182,7 @@ def _enqueue_list(app: App, body: list[Any], key: str | None) -> Response:
         return _problem(error, index=len(prepared), accepted=[])
 
     for portion in portions(prepared):
-        ids = new_ids(len(portion))
+        ids = app.store.ids_for(portion)
         try:
             sent, refusal = complete(app.producer.send(portion, ids))
         except LaneworkError as error:

@@ -1,13 +1,34 @@
 """What a worker tells Redis about itself and its app."""
 
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
 from lanework.app import App
-from lanework.queues.registry.heartbeats import ProcessSize, Registration, WorkerProfile
+from lanework.queues.registry.heartbeats import (
+    HeartbeatReply,
+    Leases,
+    ProcessSize,
+    Registration,
+    WorkerProfile,
+    WorkerStatus,
+)
+from lanework.queues.store import Store
 from lanework.tasks import registry
+
+
+class Registered:
+    """A worker that registers anew whenever the number of shards has changed."""
+
+    def __init__(self, app: App, register: Callable[[Store], Registration]) -> None:
+        self._app, self._register = app, lru_cache(1)(register)
+
+    def beat(self, queues: Sequence[str], leases: Leases, status: WorkerStatus) -> HeartbeatReply:
+        return self._app.store.call(lambda store: self._register(store).beat(queues, leases, status))
 
 
 def register(
     app: App, name: str, *, use_loop: bool, rescue: bool = False, size: ProcessSize | None = None
-) -> Registration:
+) -> Registered:
     """Nothing is sent until the first heartbeat. With `use_loop`, async jobs run on an event loop."""
 
     def introduce() -> WorkerProfile:
@@ -30,4 +51,4 @@ def register(
             queue_concurrency={q.name: q.concurrency for q in app.queues.values() if q.concurrency},
         )
 
-    return app.store.heartbeats.registration(name, app.lease, introduce)
+    return Registered(app, lambda store: store.heartbeats.registration(name, app.lease, introduce))

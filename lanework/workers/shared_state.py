@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import Final, NamedTuple
 
+from lanework.queues.claims.shard_leases import ShardLeases
 from lanework.values.errors import ConfigError
 
 # A slot's state. Plain ints, because they are written several times for each job.
@@ -113,9 +114,10 @@ class SharedState:
         self.descriptor, self.slots = descriptor, slots
         self._memory = mmap.mmap(descriptor, self._size(slots))
         view = memoryview(self._memory)
-        lists = [_HEADER_BYTES + _NAMES_BYTES * i for i in range(_NAME_LISTS + 1)]
+        lists = [_HEADER_BYTES + ShardLeases.SIZE + _NAMES_BYTES * i for i in range(_NAME_LISTS + 1)]
         start_by, deadline, grace, steps, cancel, state = (lists[-1] + 8 * slots * i for i in range(6))
         self.header = view[:_HEADER_BYTES].cast("d")
+        self.shard_leases = ShardLeases(view[_HEADER_BYTES : lists[0]])
         self.queues = SharedNames(view[lists[0] : lists[1]])
         self.stalled_tasks = SharedNames(view[lists[1] : lists[2]])
         """Those with a job here that waits for room to enqueue."""
@@ -132,7 +134,7 @@ class SharedState:
 
     @staticmethod
     def _size(slots: int) -> int:
-        return _HEADER_BYTES + _NAME_LISTS * _NAMES_BYTES + (41 + _LABEL_BYTES) * slots
+        return _HEADER_BYTES + ShardLeases.SIZE + _NAME_LISTS * _NAMES_BYTES + (41 + _LABEL_BYTES) * slots
 
     @classmethod
     def create(cls, slots: int) -> SharedState:

@@ -9,12 +9,12 @@ def path_of(version):
     return Path(__file__).with_name(f"format-{version}.json")
 
 
-def set_clock(redis, milliseconds):
+def set_clock(redis, milliseconds, prefix="rq:"):
     """The scripts' clock only goes forward, so a dump is made far in the future, and opened there."""
     seconds, microseconds = redis.time()
     ahead = milliseconds - seconds * 1000 - microseconds // 1000
     assert ahead > 0, "the real clock has passed the dump's"
-    redis.hset(Key.settings.under("rq:"), "clock", ahead)
+    redis.hset(Key.settings.under(prefix), "clock", ahead)
 
 
 def read(redis):

@@ -1,5 +1,6 @@
 """A worker's calls to Redis without the worker, for tests that take one step at a time."""
 
+from lanework.queues.claims.shard_leases import ShardLeases
 from lanework.queues.claims.values import Ending, Outcome, QueueTurn, RunFailure
 from lanework.queues.connection.keys import Key
 from lanework.queues.registry import heartbeats
@@ -13,13 +14,15 @@ class Consumer:
         self.app, self.queues = app, queues
         self.worker, self.name = heartbeats.new_name(), heartbeats.new_consumer()
         self.registration = register(app, self.worker, use_loop=use_loop)
-        self.calls = 0
+        self.calls, self.shard_leases = 0, ShardLeases()
 
     def served(self):
         return self.queues or self.app.queue_names() or ["default"]
 
     def beat(self, **state):
-        leases = heartbeats.Leases([self.name], new=[] if self.calls else [self.name])
+        leases = heartbeats.Leases(
+            [self.name], new=[] if self.calls else [self.name], by_shard=[self.shard_leases]
+        )
         return self.registration.beat(self.served(), leases, heartbeats.WorkerStatus(**state))
 
     def exchange(self, outcomes=(), threads=0, *, again=False, **capacity):
@@ -30,7 +33,7 @@ class Consumer:
         turns = [QueueTurn(queue.name, 0, queue.weight) for queue in options]
         capacity = {"threads": threads, "loop": 0, "prefetch": 0, "quick": {}} | capacity
         return self.app.store.claims.exchange(
-            self.worker, self.name, self.calls, list(outcomes), turns, capacity
+            self.worker, self.name, self.calls, list(outcomes), turns, capacity, self.shard_leases
         )
 
     def claim(self, threads=100):

@@ -10,7 +10,7 @@ from lanework.contrib.outbox import relay
 from lanework.contrib.outbox.job import OutboxJob
 from lanework.contrib.outbox.rows import PAGE, NewRow, Row, Table, lane_key
 from lanework.contrib.outbox.sender import RowSender, log
-from lanework.queues.enqueue.prepared import Prepared, new_ids
+from lanework.queues.enqueue.prepared import Prepared
 from lanework.queues.operations import Operation, complete
 from lanework.tasks.enqueueing.batch_context import BatchContext, batch_options, open_blocks
 from lanework.tasks.enqueueing.producer import portions
@@ -85,7 +85,7 @@ class Outbox:
         jobs: list[Job[R]] = []
         try:
             for portion in portions(stream):
-                ids, action = new_ids(len(portion)), portion[0].options.get("action")
+                ids, action = self._app.store.ids_for(portion), portion[0].options.get("action")
                 blocks = open_blocks(self._app) if action in (None, "open") else []
                 if blocks:
                     portion = [each.with_options(batch_options(self._app)) for each in portion]

@@ -18,7 +18,7 @@ from lanework.queues.reports.queue_states import Queues
 from lanework.queues.schedules.schedules import StoredSchedules
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.scripts import number, text
-from lanework.queues.subject import Subject
+from lanework.queues.subject import Subject, run_script
 from lanework.values.encoding import codec
 from lanework.values.errors import CorruptData, TooLarge
 
@@ -143,8 +143,7 @@ class Selection(Subject):
     def add(self, ids: Iterable[str]) -> Operation[None]:
         """As `take`, for ids that come in parts. Call `put_lanes_in_order` after the last."""
         for portion in _portions(ids):
-            *_, rows = yield self._script("admin/select", scripts.pack([()] * 4), "IDS", *portion)
-            self._keep(map(self._job, rows))
+            self._keep(map(self._job, (yield from self._rows_of(portion))))
             self._keep(map(_Job, portion))
 
     def put_lanes_in_order(self) -> Operation[None]:
@@ -162,6 +161,13 @@ class Selection(Subject):
             yield from self._retry_behind_earlier_ones()
         for portion in self.portions():
             yield dict(zip(portion, self._parts.admin.change_jobs(self._action, portion), strict=True))
+
+    def _rows_of(self, ids: Sequence[str]) -> Operation[list[Any]]:
+        return self._rows_from(self._client, ids)
+
+    def _rows_from(self, client: Client, ids: Sequence[str]) -> Operation[list[Any]]:
+        *_, rows = yield run_script(client, "admin/select", scripts.pack([()] * 4), "IDS", *ids)
+        return list(rows)
 
     def _states(self, criteria: Criteria) -> Sequence[Status | Phase]:
         if self._action is Action.WAKE:

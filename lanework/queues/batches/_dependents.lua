@@ -1,4 +1,5 @@
 -- Jobs that wait for other jobs, and their release once those have ended.
+-- Where there are shards, each knows the other by a reference. A parent's has the flag 'd' once it has finished.
 -- Invariants:
 --   A waiting job's field `after` names its parents that have yet to finish, separated by spaces. A batch's callback
 --   has the parent '/<batch>', which is no job's id.
@@ -7,6 +8,7 @@
 -- include lanes/_lanes
 -- include enqueue/_idempotency
 -- include history/_readers
+-- include shards/messages/_reading
 
 -- claims/_endings.lua defines these, and any script that lets a waiting job go on includes that.
 local cancel
@@ -42,13 +44,20 @@ end
 local function add_dependent(job, ids)
   local parents, seen, serial = {}, {}, nil
   for _, given in ipairs(ids) do
-    local id, state = parent_state(given)
-    if state ~= 'finished' or redis.pcall('HEXISTS', K.job .. id, 'phase') == 1 then add_reading_job(id, job.id) end
-    if state ~= 'finished' and not seen[id] then
-      serial = serial or add(K.settings, 'serial', 1)
-      seen[id], parents[#parents + 1] = true, id
-      call('ZADD', K.dependents .. id, format('%d', serial), job.id)
-      call('HSET', K.job .. id, 'more', '1', 'awaited', '1')
+    local name, address, flags = split_reference(given)
+    if name then
+      read_on(job, address)
+      send(address, 'depend', name, job.id, flags == '')
+      if flags == '' then parents[#parents + 1] = given end
+    else
+      local id, state = parent_state(given)
+      if state ~= 'finished' or redis.pcall('HEXISTS', K.job .. id, 'phase') == 1 then add_reading_job(id, job.id) end
+      if state ~= 'finished' and not seen[id] then
+        serial = serial or add(K.settings, 'serial', 1)
+        seen[id], parents[#parents + 1] = true, id
+        call('ZADD', K.dependents .. id, format('%d', serial), job.id)
+        call('HSET', K.job .. id, 'more', '1', 'awaited', '1')
+      end
     end
   end
   if ids[1] then set_metadata(job, 'reads', #ids .. ' ' .. ids[1]) end
@@ -119,6 +128,8 @@ local function tell_dependents()
       release_dependent(job, other_parents)
     elseif job then
       cancel(job, reason, true)
+    else
+      send_about(id, 'parent ended', parent, reason)
     end
     -- It leaves the set last, so that it is not forgotten if the script fails.
     call('ZREM', K.dependents .. name, id)

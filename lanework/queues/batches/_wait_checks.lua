@@ -40,7 +40,10 @@ local function check_parents(job, ids, may_be_canceled)
   local waiters, any_unfinished
   for _, given in ipairs(ids) do
     if given == job.id then return 'cycle', given end
-    local id, state = parent_state(given)
+    -- The producer has checked a parent that is on another shard.
+    local id, _, flags = split_reference(given)
+    local state = flags == '' and 'queued' or 'finished'
+    if not id then id, state = parent_state(given) end
     if state == 'unknown' or state == 'canceled' and not may_be_canceled then return state .. ' parent', given end
     if state == 'canceled' then job.canceled_parent = id end
     if state == 'after' then

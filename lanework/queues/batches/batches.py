@@ -1,6 +1,6 @@
 """Opening, sealing, canceling and reading batches."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -8,7 +8,7 @@ from typing import Any
 
 from lanework.queues.admin.admin import Action
 from lanework.queues.admin.operators import operator
-from lanework.queues.admin.selection import Selections
+from lanework.queues.admin.selection import Selection, Selections
 from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
 from lanework.queues.enqueue.admission import SenderStopped, job_arguments
@@ -18,6 +18,7 @@ from lanework.queues.history.memory import MemoryUse
 from lanework.queues.jobs.records import moment
 from lanework.queues.operations import Operation, operation
 from lanework.queues.scripting import scripts
+from lanework.queues.scripting.replies import plain_name
 from lanework.queues.scripting.scripts import number, text
 from lanework.queues.subject import Subject
 from lanework.values.errors import ConfigError, InvalidState, JobNotFound, RedisFull
@@ -161,16 +162,23 @@ class Batches(Subject):
         if not keeps_results:
             yield from self.info.requests(batch_id)
             raise InvalidState(f"Batch {batch_id!r} does not list its jobs. Start it with keep_results=True.")
-        return [*map(text, ids or ())]
+        return _ids(ids)
+
+    @operation
+    def sample(self, batch_id: str, parts: Sequence[str], size: int) -> Operation[list[str]]:
+        """Up to `size` ids from each of these parts, which are as in `members`."""
+        keys = (Key.batch.under(self._client.prefix, f"{batch_id}/{part}") for part in parts)
+        samples = yield from self._pipeline.requests([("SRANDMEMBER", key, size) for key in keys])
+        return [job_id for each in samples for job_id in _ids(each)]
 
     def members(self, batch_id: str, part: str, cursor: int, size: int) -> tuple[list[str], int | None]:
         """About `size` ids of its "pending" or "dead" jobs, or the "jobs" it keeps, and the next cursor."""
         key = Key.batch.under(self._client.prefix, f"{batch_id}/{part}")
         if part == "jobs":
             ids = self._pipeline([("ZRANGE", key, cursor, cursor + size)])[0] or []
-            return [*map(text, ids[:size])], cursor + size if len(ids) > size else None
+            return _ids(ids[:size]), cursor + size if len(ids) > size else None
         following, ids = self._pipeline([("SSCAN", key, cursor, "COUNT", size)])[0] or (0, [])
-        return sorted(map(text, ids)), int(following) or None
+        return sorted(_ids(ids)), int(following) or None
 
     @operation
     def cancel(self, batch_id: str) -> Operation[bool]:
@@ -178,19 +186,29 @@ class Batches(Subject):
         if not (yield self._script("batches/cancel_batch", batch_id, operator.get(), confirm=True)):
             return (yield from self.info.requests(batch_id)).state is not BatchState.COMPLETE
         with self._selections.new(Action.CANCEL) as selection:
-            # It takes no more jobs now. Reading one set twice finds a job that moves between the two.
-            for part in ("dead", "pending", "dead"):
-                key, cursor = Key.batch.under(self._client.prefix, f"{batch_id}/{part}"), None
-                while cursor != b"0":
-                    (page,) = yield from self._pipeline.requests(
-                        [("SSCAN", key, cursor or 0, "COUNT", _SCAN_SIZE)]
-                    )
-                    cursor, ids = page or (b"0", [])
-                    yield from selection.add(map(text, ids))
-            yield from selection.put_lanes_in_order()
-            for portion in selection.portions():
-                yield self._script("batches/cancel_batch", batch_id, operator.get(), *portion, confirm=True)
+            yield from self.visit_unended(batch_id, selection.add)
+            yield from self.cancel_chosen(batch_id, selection)
         return True
+
+    def visit_unended(self, batch_id: str, visit: Callable[[list[str]], Operation[None]]) -> Operation[None]:
+        """It must take no more jobs. Reading one set twice finds a job that moves between the two."""
+        for part in ("dead", "pending", "dead"):
+            key, cursor = Key.batch.under(self._client.prefix, f"{batch_id}/{part}"), None
+            while cursor != b"0":
+                (page,) = yield from self._pipeline.requests(
+                    [("SSCAN", key, cursor or 0, "COUNT", _SCAN_SIZE)]
+                )
+                cursor, ids = page or (b"0", [])
+                yield from visit([*map(text, ids)])
+
+    def cancel_chosen(self, batch_id: str, selection: Selection) -> Operation[None]:
+        yield from selection.put_lanes_in_order()
+        for portion in selection.portions():
+            yield self._script("batches/cancel_batch", batch_id, operator.get(), *portion, confirm=True)
+
+
+def _ids(members: Sequence[bytes] | None) -> list[str]:
+    return [plain_name(text(each)) for each in members or ()]
 
 
 def _info(batch_id: bytes, pending: int, dead: bytes | int, *fields: bytes | None) -> BatchInfo:
@@ -204,7 +222,7 @@ def _info(batch_id: bytes, pending: int, dead: bytes | int, *fields: bytes | Non
         dead=number(dead),
         canceled=number(canceled),
         on_dead=text(on_dead),
-        callback_id=text(callback_id) or None,
+        callback_id=plain_name(text(callback_id)) or None,
         callback_task=text(callback_task) or None,
         created_at=moment(number(created) / 1000) if created else None,
         ended_at=moment(number(ended) / 1000) if ended else None,

@@ -6,7 +6,8 @@
 -- include workflows/_wait_ends
 
 local id, key, reason = ARGV[1], K.batch .. ARGV[1], 'canceled with its batch'
-local state, callback = unpack(call('HMGET', key, 'state', 'callback'))
+-- A batch of another shard has been canceled there, and this cancels only its jobs.
+local state, callback = unpack(split_reference(id) and {'canceled'} or call('HMGET', key, 'state', 'callback'))
 if not state or state == 'complete' then return nil end
 
 local function cancel_job(job_id)
@@ -28,7 +29,7 @@ end
 
 if state ~= 'canceled' then
   end_batch(id, 'canceled')
-  if callback then cancel_job(callback) end
+  if callback and not send_about(callback, 'cancel', reason) then cancel_job(callback) end
 end
 for i = 3, #ARGV do cancel_job(ARGV[i]) end
 cancel_abandoned()

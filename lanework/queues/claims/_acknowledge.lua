@@ -26,11 +26,10 @@ local function clear_stop_marks(id, job)
 end
 
 local function release_limits(claim, outcome)
-  if claim.has_breaker then
-    local has_failed = outcome.ending == 'retry' or outcome.details.is_transient
-    if has_failed or outcome.ending == 'finish' then tell_breakers(claim.limiters, has_failed) end
-  end
-  leave_limiters(claim.limiters, outcome.ending == 'requeue' and not has_begun(outcome))
+  local ending = outcome.ending
+  local verdict = (ending == 'retry' or outcome.details.is_transient) and 'failed' or ending == 'finish' and 'finished'
+  if claim.has_breaker and verdict then tell_breakers(claim.limiters, verdict == 'failed') end
+  leave_limiters(claim.limiters, ending == 'requeue' and not has_begun(outcome), verdict)
 end
 
 -- `job` is nil if it was deleted. Returns true if it ended canceled.

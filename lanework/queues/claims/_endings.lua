@@ -22,6 +22,11 @@
 -- How long the history keeps a job that was erased.
 local ERASED_TTL = 86400000
 
+local function stop_reading(job)
+  note_reader_ended()
+  if KEYS[2] then stop_reading_elsewhere(job) end
+end
+
 -- Keeps what must outlast a finished job: its idempotency key, and its result for the jobs that will read it.
 -- Returns the bytes that the job takes besides its payload and result, whether it has dependents, its batches,
 -- whether it was called or has waits, and its schedule.
@@ -42,7 +47,7 @@ local function keep_after_finish(job, outcome, result)
   if batch_ids then keep_for_callbacks(job.id, batch_ids, #result) end
   local readers = (has_dependents or batch_ids) and call('ZCARD', K.readers .. job.id) or 0
   any_kept = any_kept or readers > 0 and result ~= ''
-  if reads then note_reader_ended() end
+  if reads then stop_reading(job) end
   return extra_bytes + readers * READER_BYTES, has_dependents, batch_ids, is_called or waits, tick_of
 end
 
@@ -138,7 +143,7 @@ function cancel(job, reason, inherited)
   count('canceled', job)
   forget_expiry(job)
   if get_metadata(job, 'watched') then wake_callers(job) end
-  if get_metadata(job, 'reads') then note_reader_ended() end
+  if get_metadata(job, 'reads') then stop_reading(job) end
   for _, id in ipairs(batch_ids) do leave_batch(id, job.id, 'canceled') end
   if get_metadata(job, 'awaited') then
     queue_dependents(job.id, inherited and reason or reason_for_dependents(job.id, reason))

@@ -27,6 +27,9 @@ end
 
 -- What this call knows of a queue. `stopped` becomes a StopReason of claims/values.py.
 local function open_queue(request, concurrency, name, turn, weight)
+  local permits_from = request.capacity.permits_from
+  local needs_permits = permits_from and concurrency > 0
+  if needs_permits then concurrency = 0 end
   local queue = {
     name = name, turn = turn, weight = weight, key = K.queue .. name, stopped = false, claim = false,
     has_concurrency = concurrency > 0, is_serial = concurrency == 1,
@@ -34,6 +37,7 @@ local function open_queue(request, concurrency, name, turn, weight)
     is_in_turn = call('EXISTS', K.open_groups .. name, K.turns .. name) > 0, subqueue = PLAIN,
     page = {}, taken = 0, page_size = 4, is_last_page = false,
   }
+  if permits_from then queue.permits_from, queue.needs_permits = permits_from, needs_permits end
   local is_paused = request.any_paused and call('HEXISTS', K.paused, 'queue:' .. name) == 1
   if is_paused or queue.has_concurrency and queue.may_start <= 0 then queue.stopped = 'restricted' end
   to_wake[name], has_news[name] = false, nil

@@ -63,7 +63,7 @@ local function start_job(request, queue, job, payload, policy, tenant, others, m
   local is_first_run = not job.has_metadata or call('EXISTS', K.attempts .. job.id) == 0
   move(job, 'running', 'started_at', timestamp(), 'worker_name', request.worker)
   if not queue.claim then queue.claim = parse_claim(request.consumer, request.token .. '\n' .. queue.name) end
-  record_claim(queue.claim, job.id, tenant and pass_limiters(policy, tenant) .. (others or ''))
+  record_claim(queue.claim, job.id, tenant and (queue.permit or pass_limiters(policy, tenant)) .. (others or ''))
   add_to_reply(request, job, queue.name, payload, metadata, is_first_run and job.since)
   if payload then capacity.bytes = capacity.bytes - #payload end
   queue.turn = queue.turn + 1 / queue.weight

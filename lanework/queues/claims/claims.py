@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from lanework.queues.claims.shard_leases import ShardLeases
 from lanework.queues.claims.values import (
     MOST_OUTCOMES,
     Capacity,
@@ -45,8 +46,12 @@ class Claims(Subject):
         outcomes: Sequence[Outcome],
         turns: Sequence[QueueTurn],
         capacity: Capacity,
+        leases: ShardLeases | None = None,
     ) -> ExchangeReply:
-        """Acknowledge and claim in one call. After an error, repeat it with the same number and outcomes."""
+        """Acknowledge and claim in one call. After an error, repeat it with the same number and outcomes.
+
+        Only a store with several shards needs `leases`.
+        """
         reply = scripts.run(
             self._client,
             "claims/exchange",
@@ -54,7 +59,7 @@ class Claims(Subject):
         )
         if reply is None:
             raise LeaseLost
-        now, rows, states, refused, next_timer, canceled, active = scripts.unpack(reply)
+        now, rows, states, refused, next_timer, canceled, active, has_messages = scripts.unpack(reply)
         token = f"{consumer}-{call}"
         claims = [
             new_tuple(
@@ -81,7 +86,12 @@ class Claims(Subject):
             (next_timer - now) / 1000 if next_timer else None,
             set(map(text, canceled)),
             list(map(text, active)),
+            has_messages,
         )
+
+    def names_of(self, consumer: str) -> list[str]:
+        """Those under which it holds claims. Each claim's token begins with one."""
+        return [consumer]
 
     def recover(self, consumer: str, outcomes: Sequence[Outcome], *, close: bool) -> set[str]:
         """Acknowledge runs for a consumer. With `close`, requeue its other jobs and end its lease.

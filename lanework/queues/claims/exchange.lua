@@ -3,13 +3,15 @@
 -- Input: ARGV[1] is msgpack of {consumer, the call's number, worker, outcomes, turns, capacity}. The outcomes are
 --   groups, as in claims/_outcomes.lua. The last two are QueueTurns and a Capacity of claims/values.py.
 -- Output: msgpack of {now, claims as in claims/_start.lua, {turn, stop reason} for each queue, refused ids,
---   the first timer that it set or that maintenance would be late for, or false; canceled ids, active queues}.
+--   the first timer that it set or that maintenance would be late for, or false; canceled ids, active queues, whether
+--   it has sent messages}.
 --   Nil if the consumer has lost its lease.
 -- Errors: none.
 -- include claims/_outcomes
 -- include claims/_rotation
 -- include claims/_repeat
 -- include maintenance/_due
+-- include shards/permits/_redeeming
 
 local consumer, number, worker, outcomes, turns, capacity = unpack(cmsgpack.unpack(ARGV[1]))
 local number_text = format('%d', number)
@@ -26,7 +28,7 @@ if number <= last_number then
   local states = {}
   for i, turn in ipairs(turns) do states[i] = {turn[2], 'more'} end
   repeat_claims(request)
-  return cmsgpack.pack({now, request.claimed, states, {}, false, {}, {}})
+  return cmsgpack.pack({now, request.claimed, states, {}, false, {}, {}, true})
 end
 
 -- Jobs that fell due earlier join their lanes before any dependent that these outcomes release.
@@ -38,8 +40,10 @@ end
 local refused, canceled = acknowledge_all(consumer, outcomes)
 if next_timer and next_timer <= now then fire_timers(50) end
 local states = claim_jobs(request, turns)
+if capacity.permits then redeem_permits(request, capacity.permits) end
 buffer('HSET', K.claims .. consumer, '#call', number_text)
 save_history()
 if first_due and is_before_next_round(first_due) then next_timer = math.min(next_timer or first_due, first_due) end
 local active = capacity.list_active and call('SMEMBERS', K.active) or {}
-return done(cmsgpack.pack({now, request.claimed, states, refused, next_timer or false, canceled, active}))
+local has_sent = next(sent_to) ~= nil
+return done(cmsgpack.pack({now, request.claimed, states, refused, next_timer or false, canceled, active, has_sent}))

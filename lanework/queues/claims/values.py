@@ -165,6 +165,10 @@ class Capacity(TypedDict):
     many_queues: NotRequired[bool]
     """It serves more queues than one call names, so Redis must note which of them are empty."""
     list_active: NotRequired[bool]
+    permits_from: NotRequired[str]
+    """The address of the shard that counts limits, if there are shards."""
+    permits: NotRequired[list[tuple[str, str, bytes]]]
+    """Those to redeem: see shards/permits/_redeeming.lua."""
 
 
 class StopReason(StrEnum):
@@ -196,6 +200,10 @@ class ExchangeReply:
     """The jobs that ended canceled, whatever their outcomes said."""
     active_queues: list[str]
     """If asked for, the queues that may have work."""
+    has_messages: bool = False
+    """Whether the call has left any for other shards."""
+    is_settled: bool = True
+    """False while a shard has yet to hear of some outcomes. The consumer must then go on calling."""
 
 
 class LeaseLost(Exception):

@@ -64,6 +64,7 @@ class Calls:
         self._may_reach_keys = self._has_warned = False
         self._redis_py: redis.Redis | None = None
         self._prefix, self._url = topology.address.prefix, topology.address.safe_url
+        self.script_keys: tuple[int | str, ...] = (1, self._prefix)
         self._confirmation = pack(("EVAL", _MARK, 1, Key.confirm.under(self._prefix))) + pack(
             ("WAIT", 1, _CONFIRM_SECONDS * 1000)
         )
@@ -95,10 +96,10 @@ class Calls:
             now, earlier_try, is_repeat = time.monotonic(), first_try, may_have_run
             given = (*args, round((now - first_try) * 1000)) if first_try and mark_repeat else args
             first_try, may_have_run = first_try or now, True
-            replies = await send(connection, pack(("EVALSHA", script.sha, 1, self._prefix, *given)))
+            replies = await send(connection, pack(("EVALSHA", script.sha, *self.script_keys, *given)))
             if type(replies[0]) is ReplyError:
                 if is_error(replies[0], "NOSCRIPT"):
-                    replies = await send(connection, pack(("EVAL", script.source, 1, self._prefix, *given)))
+                    replies = await send(connection, pack(("EVAL", script.source, *self.script_keys, *given)))
                 if is_error(replies[0], _TURNED_AWAY):
                     first_try, may_have_run = earlier_try, is_repeat
                 # RedisFull would say that nothing was written, and an earlier try may have written.

@@ -53,10 +53,9 @@ class Client:
         self.fails_over = address.fails_over
         self.move_damaged: Callable[[], Script] | None = None
         """Gives the script that moves a key of the wrong type aside. The store sets it."""
-        self._address = address
-        self._size = address.max_connections or max_connections
-        self._timeout = timeout
-        self._check_server = check_server
+        self.on_close: list[Callable[[], None]] = []
+        self.address, self.timeout, self.checks_server = address, timeout, check_server
+        self.pool_size = address.max_connections or max_connections
         self.queue_listener = queue_listener
         # Not os.register_at_fork: servers that fork from C, such as uWSGI, do not run its hooks.
         self._calls_by_pid: dict[int, Calls] = {}
@@ -139,6 +138,8 @@ class Client:
         """Close every connection; one in use is closed when its call ends. A later call connects again."""
         if self._calls_by_pid:
             self._calls().close()
+        for close in self.on_close:
+            close()
 
     def _calls(self) -> Calls:
         return self._calls_by_pid.get(os.getpid()) or self._start_in_this_process()
@@ -153,5 +154,5 @@ class Client:
         if inherited:
             topology = inherited[0].topology
         else:
-            topology = Topology(self._address, self._timeout, check=self._check_server)
-        return known.setdefault(pid, Calls(topology, self._size, self.queue_listener))
+            topology = Topology(self.address, self.timeout, check=self.checks_server)
+        return known.setdefault(pid, Calls(topology, self.pool_size, self.queue_listener))

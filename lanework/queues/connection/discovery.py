@@ -1,6 +1,6 @@
 """Finding the primary and connecting to it.
 
-An app lives in one hash slot, so a single server, Sentinel and Cluster differ only in whom to ask for the
+A shard lives in one hash slot, so a single server, Sentinel and Cluster differ only in whom to ask for the
 primary. Every new connection asks again; no answer is kept that could go stale.
 
 redis-py's `Sentinel` needs a command that the documented ACL lacks, takes a wrong password for an outage, and
@@ -50,7 +50,7 @@ class Topology:
 
     async def connect(self, kind: type[C], raw: Any = None) -> C:
         """A connection to the primary. `raw` is a redis-py connection to use, in place of a new one."""
-        endpoint = await self._find_primary(kind) if self.fails_over else self.address.endpoints[0]
+        endpoint = await self.find_primary(kind) if self.fails_over else self.address.endpoints[0]
         options = self.options | await self._login(kind)
         connection = kind(endpoint, options, self.tls, self.timeout, raw)
         try:
@@ -91,7 +91,7 @@ class Topology:
         if not self.fails_over:
             return
         try:
-            primary = await self._find_primary(type(connection))
+            primary = await self.find_primary(type(connection))
         except FailingOver:
             raise
         except Outage:
@@ -152,7 +152,7 @@ class Topology:
             # Reads past the server's session tickets, which would make the idle connection look closed.
             self._accept((await connection.exchange(pack(("PING",))))[0])
 
-    async def _find_primary(self, kind: type[Connection]) -> Endpoint:
+    async def find_primary(self, kind: type[Connection]) -> Endpoint:
         address = self.address
         is_sentinel = address.layout is Layout.SENTINEL
         options = address.sentinel_login if is_sentinel else await self._login(kind)

@@ -42,6 +42,10 @@ class FullOnRepeat(Unavailable):
     """Redis is full, and the reply to an earlier try was lost. That try may have written."""
 
 
+class ShardsChanged(Unavailable):
+    """The caller has an old number of shards, and the script did nothing."""
+
+
 def is_error(reply: Any, beginning: str | tuple[str, ...]) -> bool:
     return type(reply) is ReplyError and str(reply).startswith(beginning)
 

@@ -111,6 +111,15 @@ class Key(StrEnum):
     callers = "lw:callers:"  # + id
     abandoned = "lw:abandoned"
 
+    # Between shards
+    messages = "lw:messages:"  # + address
+    addressees = "lw:addressees"
+    received = "lw:received"
+    remote_readers = "lw:remote-readers"
+    pointers = "lw:pointers"
+    fences = "lw:fences"
+    permits = "lw:permits:"  # + group
+
     # What a job leaves behind
     attempts = "lw:attempts:"  # + id
     steps = "lw:steps:"  # + id

@@ -104,7 +104,8 @@ class LoopPool:
         finally:
             self._turns.release()
 
-    async def sleep(self, seconds: float) -> None:
+    @staticmethod
+    async def sleep(seconds: float) -> None:
         await asyncio.sleep(seconds)
 
     def clear(self) -> None:

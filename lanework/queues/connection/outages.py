@@ -26,6 +26,10 @@ class Outages:
         self._least = _ELECTION_SECONDS if address.fails_over else _RETRY_SECONDS
         self._wait = address.failover_wait
 
+    def shorten(self, seconds: float) -> None:
+        """No call is to keep trying for longer."""
+        self._least, self._wait = seconds, 0
+
     def give_up_at(self, *, patient: bool) -> float:
         now = time.monotonic()
         if not (patient and self.has_served):

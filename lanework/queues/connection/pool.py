@@ -78,7 +78,8 @@ class ThreadPool:
             self._opened = []  # A traceback can keep a dropped connection alive, and none must wait for it.
             raise
 
-    async def sleep(self, seconds: float) -> None:
+    @staticmethod
+    async def sleep(seconds: float) -> None:
         time.sleep(seconds)
 
     def reserve(self, owner: object) -> bool:

@@ -14,6 +14,7 @@
 -- include batches/_membership
 -- include debounce/_debounce
 -- include scripting/_timestamps
+-- include shards/keys/_fences
 -- hot: check_options add_field apply_options link_job place_job count_accepted accept admit admit_new
 
 -- For a job whose idempotency key belongs to `owner`. That job stands for this one, in its batches too.
@@ -68,6 +69,8 @@ local function check_options(job, options)
     if conflicts then return nil, 'conflict', owner end
     -- A stored job can find its own id there: left by an import that failed, or by an earlier job with that id.
     if owner and not (job.is_stored and owner == job.id) then return use_key_owner(job, options, owner) end
+    local has_moved = options.pointer and not owner and (options.is_repeat or is_fenced(job.digest, options.pointer))
+    if has_moved then return nil, 'key moved', '' end
   end
   if ended_batch then return nil, 'batch ended', ended_batch end
   local latest = options.debounce and find_debounced(job, options)
@@ -100,8 +103,14 @@ local function add_parents(job, options, fields)
     call('ZREM', K.readers .. parent_state(id), '#outbox.' .. job.id) -- workflows/pin_parents.lua added that.
   end
   if options.callback_of then
-    parents[#parents + 1] = '/' .. options.callback_of
-    add_field(fields, 'batch', options.callback_of)
+    local name, address = split_reference(options.callback_of)
+    parents[#parents + 1] = '/' .. (name and name .. '@' .. address or options.callback_of)
+    add_field(fields, 'batch', name or options.callback_of)
+    if name then
+      add_field(fields, 'callback_of', options.callback_of)
+      read_on(job, address)
+      send(address, 'callback', name, job.id, job.task)
+    end
     add_field(fields, 'reads', 'batch')
   end
   if not job.waits then return end

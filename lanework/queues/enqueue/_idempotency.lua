@@ -67,6 +67,7 @@ end
 
 -- Returns the id of the job that has this key, if any, and whether its arguments conflict with these options.
 local function check_key(digest, options)
+  if options.owned_by then return unpack(options.owned_by) end -- A job on another shard has it.
   local owner, fingerprint = key_owner(digest)
   local differs = owner and options.fingerprint and fingerprint ~= ''
     and not share_a_fingerprint(fingerprint, options.fingerprint .. table.concat(options.equivalents or {}))

@@ -37,10 +37,12 @@ local function check_queue(job, is_due, max_waiting)
     }
     queue_states[queue] = state
   end
-  if state.closed then return 'closed', '' end
-  if state.rq_worker then return 'rq worker', state.rq_worker end
-  max_waiting = max_waiting or state.max_waiting
-  if max_waiting and is_due and not take_room(state, job, max_waiting) then return 'full', max_waiting end
+  if producer_kind ~= 'promised' then
+    if state.closed then return 'closed', '' end
+    if state.rq_worker then return 'rq worker', state.rq_worker end
+    max_waiting = max_waiting or state.max_waiting
+    if max_waiting and is_due and not take_room(state, job, max_waiting) then return 'full', max_waiting end
+  end
   if not state.is_registered then
     if not has_memory then require_memory(state.roomy_until) end
     state.is_registered, has_memory = true, true

@@ -20,7 +20,7 @@ from lanework.queues.shared_calls.shared_calls import SharedCalls
 from lanework.queues.subject import Subject
 from lanework.values.errors import LaneworkError, RedisFull, Unavailable
 
-ProducerKind = Literal["outside", "bulk", "follow-up"]
+ProducerKind = Literal["outside", "bulk", "follow-up", "promised"]
 """Decides how close to full Redis may be: see history/_memory.lua."""
 
 _to_json = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
@@ -40,6 +40,8 @@ class Admitted:
     duplicates: Mapping[int, str] | None = None
     """For each position whose idempotency key had a job already, that job's id."""
     refusal: LaneworkError | None = None
+    has_key_moved: bool = False
+    """The refusal says only that the job's key now belongs on another shard."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,13 @@ class Admission(Subject):
         first_try: float = 0,
     ) -> Operation[Admitted]:
         """To repeat a call whose reply was lost, give the monotonic time of its `first_try`."""
-        if len(jobs) != 1 or sender or first_try or not (_is_on_a_loop() and _may_share(jobs[0])):
+        if (
+            len(jobs) != 1
+            or kind != "outside"
+            or sender
+            or first_try
+            or not (_is_on_a_loop() and _may_share(jobs[0]))
+        ):
             return self._offer(jobs, ids, sender, kind, first_try)
         return self._offer_shared(jobs[0], ids[0])
 
@@ -132,6 +140,7 @@ class Admission(Subject):
             if refusal[0] == b"stop":
                 raise SenderStopped
             admitted.refusal = self._refusal(jobs[count], *refusal)
+            admitted.has_key_moved = refusal[0] == b"key moved"
         return admitted
 
     def _refusal(self, job: Prepared[Any], reason: bytes, detail: bytes | int) -> LaneworkError:
@@ -148,9 +157,9 @@ class Admission(Subject):
         return [status_of(*row) if row and any(row) else Status.FINISHED for row in rows]
 
     @operation
-    def must_stop(self, sender: str) -> Operation[bool]:
+    def must_stop(self, sender: str, *, patient: bool = False) -> Operation[bool]:
         """Whether the job is canceled or has lost its claim. Redis answers this even when it is full."""
-        return bool((yield self._script("enqueue/check_sender", sender, retry=False)))
+        return bool((yield self._script("enqueue/check_sender", sender, retry=patient, patient=patient)))
 
     @operation
     def find_deadlock(self, sender: str, full_queue: str) -> Operation[Deadlock | None]:

@@ -3,7 +3,9 @@
 -- Input: KEYS[1] is the key prefix. ARGV is a new id, and a JSON object that docs/guide/other-services.md describes.
 --   The JSON is stored as it came, since Lua would round its numbers.
 -- Output: the id.
--- Errors: INVALID, TOOLARGE, UNKNOWNTASK, CLOSED, STOCKWORKER, FULL, NEWERFORMAT or OOM, and then nothing was stored.
+-- Errors: INVALID, TOOLARGE, UNKNOWNTASK, SHARDED, CLOSED, STOCKWORKER, FULL, NEWERFORMAT or OOM, and then nothing
+--   was stored.
+-- shards: any
 -- include enqueue/_queue_checks
 -- include imports/_rq_hashes
 -- include imports/_rq_ready
@@ -75,6 +77,9 @@ if not tasks_queue then
 end
 if order == 'debounced' and (request.idempotency_key or request.expires or delay > 0) then
   return refuse('INVALID', 'The task is debounced, so it takes no idempotency_key, expires or delay.')
+end
+if stored[4] and delay == 0 and (request.lane or order == 'in lane' or order == 'debounced') then
+  return refuse('SHARDED', 'The app has shards, so a job with a lane or a debounce must come by the HTTP API.')
 end
 local queue = request.queue or tasks_queue
 job.queue = queue

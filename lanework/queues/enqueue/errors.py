@@ -40,6 +40,8 @@ def refusal_error(prepared: Prepared[Any], reason: bytes, detail: bytes | int) -
                 f"Cannot give {task} a priority, a debounce, outputs, expires, timeout or headers yet: "
                 "workers of an earlier release would ignore them. Stop those, and start one of this release."
             )
+        case b"key moved":
+            return Unavailable(f"A call with another lane is taking the idempotency key {key!r} of {task}.")
         case b"closed":
             return QueueClosed(f"Queue {queue!r} is closed to new jobs. `lanework open {queue}` opens it.")
         case b"unknown parent":

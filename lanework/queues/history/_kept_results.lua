@@ -51,7 +51,9 @@ end
 local function why_no_room(job)
   if not has_rare_metadata(job) then return nil end
   local has_dependents, batch_ids, reads = unpack(call('HMGET', job.key, 'awaited', 'batches', 'reads'))
-  local reason, mean = 'after', has_dependents and mean_if_too_many()
+  -- Nothing here says how many jobs a batch of another shard has to go, so they are treated as parents are.
+  local has_readers = has_dependents or KEYS[2] and string.find(batch_ids or '', '@%d+k')
+  local reason, mean = 'after', has_readers and mean_if_too_many()
   for _, id in ipairs(words(batch_ids)) do
     if mean_if_too_large(id) then reason, mean = string.sub(redis.sha1hex(id), 1, 6), memory.batch_means[id] end
   end

@@ -20,7 +20,8 @@ local function memory_use(info)
   return info.used, most
 end
 
--- Who enqueues in this call: 'outside', or a running job with its 'bulk' or a 'follow-up'.
+-- Who enqueues in this call: 'outside', or a running job with its 'bulk' or a 'follow-up'. Jobs are 'promised' if
+-- an earlier call has checked them, and other shards may have taken those that follow them.
 local producer_kind = 'outside'
 
 -- Fails the script if Redis is too full. Otherwise returns the milliseconds for which it will not be, going by the
@@ -46,6 +47,7 @@ local function require_memory(roomy_until)
   if roomy_until == nil then roomy_until = call('HGET', K.settings, 'roomy_until') end
   local trusted = uint(roomy_until) - now
   if producer_kind == 'follow-up' or trusted > 0 and trusted <= LONGEST_TRUST then return end
+  if producer_kind == 'promised' then return end
   trusted = math.min(check_memory(), LONGEST_TRUST)
   if trusted > 0 then call('HSET', K.settings, 'roomy_until', format('%d', now + trusted)) end
 end

@@ -31,6 +31,13 @@ local function note_reader_ended()
   if call('EXISTS', K.kept) == 1 then call('HSET', K.settings, 'reader_ended', '1') end
 end
 
+-- Keeps a parent's result for an hour, for a job that is about to be enqueued.
+local function pin_for_new_job(parent, id)
+  local LIFETIME, readers = 3600000, K.readers .. parent
+  call('ZADD', readers, format('%d', now + LIFETIME), '#outbox.' .. id)
+  if call('ZCOUNT', readers, 'inf', 'inf') == 0 then call('PEXPIRE', readers, LIFETIME) end
+end
+
 -- A token counts as expired if it ended by this time. An outage or a step forward of Redis's clock ends every token
 -- at once. So this is no later than the clock's last reading, and after either the callers first get time to renew.
 local function token_cutoff()
@@ -45,7 +52,7 @@ local function is_read(id)
   local readers = call('ZRANGE', K.readers .. id, 0, READERS_AT_ONCE - 1, 'WITHSCORES')
   for i = 1, #readers, 2 do
     local job = readers[i + 1] == 'inf' and load(readers[i])
-    local waits = job and not has_ended(job)
+    local waits = job and not has_ended(job) or KEYS[2] and call('SISMEMBER', K.remote_readers, readers[i]) == 1
     if waits or readers[i + 1] ~= 'inf' and tonumber(readers[i + 1]) > token_cutoff() then
       call('PERSIST', K.readers .. id) -- A step forward would expire the key too.
       return true, (i + 1) / 2

@@ -52,6 +52,14 @@ class Usage:
         )
 
 
+def scaled_usage(figures: list[int], used: int) -> Usage:
+    *estimates, parked = figures
+    used = used or sum(estimates)  # Some hosts do not say.
+    scale = min(used / max(sum(estimates), 1), 1)
+    waiting, dead, history, kept, records = sizes = [int(size * scale) for size in estimates]
+    return Usage(waiting, dead, history, kept, records, used - sum(sizes), parked)
+
+
 class MemoryUse(MemoryLimit):
     _explained: tuple[int, str] | None = None
     """The second in which `_why_full` last asked Redis, and its answer."""
@@ -61,11 +69,11 @@ class MemoryUse(MemoryLimit):
         """`used` is all that Redis uses, if that is known. Estimates that add up to more are scaled down."""
         if used is None:
             used = (yield from self.read.requests()).used
-        *estimates, parked = yield self._script("history/read_memory")
-        used = used or sum(estimates)  # Some hosts do not say.
-        scale = min(used / max(sum(estimates), 1), 1)
-        waiting, dead, history, kept, records = sizes = [int(size * scale) for size in estimates]
-        return Usage(waiting, dead, history, kept, records, used - sum(sizes), parked)
+        return scaled_usage((yield from self.estimates.requests()), used)
+
+    @operation
+    def estimates(self) -> Operation[list[int]]:
+        return list((yield self._script("history/read_memory")))
 
     def default_history_budget(self) -> int | None:
         """None where the limit is hidden. The scripts then go by the one that they learn."""

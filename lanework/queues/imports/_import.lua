@@ -83,12 +83,33 @@ local function admit_stored(job, plan, options)
   elseif refusal == 'conflict' then
     refuse_as_dead_letter(job, 'IdempotencyConflict', 'Its idempotency key belongs to job ' .. other ..
       ", which has other arguments. Use another key, or set on_conflict='keep'.")
+  elseif refusal == 'key moved' then
+    refuse_as_dead_letter(job, 'IdempotencyConflict', 'Another call was taking its idempotency key. Retry it.')
   elseif refusal == 'unknown parent' or refusal == 'canceled parent' then
     refuse_as_canceled(job, reason_for_dependents(other, refusal == 'unknown parent' and 'deleted' or 'canceled'))
   else
     refuse_as_dead_letter(job, 'EndlessWait', 'Its depends_on names job ' .. other ..
       ', which may wait for it in turn.')
   end
+end
+
+-- For a job whose lane or debounce key is on another shard. Later jobs may have gone straight there since it was
+-- stored. So it is sent on only if its place does not depend on when that was: it was delayed, or has been retried.
+local function hand_over(job, plan, options, was_retried)
+  begin_import(job, plan)
+  if plan.after or get_metadata(job, 'awaited') or call('EXISTS', job.key .. ':dependents') == 1 then
+    return refuse_as_dead_letter(job, 'OtherShard', 'The app has shards, so a job with a lane or a debounce takes ' ..
+      "no part in RQ's depends_on. Discard it, and enqueue it with Lanework.")
+  elseif not (was_retried or options.scheduled_for) then
+    return refuse_as_dead_letter(job, 'OtherShard', 'The app has shards, so a job with a lane or a debounce cannot ' ..
+      'keep its place when it comes this way. Enqueue with Lanework or its HTTP API. A retry puts it last in its lane.')
+  end
+  local data, fields = plan.data or call('HGET', job.key, 'data'), plan.stock and {'stock', plan.stock} or {}
+  send(plan.address, 'job', job.id, job.queue, job.task, data, plan.lane or '', options, fields)
+  if call('HEXISTS', job.key, 'counted') == 1 then tally('accepted\n' .. job.queue .. '\n' .. job.task, -1) end
+  forget_related(job.id, nil, true)
+  call('DEL', job.key)
+  job.phase = 'handed over'
 end
 
 -- Set `job.is_listed` if the job is in the queue's ready list. The caller then takes it out, unless it is now ready.
@@ -105,6 +126,7 @@ local function import_job(job, plan, queue, longest_wait)
     return 'not repeated'
   end
 
+  local was_retried = plan.address and call('HEXISTS', job.key, 'actions') == 1
   reset_job(job, queue, plan.task)
   if not is_job_id(job.id) then
     refuse_id(job, plan)
@@ -115,6 +137,8 @@ local function import_job(job, plan, queue, longest_wait)
   elseif plan.refusal then
     begin_import(job, plan)
     refuse_as_dead_letter(job, unpack(plan.refusal))
+  elseif plan.address then
+    hand_over(job, plan, options, was_retried)
   else
     admit_stored(job, plan, options)
   end

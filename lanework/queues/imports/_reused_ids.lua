@@ -11,7 +11,7 @@ local OWN_FIELDS = {
   'suspects', 'lost_with', 'tried', 'stopping', 'timer_base', 'reads', 'erased', 'headers', 'run_timeout', 'expires_at',
   'begun', 'watched', 'subqueue', 'chunk', 'chunk_size', 'cancel_later', 'debounce', 'first_call', 'last_call',
   'replaced', 'shared', 'progress_message', 'waits', 'waiting_since', 'woke_at', 'outputs', 'failure', 'handled',
-  'handler', 'handlers_due', 'actions', 'logs',
+  'handler', 'handlers_due', 'actions', 'logs', 'read_on', 'callback_of',
 }
 
 -- True if the earlier job has finished, and its idempotency key still stands for the same work.

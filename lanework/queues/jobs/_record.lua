@@ -8,6 +8,7 @@
 --   A job that becomes ready is pushed to the ready list of its sub-queue, and the queue gets a wake-up.
 -- include turns/_subqueues
 -- include jobs/_rq_views
+-- include shards/messages/_send
 -- hot: is_job_id has_rare_metadata load load_to_run
 -- hot: move get_metadata count peek_end make_ready undefer search_entry index
 

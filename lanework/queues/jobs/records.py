@@ -13,7 +13,7 @@ from typing import Any
 from lanework.queues.connection.keys import Key
 from lanework.queues.jobs.result_waiters import ResultWaiter, ResultWaiters
 from lanework.queues.operations import Operation, operation
-from lanework.queues.scripting.replies import pairs
+from lanework.queues.scripting.replies import pairs, plain_name
 from lanework.queues.scripting.scripts import number, text
 from lanework.queues.steps.waits import FailedWait, PendingWait, pending_names, wait_of
 from lanework.queues.subject import Subject
@@ -264,6 +264,12 @@ class Jobs(Subject):
         return [_info(job_id, fields, due.get(job_id)) for job_id, fields in found.items()]
 
     @operation
+    def fields(self, ids: Sequence[str], names: Sequence[str]) -> Operation[list[list[bytes | None]]]:
+        keys = (Key.job.under(self._client.prefix, job_id) for job_id in ids)
+        rows = yield from self._pipeline.requests([("HMGET", key, *names) for key in keys])
+        return [row or [None] * len(names) for row in rows]
+
+    @operation
     def payloads(self, ids: Sequence[str]) -> Operation[list[bytes | None]]:
         """Each job's encoded call, or None where there is none."""
         return self._pipeline.requests([("HGET", Key.job.under(self._client.prefix, i), "data") for i in ids])
@@ -322,7 +328,7 @@ def _info(job_id: str, f: dict[str, bytes | None], due_at: datetime | None) -> J
         queue=text(f["origin"]) or None,
         priority=priority_of(f["subqueue"]),
         worker=text(f["worker_name"]) or None,
-        after=tuple(each for each in text(f["after"]).split() if not each.startswith("/")),
+        after=tuple(plain_name(each) for each in text(f["after"]).split() if not each.startswith("/")),
         due_at=due_at,
         expires_at=moment(expires_at / 1000) if expires_at and f["phase"] != b"running" else None,
         failures=number(f["failures"]),

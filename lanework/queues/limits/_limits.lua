@@ -10,6 +10,7 @@
 -- include limits/_usage
 -- include limits/_breakers
 -- include limits/_waiters
+-- include shards/permits/_asking
 
 -- Milliseconds for which the group that a limit has just let in has it to itself.
 local HEAD_START = 100
@@ -68,9 +69,10 @@ end
 
 -- The first limiter that blocks this group, and when it opens if that is known. A queue in which nothing is parked
 -- need give no group.
-local function blocking_limiter(policy, tenant, group)
+local function blocking_limiter(queue, policy, tenant, group)
   if policy.paused then return 'task:' .. policy.task end
   if policy.limits[1] and (tenant == '') == (policy.per_tenant == true) then return REGROUP end
+  if queue.permits_from then return needs_permit(queue, policy) and not queue.permit and PERMIT end
   for i = 1, #policy.limits do
     local limit = policy.limits[i]
     local limiter = limiter_of(limit, tenant)
@@ -136,6 +138,7 @@ end
 
 local function wait_at(limiter, opens, group, at_front)
   if limiter == REGROUP then return regroup(group) end
+  if limiter == PERMIT then return end
   if is_limit(limiter) and has_waiters(limiter) then
     sort_waiters(limiter)
     sort_waiter(limiter, group, at_front)
@@ -205,7 +208,8 @@ local function hand_limits_on(policy, tenant, group, weight, wants_more)
 end
 
 -- `held` is what `pass_limiters` returned. A start goes back to its rate only if the job never began.
-local function leave_limiters(held, never_began)
+local function leave_limiters(held, never_began, verdict)
+  if KEYS[2] then return_permit(held, never_began and 'unused' or verdict or 'ran') end
   for at, limiter in string.gmatch(held, '\n(%d*) ?(limit:[^\n]+)') do
     if at == '' then
       set_slots(limiter, slots_in_use(limiter) - 1)

@@ -22,7 +22,7 @@ end
 local function take_parked(request, queue, group)
   local task, tenant = string.match(group, '^[^\n]*\n?([^\n]*)\n?([^\n]*)')
   local policy, open = policy_of(request, task), open_groups_list(queue.name, queue.subqueue)
-  local limiter, opens = blocking_limiter(policy, tenant, group)
+  local limiter, opens = blocking_limiter(queue, policy, tenant, group)
   local list = K.parked .. group
   local id, started = not limiter and call('LINDEX', list, '0'), 0
   if id then
@@ -46,6 +46,7 @@ local function take_parked(request, queue, group)
   call('LPOP', open)
   local has_jobs = not drop_group_if_empty(group, queue.name)
   if has_jobs and limiter then wait_at(limiter, opens, group, true) end
+  if has_jobs and limiter == PERMIT then ask_for_permits(queue, policy, group) end
   local wants_more = has_jobs and not limiter
   if not hand_limits_on(policy, tenant, group, started > 0 and queue.weight, wants_more) and wants_more then
     call('RPUSH', open, group)
@@ -69,7 +70,7 @@ local function start_or_park(request, queue, job, payload)
   local policy = request.policies[job.task] or policy_of(request, job.task)
   local reason = job.has_metadata and has_rare_metadata(job) and why_no_room(job)
   if reason and park_for_memory(queue, job, policy, reason) then return true end
-  if not policy.has_limiters then return start_job(request, queue, job, payload, policy) end
+  if not (policy.has_limiters or queue.needs_permits) then return start_job(request, queue, job, payload, policy) end
 
   local may_park = policy.chunk or any_is_parked(queue.name)
   local metadata = policy.per_tenant and job.has_metadata and not may_park and metadata_of(job)
@@ -77,11 +78,12 @@ local function start_or_park(request, queue, job, payload)
   local group = may_park and group_of(queue.name, job.task, tenant, queue.subqueue)
   if policy.chunk then return park_for_chunk(job, group, policy.chunk[1]) end
   if not (group and has_parked_jobs(queue.name, group)) then
-    local limiter, opens = blocking_limiter(policy, tenant, group)
+    local limiter, opens = blocking_limiter(queue, policy, tenant, group)
     if not limiter then return start_job(request, queue, job, payload, policy, tenant, nil, metadata) end
     group = group or group_of(queue.name, job.task, tenant, queue.subqueue)
     wait_at(limiter, opens, group)
   end
   park(job, group)
+  if needs_permit(queue, policy) and not policy.paused then ask_for_permits(queue, policy, group) end
   return true
 end

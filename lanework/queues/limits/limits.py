@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from lanework.queues.connection.keys import Key
 from lanework.queues.limits.settings import LimitsByTask, LimitSettings
@@ -95,6 +96,19 @@ class Limits(Subject):
         key, since = Key.open_breakers.under(self._client.prefix), (now.timestamp() - _PROBE_SECONDS) * 1000
         (limiters,) = self._pipeline([("ZRANGE", key, since, "+inf", "BYSCORE", "LIMIT", 0, _MOST_FIELDS)])
         return Counter(text(each).removeprefix("limit:").partition("\t")[0] for each in limiters or ())
+
+    @operation
+    def limiter_state(self, name: str, limiter: str) -> Operation[list[Any]]:
+        """As they are stored: the end of the limit's pause, and the limiter's breaker, slots and timer."""
+        prefix = self._client.prefix
+        return self._pipeline.requests(
+            [
+                ("HGET", Key.paused.under(prefix), f"limit:{name}"),
+                ("GET", Key.breaker.under(prefix, limiter)),
+                ("HGET", Key.slots.under(prefix), limiter),
+                ("ZSCORE", Key.due.under(prefix), f"@{limiter}"),
+            ]
+        )
 
     def resume(self, name: str) -> None:
         """Ends the limit's pause, and closes its breakers."""

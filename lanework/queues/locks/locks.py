@@ -6,8 +6,8 @@ from lanework.queues.subject import Subject
 
 
 class Locks(Subject):
-    def renewer(self) -> Renewer:
-        """The one through which this process takes, renews and releases its locks."""
+    def renewer(self, name: str) -> Renewer:
+        """The one through which this process takes, renews and releases the lock."""
         return Renewer.of(self._client)
 
     def sweep(self) -> bool:

@@ -29,6 +29,7 @@ end
 -- Returns values of Pending, in maintenance/maintenance.py. Without `own_queues` it looks only for due schedules.
 local function find_pending(is_scheduler, own_queues)
   local has_work, names = {schedules = has_due_entries(is_scheduler)}, {}
+  has_work.messages = KEYS[2] and call('EXISTS', K.addressees) == 1
   if own_queues then
     local limits = call('HMGET', K.limits, 'review', 'reopening')
     has_work.limits = limits[1] or limits[2]

@@ -27,6 +27,7 @@ class Pending(StrEnum):
     DEFERRED = "deferred"
     LIMITS = "limits"
     LOCKS = "locks"
+    MESSAGES = "messages"
     RESCUE = "rescue"
     SCHEDULES = "schedules"
     WAKEUPS = "wakeups"

@@ -23,9 +23,12 @@ _RECENT = timedelta(minutes=5)
 
 
 class QueueReasons(Subject):
-    def __init__(self, client: Client, queues: Queues, limits: Limits, time_series: TimeSeries) -> None:
+    def __init__(
+        self, client: Client, queues: Queues, limits: Limits, time_series: TimeSeries, shards: int = 1
+    ) -> None:
         super().__init__(client)
         self._queues, self._limits, self._time_series = queues, limits, time_series
+        self._shards = shards
 
     def unserved(self, job: JobInfo) -> Operation[Why | None]:
         return _unserved(job, (yield from self._queue_of(job)))
@@ -50,7 +53,7 @@ class QueueReasons(Subject):
         message = f"It is {_place(ahead)} {where}."
         estimate = None if queue.subqueues > 1 else (yield from self._seconds_for(ahead, queue, now))
         if most and queue.running >= number(most):
-            message += f" That queue may run only {counted(number(most), 'job')} at once."
+            message += f" {_only(most)}"
             return Why(job.id, "queue concurrency", message, ahead, estimate=estimate)
         return Why(job.id, "jobs ahead", message, ahead, estimate=estimate)
 
@@ -68,9 +71,10 @@ class QueueReasons(Subject):
             return Why(job.id, "memory", message, ahead)
         if limited := (yield from self._limited(job, tenant, ahead, now)):
             return limited
-        is_gathering, starts = yield from self._pipeline.requests(
+        is_gathering, most, starts = yield from self._pipeline.requests(
             [
                 ("EXISTS", Key.waiters.under(prefix, f"chunk:{group}")),
+                ("GET", Key.concurrency.under(prefix, queue.name)),
                 ("ZSCORE", Key.due.under(prefix), f"@chunk:{group}"),
             ]
         )
@@ -78,21 +82,19 @@ class QueueReasons(Subject):
             return Why(
                 job.id, "chunk", "It waits for its chunk to fill.", until=at(starts) if starts else None
             )
+        if most and queue.running >= number(most):
+            return Why(
+                job.id, "queue concurrency", f"It is {_place(ahead)} of its task. {_only(most)}", ahead
+            )
         return Why(job.id, "jobs ahead", f"It is {_place(ahead)} of its task for a free worker.", ahead)
 
     def _limited(self, job: JobInfo, tenant: str, ahead: int | None, now: datetime) -> Operation[Why | None]:
-        prefix = self._client.prefix
         settings, tasks = yield from self._limits.published.requests()
         for name in (name for name in settings if job.task in tasks[name]):
             concurrency, rate, per_tenant, has_breaker = settings[name]
             limiter = f"limit:{name}\t{tenant}" if per_tenant else f"limit:{name}"
-            paused_until, breaker, slots, opens = yield from self._pipeline.requests(
-                [
-                    ("HGET", Key.paused.under(prefix), f"limit:{name}"),
-                    ("GET", Key.breaker.under(prefix, limiter)),
-                    ("HGET", Key.slots.under(prefix), limiter),
-                    ("ZSCORE", Key.due.under(prefix), f"@{limiter}"),
-                ]
+            paused_until, breaker, slots, opens = yield from self._limits.limiter_state.requests(
+                name, limiter
             )
             why, resume = partial(Why, job.id, ahead=ahead), Remedy("resume limit", job.id, name)
             limit = f"limit {name} for its tenant" if per_tenant else f"limit {name}"
@@ -132,7 +134,8 @@ class QueueReasons(Subject):
 
     def _position(self, key: str, job: JobInfo) -> Operation[int | None]:
         (position,) = yield from self._pipeline.requests([("LPOS", key, job.id, "MAXLEN", FURTHEST)])
-        return None if position is None else int(position)
+        # The shards take turns, so about as many are ahead of it on each of the others.
+        return None if position is None else int(position) * self._shards
 
     def _seconds_for(self, jobs: int | None, queue: QueueState, now: datetime) -> Operation[float | None]:
         """Only minutes that ended with a backlog show how fast the workers can go."""
@@ -149,6 +152,10 @@ def _unserved(job: JobInfo, queue: QueueState) -> Why | None:
     trouble = f"The workers of queue {queue.name} are stuck." if queue.stuck_workers else ""
     remedy = Remedy("start worker", job.id, queue.name)
     return Why(job.id, "no worker", trouble or f"No worker serves queue {queue.name}.", remedy=remedy)
+
+
+def _only(most: bytes) -> str:
+    return f"That queue may run only {counted(number(most), 'job')} at once."
 
 
 def _place(ahead: int | None) -> str:

@@ -13,7 +13,6 @@ from lanework.queues.operations import Operation, operation
 from lanework.queues.reasons.queue_reasons import FURTHEST, QueueReasons
 from lanework.queues.reasons.why import Remedy, Why
 from lanework.queues.scripting.replies import at, lane_ids
-from lanework.queues.scripting.scripts import text
 from lanework.queues.steps.waits import PendingWait, wait_of
 from lanework.queues.subject import Subject
 from lanework.values.errors import JobNotFound
@@ -90,9 +89,8 @@ class Reasons(Subject):
         except JobNotFound:
             return why(f"It is the callback of batch {job.batch!r}, which Redis no longer has."), None
         parts = ("dead", "pending") if batch.on_dead == "hold" else ("pending",)
-        keys = (Key.batch.under(self._client.prefix, f"{batch.id}/{part}") for part in parts)
-        samples = yield from self._pipeline.requests([("SRANDMEMBER", key, _MOST_COMPARED) for key in keys])
-        members = yield from self._jobs.infos.requests([text(each) for ids in samples for each in ids or ()])
+        sample = yield from self._batches.sample.requests(batch.id, parts, _MOST_COMPARED)
+        members = yield from self._jobs.infos.requests(sample)
         if batch.state is BatchState.OPEN:
             advice = "If nobody is still filling it, open it again by its id to seal it."
             return why(f"It is the callback of batch {batch.id!r}, which is not sealed. {advice}"), None

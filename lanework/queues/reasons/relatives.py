@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
 from lanework.queues.jobs.records import JobInfo, Jobs
+from lanework.queues.scripting.replies import plain_name
 from lanework.queues.scripting.scripts import text
 from lanework.queues.subject import Subject
 
@@ -65,13 +66,13 @@ class Relatives(Subject):
                 ),
             ]
         )
-        # A reader that begins with # is a caller of result(), and no job.
-        later = [text(each) for each in (*(dependents or ()), *(readers or ())) if not each.startswith(b"#")]
+        # A reader that begins with # is a caller of result(), and one with / is a batch.
+        later = [text(each) for each in (*(dependents or ()), *(readers or ())) if each[:1] not in b"#/"]
         called = [step.called for step in self._jobs.steps(job.id) if step.called]
         return [
-            *(Link(job.id, "runs after", each) for each in (*job.after, *text(outputs).split())),
-            *(Link(each, "runs after", job.id) for each in later),
+            *(Link(job.id, "runs after", plain_name(each)) for each in (*job.after, *text(outputs).split())),
+            *(Link(plain_name(each), "runs after", job.id) for each in later),
             *(Link(job.id, "calls", each) for each in called),
-            *(Link(text(each).partition(" ")[0], "calls", job.id) for each in callers or ()),
+            *(Link(plain_name(text(each).partition(" ")[0]), "calls", job.id) for each in callers or ()),
             *([Link(job.handled_by, "was told of the death of", job.id)] if job.handled_by else []),
         ]

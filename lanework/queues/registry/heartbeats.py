@@ -9,12 +9,16 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from lanework.queues.claims.shard_leases import ShardLeases
 from lanework.queues.connection.client import Client
 from lanework.queues.enqueue.errors import rq_worker_error
 from lanework.queues.limits import settings
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.scripts import number, text
 from lanework.queues.subject import Subject
+
+USABLE_LEASE = 0.9
+"""Jobs are stopped after this share of the lease, so that they are dead before anyone else may start them."""
 
 
 def new_name() -> str:
@@ -54,6 +58,10 @@ class HeartbeatReply:
     needs_leader: bool
     routes: int
     """Changes whenever a route is added or forgotten, and so whenever `app_queues` may have changed."""
+    is_by_shard: bool = False
+    """Whether it has renewed the leases `by_shard`, which then say which are lost."""
+    is_complete: bool = True
+    """Whether every shard has answered."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +82,7 @@ class Leases:
     """Those that have had no lease yet."""
     calls: Sequence[int] = ()
     """The last call that each had answered. A Redis that has lost that call has lost its claims."""
+    by_shard: Sequence[ShardLeases] = ()
 
 
 @dataclass(frozen=True)

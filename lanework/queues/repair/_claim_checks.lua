@@ -106,7 +106,7 @@ local function group_problem(queue, group)
   end
   local limiters = limiters_of(queue, task or '', tenant or '', group)
   local has_turn = subqueue == PLAIN or call('ZSCORE', K.turns .. queue, subqueue)
-  if not limiters or has_turn and may_hold(open, group) then return end
+  if not limiters or has_turn and may_hold(open, group) or call('EXISTS', K.permits .. group) == 1 then return end
   -- While the terms of limits change, groups still wait at the old limiters.
   if call('HEXISTS', K.limits, 'reopening') == 1 then return end
   for _, limiter in ipairs(limiters) do

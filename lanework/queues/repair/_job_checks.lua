@@ -92,6 +92,7 @@ local function parent_problem(job)
   if not parents[1] then return 'waited for nothing', function() release_dependent(job, '') end end
   for i = 1, math.min(#parents, 10) do
     local parent = parents[i]
+    if split_reference(parent) then return end
     if string.sub(parent, 1, 1) == '/' then return callback_problem(job, string.sub(parent, 2)) end
     local state, is_listed = ending_of(parent), call('ZSCORE', K.dependents .. parent, job.id)
     if not is_listed and call('EXISTS', K.releasing) == 0 then

@@ -104,7 +104,7 @@ end
 local function check_batch(batch_id, found)
   for _, set in ipairs({'/pending', '/dead'}) do
     for _, id in ipairs(call('SRANDMEMBER', K.batch .. batch_id .. set, 100)) do
-      local state = ending_of(id)
+      local state = not split_reference(id) and ending_of(id)
       if state then
         found(id, '', '', 'batch ' .. batch_id .. ' still waited for job ' .. id .. ', which was gone',
           function() leave_batch(batch_id, id, state == 'finished' and state or 'canceled') end)

@@ -4,6 +4,7 @@
 -- include workflows/_signals
 
 local function wait_problem(job, name, wait)
+  if wait.address then return end
   local key, member = listing_of(job, name, wait)
   if wait.kind == 'call' and (ending_of(wait.called) or select(2, parent_state(wait.called)) == 'dead') then
     return 'still waited for job ' .. wait.called .. ', which had ended', function()
@@ -39,7 +40,7 @@ end
 -- RQ's `delete` knows nothing of a job's waits.
 local function check_signal_waiters(name, found)
   for _, id in ipairs(call('ZRANDMEMBER', K.signal_waiters .. name, 5)) do
-    if call('EXISTS', K.job .. id) == 0 then
+    if call('EXISTS', K.job .. id) == 0 and not split_reference(id) then
       found(id, '', '', 'job ' .. id .. ' was deleted, and still waited for signal ' .. name,
         function() call('ZREM', K.signal_waiters .. name, id) end)
     end

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from lanework.queues.connection.keys import Key
-from lanework.queues.scripting.replies import at
+from lanework.queues.scripting.replies import at, pairs
 from lanework.queues.scripting.scripts import text
 from lanework.queues.subject import Subject
 
@@ -44,13 +44,18 @@ class DeadLetters(Subject):
 
     def ids(self, queue: str, task: str, error: str, *, offset: int = 0, limit: int = 50) -> list[str]:
         """A page of one cause's ids, the latest to die first."""
+        return [job_id for _, job_id in self.deaths(queue, task, error, offset, limit)]
+
+    def deaths(
+        self, queue: str, task: str, error: str, offset: int, limit: int
+    ) -> list[tuple[datetime, str]]:
         key = Key.dead.under(self._client.prefix, f"{queue}\n{task}\n{error}")
         (size,) = self._pipeline([("ZCARD", key)])
         end = min(offset + limit, size or 0)
         if not 0 <= offset < end:
             return []
-        (page,) = self._pipeline([("ZRANGE", key, offset, end - 1, "REV")])
-        return [text(job_id) for job_id in page or ()]
+        (page,) = self._pipeline([("ZRANGE", key, offset, end - 1, "REV", "WITHSCORES")])
+        return [(at(score), text(job_id)) for job_id, score in pairs(page)]
 
     def _describe(self, names: Sequence[bytes]) -> list[Cause]:
         keys = [Key.dead.under(self._client.prefix).encode() + name for name in names]

@@ -2,12 +2,9 @@
 
 from dataclasses import dataclass
 
-from lanework.queues.connection.client import Client
-from lanework.queues.connection.keys import Key
 from lanework.queues.jobs.listings import Listings
 from lanework.queues.jobs.records import JobInfo, Jobs, Phase, Status
 from lanework.queues.scripting.scripts import text
-from lanework.queues.subject import Subject
 
 _LOOKED_AT_ONCE, _MOST_LOOKED_AT = 500, 3000
 _NEWEST_FIRST = (Status.FINISHED, Status.CANCELED, Status.FAILED)
@@ -32,9 +29,8 @@ class JobPage:
     next_offset: int | None
 
 
-class JobLists(Subject):
-    def __init__(self, client: Client, listings: Listings, jobs: Jobs) -> None:
-        super().__init__(client)
+class JobLists:
+    def __init__(self, listings: Listings, jobs: Jobs) -> None:
         self._listings, self._jobs = listings, jobs
 
     def counts(self, queue: str = "") -> dict[str, dict[Status, int]]:
@@ -62,8 +58,8 @@ class JobLists(Subject):
         fields = {"phase": wanted.phase, "task": wanted.task, "worker_name": wanted.worker}
         if not (given := {name: value for name, value in fields.items() if value}):
             return [*range(len(ids))]
-        rows = self._pipeline([("HMGET", Key.job.under(self._client.prefix, each), *given) for each in ids])
-        return [position for position, row in enumerate(rows) if [*map(text, row or ())] == [*given.values()]]
+        rows = self._jobs.fields(ids, [*given])
+        return [position for position, row in enumerate(rows) if [*map(text, row)] == [*given.values()]]
 
 
 def _locate(sizes: dict[str, int], offset: int) -> tuple[str, int]:

@@ -88,6 +88,7 @@ local function count_jobs(state, queue)
   state.oldest_age, state.next_due = oldest_wait(state, queue) / 1000, next_due and next_due - now / 1000
   state.after = call('ZCOUNT', K.deferred .. queue, 'inf', 'inf')
   state.releasing = state.after > 0 and call('EXISTS', K.releasing) == 1
+    or KEYS[2] ~= nil and call('EXISTS', K.addressees) == 1
   count_parked(state, queue)
 end
 

@@ -9,6 +9,7 @@ local function add_schedule_run(entry, job_id, tick)
 end
 
 local function end_schedule_run(job, schedule_id)
+  if send_about(schedule_id, 'run ended', job.id, job.phase) then return end
   local key = K.job .. schedule_id
   local packed = try('HGET', key, 'runs')
   local runs = type(packed) == 'string' and unpacked(packed) or {}

@@ -8,6 +8,7 @@
 --   a suffix that makes the job's idempotency key differ from those of other ticks
 --   rq-scheduler's meta for after the tick: '' if it stays as it is, or 'last' if no tick is to follow
 --   the new record of which ticks have fired, or ''
+--   for a job that belongs on another shard: its address, this shard's, and '1' if the last tick's job has not ended
 -- Output: {'fired'}, {'moved'} if it only set the next tick, {'gone'} if what was read is out of date,
 --   {'skipped', the id of the last tick's job, which has not ended}, or {'refused', why, 1 if that is new}.
 -- Errors: OOM if Redis is full or nearly so. The schedule then stays due.
@@ -16,6 +17,7 @@
 -- include schedules/_runs
 
 local id, score, seen_created_at, job_id, tick, next_tick, key_suffix, meta, fired = unpack(ARGV)
+local address, own_address, is_last_unended = unpack(ARGV, 10, 12)
 local entry = load(id)
 if not entry or call('ZSCORE', K.schedules, id) ~= score then return {'gone'} end
 local created_at, last_job, tick_options, tick_lane, refused_tick, paused =
@@ -45,9 +47,9 @@ if tonumber(tick) > now / 1000 then return {'gone'} end
 
 local earlier = not is_extra and last_job and load(last_job)
 local status = earlier and (STATUS[earlier.phase] or earlier.status)
-if status == 'queued' or status == 'deferred' or status == 'started' then
+if status == 'queued' or status == 'deferred' or status == 'started' or is_last_unended == '1' and not is_extra then
   set_next_tick()
-  return {'skipped', earlier.id}
+  return {'skipped', last_job}
 end
 
 -- A schedule that Lanework wrote holds its job's lane and options.
@@ -55,7 +57,12 @@ local function admit_tick()
   local options = cjson.decode(tick_options)
   options.scheduled_for = tick .. '000'
   options.idempotency_key = options.idempotency_key and options.idempotency_key .. key_suffix
-  return admit_new(job_id, entry.queue, entry.task, call('HGET', entry.key, 'data') or '', tick_lane, options)
+  local data = call('HGET', entry.key, 'data') or ''
+  if not address then return admit_new(job_id, entry.queue, entry.task, data, tick_lane, options) end
+  local refusal = check_queue({queue = entry.queue}, false)
+  if refusal then return nil, refusal end
+  send(address, 'job', job_id, entry.queue, entry.task, data, tick_lane, options, {'tick_of', id .. '@' .. own_address})
+  return job_id
 end
 
 -- A schedule that rq-scheduler wrote is an RQ job. A worker imports a copy of it, so that all RQ's options apply.
@@ -85,7 +92,9 @@ else
   if not is_extra then set_next_tick() end
   call('HSET', entry.key, 'last_job', enqueued)
   if enqueued == job_id then add_schedule_run(entry, job_id, tick) end
-  if enqueued == job_id and tick_options then call('HSET', K.job .. job_id, 'more', '1', 'tick_of', id) end
+  if enqueued == job_id and tick_options and not address then
+    call('HSET', K.job .. job_id, 'more', '1', 'tick_of', id)
+  end
   if meta ~= '' then call('HSET', entry.key, 'meta', meta) end
 end
 return done({'fired'})

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 from lanework.queues.enqueue.prepared import new_id
 from lanework.queues.schedules.entries import Entry, tick_suffix
@@ -37,6 +38,12 @@ class Fired:
     """False for a refusal that has been reported already."""
 
 
+class Destination(NamedTuple):
+    job_id: str
+    elsewhere: tuple[int, ...] = ()
+    """What fire_schedule.lua takes for a job that belongs on another shard."""
+
+
 class Ticks(Subject):
     def fire(self, entry: Entry, recurrence: Recurrence, now: int) -> Fired:
         """Enqueue the latest tick of a schedule that is due, unless another scheduler just has."""
@@ -56,19 +63,22 @@ class Ticks(Subject):
 
     def fire_now(self, entry: Entry, now: int) -> str:
         """Enqueue one job besides the ticks, and return its id."""
-        job_id = new_id()
-        fired = self._send(entry, now, "", f"@{job_id[-20:]}", job_id=job_id)
+        destination = self._destination(entry)
+        fired = self._send(entry, now, "", f"@{destination.job_id[-20:]}", destination=destination)
         if fired.result is TickResult.REFUSED:
             raise InvalidState(f"Schedule {entry.name!r} did not run: its queue is {fired.detail}.")
         if fired.result is not TickResult.FIRED:
             raise InvalidState(f"Schedule {entry.name!r} has just ticked or changed. Try again.")
-        return job_id
+        return destination.job_id
 
     def renew(self, versions: Mapping[str, str], queues: Sequence[str]) -> tuple[list[str], list[str]]:
         """Returns the ids of the schedules that must be saved again, and the names of those removed."""
         request = scripts.pack((versions, queues, DECLARATION_SECONDS * 1000))
         to_save, removed = scripts.run(self._client, "schedules/renew_schedules", request)
         return [*map(text, to_save)], [*map(text, removed)]
+
+    def _destination(self, entry: Entry) -> Destination:
+        return Destination(new_id())
 
     def _send(
         self,
@@ -78,20 +88,13 @@ class Ticks(Subject):
         key_suffix: str = "",
         meta: bytes = b"",
         spent: str = "",
-        job_id: str = "",
+        destination: Destination | None = None,
     ) -> Fired:
-        created_at = entry.fields.get("created_at", b"")
-        args = (
-            entry.id,
-            entry.score,
-            created_at,
-            job_id or new_id(),
-            tick,
-            next_tick,
-            key_suffix,
-            meta,
-            spent,
+        created_at, (job_id, elsewhere) = (
+            entry.fields.get("created_at", b""),
+            destination or self._destination(entry),
         )
+        args = entry.id, entry.score, created_at, job_id, tick, next_tick, key_suffix, meta, spent, *elsewhere
         result, *details = scripts.run(self._client, "schedules/fire_schedule", *args)
         return Fired(TickResult(text(result)), text(details[0]) if details else "", details[1:] != [0])
 

@@ -1,6 +1,7 @@
 -- What every script starts with: the key prefix, the format check, Redis's clock and buffered writes.
 -- Invariants: `now` is one moment for the whole call. A script that buffers a write calls `done` or `flush`.
--- Besides the errors in its header, any script can fail with NEWERFORMAT, and one that writes with OLDERFORMAT.
+-- Besides the errors in its header, any script can fail with NEWERFORMAT or SHARDS, and one that writes with
+-- OLDERFORMAT.
 -- hot: stamp_format timestamp add unpacked split buffer reverse_buffer flush counts_of done
 local P = KEYS[1]
 local try, type, floor, format = redis.pcall, type, math.floor, string.format
@@ -12,9 +13,11 @@ local function call(...)
   return reply
 end
 
-local stored = call('HMGET', K.settings, 'format', 'clock', 'history_budget')
+local stored = call('HMGET', K.settings, 'format', 'clock', 'history_budget', 'shards')
 local stored_format = tonumber(stored[1]) or FORMAT_VERSION
 if stored_format > FORMAT_VERSION then return redis.error_reply('NEWERFORMAT ' .. stored[1]) end
+-- A caller that knows of several shards gives their number in a second key. The next line refuses any other caller.
+-- shards: check
 
 local function stamp_format()
   if not stored[1] then call('HSET', K.settings, 'format', FORMAT_VERSION) end

@@ -1,5 +1,6 @@
 """Reading raw replies, from keys that another tool may have damaged."""
 
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -7,9 +8,16 @@ from typing import Any
 from lanework.queues.connection.client import Client
 from lanework.queues.scripting import scripts
 
+_ADDRESS = re.compile(r"@\d+[a-z]*$")
+
 
 def pairs(flat: Sequence[bytes] | None) -> list[tuple[bytes, bytes]]:
     return list(zip(flat[::2], flat[1::2], strict=True)) if flat else []
+
+
+def plain_name(reference: str) -> str:
+    """Without the address that says which shard has it: see shards/messages/_send.lua."""
+    return _ADDRESS.sub("", reference)
 
 
 def lane_ids(record: bytes | None) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 import msgpack
 
 from lanework.queues.connection.client import Client, Script
+from lanework.queues.connection.errors import ShardsChanged
 from lanework.queues.connection.keys import FORMAT_VERSION, Key
 from lanework.queues.scripting import sources
 from lanework.queues.scripting.linker import Libraries, tagged, tags_of
@@ -32,6 +33,10 @@ error(outcome, 0)
 """
 # A producer's script that says this may run beside workers of the format before.
 _KEEPS_FORMAT = "-- format: keep"
+_FOR_ANY_SHARDS = "-- shards: any"
+_CHECK_SHARDS = (
+    "if stored[4] and KEYS[2] ~= P .. stored[4] then return redis.error_reply('SHARDS ' .. stored[4]) end"
+)
 _POSITION = re.compile(r"(, from )?user_script:(\d+)")
 _LAST_RAISED_AT = re.compile(r" script: (?:\w+, )?on @(user_script:\d+)\.?")  # The server adds this.
 
@@ -55,6 +60,8 @@ def _build(texts: tuple[str, ...], body_starts: int) -> str:
     libraries, body = "".join(lines[:body_starts]), "".join(lines[body_starts:])
     if "flags=no-writes" not in lines[0] and _KEEPS_FORMAT not in libraries:
         libraries = libraries.replace("-- format: raise", "if is_older_format then raise_format() end")
+    if _FOR_ANY_SHARDS not in libraries:
+        libraries = libraries.replace("-- shards: check", _CHECK_SHARDS)
     parsed = Libraries(libraries)
     if "done" in (used := parsed.used_by(body)):
         body = _GUARDED.format(
@@ -115,6 +122,14 @@ def _explain(client: Client, name: str, error: Exception) -> None:
         raise Unavailable(
             f"Workers of an earlier release of Lanework still use Redis at {client.safe_url}, and this "
             f"call needs format {FORMAT_VERSION}, which they cannot read. Stop them."
+        ) from None
+    if message.startswith("SHARDS"):
+        if not client.cluster:
+            raise ConfigError(
+                f"The app at {client.safe_url} has several shards. Start the URL with redis+cluster://."
+            ) from None
+        raise ShardsChanged(
+            f"The number of shards at {client.safe_url} has changed.", url=client.safe_url
         ) from None
     if message.startswith("NEWERFORMAT"):
         raise ConfigError(

@@ -35,7 +35,7 @@ class Line(NamedTuple):
 
 def script_names() -> list[str]:
     """A file whose name begins with `_` is a library, and every other is a script."""
-    return sorted(f"{path.parent.name}/{path.stem}" for path in FOLDER.glob("*/[!_]*.lua"))
+    return sorted(path.relative_to(FOLDER).with_suffix("").as_posix() for path in FOLDER.rglob("[!_]*.lua"))
 
 
 @cache

@@ -40,6 +40,12 @@ class StepRecord:
     wait: PendingWait | FailedWait | None = None
 
 
+def step_record(stored: bytes) -> StepRecord | None:
+    if stored.startswith(b"D"):
+        return StepRecord(stored[1:])
+    return StepRecord(None, wait_of(stored)) if stored else None
+
+
 class Steps(Subject):
     def __init__(self, client: Client) -> None:
         super().__init__(client)
@@ -58,12 +64,13 @@ class Steps(Subject):
             before = yield self._shared.request(write)
         if before is None:
             raise LeaseLost
-        if before.startswith(b"D"):
-            return StepRecord(before[1:])
-        return StepRecord(None, wait_of(before)) if before else None
+        return step_record(before)
 
     def mark_stopping(self, token: str, job_id: str) -> None:
         complete(self._send([(job_id, token, "stopping", "", "")]))
+
+    def mark_late(self, claims: Sequence[Claim]) -> None:
+        complete(self._send([(claim.job_id, claim.token, "late", "", "") for claim in claims]))
 
     def _send(self, writes: Sequence[_Write]) -> Operation[list[bytes | None]]:
         args: list[str | bytes | int] = []

@@ -4,7 +4,8 @@
 
 -- Takes the sender and then what `admit_new` takes, and returns as that does.
 local function admit_call(sender, id, queue, task, data, lane, options)
-  local caller = load(string.match(sender, '^[^ ]*'))
+  -- Where there are shards, the producer gives the caller's reference, and has looked for a cycle.
+  local caller = options.caller and {id = options.caller} or load(string.match(sender, '^[^ ]*'))
   if not caller then return nil, 'stop', '' end
   local owner = options.idempotency_key and key_owner(key_digest(task, options.idempotency_key))
   local blockers = owner and {owner} or {lane ~= '' and lane_head(lane), unpack(options.after or {})}

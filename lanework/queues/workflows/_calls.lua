@@ -33,12 +33,13 @@ local function record_of_call(id)
   end
 end
 
+-- A caller on another shard has only an `id`, which is its reference.
 local function end_call(caller, name, called_id, record)
   if try('HGET', K.job .. called_id, 'phase') == 'dead' then
-    call('HSETNX', K.job .. called_id, 'handled', caller.id)
+    call('HSETNX', K.job .. called_id, 'handled', split_reference(caller.id) or caller.id)
     call('HSET', K.job .. called_id, 'more', '1')
   end
-  end_wait(caller, name, record)
+  if not send_about(caller.id, 'wait ended', name, record, called_id) then end_wait(caller, name, record) end
 end
 
 -- For a job that has just ended or died. `record` is given if its hash does not say all.
@@ -49,6 +50,7 @@ local function tell_callers(job, record)
     local caller = load(id)
     local wait = caller and read_wait(caller, name)
     if wait and wait.called == job.id then end_call(caller, name, job.id, record) end
+    if split_reference(id) then end_call({id = id}, name, job.id, record) end
   end
   call('DEL', K.callers .. job.id)
 end
@@ -56,8 +58,8 @@ end
 -- `is_own` is false if the call found that another job had its idempotency key.
 local function link_call(caller, name, id, is_own)
   if call('HEXISTS', K.steps .. caller.id, name) == 1 then return end -- The reply to an earlier try was lost.
-  begin_wait(caller, name, {kind = 'call', deadline = 0, called = id, is_own = is_own})
-  local record = record_of_call(id)
+  local wait, record = {kind = 'call', deadline = 0, called = id, is_own = is_own}, record_of_call(id)
+  if caller.key then begin_wait(caller, name, wait) elseif not record then list_wait(caller, name, wait) end
   if record then end_call(caller, name, id, record) else call('HSET', K.job .. id, 'more', '1', 'called', '1') end
 end
 
@@ -66,7 +68,7 @@ local function drop_waits(job)
   for _, name in ipairs(pending_waits(job)) do
     local wait = read_wait(job, name)
     local abandons = wait and wait.is_own and job.phase == 'canceled' and call('ZCARD', K.callers .. wait.called) <= 1
-    if abandons then call('SADD', K.abandoned, wait.called) end
+    if abandons and not wait.address then call('SADD', K.abandoned, wait.called) end
     end_wait(job, name)
   end
 end
@@ -76,10 +78,11 @@ local function find_blockers(job, caller, add_blocker)
   if job.lane then add_blocker(lane_head(job.lane)) end
   for _, name in ipairs(pending_waits(job)) do
     local wait = read_wait(job, name)
-    if wait and wait.kind == 'call' then add_blocker(wait.called) end
+    if wait and wait.kind == 'call' then add_blocker(wait.called .. (wait.address and '@' .. wait.address or '')) end
   end
   for _, parent in ipairs(words(job.phase == 'after' and call('HGET', job.key, 'after'))) do
-    local pending = string.sub(parent, 1, 1) == '/' and K.batch .. string.sub(parent, 2) .. '/pending'
+    local is_batch = string.sub(parent, 1, 1) == '/' and not split_reference(parent)
+    local pending = is_batch and K.batch .. string.sub(parent, 2) .. '/pending'
     if pending and call('SISMEMBER', pending, caller.id) == 1 then add_blocker(caller.id) end
     for _, id in ipairs(pending and call('SRANDMEMBER', pending, 50) or {parent}) do add_blocker(id) end
   end

@@ -39,6 +39,7 @@ local function deliver_signal(name)
   local at_once = value and math.min(MOST_JOBS, math.ceil(MOST_BYTES / (#value + 1)))
   for _, id in ipairs(value and call('ZRANGE', key, 0, at_once - 1) or {}) do
     local job = load(id)
+    send_about(id, 'wait ended', name, 'D' .. value, false)
     if not (job and end_wait(job, name, 'D' .. value)) then call('ZREM', key, id) end
   end
   if value and call('EXISTS', key) == 1 then return true end

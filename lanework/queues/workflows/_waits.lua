@@ -1,6 +1,7 @@
 -- A job's waits: its sleeps, the signals that it waits for and the jobs that it has called. Each is an entry of
 -- K.steps. While it is pending, that is 'W' and msgpack of {kind, deadline or 0, the called job, whether the call
--- made that job}. It ends as a step does, with 'D<value>', or with 'F' and msgpack of {error class, job, message}.
+-- made that job, the address of the shard that will end it if there are shards}. It ends as a step does, with
+-- 'D<value>', or with 'F' and msgpack of {error class, job, message}.
 -- The job's field `waits` is msgpack of the names of those that are pending.
 -- Invariants:
 --   A wait is pending from when a run asks for it, so nothing that happens before the run has ended is missed.
@@ -24,11 +25,15 @@ end
 local function read_wait(job, name)
   local record = call('HGET', K.steps .. job.id, name) or ''
   local fields = string.sub(record, 1, 1) == 'W' and unpacked(string.sub(record, 2))
-  return fields and {kind = fields[1], deadline = uint(fields[2]), called = tostring(fields[3]), is_own = fields[4]}
+  return fields and {
+    kind = fields[1], deadline = uint(fields[2]), called = tostring(fields[3]), is_own = fields[4],
+    address = type(fields[5]) == 'string' and fields[5],
+  }
 end
 
 -- The sorted set in which a wait is listed for whatever will end it, and its member there. A sleep has none.
 local function listing_of(job, name, wait)
+  if wait.address then return end
   if wait.kind == 'signal' then return K.signal_waiters .. name, job.id end
   if wait.kind == 'call' then return K.callers .. wait.called, job.id .. ' ' .. name end
 end
@@ -49,7 +54,8 @@ local function record_wait(job, name, record)
 end
 
 local function begin_wait(job, name, wait)
-  local names, record = pending_waits(job), 'W' .. cmsgpack.pack({wait.kind, wait.deadline, wait.called, wait.is_own})
+  local names = pending_waits(job)
+  local record = 'W' .. cmsgpack.pack({wait.kind, wait.deadline, wait.called, wait.is_own, wait.address})
   names[#names + 1] = name
   save_pending_waits(job, names)
   call('HSET', K.steps .. job.id, name, record)
@@ -68,13 +74,18 @@ local function wake(job)
 end
 
 -- Ends a wait, if it is pending, and returns true then. With no `record`, the wait is forgotten.
-local function end_wait(job, name, record)
+-- `is_told` says that the shard which lists the wait has ended it.
+local function end_wait(job, name, record, is_told)
   local wait, others = read_wait(job, name), {}
   if not wait then return false end
   if record then record_wait(job, name, record) else call('HDEL', K.steps .. job.id, name) end
   wake(job)
   local key, member = listing_of(job, name, wait)
   if key then call('ZREM', key, member) end
+  if wait.address and not is_told then
+    local abandons = wait.is_own and job.phase == 'canceled'
+    send(wait.address, 'wait dropped', job.id, name, wait.kind == 'call' and wait.called, abandons)
+  end
   for _, each in ipairs(pending_waits(job)) do
     if each ~= name then others[#others + 1] = each end
   end

@@ -7,7 +7,6 @@
 -- format: keep
 -- include batches/_wait_checks
 
-local LIFETIME = 3600000
 local id, parents, outputs, unsent = unpack(cmsgpack.unpack(ARGV[1]))
 local is_unsent = {}
 for _, parent in ipairs(unsent) do is_unsent[parent] = true end
@@ -19,9 +18,5 @@ end
 local lost = first_without_output(outputs)
 if lost then return {'no output', lost} end
 
-for _, parent in ipairs(parents) do
-  local readers = K.readers .. parent_state(parent)
-  call('ZADD', readers, format('%d', now + LIFETIME), '#outbox.' .. id)
-  if call('ZCOUNT', readers, 'inf', 'inf') == 0 then call('PEXPIRE', readers, LIFETIME) end
-end
+for _, parent in ipairs(parents) do pin_for_new_job(parent_state(parent), id) end
 return nil

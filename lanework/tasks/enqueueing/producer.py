@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 from lanework.queues.connection.client import FullOnRepeat
 from lanework.queues.enqueue.admission import Admitted, ProducerKind, SenderStopped
-from lanework.queues.enqueue.prepared import Prepared, new_id, new_ids
+from lanework.queues.enqueue.prepared import Prepared
 from lanework.queues.operations import Operation
 from lanework.tasks.app_state import AppState
 from lanework.tasks.enqueueing.batch_context import batch_options, current_batch
@@ -200,7 +200,7 @@ class Producer:
         return self.transactions.write(stream) if self.transactions and self.transactions.is_open() else None
 
     def _send_one(self, prepared: Prepared[R]) -> Operation[Job[R]]:
-        jobs, refusal = yield from self.send((prepared,), (new_id(),))
+        jobs, refusal = yield from self.send((prepared,), (self.app.store.id_for(prepared),))
         if refusal:
             raise refusal
         return jobs[0]
@@ -215,7 +215,7 @@ class Producer:
             nonlocal at_once
             some = portion[:at_once]
             at_once = 1  # If Redis is full, there may be room for one job where there is none for all.
-            answer = yield from self.send(some, new_ids(len(some)))
+            answer = yield from self.send(some, self.app.store.ids_for(some))
             at_once = 2 * len(some)
             return answer
 
@@ -225,7 +225,7 @@ class Producer:
             portion = portion[len(sent) :]
             if sent or full_since is None:
                 full_since, deadlock = time.monotonic(), DeadlockCheck(self.app.store)
-            if refusal is None:
+            if refusal is None or (sent and isinstance(refusal, RedisFull)):  # That shard may get room.
                 continue
             waited = time.monotonic() - full_since
             if not isinstance(refusal, QueueFull) or (wait is not None and waited >= wait):

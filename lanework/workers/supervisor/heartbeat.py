@@ -24,8 +24,6 @@ from lanework.workers.shared_state import Slot
 from lanework.workers.supervisor.child_handle import ChildHandle
 from lanework.workers.supervisor.coordination import patience
 
-# Jobs are stopped after this share of the lease, so that they are dead before anyone else may start them.
-_USABLE_LEASE = 0.9
 _BUSY_BEAT_SECONDS = 1.0
 _BURST_CHECK_SECONDS = 0.1
 _LONGEST_SLEEP = 0.5
@@ -40,6 +38,7 @@ class Recovery:
     attributions: Sequence[Attribution] = ()
     death: str | None = None
     """How the consumer's process ended, if it has."""
+    frees_locks: bool = False
 
 
 class Heartbeat:
@@ -61,6 +60,7 @@ class Heartbeat:
         self._stuck_jobs: deque[Slot] = deque()
         self._last_error = ""
         self._recoveries: deque[Recovery] = deque()
+        self._unrecovered: list[Recovery] = []
         self._wakeup = threading.Event()
         self._stopping = self._leaving = False
         self._beat_now = True
@@ -102,7 +102,7 @@ class Heartbeat:
             try:
                 self._work(period)
                 self.is_connected, self._last_error = True, ""
-                if leaving:
+                if leaving and not self._unrecovered:
                     self._app.store.heartbeats.sign_off(self._name)
                     return
                 outage.up()
@@ -133,13 +133,9 @@ class Heartbeat:
         while self._stuck_jobs:
             self._app.store.steps.mark_stopping(*self._stuck_jobs.popleft().run)
         while self._recoveries:
-            try:
-                self._recover(self._recoveries[0])
-            except (Unavailable, ConfigError):
-                raise
-            except Exception:  # The lease's end frees a dead child's jobs, and the others must go on.
-                log.exception("Some jobs could not be queued again yet.")
+            self._unrecovered += self._by_shard(self._recoveries[0])
             self._recoveries.popleft()
+        self._unrecovered = [each for each in self._unrecovered if not self._try_to_recover(each)]
         if self._settings.burst and not self._stopping:
             self._find_queues()
             self.out_of_work = not any(state.has_work for state in self._app.store.queues.states(self.queues))
@@ -155,6 +151,7 @@ class Heartbeat:
             consumers=[child.consumer for child in children],
             new=[child.consumer for child in children if not child.shared.lease_until],
             calls=[int(child.shared.answered_calls) for child in children],
+            by_shard=[child.shared.shard_leases for child in children],
         )
         status = heartbeats.WorkerStatus(busy, self._stopping, health)
         beat = self._registration.beat(self.queues, leases, status)
@@ -163,10 +160,17 @@ class Heartbeat:
             if child.queues != self.queues:
                 child.shared.queues.write(self.queues)
                 child.queues = self.queues
-            if child.consumer in beat.lost:
+            lease_until = sent_at + self._app.lease * heartbeats.USABLE_LEASE
+            if beat.is_by_shard:
+                lease_until = child.shared.shard_leases.first_end(time.monotonic()) or lease_until
+                if child.shared.shard_leases.has_lost_any():  # Its replacement can serve that shard again.
+                    child.shared.draining = True
+            if child.consumer in beat.lost or lease_until < 0:
                 child.lease_lost = True
             elif not child.has_lease_expired():
-                child.shared.lease_until = sent_at + self._app.lease * _USABLE_LEASE
+                child.shared.lease_until = lease_until
+        if not beat.is_complete:  # A shard that is back must not wait long for its lease.
+            self._beaten_at = min(sent_at, time.monotonic() + _LONGEST_SLEEP - self._app.lease / 6)
         if beat.needs_leader and not self._stopping:
             self._on_no_leader()
         if beat.routes != self._routes:
@@ -180,12 +184,37 @@ class Heartbeat:
                 self.queues = queues
                 self.beat_now()
 
+    def _by_shard(self, recovery: Recovery) -> list[Recovery]:
+        parts = (
+            Recovery(
+                name,
+                [slot for slot in recovery.requeued if slot.token.startswith(f"{name}-")],
+                [each for each in recovery.attributions if each.slot.token.startswith(f"{name}-")],
+                recovery.death,
+                frees_locks=recovery.death is not None and name == recovery.consumer,
+            )
+            for name in self._app.store.claims.names_of(recovery.consumer)
+        )
+        return [part for part in parts if part.requeued or part.attributions or part.death is not None]
+
+    def _try_to_recover(self, recovery: Recovery) -> bool:
+        """Returns False if it must be tried again. One shard that is down must not hold up the others."""
+        try:
+            self._recover(recovery)
+        except Unavailable:
+            return False
+        except ConfigError:
+            raise
+        except Exception:  # The lease's end frees a dead child's jobs, and the others must go on.
+            log.exception("Some jobs could not be queued again yet.")
+        return True
+
     def _recover(self, recovery: Recovery) -> None:
         outcomes = [Outcome(Ending.REQUEUE, slot.job_id, slot.token) for slot in recovery.requeued]
         canceling = self.canceling
         attributed = outcomes_of(self._app, recovery.attributions, recovery.death or "died")
         outcomes += [outcome for _, outcome in attributed]
-        if recovery.death is not None:
+        if recovery.frees_locks:
             self._app.store.locks.free_all_of(recovery.consumer)
         canceling |= self._app.store.claims.recover(
             recovery.consumer, outcomes, close=recovery.death is not None

@@ -21,4 +21,4 @@ def test_every_script_has_the_header_line(label):
 
 
 def test_every_library_has_a_header():
-    assert [path.name for path in sources.FOLDER.glob("*/_*.lua") if not header_of(path)] == []
+    assert [path.name for path in sources.FOLDER.rglob("_*.lua") if not header_of(path)] == []

@@ -66,12 +66,12 @@ def libraries_of(path, found):
 
 def test_no_two_libraries_of_a_script_declare_one_name():
     """A slot is defined after all the libraries, so it would see the later of the two."""
-    for path in LUA.glob("*/[!_]*.lua"):
+    for path in LUA.rglob("[!_]*.lua"):
         names = Counter(top_level_names("".join(map(Path.read_text, libraries_of(path, set())))))
         assert [name for name, times in names.items() if times > 1] == [], path.name
 
 
 def test_a_library_calls_only_its_own_functions_hot():
-    for path in LUA.glob("*/_*.lua"):
+    for path in LUA.rglob("_*.lua"):
         hot = " ".join(re.findall(r"^-- hot: (.*)", path.read_text(), re.MULTILINE)).split()
         assert set(hot) <= set(top_level_names(path.read_text())), path.name

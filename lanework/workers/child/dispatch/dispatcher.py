@@ -88,6 +88,7 @@ class Dispatcher:
         self._calls = 0
         self._look_past_at = self._list_active_at = self._sleeps_until = 0.0
         self._has_left_work = self._is_connected = False
+        self._is_settled = True
 
         # Shared without the lock. A race on `_is_grouping` costs at most one more call.
         self._wake_requests: SimpleQueue[None] = SimpleQueue()
@@ -165,7 +166,7 @@ class Dispatcher:
     # The rest runs under the lock.
 
     def _is_done(self) -> bool:
-        return not self.claimed.by_slot and bool(self._context.shared.draining)
+        return not self.claimed.by_slot and bool(self._context.shared.draining) and self._is_settled
 
     def _is_loop_starting(self) -> bool:
         return self._loop is not None and self._loop.is_starting
@@ -196,6 +197,7 @@ class Dispatcher:
             return None
 
         shared.answered_calls, self._is_connected = self._calls, True
+        self._is_settled = reply.is_settled
         release_and_log(claimed, shared, ended, reply)
         withheld = claimed.free_on_loop - capacity["loop"]
         own = self._start(reply.claims, take_one)
@@ -251,7 +253,13 @@ class Dispatcher:
         while not self._is_done():
             try:
                 return self._context.app.store.claims.exchange(
-                    config.worker, config.consumer, self._calls, outcomes, self._rotation.turns, capacity
+                    config.worker,
+                    config.consumer,
+                    self._calls,
+                    outcomes,
+                    self._rotation.turns,
+                    capacity,
+                    self._context.shared.shard_leases,
                 )
             except LeaseLost:
                 give_up_lease(self._context.shared)

@@ -1,0 +1,122 @@
+"""Each shard has clients of its own, and all share one pool of connections for each primary."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from lanework.queues.connection.calls import Calls
+from lanework.queues.connection.client import Client
+from lanework.queues.connection.connection import AsyncConnection, Connection, SyncConnection
+from lanework.queues.connection.discovery import Topology
+from lanework.queues.connection.loop_pool import LoopPool
+from lanework.queues.connection.pool import ThreadPool, Work
+from lanework.queues.connection.url import Endpoint
+
+_QUICK_SECONDS = 0.05
+_SHORTEST_POLL, _LONGEST_POLL = 0.002, 0.1
+
+
+class _OnePrimary(Topology):
+    endpoint: Endpoint
+
+    async def find_primary(self, kind: type[Connection]) -> Endpoint:
+        return self.endpoint
+
+
+class Primaries:
+    """One process's pools, and which primary each shard was last found on."""
+
+    def __init__(self, first: Client) -> None:
+        self.pid, self._first = os.getpid(), first
+        self.endpoints: dict[str, Endpoint] = {}
+        """By a shard's prefix."""
+        self._pools: dict[Endpoint, Calls] = {}
+
+    def pools_at(self, endpoint: Endpoint) -> Calls:
+        if endpoint not in self._pools:
+            first = self._first
+            topology = _OnePrimary(first.address, first.timeout, check=first.checks_server)
+            topology.endpoint = endpoint
+            self._pools.setdefault(endpoint, Calls(topology, first.pool_size, first.queue_listener))
+        return self._pools[endpoint]
+
+    def forget(self, prefix: str) -> None:
+        if endpoint := self.endpoints.pop(prefix, None):
+            self.pools_at(endpoint).close()
+
+    def close(self) -> None:
+        for pools in [*self._pools.values()]:
+            pools.close()
+
+
+class _SharedPool:
+    """Stands for the pool of whichever primary has a shard: that of the threads, or of the running loop."""
+
+    def __init__(self, topology: Topology, primaries: Primaries, kind: type[Connection]) -> None:
+        self._topology, self._primaries, self._kind = topology, primaries, kind
+
+    def current(self) -> _SharedPool:
+        return self
+
+    async def use(self, work: Work, *, probe: bool) -> list[Any]:
+        prefix, endpoints = self._topology.address.prefix, self._primaries.endpoints
+        if not (endpoint := endpoints.get(prefix)):
+            endpoint = endpoints[prefix] = await self._topology.find_primary(self._kind)
+        pools = self._primaries.pools_at(endpoint)
+        pool = pools.threads if self._kind is SyncConnection else pools.loops.current()
+        return await pool.use(work, probe=probe)
+
+    async def sleep(self, seconds: float) -> None:
+        await (ThreadPool if self._kind is SyncConnection else LoopPool).sleep(seconds)
+
+    def clear(self) -> None:
+        self._primaries.forget(self._topology.address.prefix)
+
+
+class ShardClient(Client):
+    """A `quick` one gives up at once, for a caller that has other shards to serve."""
+
+    def __init__(
+        self, first: Client, prefix: str, count: str, primaries: Callable[[], Primaries], *, quick: bool
+    ) -> None:
+        vars(self).update(vars(first))
+        self.address = replace(first.address, prefix=prefix)
+        self.prefix, self._calls_by_pid = prefix, {}
+        self._count, self._primaries, self._is_quick = count, primaries, quick
+
+    @property
+    def primary(self) -> Endpoint | None:
+        """Where the last call went."""
+        return self._primaries().endpoints.get(self.prefix)
+
+    def wait(
+        self, keys: Sequence[str], seconds: float, *, only_if_spare: bool = False
+    ) -> tuple[bytes, bytes] | None:
+        """It polls, since a command that blocks would take a connection for each shard."""
+        began = time.monotonic()
+        while not (popped := self.pop(keys)) and (waited := time.monotonic() - began) < seconds:
+            time.sleep(poll_pause(waited))
+        return popped
+
+    def pop(self, keys: Sequence[str]) -> tuple[bytes, bytes] | None:
+        popped = self.call("LMPOP", len(keys), *keys, "LEFT", retry=False)
+        return (popped[0], popped[1][0]) if popped else None
+
+    def _start_in_this_process(self) -> Calls:
+        topology, primaries = Topology(self.address, self.timeout, check=False), self._primaries()
+        if self._is_quick:
+            topology.outages.shorten(_QUICK_SECONDS)
+        calls: Any = Calls(topology, self.pool_size, self.queue_listener)
+        calls.script_keys = (2, self.prefix, self.prefix + self._count)
+        calls.threads = _SharedPool(topology, primaries, SyncConnection)
+        calls.loops = _SharedPool(topology, primaries, AsyncConnection)
+        self._calls_by_pid = {os.getpid(): calls}
+        return self._calls()
+
+
+def poll_pause(waited: float) -> float:
+    return min(max(waited / 10, _SHORTEST_POLL), _LONGEST_POLL)

@@ -1,0 +1,1 @@
+"""Raising the number of shards."""

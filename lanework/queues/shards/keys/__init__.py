@@ -1,0 +1,1 @@
+"""Idempotency keys whose jobs may be on any shard."""

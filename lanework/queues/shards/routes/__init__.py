@@ -1,0 +1,1 @@
+"""The Store's subjects, spread over the shards."""

@@ -1,0 +1,120 @@
+"""The shards of one layout, each with a Store of its own, and which of them are down."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+from lanework.queues.connection.client import Client
+from lanework.queues.connection.errors import ShardsChanged
+from lanework.queues.shards.connections import Primaries, ShardClient
+from lanework.queues.shards.layout import Layout
+from lanework.queues.shards.placement import PERMITS, address_in, bucket_of, bucket_of_id
+from lanework.queues.store import Store
+from lanework.values.errors import RedisFull, Unavailable
+
+T = TypeVar("T")
+
+_PROBE_SECONDS = 0.1
+
+
+class Shard:
+    """`store` waits for a failover, and `quick` does not."""
+
+    def __init__(self, address: int, client: ShardClient, quick_client: ShardClient) -> None:
+        self.address, self.client, self.quick_client = address, client, quick_client
+        self.store, self.quick = Store(client), Store(quick_client)
+        self.is_closed = False
+        self._prober: threading.Thread | None = None
+
+    @property
+    def is_down(self) -> bool:
+        """From a failure inside `unless_down`, until it answers again."""
+        return self._prober is not None and self._prober.is_alive()
+
+    @contextmanager
+    def unless_down(self) -> Iterator[None]:
+        """Ends the block quietly if this shard does not answer, and has a thread wait for its return."""
+        try:
+            yield
+        except (ShardsChanged, RedisFull):
+            raise
+        except Unavailable:
+            if not self.is_down:
+                self._prober = threading.Thread(target=self._probe, name="lanework-shard", daemon=True)
+                with suppress(RuntimeError):  # Python is shutting down.
+                    self._prober.start()
+
+    def _probe(self) -> None:
+        while not self.is_closed:
+            time.sleep(_PROBE_SECONDS)
+            try:
+                self.quick.maintenance.check_redis()
+            except Exception as error:
+                if type(error) is Unavailable:
+                    continue
+            return
+
+
+class ShardSet(Sequence[Shard]):
+    """The permits' shard holds no jobs, so it is not among these unless it is asked for."""
+
+    def __init__(self, first: Client, layout: Layout) -> None:
+        self.layout, self._first = layout, first
+        self._primaries = Primaries(first)
+        self.by_address = {address: self._shard(address) for address in (*range(layout.count), PERMITS)}
+        *self._shards, self.permits = self.with_permits = [*self.by_address.values()]
+
+    def __len__(self) -> int:
+        return self.layout.count
+
+    def __iter__(self) -> Iterator[Shard]:
+        return iter(self._shards)
+
+    def __getitem__(self, number: int) -> Shard:  # type: ignore[override]
+        return self._shards[number]
+
+    def of_bucket(self, bucket: int) -> Shard:
+        return self._shards[bucket % self.layout.count]
+
+    def of_name(self, name: str) -> Shard:
+        return self.of_bucket(bucket_of(name))
+
+    def of_id(self, name: str) -> Shard:
+        return self.of_bucket(bucket_of_id(name))
+
+    def of_token(self, token: str) -> Shard:
+        return self.by_address[address_in(token)]
+
+    def likeliest_first(self, name: str) -> list[Shard]:
+        """Where to look for a job or a batch."""
+        return [*dict.fromkeys((self.of_id(name), *self._shards))]
+
+    def close(self) -> None:
+        for shard in self.with_permits:
+            shard.is_closed = True
+        self._own_primaries().close()
+
+    def _own_primaries(self) -> Primaries:
+        """A forked child must not use its parent's connections."""
+        if self._primaries.pid != os.getpid():
+            self._primaries = Primaries(self._first)
+        return self._primaries
+
+    def _shard(self, address: int) -> Shard:
+        named = self._first, self.layout.prefix_of(address, self._first.prefix), self.layout.stored_count
+        return Shard(
+            address, *(ShardClient(*named, self._own_primaries, quick=each) for each in (False, True))
+        )
+
+
+def grouped(items: Iterable[T], shard_of: Callable[[T], Shard]) -> dict[Shard, list[T]]:
+    groups: defaultdict[Shard, list[T]] = defaultdict(list)
+    for item in items:
+        groups[shard_of(item)].append(item)
+    return dict(groups)
