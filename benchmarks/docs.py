@@ -7,7 +7,7 @@ from benchmarks import chart
 from benchmarks.adapters import ADAPTERS
 from benchmarks.adapters.base import Adapter
 from benchmarks.environment import BASELINE_COMMIT, pins_of
-from benchmarks.measures import MEASURES, ROWS
+from benchmarks.measures import MEASURES, ROWS, shards
 from benchmarks.report import HEADLINES, figures_table, headline_table, losses, number, ranked_peers, table
 from benchmarks.results import OURS, Conditions, Results, Row
 
@@ -26,6 +26,18 @@ METHOD = (
     "into shared memory, so no queue is trusted to count for itself. The first run of a drain tries one "
     "worker process and two, and the later runs use whichever was faster. The spread is from the lowest run "
     "to the highest."
+)
+SHARDS = (
+    "On a Redis Cluster, the busiest primary sets an app's limit. Here the same jobs, each with a lane, an "
+    f"idempotency key and a step, run on one Redis and on Clusters with {shards.SHARDS} shards. The CPU "
+    "covers a bulk enqueue and the drain, and is divided by all of the app's jobs. "
+    "[`--only shards`](#--only-shards) has the method and the parts."
+)
+WORKED_OUT = (
+    "The last column is worked out, not measured, because all the servers and workers share one machine's "
+    "cores. It is the rate at which the busiest primary would use half of a core. It assumes a core for each "
+    "primary, enough workers, and many lanes of about the same size. Replicas, persistence, single enqueues "
+    "and jobs that are claimed in smaller batches all cost more."
 )
 
 
@@ -55,7 +67,7 @@ def _sections(results: Results) -> str:
     parts.append("![Lanework beside its peers](benchmarks.svg)")
     if lost := losses(ROWS.values(), results):
         parts += ["## Where a peer is ahead", "\n".join(lost)]
-    parts += _capacity(results)
+    parts += [*_capacity(results), *_shards(results)]
     machines = _machines(ROWS.values(), results)
     parts += ["## Figures", f"The machine has {machines[0]}. {METHOD}" if len(machines) == 1 else METHOD]
     for measure in MEASURES.values():
@@ -133,3 +145,29 @@ def _capacity(results: Results) -> list[str]:
         "Treat both as upper bounds, because slow jobs are claimed in smaller batches than no-op jobs. "
         f"Idle workers take a tenth of the core when there are about {round(500 / fifty_idle, -1):,.0f}.",
     ]
+
+
+def _shards(results: Results) -> list[str]:
+    lines = []
+    for primaries, rows in shards.ROWS.items():
+        figures = {name: results.get(row.key, {}).get(OURS) for name, row in rows.items()}
+        medians = {name: figure.median for name, figure in figures.items() if figure and not figure.error}
+        if len(medians) < len(figures):
+            return []
+        lines.append(
+            [
+                f"{primaries} primaries" if primaries > 1 else "One Redis",
+                f"{number(medians['cpu'])} µs",
+                f"{medians['ratio']:.2f}" if "ratio" in medians else "",
+                f"{medians['spread']:.1f}%" if "spread" in medians else "",
+                f"{round(0.5e6 / medians['cpu'], -2):,.0f}",
+            ]
+        )
+    header = [
+        "Servers",
+        "The busiest's CPU a job",
+        "Against one Redis",
+        "Memory furthest from the mean",
+        "Jobs a second, worked out",
+    ]
+    return ["## Shards", SHARDS, table(header, lines), WORKED_OUT]

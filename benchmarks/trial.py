@@ -31,7 +31,9 @@ class TrialFailed(Exception):
 
 
 class Trial:
-    def __init__(self, adapter: Adapter, url: str, folder: Path, mixed: bool, task: str) -> None:
+    def __init__(
+        self, adapter: Adapter, url: str, app_url: str, folder: Path, mixed: bool, task: str
+    ) -> None:
         self.adapter = adapter
         self.url = url
         self.redis: Any = Redis.from_url(url, socket_timeout=60)
@@ -51,7 +53,7 @@ class Trial:
             "BENCHMARK_MIXED": "1" if mixed else "",
             "BENCHMARK_TASK": task,
             "LANEWORK_API_TOKEN": os.urandom(16).hex(),
-            "LANEWORK_REDIS_URL": url,
+            "LANEWORK_REDIS_URL": app_url,
             "PYTHONPATH": str(self._home),
         }
         if adapter.environment == "node":
@@ -186,14 +188,10 @@ class Trial:
         self.wait_until(all_blocked, "the workers to go idle", timeout=30 + 3 * processes)
 
     def redis_cpu(self) -> float:
-        cpu = self.redis.info("cpu")
-        return float(cpu["used_cpu_sys"] + cpu["used_cpu_user"])
+        return cpu_of(self.redis)
 
     def redis_memory(self) -> int:
-        """Bytes in use, apart from the clients' buffers."""
-        return int(self.redis.info("memory")["used_memory"]) - sum(
-            int(client["tot-mem"]) for client in self.redis.client_list()
-        )
+        return memory_of(self.redis)
 
     def close(self) -> None:
         _kill_trees([*self.workers, *filter(None, [self._producer, self._proxy])])
@@ -208,12 +206,32 @@ class Trial:
 @contextmanager
 def fresh_trial(adapter: Adapter, mixed: bool = False, task: str = "") -> Iterator[Trial]:
     """`task` names one of adapters/lanework_features.py for Lanework's app to declare."""
+    with LocalRedis() as server, trial_on(adapter, server.url, server.url, mixed, task) as trial:
+        yield trial
+
+
+@contextmanager
+def trial_on(
+    adapter: Adapter, url: str, app_url: str, mixed: bool = False, task: str = ""
+) -> Iterator[Trial]:
+    """On a Cluster, `url` is that of one node, and `app_url` is what Lanework connects to."""
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="lanework-benchmark-"))
-        server = stack.enter_context(LocalRedis())
-        trial = Trial(adapter, server.url, Path(folder), mixed, task)
+        trial = Trial(adapter, url, app_url, Path(folder), mixed, task)
         stack.callback(trial.close)
         yield trial
+
+
+def cpu_of(server: Any) -> float:
+    cpu = server.info("cpu")
+    return float(cpu["used_cpu_sys"] + cpu["used_cpu_user"])
+
+
+def memory_of(server: Any) -> int:
+    """Bytes in use, apart from the clients' buffers."""
+    return int(server.info("memory")["used_memory"]) - sum(
+        int(client["tot-mem"]) for client in server.client_list()
+    )
 
 
 def _kill_trees(roots: list[subprocess.Popen[bytes]]) -> None:

@@ -81,6 +81,9 @@ class LaneworkCommands(Commands):
         again = tasks[job].enqueue(number)
         return bool(again.duplicate and again.result(timeout=10) == number)
 
+    async def finished(self) -> int:
+        return sum(each.finished for each in app.store.stats.by_queue())
+
     async def result_delays(
         self, seconds: float, waiters: int = 15, threads: bool = True
     ) -> tuple[list[float], int]:

@@ -128,6 +128,7 @@ def declare(app: App, name: str) -> Any:
     task = partial(app.task, name=name)
     declarations: dict[str, Callable[[], Any]] = {
         "keyed": lambda: task(idempotency_key="key:{number}")(echo),
+        "keyed_step": lambda: task(idempotency_key="key:{number}")(step),
         "full": lambda: task(
             idempotency_key="key:{number}", subject="order {number}", **limits(concurrency=1000)
         )(step),

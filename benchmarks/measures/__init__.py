@@ -9,6 +9,7 @@ from benchmarks.measures import (
     pages,
     producing,
     scale,
+    shards,
     throughput,
     waiting,
     workflows,
@@ -23,7 +24,7 @@ SETS = {
         *workflows.MEASURES,
     ),
     "peers": (*throughput.MEASURES, *producing.MEASURES, waiting.LATENCY),
-    "scale": (*scale.MEASURES, *isolation.MEASURES, pages.MEASURE, waiting.CHILD_RECOVERY),
+    "scale": (*scale.MEASURES, *isolation.MEASURES, pages.MEASURE, shards.MEASURE, waiting.CHILD_RECOVERY),
     "slow": (waiting.SLOW,),
 }
 MEASURES = {measure.name: measure for measures in SETS.values() for measure in measures}
