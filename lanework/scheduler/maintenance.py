@@ -199,10 +199,12 @@ class Maintenance:
         if result is None:
             self._may_lead.clear()
             return
+        # Every shard finds the same, so only the first warns.
+        say = log.warning if self._store is self._app.store else log.debug
         for consumer in result.reclaimed:
-            log.warning("The lease of process %s ran out. Its jobs are queued again.", consumer)
+            say("The lease of process %s ran out. Its jobs are queued again.", consumer)
         for worker in result.vanished:
-            log.warning("Worker %s vanished without signing off.", worker)
+            say("Worker %s vanished without signing off.", worker)
         self._pending |= result.pending
         if result.next_in is not None:
             self._plan_round(result.next_in and time.monotonic() + result.next_in)

@@ -77,7 +77,7 @@ class Rescuer:
         if not (abandoned := app.store.rescues.abandoned_queues()):
             return []
         names = [name for name in app_queues(app) if name in abandoned and app.queue_options(name).rescue]
-        states = app.store.queues.states(names) if names else []
+        states = app.store.queues.states_in_reach(names) if names else []
         return [state for state in states if not state.workers and state.rescue_deaths < MOST_DEATHS]
 
     def _start(self, states: Sequence[QueueState]) -> None:
@@ -120,7 +120,8 @@ class Rescuer:
             self._ask_to_stop(rescue, "The rescue is stuck")
 
     def _has_regular_worker(self, queues: set[str]) -> bool:
-        return bool(queues) and any(state.workers for state in self._app.store.queues.states(list(queues)))
+        states = self._app.store.queues.states_in_reach(list(queues)) if queues else []
+        return any(state.workers for state in states)
 
     def _is_stuck(self, rescue: _Rescue) -> bool:
         """One that hangs before it registers, or is frozen, cannot say so."""

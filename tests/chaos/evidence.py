@@ -8,6 +8,7 @@ from datetime import datetime
 from lanework import Unavailable
 from tests.chaos.fleet import QUEUES
 from tests.chaos.history import RECORD, Event, Flavour, Harm, origin_of
+from tests.support.consumer import stores_of
 
 _PROGRESS_SECONDS, _MARGIN_SECONDS = 5, 8
 _WITH_FLAVOUR = (*range(Event.OFFERED, Event.STEP_RETURNED), Event.THREAD_WORKED, Event.SUBPROCESS_WORKED)
@@ -50,9 +51,17 @@ def logging_progress(fleet):
         thread.join()
 
 
-def save_keys(folder, client):
+def keys_of(app):
+    """Each key, with the prefix of its shard and a client of redis-py for its server."""
+    for shard in (store.client for store in stores_of(app)):
+        client = shard.redis_py()
+        for key in sorted(client.scan_iter(f"{shard.prefix}*" if shard.cluster else "*", count=1000)):
+            yield key, shard.prefix, client
+
+
+def save_keys(folder, app):
     with (folder / "keys.txt").open("w") as file:
-        for key in sorted(client.scan_iter(count=1000)):
+        for key, _, client in keys_of(app):
             if read := _READS.get(client.type(key)):
                 file.write(f"{key!r} {client.execute_command(read[0], key, *read[1:])!r}\n")
 

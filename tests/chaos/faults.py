@@ -44,6 +44,8 @@ def set_clock(fleet, milliseconds):
 
 
 class Faults:
+    shares = _SHARES
+
     def __init__(self, fleet, server, seed, maxmemory):
         self.done = Counter()
         self._fleet, self._server, self._seed, self._maxmemory = fleet, server, seed, maxmemory
@@ -53,8 +55,8 @@ class Faults:
     def inject(self, count, seconds):
         dice, began = random.Random(self._seed), time.monotonic()
         # One of each kind comes first, so that a short run meets them all.
-        kinds = dice.sample(list(_SHARES), len(_SHARES))
-        kinds += dice.choices(list(_SHARES), list(_SHARES.values()), k=count)
+        kinds = dice.sample(list(self.shares), len(self.shares))
+        kinds += dice.choices(list(self.shares), list(self.shares.values()), k=count)
         with ThreadPoolExecutor(32) as pool:
             struck = []
             for i, kind in enumerate(kinds[:count]):
@@ -113,17 +115,17 @@ class Faults:
                 time.sleep(0.1)
 
     def script_flush(self, dice):
-        with self._redis:
-            ask(self._server, "SCRIPT", "FLUSH")
+        with self._server_for(dice) as server:
+            ask(server, "SCRIPT", "FLUSH")
 
     def redis_full(self, dice):
-        with self._redis:
-            self._limit_memory(dice, 1)
+        with self._server_for(dice) as server:
+            self._limit_memory(dice, server, 1)
 
     def redis_squeezed(self, dice):
         """Full, but only until the history has made room."""
-        with self._redis:
-            self._limit_memory(dice, ask(self._server, "INFO", "memory")["used_memory"])
+        with self._server_for(dice) as server:
+            self._limit_memory(dice, server, ask(server, "INFO", "memory")["used_memory"])
 
     def clock_step(self, dice):
         step = dice.randrange(2, 30) * 60_000
@@ -145,10 +147,15 @@ class Faults:
             time.sleep(self._length(dice))
             process.resume()
 
-    def _limit_memory(self, dice, limit):
-        ask(self._server, "CONFIG", "SET", "maxmemory", limit)
+    @contextlib.contextmanager
+    def _server_for(self, dice):
+        with self._redis:
+            yield self._server
+
+    def _limit_memory(self, dice, server, limit):
+        ask(server, "CONFIG", "SET", "maxmemory", limit)
         time.sleep(self._length(dice))
-        ask(self._server, "CONFIG", "SET", "maxmemory", self._maxmemory)
+        ask(server, "CONFIG", "SET", "maxmemory", self._maxmemory)
 
     def _length(self, dice):
         """Some are short, and some outlast the lease."""

@@ -1,6 +1,7 @@
 """The processes of a run. Like a platform, it starts again whatever dies."""
 
 import contextlib
+import itertools
 import os
 import signal
 import subprocess
@@ -18,6 +19,7 @@ from tests.chaos import remote
 from tests.chaos.callers import Callers
 from tests.chaos.handles import read_attempts
 from tests.chaos.history import PRODUCERS, WITH_HANDLER, Death, Event, Harm, History, Step
+from tests.support.consumer import stores_of
 from tests.support.project import until
 from tests.support.proxy import Proxy
 
@@ -26,10 +28,7 @@ QUEUES = ("default", "other")
 _ROOT = Path(__file__).parents[2]
 _STANDSTILL_SECONDS = 60
 _IN_WORKFLOWS = ("order", "ship")
-_UNCOUNTED = tuple(
-    f"\n{task}".encode()
-    for task in ("filler", "index", "note_death", "refund", "price", "receipt", *_IN_WORKFLOWS)
-)
+_UNCOUNTED = ("filler", "index", "note_death", "refund", "price", "receipt", *_IN_WORKFLOWS)
 _DEATHS = {
     "Permanent": Death.PLANNED,
     "OutcomeUnknown": Death.UNKNOWN_OUTCOME,
@@ -169,21 +168,20 @@ class Fleet:
 
     def finished(self):
         """By Redis's own count, without debounced jobs, workflows and the jobs that filled the history."""
-        counts = self.app.store.client.call("HGETALL", Key.counts.under(self.app.store.client.prefix))
-        return sum(
-            int(count)
-            for name, count in zip(counts[::2], counts[1::2], strict=True)
-            if name.startswith(b"finished") and not name.endswith(_UNCOUNTED)
-        )
+        return sum(each.finished for each in self.app.store.stats.by_task() if each.task not in _UNCOUNTED)
+
+    def clients(self):
+        """One for each shard."""
+        return [store.client for store in stores_of(self.app)]
 
     def _is_idle(self):
         states = self.app.store.queues.states(QUEUES)
         return not any(s.ready + s.deferred + s.scheduled + s.running + s.dead for s in states)
 
-    def drain(self):
+    def drain(self, standstill=_STANDSTILL_SECONDS):
         """Wait until all is produced and done, or nothing has finished for a long time."""
         finished, moved_at = -1, time.monotonic()
-        while time.monotonic() < moved_at + _STANDSTILL_SECONDS and not self.complaints:
+        while time.monotonic() < moved_at + standstill and not self.complaints:
             produced = all(member.is_done for member in self.members if member.role == "producer")
             with contextlib.suppress(Unavailable):
                 if produced and self._is_idle() and self._callers.are_done():
@@ -232,18 +230,21 @@ class Fleet:
 
     def _notice_stalls(self):
         """A machine or a disk that stands still is an outage too, though nobody ordered it."""
-        self.app.store.client.call("PING")
+        for client in self.clients():
+            client.call("EXISTS", Key.settings.under(client.prefix))
         since, self._answered_at = self._answered_at, time.monotonic()
         if self._answered_at - since > self.lease / 2:
             self.history.write(Event.HARM_BEGAN, Harm.OUTAGE, at=since)
             self.history.write(Event.HARM_ENDED, Harm.OUTAGE)
 
     def _clear_dead_letters(self):
-        client = self.app.store.client
-        for queue in QUEUES:
+        for client, queue in itertools.product(self.clients(), QUEUES):
             for job_id in client.call("ZRANGE", Key.failed.under(client.prefix, queue), 0, 50):
                 job = self.app.job(job_id.decode())
-                (self._discard if job.info().task in _IN_WORKFLOWS else self._retry)(job)
+                if job.info().task in _IN_WORKFLOWS:
+                    self._discard(job)
+                else:
+                    self._retry(job, client)
 
     def _discard(self, job):
         """Its order is refunded, so a retry must be refused."""
@@ -254,12 +255,10 @@ class Fleet:
         else:
             self.complaints.append(f"Job {job.id} was retried though it was handled.")
 
-    def _retry(self, job):
+    def _retry(self, job, client):
         """What an operator does: ask the remote service what really happened, then retry."""
-        client = self.app.store.client
-        flavour, number, *_ = decode_call(client.call("HGET", Key.job.under(client.prefix, job.id), "data"))[
-            2
-        ]
+        call = client.call("HGET", Key.job.under(client.prefix, job.id), "data")
+        flavour, number, *_ = decode_call(call)[2]
         death = _DEATHS.get(job.info().error, Death.OTHER)
         read_attempts(self.history, job, number)
         self.remote.approved.add(number)

@@ -42,11 +42,14 @@ _DESTRUCTIVE = {
     Flavour.KILLS_PROCESS: 6,
     Flavour.KILLS_WORKER: 2,
 }
+_FROM_OUTSIDE = (Flavour.BY_RQ, Flavour.BY_DIRECT_CALL)
 MIXES = {
     "ordinary": _ORDINARY,
     "awkward": _ORDINARY | _AWKWARD,
     "all": _ORDINARY | _AWKWARD | _DESTRUCTIVE,
 }
+# RQ's client and the direct call cannot put a job in a lane of an app with shards.
+MIXES["sharded"] = {flavour: share for flavour, share in MIXES["all"].items() if flavour not in _FROM_OUTSIDE}
 
 _ROUND = 100
 # Each flavour is sure to come once, in the first round. These take too long for the shortest runs.
@@ -55,7 +58,6 @@ _HOT_LANES, _ONE_QUEUE_LANES, _LANES = range(1, 4), range(4, 10), range(10, 300)
 _CHUNKED_LANES, _DOCUMENTS, _ORDER_LANES = range(300, 304), range(304, 309), range(309, 329)
 _QUICK = (Flavour.PLAIN, Flavour.ASYNC, Flavour.FLAKY)
 _IN_ONE_QUEUE = (Flavour.PLAIN, Flavour.FLAKY, Flavour.DELAYED)
-_FROM_OUTSIDE = (Flavour.BY_RQ, Flavour.BY_DIRECT_CALL)
 # While one of those waits, all jobs join their lanes by a slower way. The usual way must be tried too.
 _OUTSIDE_ROUNDS, _OUTSIDE_EVERY = 50, 500
 _RARE = frozenset(_AWKWARD | _DESTRUCTIVE)

@@ -8,12 +8,14 @@ from tests.chaos import evidence
 from tests.chaos.checker import VIOLATIONS, check
 from tests.chaos.faults import Faults
 from tests.chaos.fleet import Fleet
-from tests.support.consumer import advance, sweep
+from tests.support.consumer import advance, stores_of, sweep
 from tests.support.project import until
 
 # These grow with the app's tasks and queues, never with its jobs.
 _LASTING = (Key.settings, Key.counts, Key.tasks, Key.routes, Key.queues, Key.served, Key.wakeup, Key.active)
 _CAPPED = (Key.clock, Key.samples, Key.alerts, Key.notifications, Key.timings, Key.timing_tokens)
+_PER_SHARD = (Key.messages, Key.received)
+_ALLOWED = (*_LASTING, *_CAPPED, *_PER_SHARD)
 
 
 def maxmemory_for(jobs):
@@ -28,18 +30,25 @@ def run(folder, *, jobs, faults, seed, seconds, lease=3, workers=3, schedulers=2
         LocalRedis(directory=folder / "redis", durable=True, args=settings) as server,
         Fleet(folder, server.url, lease=lease, port=server.port, package=package) as fleet,
     ):
-        for _ in range(workers):
-            fleet.add_worker()
-        for _ in range(schedulers):
-            fleet.add("scheduler")
-        fleet.fill_history()
-        fleet.add_producers("all", seed, jobs, seconds)
-        until(lambda: fleet.finished() or fleet.complaints, what="the first job")
-        injector = Faults(fleet, server, seed, maxmemory)
-        with evidence.logging_progress(fleet):
-            injector.inject(faults, seconds)
-            fleet.drain()
-        verdict = judge(fleet)
+        start(fleet, "all", jobs, seed, seconds, workers, schedulers)
+        return endure(fleet, Faults(fleet, server, seed, maxmemory), faults, seconds)
+
+
+def start(fleet, mix, jobs, seed, seconds, workers, schedulers):
+    for _ in range(workers):
+        fleet.add_worker()
+    for _ in range(schedulers):
+        fleet.add("scheduler")
+    fleet.fill_history()
+    fleet.add_producers(mix, seed, jobs, seconds)
+    until(lambda: fleet.finished() or fleet.complaints, what="the first job")
+
+
+def endure(fleet, injector, faults, seconds):
+    with evidence.logging_progress(fleet):
+        injector.inject(faults, seconds)
+        fleet.drain()
+    verdict = judge(fleet)
     verdict.figures["faults"] = injector.done.total()
     verdict.figures.update({f"faults: {kind}": count for kind, count in injector.done.items()})
     return verdict
@@ -61,7 +70,7 @@ def judge(fleet):
     if fleet.complaints:
         verdict.violations["other failures"] = fleet.complaints
     if verdict.violations:  # The search for stray keys would change what is there.
-        evidence.save_keys(fleet.folder, fleet.app.store.client.redis_py())
+        evidence.save_keys(fleet.folder, fleet.app)
     if strays := stray_keys(fleet.app):
         verdict.violations["stray keys"] = strays
     return verdict
@@ -70,11 +79,24 @@ def judge(fleet):
 def stray_keys(app):
     """What is left once everything that expires has had the time to."""
     advance(app, 30 * 86400, reclaim=True)
-    sweep(app.store)
-    client, prefix = app.store.client.redis_py(), app.store.client.prefix
-    allowed = tuple(key.under(prefix) for key in (*_LASTING, *_CAPPED))
-    names = (key.decode() for key in client.scan_iter(count=1000))
-    return sorted(name for name in names if not name.startswith(allowed) and client.pttl(name) == -1)
+    for store in stores_of(app):
+        sweep(store)
+    if hasattr(store := app.store.current(), "upkeep"):
+        for shard in store.upkeep():
+            shard.relay_messages()
+            until(lambda shard=shard: _review_pointers(shard))
+    return [
+        key.decode()
+        for key, prefix, client in evidence.keys_of(app)
+        if not key.decode().startswith(tuple(each.under(prefix) for each in _ALLOWED))
+        and client.pttl(key) == -1
+    ]
+
+
+def _review_pointers(shard):
+    """Returns True once none is left."""
+    shard.review_pointers()
+    return not shard.store.client.call("EXISTS", Key.pointers.under(shard.store.client.prefix))
 
 
 def report(verdict, most_examples=5):

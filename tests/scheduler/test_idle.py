@@ -81,7 +81,7 @@ def test_a_round_names_the_periodic_tasks_that_have_work(app, task, consumer, re
     redis.zadd("rq:lw:locks", {"forgotten": 1})
     redis.hset("rq:lw:limits", "review", 1)
     redis.hset("rq:lw:served", "default", "vanished")
-    assert plan(app).pending == set(Pending)
+    assert plan(app).pending == set(Pending) - {Pending.MESSAGES}  # Those pass only between shards.
     assert redis.llen("rq:lw:bell:default") == 1
 
 

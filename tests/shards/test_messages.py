@@ -130,7 +130,7 @@ def test_results_reach_their_readers_though_nothing_else_keeps_them(project):
 
         @app.task(lane="report")
         def report() -> list[int]:
-            return list(current().batch.results())
+            return list(app.batch(id=current().batch_id).results())
 
         @app.task
         def fan_out() -> str:

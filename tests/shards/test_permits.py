@@ -96,3 +96,17 @@ def test_workers_keep_to_a_rate_and_give_a_chunk_one_slot(project):
     assert min(later - earlier for earlier, later in zip(starts, starts[20:], strict=False)) > 0.95
     chunks = [event[1] for event in project.events() if event[0] == "chunk"]
     assert max(accumulate(chunks)) == 1 and len(chunks) < 2 * 100
+
+
+def test_a_free_slot_does_not_wait_for_a_round_of_busy_shards(app):
+    plain = app.task(name="plain")(lambda: None)
+    spread(app, app.task(name="limited", limits=[app.limit("api", concurrency=1)])(lambda: None), jobs=20)
+    consumer = ShardConsumer(app)
+    consumer.finish(*consumer.claim())
+    spread(app, plain, jobs=400)
+    tasks = []
+    for _ in range(20):
+        (claim,) = consumer.exchange(threads=1, list_active=True).claims
+        tasks.append(claim.task)
+        consumer.finish(claim)
+    assert tasks.count("limited") == tasks.count("plain") == 10

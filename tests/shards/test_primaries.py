@@ -7,6 +7,7 @@ import time
 import psutil
 import pytest
 
+from lanework import Unavailable
 from lanework.queues.shards.growth.growth import describe
 from tests.shards.scenes import lane_on
 from tests.support.clusters import EvenCluster, set_shards
@@ -83,3 +84,33 @@ def test_a_primary_that_is_down_holds_up_only_its_own_lanes(cluster, project, fa
     reaches(ends_meanwhile, "finished")
     assert all(tasks.work.enqueue(lane).result(30) for lane in own)
     assert worker.stop() == 0
+
+
+def kill_another_primary(cluster, app):
+    """One that lacks shard 0. Returns the numbers of its shards."""
+    shards = describe(app.store.client)[:12]
+    address = next(each.primary for each in shards if each.primary != shards[0].primary)
+    cluster.node_at(address).kill()
+    return [int(each.shard) for each in shards if each.primary == address]
+
+
+def test_jobs_that_may_go_anywhere_avoid_a_primary_that_is_down(cluster, project):
+    tasks = project.define(TASKS + "\n    @app.task\n    def plain(): pass\n")
+    tasks.app.enqueue_many(tasks.work.prepare(lane_on(shard, 12)) for shard in range(12))
+    down = kill_another_primary(cluster, tasks.app)
+    with pytest.raises(Unavailable):
+        tasks.work.enqueue(lane_on(down[0], 12))
+    assert {tasks.plain.enqueue().status() for _ in range(100)} == {"queued"}
+
+
+def test_a_dead_queue_is_rescued_and_an_alert_fires_while_a_primary_is_down(cluster, project):
+    tasks = project.define(TASKS, lease=2)
+    worker = project.worker()
+    tasks.work.enqueue(lane_on(0, 12)).result(30)
+    project.start("scheduler")
+    until(tasks.app.store.workers.schedulers)
+    down = kill_another_primary(cluster, tasks.app)
+    worker.kill()
+    assert tasks.work.enqueue(lane_on(0, 12)).result(60)
+    (alert,) = until(lambda: [a for a in tasks.app.store.open_alerts.read() if a.kind == "shards_down"], 60)
+    assert ", ".join(map(str, down)) in alert.message

@@ -21,6 +21,12 @@ def set_shards(url, count):
         client.close()
 
 
+def _run_tool(*words):
+    words = [f"{HOST}:{each.port}" if isinstance(each, LocalRedis) else str(each) for each in words]
+    tool = Path(find_server()).with_name(Path(find_server()).name.replace("server", "cli"))
+    return subprocess.run([tool, "--cluster", *words], capture_output=True, text=True, timeout=600)
+
+
 class EvenCluster(ExitStack):
     def __init__(self, primaries=3, *, replicas=False, args=(), folder=None):
         super().__init__()
@@ -85,9 +91,8 @@ class EvenCluster(ExitStack):
         return node
 
     def _tool(self, *words):
-        words = [f"{HOST}:{each.port}" if isinstance(each, LocalRedis) else str(each) for each in words]
-        tool = Path(find_server()).with_name(Path(find_server()).name.replace("server", "cli"))
-        done = subprocess.run([tool, "--cluster", *words], capture_output=True, text=True, timeout=600)
+        eventually(lambda: _run_tool("check", self.nodes[0]).returncode == 0, 60)
+        done = _run_tool(*words)
         assert done.returncode == 0, done.stdout[-2000:] + done.stderr
 
     def _replicate(self, replica, primary):

@@ -80,11 +80,18 @@ class Consumer:
 
 def advance(app, seconds, *, reclaim=False):
     """Moves Redis's clock, as the scripts see it, and does the maintenance that is then due."""
-    app.store.client.call(
-        "HINCRBY", Key.settings.under(app.store.client.prefix), "clock", round(seconds * 1000), retry=False
-    )
-    while app.store.maintenance.run_round("test", "scheduler", 0, reclaim=reclaim).next_in == 0:
-        pass
+    for store in (stores := stores_of(app)):
+        settings = Key.settings.under(store.client.prefix)
+        store.client.call("HINCRBY", settings, "clock", round(seconds * 1000), retry=False)
+    for store in stores:
+        while store.maintenance.run_round("test", "scheduler", 0, reclaim=reclaim).next_in == 0:
+            pass
+
+
+def stores_of(app):
+    """One for each shard."""
+    store = app.store.current()
+    return [shard.store for shard in store.shards.with_permits] if hasattr(store, "shards") else [store]
 
 
 def sweep(store):

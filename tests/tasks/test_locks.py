@@ -241,7 +241,7 @@ def test_a_waiter_keeps_its_place_through_an_outage(app, proxy, pool, monkeypatc
     monkeypatch.setattr("lanework.queues.locks.renewer._LONGEST_PLACE_LEASE", 1)
     with app.lock("a"):
         first = pool.submit(take, distant := App(proxy.url))
-        until(lambda: any(ticket.place for ticket in distant.store.locks.renewer().tickets()))
+        until(lambda: any(ticket.place for ticket in distant.store.locks.renewer("a").tickets()))
         proxy.cut()
         app.store.client.call("DEL", Key.lock.under(app.store.client.prefix, "line:a"))
         second = pool.submit(take, app)

@@ -40,6 +40,7 @@ def test_it_has_every_run_and_action_in_order(app, consumer, client, project):
     job.retry()
     advance(app, 1)
     (claim,) = consumer.claim()
+    advance(app, 1)
     with acting_as("a\tscript"):
         job.cancel()
     consumer.finish(claim)

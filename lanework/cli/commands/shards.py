@@ -31,10 +31,11 @@ def shards(action: str | None, count: int | None, as_json: bool) -> None:
     if as_json:
         return print_json({"shards": states, **(vars(done) if done else {})})
     output.show(output.table("Shards", _HEADERS, map(astuple, states)))
-    if done:
+    if action:
+        output.say("")
         output.say(
-            f"\nMoved {counted(done.moved_jobs, 'job')}, and kept {counted(done.keys, 'idempotency key')}. "
+            f"Moved {counted(done.moved_jobs, 'job')}, and kept {counted(done.keys, 'idempotency key')}. "
             "Run `lanework open` on each queue."
+            if done
+            else f"The app has {counted(count or 0, 'shard')} already."
         )
-    elif action:
-        output.say(f"\nThe app has {counted(count or 0, 'shard')} already.")

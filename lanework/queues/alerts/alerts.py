@@ -74,6 +74,9 @@ class Alerts(Subject):
         alerts, elsewhere = list(filter(None, map(alert_of, records))), frozenset(map(text, others))
         return Watch(at(now), bool(had_scheduler), elsewhere, alerts, bool(has_routes), bool(any_stuck))
 
+    def shards_down(self) -> list[str]:
+        return []
+
     def blocked_lanes(self, queue: str, seconds: float) -> list[BlockedLane]:
         """Some of the lanes in which a job of this queue has waited that long behind one head."""
         for _ in range(_SLICES_PER_CHECK):

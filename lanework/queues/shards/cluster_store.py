@@ -6,7 +6,7 @@ before the first call, and again whenever a script refuses it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any, TypeVar, cast
 
@@ -31,6 +31,7 @@ class ClusterStore:
         self.client, self._single = client, Store(client)
         self._layout = Layout()
         self._current: Store | None = None
+        self._is_in_reach: Callable[[int], bool] | None = None
 
     def __getattr__(self, subject: str) -> _Subject:
         if subject.startswith("_"):
@@ -38,9 +39,10 @@ class ClusterStore:
         return cast(_Subject, vars(self).setdefault(subject, _Subject(self, subject)))
 
     def id_for(self, job: Prepared[Any]) -> str:
-        return placement.ids_for([job])[0]
+        return self.ids_for([job])[0]
 
-    ids_for = staticmethod(placement.ids_for)
+    def ids_for(self, jobs: Sequence[Prepared[Any]]) -> list[str]:
+        return placement.ids_for(jobs, self._is_in_reach)
 
     def current(self) -> Store:
         return self._current or complete(self._follow())
@@ -78,7 +80,8 @@ class ClusterStore:
         if layout.count > 1:
             from lanework.queues.shards.sharded_store import ShardedStore  # Most apps never need it.
 
-            store = cast(Store, ShardedStore(self.client, layout))
+            sharded = ShardedStore(self.client, layout)
+            store, self._is_in_reach = cast(Store, sharded), sharded.shards.is_in_reach
         self._current, self._layout = store, layout
         return store
 

@@ -3,6 +3,8 @@
 - Each exchange acknowledges runs on their own shards, and claims from one shard.
 - The shards that may have work take turns. A turn lasts a few calls, so that one call can both acknowledge
   and claim.
+- The permits' shard takes no turns, as a limit's free slot must not wait for a whole round. It goes first
+  in every other claim.
 - A shard that is down keeps its outcomes here until it is back, and holds up no other.
 """
 
@@ -36,6 +38,7 @@ _LATE_SECONDS = 0.008  # With a run's own 20 ms, this stays inside a rate's marg
 _NEVER = float("inf")
 _PLENTY = 10**6
 _NO_WORK = (StopReason.EMPTY, StopReason.RESTRICTED)
+_ASK_AGAIN = {StopReason.MORE, StopReason.RQ_JOBS, StopReason.SHARE_TAKEN}
 _BY_URGENCY = (
     StopReason.RQ_JOBS,
     StopReason.SHARE_TAKEN,
@@ -60,6 +63,17 @@ class _Part:
     with_work: set[str] = field(default_factory=set)
     asked_at: float = -_NEVER
     timer_at: float = _NEVER
+    unfit: frozenset[str] = frozenset()
+    """The kinds of capacity for which it has only just had no job, though it has others."""
+    unfit_until: float = 0
+
+    def may_give_jobs(self, queues: Sequence[str], capacity: Capacity) -> bool:
+        if self.with_work.isdisjoint(queues):
+            return False
+        if not (self.unfit and _kinds(capacity) <= self.unfit):
+            return True
+        # A call that looks past the first job has the better chance.
+        return monotonic() >= self.unfit_until + _UNASKED_SECONDS * ("look_past" not in capacity)
 
     @property
     def has_to_call(self) -> bool:
@@ -74,20 +88,14 @@ class Consumer:
         self.listened_at = -_NEVER
         self.permits: dict[str, Claim] = {}
         """By the id of a running job, the permit that it may have started under."""
-        self._shards, self._relay, self._worker, self._name, self._leases = (
-            shards,
-            relay,
-            worker,
-            name,
-            leases,
-        )
+        self._shards, self._relay, self._leases = shards, relay, leases
+        self._worker, self._name = worker, name
         self._parts = {shard: _Part(shard) for shard in shards.with_permits}
-        self._parts[shards[0]].calls = (
-            call - 1
-        )  # It may have served the first shard when that was the only one.
-        self._order = deque(self._parts.values())
+        # It may have served the first shard when that was the only one.
+        self._parts[shards[0]].calls = call - 1
+        self._order = deque(self._parts[shard] for shard in shards)
         self._order.rotate(int(name, 16) % len(self._order))
-        self._turn_ends, self._last_call = 0.0, 0
+        self._turn_ends, self._last_call, self._are_permits_next = _NEVER, 0, True
         self._queues: set[str] = set()
 
     def exchange(
@@ -100,19 +108,21 @@ class Consumer:
         reply = ExchangeReply(
             [], [t.turn for t in turns], [StopReason.EMPTY] * len(turns), set(), None, set(), []
         )
-        has_room, senders = capacity["threads"] > 0 or capacity["loop"] > 0, list[Shard]()
+        has_room, senders = bool(_kinds(capacity)), list[Shard]()
         for part in self._in_order(queues, capacity):
-            wants_jobs = has_room and not reply.claims and not part.with_work.isdisjoint(queues)
+            wants_jobs = has_room and not reply.claims and part.may_give_jobs(queues, capacity)
             if wants_jobs or part.has_to_call or part.timer_at <= monotonic():
                 self._visit(part, turns, capacity if wants_jobs else _with_no_room(capacity), reply, senders)
         for shard in (self._relay.from_shards(senders) or ()) if senders else ():
             self._parts[shard].with_work.update(queues)
-        return self._completed(reply, queues)
+            self._parts[shard].unfit_until = 0
+        return self._completed(reply, queues, capacity)
 
     def _take_outcomes(self, outcomes: Sequence[Outcome]) -> None:
         for shard, group in grouped(outcomes, lambda outcome: self._shards.of_token(outcome.token)).items():
             part = self._parts[shard]
             part.outcomes += group
+            part.unfit = frozenset()
             part.running.difference_update(outcome.job_id for outcome in group)
             self._note_held(part)
         if self.permits:
@@ -126,17 +136,22 @@ class Consumer:
         asks_all = capacity.get("list_active") or not self._queues.issuperset(queues)
         is_deaf = now > self.listened_at + _UNASKED_SECONDS
         self._queues.update(queues)
-        for part in order:
+        for part in self._parts.values():
             if asks_all or part.timer_at <= now or (is_deaf and now > part.asked_at + _UNASKED_SECONDS):
                 part.with_work.update(queues)
-        if now >= self._turn_ends:
+        for _ in range(len(order)):
+            if now < self._turn_ends and not order[0].with_work.isdisjoint(queues):
+                break
             order.rotate(-1)
-            self._turn_ends = 0
+            self._turn_ends = _NEVER
         woken = [self.woken.popleft() for _ in range(len(self.woken))]
         for shard, queue in woken:
             self._parts[shard].with_work.add(queue)
+            self._parts[shard].unfit = frozenset()
+        permits = self._parts[self._shards.permits]
         # Nobody else has heard those wake-ups, so their shards go first.
-        return [*dict.fromkeys([*(self._parts[shard] for shard, _ in woken), *order])]
+        first = [*(self._parts[shard] for shard, _ in woken), *[permits] * self._are_permits_next]
+        return [*dict.fromkeys([*first, *order, permits])]
 
     def _visit(
         self,
@@ -151,12 +166,17 @@ class Consumer:
         began = monotonic()
         if not (answer := self._call(part, turns, capacity, reply, senders)):
             return None
-        if answer.claims and self._order[0] is not part:
-            self._order.rotate(-self._order.index(part))
-            self._turn_ends = 0
-        if answer.claims and not self._turn_ends:
-            self._turn_ends = began + _TURN_SECONDS
+        if answer.claims:
+            part.unfit, self._are_permits_next = frozenset(), part.shard.address != PERMITS
+        elif _kinds(capacity):
+            is_unfit = StopReason.NO_CAPACITY in answer.stop_reasons and not _ASK_AGAIN & {
+                *answer.stop_reasons
+            }
+            part.unfit = _kinds(capacity) if is_unfit else frozenset()
+            part.unfit_until = began + _UNASKED_SECONDS * ("look_past" in capacity)
         if part.shard.address != PERMITS:
+            if answer.claims:
+                self._turn_ends = min(self._turn_ends, began + _TURN_SECONDS)
             return self._note_claims(part, answer.claims, reply)
         for permit in answer.claims:
             self._parts[self._shards.by_address[int(permit.payload.partition(b" ")[0])]].permits.append(
@@ -250,18 +270,19 @@ class Consumer:
         part.outcomes, part.unanswered = [], None
         part.with_work.clear()
 
-    def _completed(self, reply: ExchangeReply, queues: Sequence[str]) -> ExchangeReply:
-        now, leases = monotonic(), self._leases
-        usable = [p for p in self._order if not p.shard.is_down and leases.may_claim(p.shard.address, now)]
+    def _completed(self, reply: ExchangeReply, queues: Sequence[str], capacity: Capacity) -> ExchangeReply:
+        now, leases, parts = monotonic(), self._leases, self._parts.values()
+        usable = [p for p in parts if not p.shard.is_down and leases.may_claim(p.shard.address, now)]
         # Some were not asked in this exchange, and messages have reached others since.
         with_work = {queue for part in usable for queue in part.with_work}
         for position, queue in enumerate(queues):
             if queue in with_work and reply.stop_reasons[position] in _NO_WORK:
-                reply.stop_reasons[position] = StopReason.MORE
+                fits = any(part.may_give_jobs([queue], capacity) for part in usable)
+                reply.stop_reasons[position] = StopReason.MORE if fits else StopReason.NO_CAPACITY
         reply.active_queues = [*with_work]
-        reply.is_settled = not any(part.has_to_call for part in self._order)
+        reply.is_settled = not any(part.has_to_call for part in parts)
         next_call = min((part.timer_at for part in usable), default=_NEVER)
-        if not reply.is_settled or len(usable) < len(self._order):
+        if not reply.is_settled or len(usable) < len(parts):
             next_call = min(next_call, now + _RETRY_SECONDS)
         reply.next_timer = None if next_call == _NEVER else max(next_call - now, 0)
         return reply
@@ -275,6 +296,10 @@ def _merge(part: _Part, turns: Sequence[QueueTurn], answer: ExchangeReply, reply
             reply.stop_reasons[position] = min(stop, reply.stop_reasons[position], key=_BY_URGENCY.index)
     if answer.claims:
         reply.turns = answer.turns
+
+
+def _kinds(capacity: Capacity) -> frozenset[str]:
+    return frozenset(["threads"] * (capacity["threads"] > 0) + ["loop"] * (capacity["loop"] > 0))
 
 
 def _with_no_room(capacity: Capacity) -> Capacity:

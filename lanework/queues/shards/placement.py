@@ -5,7 +5,8 @@ Stored data depends on these rules, so none may change.
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from random import sample
 from typing import Any
 from zlib import crc32
 
@@ -59,10 +60,13 @@ def in_bucket(new_id: str, bucket: int) -> str:
     return f"{new_id[:-3]}{bucket:03x}"
 
 
-def ids_for(jobs: Sequence[Prepared[Any]]) -> list[str]:
+def ids_for(jobs: Sequence[Prepared[Any]], is_in_reach: Callable[[int], bool] | None = None) -> list[str]:
     """Each names its job's bucket. The jobs that may go anywhere go together, which takes fewer calls."""
     ids = new_ids(len(jobs))
     anywhere = int(ids[0][-3:], 16)
+    if is_in_reach and not is_in_reach(anywhere):
+        others = sample(range(_BUCKETS), MOST_SHARDS)
+        anywhere = next(filter(is_in_reach, others), anywhere)
     return [
         in_bucket(job_id, anywhere if bucket is None else bucket)
         for job_id, bucket in zip(ids, map(bucket_for, jobs), strict=True)

@@ -33,6 +33,10 @@ class Shard:
         self._prober: threading.Thread | None = None
 
     @property
+    def name(self) -> str:
+        return "permits" if self.address == PERMITS else str(self.address)
+
+    @property
     def is_down(self) -> bool:
         """From a failure inside `unless_down`, until it answers again."""
         return self._prober is not None and self._prober.is_alive()
@@ -45,10 +49,14 @@ class Shard:
         except (ShardsChanged, RedisFull):
             raise
         except Unavailable:
-            if not self.is_down:
-                self._prober = threading.Thread(target=self._probe, name="lanework-shard", daemon=True)
-                with suppress(RuntimeError):  # Python is shutting down.
-                    self._prober.start()
+            self.suspect()
+
+    def suspect(self) -> None:
+        """It counts as down until it answers."""
+        if not self.is_down:
+            self._prober = threading.Thread(target=self._probe, name="lanework-shard", daemon=True)
+            with suppress(RuntimeError):  # Python is shutting down.
+                self._prober.start()
 
     def _probe(self) -> None:
         while not self.is_closed:
@@ -90,6 +98,15 @@ class ShardSet(Sequence[Shard]):
 
     def of_token(self, token: str) -> Shard:
         return self.by_address[address_in(token)]
+
+    def is_in_reach(self, bucket: int) -> bool:
+        return not self.of_bucket(bucket).is_down
+
+    def suspect(self, shard: Shard, primary: object) -> None:
+        """Also the other shards that were last seen on its primary."""
+        for each in self.with_permits:
+            if each is shard or (primary and each.client.primary == primary):
+                each.suspect()
 
     def likeliest_first(self, name: str) -> list[Shard]:
         """Where to look for a job or a batch."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from lanework.queues.alerts.alert import Alert
 from lanework.queues.alerts.alerts import BlockedLane, Finding
 from lanework.queues.history.memory import Usage
 from lanework.queues.memory_limit.limit import Memory
@@ -17,6 +18,7 @@ from lanework.values.wording import counted, duration
 
 LANE_SECONDS = 900
 _DEPLOY_SECONDS = 60  # A restart leaves a gap that is no trouble.
+_FAILOVER_SECONDS = 30
 _RECENT = timedelta(minutes=5)
 _FEWEST_FAILURES, _SMALLEST_SHARE, _JUMP_FACTOR, _JUMP_POINTS = 10, 0.05, 3, 0.25
 _CAUSES_NAMED = 3
@@ -61,6 +63,13 @@ def of_queue(facts: QueueFacts) -> Iterator[Finding]:
     if not state.paused:
         for rule in (_dead_letters, _blocked_lanes, _oldest_age, _failure_jump, _missing_workers):
             yield from rule(facts)
+
+
+def of_shards(down: Sequence[str], open_alerts: Sequence[Alert]) -> list[Finding]:
+    """No other trouble can be seen meanwhile, so none that is open may be taken as resolved."""
+    message = f"These shards do not answer, so their jobs wait: {', '.join(down)}. Look at the Redis Cluster."
+    others = [Finding(a.kind, a.subject, a.message, a.owner) for a in open_alerts if a.kind != "shards_down"]
+    return [Finding("shards_down", "redis", message, patience=_FAILOVER_SECONDS), *others]
 
 
 def of_memory(memory: Memory, usage: Callable[[], Usage], *, is_open: bool) -> Iterator[Finding]:

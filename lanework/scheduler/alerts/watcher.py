@@ -22,7 +22,10 @@ class Watcher:
         self._samples: dict[str, list[Sample]] = {}
 
     def check(self) -> None:
-        for notification in self._app.store.alerts.review(self._findings(), self._notifier.in_progress()):
+        alerts = self._app.store.alerts
+        down = alerts.shards_down()
+        findings = rules.of_shards(down, self._begin_watch()[1].open_alerts) if down else self._findings()
+        for notification in alerts.review(findings, self._notifier.in_progress()):
             self._notifier.deliver(notification)
 
     def _findings(self) -> list[Finding]:

@@ -128,6 +128,13 @@ MUTANTS = {
         scenes.results_expire_at_once,
         "results lost",
     ),
+    "a message between shards is dropped": Mutant(
+        "queues/shards/messages/receive.lua",
+        "handlers[message[1]](from, unpack(message, 2))",
+        "if last ~= '' or i > 2 then handlers[message[1]](from, unpack(message, 2)) end",
+        scenes.jobs_need_other_shards,
+        "lost",
+    ),
     "a snooze is not recorded": Mutant(
         "queues/claims/_unfinished.lua",
         "if details.failure then record_attempt(job, details.label or 'snooze', details.failure) end",

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 
 from lanework.local_redis import LocalRedis
 from lanework.queues.jobs.records import Status
@@ -10,21 +11,31 @@ from tests.chaos.checker import check
 from tests.chaos.faults import set_clock
 from tests.chaos.fleet import Fleet
 from tests.chaos.history import DELAY, PRODUCERS, Event, Flavour
+from tests.support.clusters import EvenCluster, set_shards
 from tests.support.project import until
 
 
 def play(scene, folder, package=None):
     """Returns the checker's violations."""
-    with LocalRedis() as server, Fleet(folder, server.url, lease=scene.lease, package=package) as fleet:
+    with _redis(scene.shards) as url, Fleet(folder, url, lease=scene.lease, package=package) as fleet:
         scene(fleet)
-        fleet.drain()
-        assert not fleet.complaints, fleet.complaints
-        return check(fleet.history.records).violations
+        fleet.drain(standstill=15)
+        violations = check(fleet.history.records).violations
+        assert "lost" in violations or not fleet.complaints, fleet.complaints
+        return violations
 
 
-def scene(lease=30):
+@contextmanager
+def _redis(shards):
+    with EvenCluster(1) if shards > 1 else LocalRedis() as server:
+        if shards > 1:
+            set_shards(server.url, shards)
+        yield server.url
+
+
+def scene(lease=30, shards=1):
     def mark(function):
-        function.lease = lease
+        function.lease, function.shards = lease, shards
         return function
 
     return mark
@@ -134,6 +145,12 @@ def jobs_go_on_after_their_cancel(fleet):
 def results_expire_at_once(fleet):
     working_worker(fleet)
     offer(fleet, [(Flavour.PARENT, 2, 0), (Flavour.AWAITED, 3, 0)])
+
+
+@scene(shards=4)
+def jobs_need_other_shards(fleet):
+    working_worker(fleet)
+    offer(fleet, [(Flavour.PARENT if job % 2 else Flavour.LIMITED, job, job) for job in range(2, 22)])
 
 
 @scene()

@@ -13,6 +13,7 @@ QUICKEST = (
     "a canceled job may take a step",
     "no result is kept for a dependent",
     "a snooze is not recorded",
+    "a message between shards is dropped",
 )
 
 
@@ -29,3 +30,8 @@ def test_each_mutant_still_fits_the_source(name):
 
 def test_the_checker_passes_the_stale_word_with_the_token_check_in_place(tmp_path):
     assert not scenes.play(scenes.a_late_word_on_a_job_that_another_worker_has, tmp_path)
+
+
+@pytest.mark.slow
+def test_the_checker_passes_the_shards_that_drop_no_message(tmp_path):
+    assert not scenes.play(scenes.jobs_need_other_shards, tmp_path)

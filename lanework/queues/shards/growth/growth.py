@@ -147,6 +147,4 @@ def _store(client: Client, layout: Layout | None, *, expected: str) -> bool:
 
 def _refuse(found: list[str], count: int) -> None:
     if found:
-        raise InvalidState(
-            "\n".join([f"The app cannot be given {count} shards yet.", *(f"- {each}" for each in found)])
-        )
+        raise InvalidState(" ".join([f"The app cannot be given {count} shards yet.", *found]))

@@ -60,8 +60,8 @@ def obstacles(stores: Sequence[Store]) -> list[str]:
     found = [
         open_queues and f"These queues are open: {_some(sorted(open_queues))}. Run `lanework close` on each.",
         busy
-        and f"Jobs are waiting or running in {_some(busy)}. Run `lanework drain`, and retry or discard "
-        "any dead letter that has jobs behind it.",
+        and f"Jobs are waiting or running in {_some(busy)}. Run `lanework drain --due-within 1m`, and retry "
+        "or discard any dead letter that has jobs behind it.",
         counts["lanes"]
         and not busy
         and f"In {counted(counts['lanes'], 'lane')}, the first job is backing off or in a wait. "

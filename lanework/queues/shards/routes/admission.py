@@ -87,10 +87,15 @@ class ShardedAdmission(Route):
         kind = "promised" if is_spread and sure else kind
         groups = grouped(offers, lambda each: each.shard)
         for shard, group in groups.items():
-            jobs = [each.as_sent() for each in group]
-            admitted = yield from shard.store.admission.offer.requests(
-                jobs, [e.id for e in group], "", kind, first_try
-            )
+            jobs, primary = [each.as_sent() for each in group], shard.client.primary
+            try:
+                admitted = yield from shard.store.admission.offer.requests(
+                    jobs, [e.id for e in group], "", kind, first_try
+                )
+            except Unavailable as error:
+                if type(error) is Unavailable:  # Later jobs that may go anywhere then go elsewhere.
+                    self._shards.suspect(shard, primary)
+                raise
             for position, each in enumerate(group[: admitted.count]):
                 each.job_id, each.alive_at = (
                     (admitted.duplicates or {}).get(position, each.id),

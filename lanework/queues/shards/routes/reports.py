@@ -55,10 +55,19 @@ class ShardedQueues(Route):
         parts = []
         for each in self._each():
             parts.append((yield from each.states.requests(names)))
-        merged = {
-            same[0].name: added_up(same, **_QUEUE_RULES) for same in alike(parts, lambda state: state.name)
-        }
-        return [merged[name] for name in names or merged]
+        return _merged(parts, names)
+
+    def states_in_reach(self, names: Sequence[str]) -> list[QueueState]:
+        parts = [self._shards[0].store.queues.states(names)]
+        for shard in [*self._shards][1:]:
+            with shard.unless_down():
+                parts.append([] if shard.is_down else shard.quick.queues.states(names))
+        return _merged(parts, names)
+
+
+def _merged(parts: list[list[QueueState]], names: Sequence[str]) -> list[QueueState]:
+    merged = {same[0].name: added_up(same, **_QUEUE_RULES) for same in alike(parts, lambda state: state.name)}
+    return [merged[name] for name in names or merged]
 
 
 class ShardedTotals(Route):
@@ -74,6 +83,13 @@ class ShardedTotals(Route):
 class ShardedAlerts(Route):
     subject = "alerts"
     report, begin_watch, review, mark_delivered = on_first(), on_first(), on_first(), on_first()
+
+    def shards_down(self) -> list[str]:
+        for shard in self._shards.with_permits:
+            with shard.unless_down():
+                if not shard.is_down:
+                    shard.quick.maintenance.check_redis()
+        return [shard.name for shard in self._shards.with_permits if shard.is_down]
 
     def blocked_lanes(self, queue: str, seconds: float) -> list[BlockedLane]:
         return [lane for each in self._each() for lane in each.blocked_lanes(queue, seconds)]

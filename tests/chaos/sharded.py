@@ -1,0 +1,82 @@
+"""A chaos run on a Redis Cluster with replicas, which gains a primary and loses each of them once."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+from tests.chaos.evidence import note
+from tests.chaos.faults import Faults
+from tests.chaos.fleet import Fleet
+from tests.chaos.history import Harm
+from tests.chaos.run import endure, maxmemory_for, start
+from tests.support.clusters import EvenCluster, set_shards
+from tests.support.topologies import ask
+
+_PRIMARIES = 3
+_SHARES = {"sigkill": 5, "sigterm": 3, "sigstop": 4, "script_flush": 2, "redis_full": 1, "redis_squeezed": 1}
+_CLUSTER_MEMORY = 6 * 2**20  # for its tables, its links and a replica's backlog
+
+
+def run(folder, *, shards, jobs, faults, seed, seconds, lease=6, workers=3, schedulers=2):
+    maxmemory = maxmemory_for(jobs) + _CLUSTER_MEMORY
+    with EvenCluster(
+        _PRIMARIES, replicas=True, args=("--maxmemory", str(maxmemory)), folder=folder
+    ) as cluster:
+        set_shards(cluster.url, shards)
+        with Fleet(folder, cluster.url, lease=lease) as fleet:
+            start(fleet, "sharded", jobs, seed, seconds, workers, schedulers)
+            injector = ClusterFaults(fleet, cluster, seed, maxmemory)
+            verdict = endure(fleet, injector, faults, seconds)
+    verdict.figures["shards that moved"] = injector.moved_shards
+    return verdict
+
+
+class ClusterFaults(Faults):
+    """The Cluster names its nodes' own ports, so no proxy can stand between, and the network stays whole."""
+
+    shares = _SHARES
+
+    def __init__(self, fleet, cluster, seed, maxmemory):
+        super().__init__(fleet, None, seed, maxmemory)
+        self._cluster, self.moved_shards = cluster, 0
+
+    def inject(self, count, seconds):
+        with ThreadPoolExecutor(1) as pool:
+            changes = pool.submit(self._change_the_cluster, seconds)
+            super().inject(count, seconds)
+        changes.result()
+
+    @contextmanager
+    def _server_for(self, dice):
+        with self._redis:
+            yield dice.choice(self._cluster.primaries())
+
+    def _change_the_cluster(self, seconds):
+        began, (first, *others) = time.monotonic(), self._cluster.primaries()
+
+        def wait_for_share(share):
+            time.sleep(max(began + share * seconds - time.monotonic(), 0))
+
+        wait_for_share(0.1)
+        self._kill(first)
+        wait_for_share(0.25)
+        for n, primary in enumerate([*others, self._add_primary()]):
+            wait_for_share(0.5 + 0.2 * n)
+            self._kill(primary)
+
+    def _add_primary(self):
+        with self._redis:
+            note(self._fleet.folder, "a primary joins")
+            node = self._cluster.add_primary()
+        note(self._fleet.folder, "it has taken its slots")
+        self.done["primaries that joined"] += 1
+        self.moved_shards = len(ask(node, "KEYS", "*:lw:settings"))
+        assert self.moved_shards, "The new primary has taken no shard."
+        return node
+
+    def _kill(self, primary):
+        with self._redis, self._harm(Harm.FAILOVER), self._harm(Harm.OUTAGE):
+            note(self._fleet.folder, f"the primary on port {primary.port} is killed")
+            self._cluster.fail_over(primary)
+        note(self._fleet.folder, "it is back as a replica")
+        self.done["primaries killed"] += 1
