@@ -15,8 +15,8 @@ def test_async_jobs_start_on_any_shard_while_all_threads_are_busy(project):
             return 1
     """)
     tasks.app.enqueue_many(tasks.slow.prepare(lane) for lane in LANES)
-    project.worker("--threads", 1)
-    project.saw("slow")
+    project.worker("--threads", 2)
+    project.saw("slow", times=2)
     assert sum(tasks.quick.enqueue().result(20) for _ in range(8)) == 8
     project.allow("end")
 
