@@ -222,6 +222,10 @@ class Store:
     def ids_for(self, jobs: Sequence[Prepared[Any]]) -> list[str]:
         return new_ids(len(jobs))
 
+    def has_shards(self) -> bool:
+        """As far as this process knows. If so, one call's outage may be no other's."""
+        return False
+
     def current(self) -> Store:
         """Whoever keeps something that a subject has made must make it again when this changes."""
         return self

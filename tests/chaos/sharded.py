@@ -43,8 +43,14 @@ class ClusterFaults(Faults):
     def inject(self, count, seconds):
         with ThreadPoolExecutor(1) as pool:
             changes = pool.submit(self._change_the_cluster, seconds)
+            changes.add_done_callback(self._complain_of_failure)
             super().inject(count, seconds)
         changes.result()
+
+    def _complain_of_failure(self, changes):
+        """That ends the run at once."""
+        if changes.exception():
+            self._fleet.complaints.append(repr(changes.exception()))
 
     @contextmanager
     def _server_for(self, dice):

@@ -6,8 +6,11 @@ import time
 
 import psutil
 import pytest
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
 
 from lanework import Unavailable
+from lanework.contrib.sqlalchemy import Outbox
 from lanework.queues.shards.growth.growth import describe
 from tests.shards.scenes import lane_on
 from tests.support.clusters import EvenCluster, set_shards
@@ -84,6 +87,7 @@ def test_a_primary_that_is_down_holds_up_only_its_own_lanes(cluster, project, fa
     reaches(ends_meanwhile, "finished")
     assert all(tasks.work.enqueue(lane).result(30) for lane in own)
     assert worker.stop() == 0
+    worker.says("These shards do not answer")
 
 
 def kill_another_primary(cluster, app):
@@ -96,11 +100,27 @@ def kill_another_primary(cluster, app):
 
 def test_jobs_that_may_go_anywhere_avoid_a_primary_that_is_down(cluster, project):
     tasks = project.define(TASKS + "\n    @app.task\n    def plain(): pass\n")
-    tasks.app.enqueue_many(tasks.work.prepare(lane_on(shard, 12)) for shard in range(12))
     down = kill_another_primary(cluster, tasks.app)
     with pytest.raises(Unavailable):
         tasks.work.enqueue(lane_on(down[0], 12))
     assert {tasks.plain.enqueue().status() for _ in range(100)} == {"queued"}
+    rows = [line.split() for line in project.run("shards").stdout.splitlines()]
+    assert [int(row[0]) for row in rows if row[-1] == "down" and row[0] != "permits"] == down
+
+
+def test_the_outbox_sends_the_rows_of_the_other_primaries(cluster, project, tmp_path):
+    tasks = project.define(TASKS)
+    engine, metadata = sa.create_engine(f"sqlite:///{tmp_path}/db"), sa.MetaData()
+    outbox = Outbox(tasks.app, engine, metadata)
+    metadata.create_all(engine)
+    tasks.work.enqueue(lane_on(0, 12))
+    down = kill_another_primary(cluster, tasks.app)
+    with Session(engine) as session, session.begin():
+        jobs = [outbox.enqueue(session, tasks.work.prepare(lane_on(n % 12, 12))) for n in range(24)]
+    with engine.connect() as connection:
+        left = {row.job_id for row in connection.execute(sa.select(*metadata.tables.values()))}
+    engine.dispose()
+    assert left == {job.id for n, job in enumerate(jobs) if n % 12 in down}
 
 
 def test_a_dead_queue_is_rescued_and_an_alert_fires_while_a_primary_is_down(cluster, project):

@@ -91,8 +91,10 @@ class EvenCluster(ExitStack):
         return node
 
     def _tool(self, *words):
-        eventually(lambda: _run_tool("check", self.nodes[0]).returncode == 0, 60)
-        done = _run_tool(*words)
+        """It refuses to begin until all the nodes have heard of the last change."""
+        runs = []
+        eventually(lambda: runs.append(_run_tool(*words)) or "don't agree" not in runs[-1].stdout, 60)
+        done = runs[-1]
         assert done.returncode == 0, done.stdout[-2000:] + done.stderr
 
     def _replicate(self, replica, primary):

@@ -30,7 +30,8 @@ def shards(action: str | None, count: int | None, as_json: bool) -> None:
     states = growth.describe(client)
     if as_json:
         return print_json({"shards": states, **(vars(done) if done else {})})
-    output.show(output.table("Shards", _HEADERS, map(astuple, states)))
+    rows = [["down" if cell is None else cell for cell in astuple(state)] for state in states]
+    output.show(output.table("Shards", _HEADERS, rows))
     if action:
         output.say("")
         output.say(

@@ -139,9 +139,9 @@ class Outbox:
 
     def _send_lanes(self, lanes: list[str]) -> None:
         """Keeps a job that goes straight to Redis from overtaking the rows of its lane."""
-        sender = RowSender(self._app, self._table)
         try:
-            sender.send(map(lane_key, lanes), (), sys.maxsize)
+            with RowSender(self._app, self._table) as sender:
+                sender.send(map(lane_key, lanes), (), sys.maxsize)
         except Unavailable as error:
             if error.job_id is None:
                 raise
@@ -157,12 +157,13 @@ class Outbox:
 
     def _send_committed(self, written: Mapping[str, str]) -> None:
         """Never raises, since the commit stands. A job that a savepoint took back has no row to send."""
-        sender, jobs = RowSender(self._app, self._table), list(written.items())
+        jobs = list(written.items())
         try:
-            for start in range(0, len(jobs), PAGE):
-                page = jobs[start : start + PAGE]
-                lanes, alone = [lane for _, lane in page if lane], [job for job, lane in page if not lane]
-                sender.send(lanes, alone, _PAGES_AFTER_COMMIT)
+            with RowSender(self._app, self._table) as sender:
+                for start in range(0, len(jobs), PAGE):
+                    page = jobs[start : start + PAGE]
+                    lanes, alone = [lane for _, lane in page if lane], [job for job, lane in page if not lane]
+                    sender.send(lanes, alone, _PAGES_AFTER_COMMIT)
         except Exception as error:
             surprise = not isinstance(error, LaneworkError)
             log.warning("Committed jobs are left for the scheduler to send. %s", error, exc_info=surprise)

@@ -18,17 +18,18 @@ _PAGES_PER_LANE = 2  # A lane that is filled as fast as it is sent must not keep
 
 def relay_once(app: App, table: Table) -> list[Row]:
     """Returns some of the rows that Redis had refused before this pass."""
-    sender, position = RowSender(app, table), 0
     refused: list[Row] = []
-    while True:
-        rows = table.after(position)
-        refused += [row for row in rows if row.refusal][: PAGE - len(refused)]
-        due = [row for row in rows if sender.may_send(row)]
-        lanes = [row.lane_key for row in due if row.lane_key]
-        sender.send(lanes, [row.job_id for row in due if not row.lane_key], _PAGES_PER_LANE)
-        if len(rows) < PAGE:
-            return refused
-        position = rows[-1].position
+    position = 0
+    with RowSender(app, table) as sender:
+        while True:
+            rows = table.after(position)
+            refused += [row for row in rows if row.refusal][: PAGE - len(refused)]
+            due = [row for row in rows if sender.may_send(row)]
+            lanes = [row.lane_key for row in due if row.lane_key]
+            sender.send(lanes, [row.job_id for row in due if not row.lane_key], _PAGES_PER_LANE)
+            if len(rows) < PAGE:
+                return refused
+            position = rows[-1].position
 
 
 class Relay:

@@ -57,6 +57,15 @@ class RowSender:
         self._stuck_queues: dict[str, LaneworkError] = {}
         self._sent: set[str] = set()
         self._depth = 0
+        self._outage: Unavailable | None = None
+
+    def __enter__(self) -> "RowSender":
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        """A shard that is down holds up only its own rows, so its error comes at the end of the pass."""
+        if self._outage and not kind:
+            raise self._outage
 
     def send(self, lane_keys: Iterable[str], job_ids: Iterable[str], pages: int, last: float = inf) -> None:
         """Send these lanes' rows and these jobs, for so many pages and up to the `last` position."""
@@ -105,7 +114,15 @@ class RowSender:
         sent: list[str] = []
         at_once = PAGE
         while calls:
-            count, refusal = self._deliver(calls[:at_once])
+            try:
+                count, refusal = self._deliver(calls[:at_once])
+            except Unavailable as error:
+                if type(error) is not Unavailable or not self._app.store.has_shards():
+                    raise
+                if min(at_once, len(calls)) > 1:  # Any of these may be the cause.
+                    at_once = 1
+                    continue
+                count, refusal, self._outage = 0, error, error
             sent += [call.row.job_id for call in calls[:count]]
             del calls[:count]
             if refusal:
@@ -161,6 +178,9 @@ class RowSender:
         return sendable
 
     def _refused(self, row: Row, error: LaneworkError) -> None:
+        if error is self._outage:
+            self.stuck_lanes |= {row.lane_key: error} if row.lane_key else {}
+            return
         is_temporary = isinstance(error, _TEMPORARY)
         if is_temporary and row.lane_key:
             self.stuck_lanes[row.lane_key] = error

@@ -5,7 +5,7 @@ import time
 from lanework.queues.connection.url import Address
 
 _RETRY_SECONDS = 0.25
-_ELECTION_SECONDS = 8.0  # Sentinel and Cluster get time to elect a primary.
+ELECTION_SECONDS = 8.0  # Sentinel and Cluster get time to elect a primary.
 _FORGOTTEN_SECONDS = 5.0  # After this long with no failure, the next may be of another outage.
 
 
@@ -23,7 +23,7 @@ class Outages:
         self.began: float | None = None
         """A patient call that succeeds clears it. Others do not, as a demoted primary still serves reads."""
         self._last_failure = 0.0
-        self._least = _ELECTION_SECONDS if address.fails_over else _RETRY_SECONDS
+        self._least = ELECTION_SECONDS if address.fails_over else _RETRY_SECONDS
         self._wait = address.failover_wait
 
     def shorten(self, seconds: float) -> None:

@@ -62,6 +62,7 @@ class HeartbeatReply:
     """Whether it has renewed the leases `by_shard`, which then say which are lost."""
     is_complete: bool = True
     """Whether every shard has answered."""
+    shards_down: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

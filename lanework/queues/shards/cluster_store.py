@@ -44,6 +44,9 @@ class ClusterStore:
     def ids_for(self, jobs: Sequence[Prepared[Any]]) -> list[str]:
         return placement.ids_for(jobs, self._is_in_reach)
 
+    def has_shards(self) -> bool:
+        return self._layout.count > 1
+
     def current(self) -> Store:
         return self._current or complete(self._follow())
 

@@ -6,12 +6,13 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 from lanework.queues.connection.calls import Calls
 from lanework.queues.connection.client import Client
 from lanework.queues.connection.connection import AsyncConnection, Connection, SyncConnection
 from lanework.queues.connection.discovery import Topology
+from lanework.queues.connection.errors import Outage
 from lanework.queues.connection.loop_pool import LoopPool
 from lanework.queues.connection.pool import ThreadPool, Work
 from lanework.queues.connection.url import Endpoint
@@ -53,22 +54,37 @@ class Primaries:
             pools.close()
 
 
+class Health(Protocol):
+    def refuse_if_long_down(self) -> None: ...
+
+    def note_silence_of(self, primary: Endpoint) -> None: ...
+
+
 class _SharedPool:
     """Stands for the pool of whichever primary has a shard: that of the threads, or of the running loop."""
 
-    def __init__(self, topology: Topology, primaries: Primaries, kind: type[Connection]) -> None:
+    def __init__(
+        self, client: ShardClient, topology: Topology, primaries: Primaries, kind: type[Connection]
+    ) -> None:
         self._topology, self._primaries, self._kind = topology, primaries, kind
+        self._health, self._is_quick = client.health, client.is_quick
 
     def current(self) -> _SharedPool:
         return self
 
     async def use(self, work: Work, *, probe: bool) -> list[Any]:
         prefix, endpoints = self._topology.address.prefix, self._primaries.endpoints
+        if not self._is_quick:
+            self._health.refuse_if_long_down()
         if not (endpoint := endpoints.get(prefix)):
             endpoint = endpoints[prefix] = await self._topology.find_primary(self._kind)
         pools = self._primaries.pools_at(endpoint)
         pool = pools.threads if self._kind is SyncConnection else pools.loops.current()
-        return await pool.use(work, probe=probe)
+        try:
+            return await pool.use(work, probe=probe)
+        except Outage:
+            self._health.note_silence_of(endpoint)
+            raise
 
     async def sleep(self, seconds: float) -> None:
         await (ThreadPool if self._kind is SyncConnection else LoopPool).sleep(seconds)
@@ -81,12 +97,19 @@ class ShardClient(Client):
     """A `quick` one gives up at once, for a caller that has other shards to serve."""
 
     def __init__(
-        self, first: Client, prefix: str, count: str, primaries: Callable[[], Primaries], *, quick: bool
+        self,
+        first: Client,
+        prefix: str,
+        count: str,
+        primaries: Callable[[], Primaries],
+        health: Health,
+        *,
+        quick: bool,
     ) -> None:
         vars(self).update(vars(first))
         self.address = replace(first.address, prefix=prefix)
         self.prefix, self._calls_by_pid = prefix, {}
-        self._count, self._primaries, self._is_quick = count, primaries, quick
+        self._count, self._primaries, self.health, self.is_quick = count, primaries, health, quick
 
     @property
     def primary(self) -> Endpoint | None:
@@ -108,12 +131,12 @@ class ShardClient(Client):
 
     def _start_in_this_process(self) -> Calls:
         topology, primaries = Topology(self.address, self.timeout, check=False), self._primaries()
-        if self._is_quick:
+        if self.is_quick:
             topology.outages.shorten(_QUICK_SECONDS)
         calls: Any = Calls(topology, self.pool_size, self.queue_listener)
         calls.script_keys = (2, self.prefix, self.prefix + self._count)
-        calls.threads = _SharedPool(topology, primaries, SyncConnection)
-        calls.loops = _SharedPool(topology, primaries, AsyncConnection)
+        calls.threads = _SharedPool(self, topology, primaries, SyncConnection)
+        calls.loops = _SharedPool(self, topology, primaries, AsyncConnection)
         self._calls_by_pid = {os.getpid(): calls}
         return self._calls()
 

@@ -8,10 +8,13 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TypeVar
 
 from lanework.queues.connection.client import Client
 from lanework.queues.connection.errors import ShardsChanged
+from lanework.queues.connection.outages import ELECTION_SECONDS
+from lanework.queues.connection.url import Endpoint
 from lanework.queues.shards.connections import Primaries, ShardClient
 from lanework.queues.shards.layout import Layout
 from lanework.queues.shards.placement import PERMITS, address_in, bucket_of, bucket_of_id
@@ -26,9 +29,11 @@ _PROBE_SECONDS = 0.1
 class Shard:
     """`store` waits for a failover, and `quick` does not."""
 
-    def __init__(self, address: int, client: ShardClient, quick_client: ShardClient) -> None:
-        self.address, self.client, self.quick_client = address, client, quick_client
-        self.store, self.quick = Store(client), Store(quick_client)
+    def __init__(self, address: int, new_client: Callable[..., ShardClient], shards: ShardSet) -> None:
+        self.address = address
+        self.client, self.quick_client = new_client(self, quick=False), new_client(self, quick=True)
+        self.store, self.quick = Store(self.client), Store(self.quick_client)
+        self._shards, self._down_since = shards, 0.0
         self.is_closed = False
         self._prober: threading.Thread | None = None
 
@@ -38,7 +43,7 @@ class Shard:
 
     @property
     def is_down(self) -> bool:
-        """From a failure inside `unless_down`, until it answers again."""
+        """From a failure until it answers again."""
         return self._prober is not None and self._prober.is_alive()
 
     @contextmanager
@@ -49,11 +54,24 @@ class Shard:
         except (ShardsChanged, RedisFull):
             raise
         except Unavailable:
-            self.suspect()
+            self._suspect()
 
-    def suspect(self) -> None:
-        """It counts as down until it answers."""
+    def refuse_if_long_down(self) -> None:
+        """Once a failover would have been over, waiting only keeps the caller from the other shards."""
+        patience = max(self.client.address.failover_wait, ELECTION_SECONDS)
+        if self.is_down and time.monotonic() > self._down_since + patience:
+            url = self.client.safe_url
+            raise Unavailable(f"Redis at {url} is unavailable: shard {self.name} does not answer.", url=url)
+
+    def note_silence_of(self, primary: Endpoint) -> None:
+        """Any shard that is not known to be elsewhere may be down too."""
+        for shard in self._shards.with_permits:
+            if shard.client.primary in (primary, None):
+                shard._suspect()
+
+    def _suspect(self) -> None:
         if not self.is_down:
+            self._down_since = time.monotonic()
             self._prober = threading.Thread(target=self._probe, name="lanework-shard", daemon=True)
             with suppress(RuntimeError):  # Python is shutting down.
                 self._prober.start()
@@ -102,12 +120,6 @@ class ShardSet(Sequence[Shard]):
     def is_in_reach(self, bucket: int) -> bool:
         return not self.of_bucket(bucket).is_down
 
-    def suspect(self, shard: Shard, primary: object) -> None:
-        """Also the other shards that were last seen on its primary."""
-        for each in self.with_permits:
-            if each is shard or (primary and each.client.primary == primary):
-                each.suspect()
-
     def likeliest_first(self, name: str) -> list[Shard]:
         """Where to look for a job or a batch."""
         return [*dict.fromkeys((self.of_id(name), *self._shards))]
@@ -125,9 +137,7 @@ class ShardSet(Sequence[Shard]):
 
     def _shard(self, address: int) -> Shard:
         named = self._first, self.layout.prefix_of(address, self._first.prefix), self.layout.stored_count
-        return Shard(
-            address, *(ShardClient(*named, self._own_primaries, quick=each) for each in (False, True))
-        )
+        return Shard(address, partial(ShardClient, *named, self._own_primaries), self)
 
 
 def grouped(items: Iterable[T], shard_of: Callable[[T], Shard]) -> dict[Shard, list[T]]:

@@ -61,6 +61,7 @@ class Heartbeat:
         self._last_error = ""
         self._recoveries: deque[Recovery] = deque()
         self._unrecovered: list[Recovery] = []
+        self._has_shards_down = False
         self._wakeup = threading.Event()
         self._stopping = self._leaving = False
         self._beat_now = True
@@ -169,6 +170,7 @@ class Heartbeat:
                 child.lease_lost = True
             elif not child.has_lease_expired():
                 child.shared.lease_until = lease_until
+        self._log_shards(beat.shards_down)
         if not beat.is_complete:  # A shard that is back must not wait long for its lease.
             self._beaten_at = min(sent_at, time.monotonic() + _LONGEST_SLEEP - self._app.lease / 6)
         if beat.needs_leader and not self._stopping:
@@ -176,6 +178,13 @@ class Heartbeat:
         if beat.routes != self._routes:
             self._find_queues()
             self._routes = beat.routes
+
+    def _log_shards(self, down: Sequence[str]) -> None:
+        if down and not self._has_shards_down:
+            log.warning("These shards do not answer: %s. Going on with the others.", ", ".join(down))
+        elif self._has_shards_down and not down:
+            log.warning("All shards answer again.")
+        self._has_shards_down = bool(down)
 
     def _find_queues(self) -> None:
         if not self._settings.queues:

@@ -18,7 +18,7 @@ from lanework.queues.shards.layout import Layout, StoredLayout
 from lanework.queues.shards.placement import MOST_SHARDS
 from lanework.queues.shards.shard_set import Shard, ShardSet
 from lanework.queues.store import Store
-from lanework.values.errors import ConfigError, InvalidState, InvalidValue
+from lanework.values.errors import ConfigError, InvalidState, InvalidValue, Unavailable
 
 _EARLIER, _IS_MOVING = "shards_before", "shards_moving"
 
@@ -36,11 +36,12 @@ class ShardState:
     prefix: str
     slot: int
     primary: str
-    waiting: int
-    running: int
-    scheduled: int
-    dead: int
-    finished: int
+    waiting: int | None = None
+    """None, like the other counts, if the shard does not answer."""
+    running: int | None = None
+    scheduled: int | None = None
+    dead: int | None = None
+    finished: int | None = None
     """Since Redis was empty."""
 
 
@@ -49,7 +50,7 @@ def describe(client: Client) -> list[ShardState]:
     if layout.count > 1:
         shards = ShardSet(client, layout)
         client.on_close.append(shards.close)
-        stores = {str(each.address): each.store for each in shards} | {"permits": shards.permits.store}
+        stores = {each.name: each.quick for each in shards.with_permits}
     else:
         stores = {"0": Store(client)}
     primaries = {
@@ -59,14 +60,18 @@ def describe(client: Client) -> list[ShardState]:
     }
     found = []
     for name, store in stores.items():
-        prefix, queues = store.client.prefix, store.queues.states()
-        slot, finished = tags.slot_of(hash_tag(prefix)), sum(each.finished for each in store.stats.by_queue())
-        sizes = [(each.ready + each.deferred, each.running, each.scheduled, each.dead) for each in queues]
-        waiting, running, scheduled, dead = map(sum, zip((0, 0, 0, 0), *sizes, strict=True))
-        found.append(
-            ShardState(name, prefix, slot, primaries[slot], waiting, running, scheduled, dead, finished)
-        )
+        slot = tags.slot_of(hash_tag(prefix := store.client.prefix))
+        found.append(ShardState(name, prefix, slot, primaries.get(slot, ""), *_counts(store)))
     return found
+
+
+def _counts(store: Store) -> tuple[int, ...]:
+    try:
+        queues, finished = store.queues.states(), sum(each.finished for each in store.stats.by_queue())
+    except Unavailable:
+        return ()
+    sizes = [(each.ready + each.deferred, each.running, each.scheduled, each.dead) for each in queues]
+    return *map(sum, zip((0, 0, 0, 0), *sizes, strict=True)), finished
 
 
 def grow(client: Client, count: int) -> Growth | None:

@@ -61,7 +61,7 @@ def obstacles(stores: Sequence[Store]) -> list[str]:
         open_queues and f"These queues are open: {_some(sorted(open_queues))}. Run `lanework close` on each.",
         busy
         and f"Jobs are waiting or running in {_some(busy)}. Run `lanework drain --due-within 1m`, and retry "
-        "or discard any dead letter that has jobs behind it.",
+        "or discard any dead letter that other jobs wait for, in its lane or with `after=`.",
         counts["lanes"]
         and not busy
         and f"In {counted(counts['lanes'], 'lane')}, the first job is backing off or in a wait. "

@@ -18,7 +18,7 @@ from lanework.queues.shards.routes.links import Links
 from lanework.queues.shards.routes.offers import Offer, new_offer
 from lanework.queues.shards.routes.route import Route
 from lanework.queues.shards.shard_set import Shard, grouped
-from lanework.values.errors import LaneworkError, RedisFull, Unavailable
+from lanework.values.errors import LaneworkError, QueueFull, RedisFull, Unavailable
 
 _MOST_MOVES = 20
 
@@ -57,6 +57,10 @@ class ShardedAdmission(Route):
             raise Unavailable(f"{refusal} Some jobs after that one were stored on other shards.") from refusal
         duplicates = {i: each.job_id for i, each in enumerate(offers[:count]) if each.job_id != ids[i]}
         alive_at = min((each.alive_at for each in offers[:count] if each.alive_at), default=0)
+        if isinstance(refusal, QueueFull):
+            refusal = QueueFull(
+                f"{refusal} That is one shard's share: the app has {len(self._shards)} shards."
+            )
         return Admitted(count, alive_at, duplicates, refusal)
 
     @operation
@@ -87,15 +91,10 @@ class ShardedAdmission(Route):
         kind = "promised" if is_spread and sure else kind
         groups = grouped(offers, lambda each: each.shard)
         for shard, group in groups.items():
-            jobs, primary = [each.as_sent() for each in group], shard.client.primary
-            try:
-                admitted = yield from shard.store.admission.offer.requests(
-                    jobs, [e.id for e in group], "", kind, first_try
-                )
-            except Unavailable as error:
-                if type(error) is Unavailable:  # Later jobs that may go anywhere then go elsewhere.
-                    self._shards.suspect(shard, primary)
-                raise
+            jobs = [each.as_sent() for each in group]
+            admitted = yield from shard.store.admission.offer.requests(
+                jobs, [e.id for e in group], "", kind, first_try
+            )
             for position, each in enumerate(group[: admitted.count]):
                 each.job_id, each.alive_at = (
                     (admitted.duplicates or {}).get(position, each.id),

@@ -70,6 +70,7 @@ class ShardedRegistration(Route):
             sum(self._routes.values()),
             is_by_shard=True,
             is_complete=len(replies) == len(self._parts),
+            shards_down=[shard.name for shard in self._parts if shard.is_down],
         )
 
     def _beat(
