@@ -53,6 +53,8 @@ class Client:
         self.fails_over = address.fails_over
         self.move_damaged: Callable[[], Script] | None = None
         """Gives the script that moves a key of the wrong type aside. The store sets it."""
+        self.shards = 1
+        """How many the app has, if this is the client of one of them."""
         self.on_close: list[Callable[[], None]] = []
         self.address, self.timeout, self.checks_server = address, timeout, check_server
         self.pool_size = address.max_connections or max_connections

@@ -23,6 +23,7 @@ class Sweeper:
 
     def __init__(self, client: Client) -> None:
         self._client = client
+        self._light_slice = -(-_SLICE // client.shards)  # All shards together check what one would.
         self._summary: Summary | None = None
         self._took_one_call = False
         self._full_passes_left = {"jobs": 0, "lanes": 0}
@@ -39,7 +40,7 @@ class Sweeper:
         if is_idle and not self._took_one_call and not any(self._full_passes_left.values()):
             return self._sweep_idle()
         # On a small and sound Redis, this one call is the whole sweep.
-        self._swept_ahead = dict(zip(_PARTS, self._run(*_PARTS), strict=False))
+        self._swept_ahead = dict(zip(_PARTS, self._run(*_PARTS, size=self._light_slice), strict=False))
         self._took_one_call = "lanes" in self._swept_ahead and bool(self._swept_ahead["lanes"][0])
         repairs = self._sweep_counts()
         if repairs or not summary or not before or summary.signs_of_damage - before.signs_of_damage:
@@ -80,8 +81,9 @@ class Sweeper:
     def _slices(self, part: str) -> Iterator[tuple[bool, list[str]]]:
         for _ in range(_FULL_SLICES):
             is_ahead = part in self._swept_ahead
-            at_end, repaired = self._swept_ahead.pop(part) if is_ahead else self._run(part)[0]
+            size = _SLICE if self._full_passes_left.get(part, True) else self._light_slice
+            at_end, repaired = self._swept_ahead.pop(part) if is_ahead else self._run(part, size=size)[0]
             yield bool(at_end), [text(repair) for repair in repaired]
 
-    def _run(self, *parts: str, size: int = _SLICE) -> list[tuple[int, list[bytes]]]:
+    def _run(self, *parts: str, size: int) -> list[tuple[int, list[bytes]]]:
         return list(scripts.run(self._client, "repair/sweep", size, *parts))

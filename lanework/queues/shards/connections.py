@@ -108,7 +108,7 @@ class ShardClient(Client):
     ) -> None:
         vars(self).update(vars(first))
         self.address = replace(first.address, prefix=prefix)
-        self.prefix, self._calls_by_pid = prefix, {}
+        self.prefix, self.shards, self._calls_by_pid = prefix, int(count.rstrip("?")), {}
         self._count, self._primaries, self.health, self.is_quick = count, primaries, health, quick
 
     @property

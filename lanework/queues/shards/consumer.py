@@ -33,6 +33,7 @@ from lanework.queues.shards.shard_set import Shard, ShardSet, grouped
 
 _TURN_SECONDS = 0.05
 _UNASKED_SECONDS = 0.25  # A busy consumer hears no wake-ups, so it asks each shard this often.
+_UNFIT_SECONDS = 0.5
 _RETRY_SECONDS = 0.1
 _LATE_SECONDS = 0.008  # With a run's own 20 ms, this stays inside a rate's margin.
 _NEVER = float("inf")
@@ -73,7 +74,7 @@ class _Part:
         if not (self.unfit and _kinds(capacity) <= self.unfit):
             return True
         # A call that looks past the first job has the better chance.
-        return monotonic() >= self.unfit_until + _UNASKED_SECONDS * ("look_past" not in capacity)
+        return monotonic() >= self.unfit_until + _UNFIT_SECONDS * ("look_past" not in capacity)
 
     @property
     def has_to_call(self) -> bool:
@@ -173,7 +174,7 @@ class Consumer:
                 *answer.stop_reasons
             }
             part.unfit = _kinds(capacity) if is_unfit else frozenset()
-            part.unfit_until = began + _UNASKED_SECONDS * ("look_past" in capacity)
+            part.unfit_until = began + _UNFIT_SECONDS * ("look_past" in capacity)
         if part.shard.address != PERMITS:
             if answer.claims:
                 self._turn_ends = min(self._turn_ends, began + _TURN_SECONDS)
