@@ -154,6 +154,7 @@ def test_the_shards_are_spread_evenly_over_the_primaries(primaries, count):
     assert max(shares) - min(shares) == bool(count % primaries) and len({*slots}) == count
 
 
+@pytest.mark.slow
 def test_running_workers_and_producers_follow_by_themselves(one_shard, tmp_path):
     with Project(tmp_path, one_shard.store.client.url) as project:
         tasks = project.define("""

@@ -75,6 +75,7 @@ def test_canceled_and_paused_jobs_take_no_slot(app):
     assert_sound(app)
 
 
+@pytest.mark.slow
 def test_workers_keep_to_a_rate_and_give_a_chunk_one_slot(project):
     tasks = project.define("""
         @app.task(lane="l{n}", limits=[app.limit("rate", rate="20/s")])

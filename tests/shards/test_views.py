@@ -58,6 +58,7 @@ def test_a_sharded_store_offers_all_that_a_store_does(app):
     assert missing == WITHIN_A_SHARD
 
 
+@pytest.mark.slow
 def test_the_commands_count_and_change_jobs_on_every_shard(app, jobs, project):
     project.define("")
     (queue,) = json.loads(project.run("status", "--json").stdout)["queues"]

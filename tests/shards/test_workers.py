@@ -1,8 +1,11 @@
 """How one process shares itself between the shards."""
 
+import pytest
+
 from tests.shards.scenes import LANES, ShardConsumer
 
 
+@pytest.mark.slow
 def test_async_jobs_start_on_any_shard_while_all_threads_are_busy(project):
     tasks = project.define("""
         @app.task(lane="{lane}")
