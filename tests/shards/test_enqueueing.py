@@ -112,3 +112,18 @@ def test_debounced_calls_meet_on_one_shard(app):
     index = app.task(name="index", debounce=Debounce(60, key="{doc}"))(lambda doc, edit: None)
     ids = [{index.enqueue(doc, edit).id for edit in range(3)} for doc in range(12)]
     assert [len(each) for each in ids] == [1] * 12 and app.store.queues.states()[0].scheduled == 12
+
+
+@pytest.mark.parametrize("lanes", [1, 50])
+def test_a_large_enqueue_keeps_each_lanes_order_and_its_keys(app, task, lanes):
+    calls = [task.using(lane=f"l{n % lanes}", idempotency_key=str(n)).prepare() for n in range(1500)]
+    ids = [job.id for job in app.enqueue_many(calls)]
+    assert [job.id for job in app.enqueue_many(calls)] == ids
+    first_lane = set(ids[::lanes][:250])
+    consumer, ran = ShardConsumer(app), []
+    while len(ran) < len(first_lane):
+        claims = consumer.exchange(threads=100, list_active=True).claims
+        ran += [claim.job_id for claim in claims if claim.job_id in first_lane]
+        consumer.finish(*claims)
+    assert ran == ids[::lanes][:250]
+    assert app.store.stats.by_queue()[0].accepted == 1500

@@ -37,6 +37,7 @@ Sent: TypeAlias = tuple[list[Job[R]], LaneworkError | None]
 
 # One call occupies Redis for a few milliseconds at most.
 _PORTION_JOBS, _PORTION_BYTES = 200, 2 * 1024 * 1024
+_SHARDED_PORTION_JOBS = 1000  # It is split between the shards, and small calls cost Redis more.
 _BYTES_PER_PARENT = _PORTION_BYTES // 500
 _ROOM_CHECK_SECONDS = 0.05
 # A run that enqueues more than this does so in bulk, and leaves the last of Redis's memory to other jobs.
@@ -87,7 +88,7 @@ class Producer:
 
     def enqueue_many(self, stream: Iterable[Prepared[R]], wait: float | None) -> Operation[list[Job[R]]]:
         jobs: list[Job[R]] = []
-        read_portion = partial(next, portions(stream), None)
+        read_portion = partial(next, portions(stream, self._portion_jobs), None)
         # Under Django a lazy stream may query the database, which async code must not do on the event loop.
         may_query = self.transactions and not isinstance(stream, Sequence)
         try:
@@ -99,7 +100,7 @@ class Producer:
             unsure = isinstance(error, Unavailable) and error.job_id
             error.add_note(
                 f"enqueue_many had stored {len(jobs)} jobs before this."
-                + (f" Up to {_PORTION_JOBS} more may have been stored." if unsure else "")
+                + (f" Up to {self._portion_jobs()} more may have been stored." if unsure else "")
             )
             raise
         return jobs
@@ -205,6 +206,9 @@ class Producer:
             raise refusal
         return jobs[0]
 
+    def _portion_jobs(self) -> int:
+        return _SHARDED_PORTION_JOBS if self.app.store.has_shards() else _PORTION_JOBS
+
     def _send_all(
         self, portion: list[Prepared[R]], jobs: list[Job[R]], wait: float | None
     ) -> Operation[None]:
@@ -267,10 +271,12 @@ class Producer:
         raise doubt
 
 
-def portions(stream: Iterable[Prepared[R]]) -> Iterator[list[Prepared[R]]]:
+def portions(
+    stream: Iterable[Prepared[R]], most_jobs: Callable[[], int] = lambda: _PORTION_JOBS
+) -> Iterator[list[Prepared[R]]]:
     """As many jobs as one call to Redis takes. No portion is empty."""
     portion: list[Prepared[R]] = []
-    size = 0
+    size, most = 0, most_jobs()
     try:
         for prepared in stream:
             if type(prepared) is not Prepared:
@@ -281,9 +287,9 @@ def portions(stream: Iterable[Prepared[R]]) -> Iterator[list[Prepared[R]]]:
             size += len(prepared.payload)
             if "after" in prepared.options:
                 size += _BYTES_PER_PARENT * len(prepared.options["after"])
-            if len(portion) == _PORTION_JOBS or size >= _PORTION_BYTES:
+            if len(portion) == most or size >= _PORTION_BYTES:
                 yield portion
-                portion, size = [], 0
+                portion, size, most = [], 0, most_jobs()
     except Exception:
         if portion:  # Everything before the bad item is stored, so that `accepted` is that item's position.
             yield portion

@@ -5,6 +5,7 @@ round first finds the jobs that are sure to be accepted, and sends only those. A
 then offered alone.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ from lanework.queues.shards.shard_set import Shard, grouped
 from lanework.values.errors import LaneworkError, QueueFull, RedisFull, Unavailable
 
 _MOST_MOVES = 20
+_MOST_FOR_A_SHARD = 200  # so that no script holds Redis for longer than on one shard
 
 
 class ShardedAdmission(Route):
@@ -79,7 +81,7 @@ class ShardedAdmission(Route):
     def _round(
         self, offers: list[Offer], links: Links, kind: ProducerKind, first_try: float
     ) -> Operation[LaneworkError | None]:
-        offers = _up_to_a_rival_key(offers)
+        offers = _up_to_a_rival_key(_up_to_a_full_call(offers))
         offers = offers[: (yield from links.resolve(offers))]
         is_spread = any(each.wanted is not offers[0].wanted for each in offers)
         sure = yield from self._reserve(offers, kind, checks_queues=is_spread)
@@ -135,6 +137,15 @@ class ShardedAdmission(Route):
 
     def _shard_with_key(self, offer: Offer) -> Shard:
         return self._shards.by_address[offer.key.address] if offer.key else offer.wanted
+
+
+def _up_to_a_full_call(offers: list[Offer]) -> list[Offer]:
+    sizes = Counter[Shard]()
+    for position, each in enumerate(offers if len(offers) > _MOST_FOR_A_SHARD else ()):
+        sizes[each.wanted] += 1
+        if sizes[each.wanted] > _MOST_FOR_A_SHARD:
+            return offers[:position]
+    return offers
 
 
 def _up_to_a_rival_key(offers: list[Offer]) -> list[Offer]:
