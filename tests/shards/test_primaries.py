@@ -113,7 +113,8 @@ def test_the_outbox_sends_the_rows_of_the_other_primaries(cluster, project, tmp_
     engine, metadata = sa.create_engine(f"sqlite:///{tmp_path}/db"), sa.MetaData()
     outbox = Outbox(tasks.app, engine, metadata)
     metadata.create_all(engine)
-    tasks.work.enqueue(lane_on(0, 12))
+    # A row that is as old as the shards could have been sent to any of them.
+    until(lambda: time.time() > tasks.app.store.current().shards.layout.since + 2)
     down = kill_another_primary(cluster, tasks.app)
     with Session(engine) as session, session.begin():
         jobs = [outbox.enqueue(session, tasks.work.prepare(lane_on(n % 12, 12))) for n in range(24)]

@@ -175,7 +175,8 @@ class Heartbeat:
             self._beaten_at = min(sent_at, time.monotonic() + _LONGEST_SLEEP - self._app.lease / 6)
         if beat.needs_leader and not self._stopping:
             self._on_no_leader()
-        if beat.routes != self._routes:
+        # Waiting for a shard that is down would cost the leases on all the others.
+        if beat.routes != self._routes and beat.is_complete:
             self._find_queues()
             self._routes = beat.routes
 
