@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 from lanework import JobNotFound, Unavailable
+from lanework.queues.connection.keys import Key
 from tests.chaos.handles import read_attempts, read_result
 from tests.chaos.history import HEAD_START, Event
 
@@ -70,10 +71,22 @@ class Callers:
             self._insist(lambda: read_result(self._history, partial(handle.result, _PATIENCE), job))
             read_attempts(self._history, handle, job)
 
+    def _has_reached_its_shard(self, handle):
+        """With shards, a new loop must first find a primary and connect, which can outlast the head start."""
+        if not self._app.store.has_shards():
+            return True
+        client = self._app.store.current().shards.of_id(handle.id).quick_client
+        with suppress(Unavailable):
+            return client.call("EXISTS", Key.readers.under(client.prefix, handle.id))
+        return False
+
     def _wait_for(self, job, handle):
         """The caller's loop is busy as the job ends, or it would look before the result could expire."""
 
         def be_busy():
+            if not self._has_reached_its_shard(handle):
+                asyncio.get_running_loop().call_later(HEAD_START, be_busy)
+                return
             self._answered.add(job)
             time.sleep(_BUSY_SECONDS)
 
