@@ -7,7 +7,7 @@ operations.py.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -225,6 +225,10 @@ class Store:
     def has_shards(self) -> bool:
         """As far as this process knows. If so, one call's outage may be no other's."""
         return False
+
+    def partial_view(self) -> AbstractContextManager[list[str]]:
+        """Inside it, reports leave out the shards that are down, rather than fail. It gives their names."""
+        return nullcontext([])
 
     def current(self) -> Store:
         """Whoever keeps something that a subject has made must make it again when this changes."""

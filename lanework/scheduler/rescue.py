@@ -77,8 +77,15 @@ class Rescuer:
         if not (abandoned := app.store.rescues.abandoned_queues()):
             return []
         names = [name for name in app_queues(app) if name in abandoned and app.queue_options(name).rescue]
-        states = app.store.queues.states_in_reach(names) if names else []
-        return [state for state in states if not state.workers and state.rescue_deaths < MOST_DEATHS]
+        return [
+            state for state in self._states(names) if not state.workers and state.rescue_deaths < MOST_DEATHS
+        ]
+
+    def _states(self, names: Sequence[str]) -> list[QueueState]:
+        if not names:
+            return []
+        with self._app.store.partial_view():
+            return self._app.store.queues.states(names)
 
     def _start(self, states: Sequence[QueueState]) -> None:
         dead, settings, queues = [state for state in states if state.is_dead], self._settings, _names(states)
@@ -120,8 +127,7 @@ class Rescuer:
             self._ask_to_stop(rescue, "The rescue is stuck")
 
     def _has_regular_worker(self, queues: set[str]) -> bool:
-        states = self._app.store.queues.states_in_reach(list(queues)) if queues else []
-        return any(state.workers for state in states)
+        return any(state.workers for state in self._states([*queues]))
 
     def _is_stuck(self, rescue: _Rescue) -> bool:
         """One that hangs before it registers, or is frozen, cannot say so."""

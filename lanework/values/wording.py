@@ -1,5 +1,6 @@
 """Counts, durations and times in words, as the commands, the pages and the alerts show them."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 _UNITS = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"), (0.001, "ms"))
@@ -28,3 +29,7 @@ def relative(moment: datetime, now: datetime) -> str:
         return "just now"
     span = duration(round(abs(seconds)))
     return f"{span} ago" if seconds > 0 else f"in {span}"
+
+
+def shards_left_out(names: Sequence[str]) -> str:
+    return f"These shards do not answer, and what they hold is left out here: {', '.join(names)}."

@@ -1,8 +1,9 @@
 """Puts the web app together."""
 
 import os
+from contextlib import nullcontext
 
-from flask import Flask
+from flask import Flask, g, request
 from flask.typing import ResponseReturnValue
 
 from lanework.app import App
@@ -14,8 +15,14 @@ from lanework.web.visitors import operator_name
 
 
 class _Web(Flask):
+    def __init__(self, app: App) -> None:
+        super().__init__("lanework.web")
+        self._app = app
+
     def dispatch_request(self) -> ResponseReturnValue:
-        with acting_as(operator_name()):
+        # Only these pages can say that they leave a shard out.
+        view = self._app.store.partial_view() if request.blueprint in ("pages", "lists") else nullcontext([])
+        with acting_as(operator_name()), view as g.shards_down:
             return super().dispatch_request()
 
 
@@ -31,7 +38,7 @@ def create_app(app: App, *, login: Login | None = None, event_streams: int = 0) 
 
 
 def assemble(app: App, guard: Guard, places: StreamPlaces) -> Flask:
-    web = _Web("lanework.web")
+    web = _Web(app)
     rendering.prepare(web)
     web.url_map.redirect_defaults = False
     guard.protect(web)

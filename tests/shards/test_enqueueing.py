@@ -8,8 +8,8 @@ import pytest
 
 from lanework import Debounce, IdempotencyConflict, QueueClosed, QueueFull
 from lanework.queues.operations import complete
+from lanework.queues.shards.enqueueing.offers import new_offer
 from lanework.queues.shards.keys import pointers
-from lanework.queues.shards.routes.offers import new_offer
 from tests.shards.scenes import LANES, ShardConsumer, assert_sound, keys_like
 
 

@@ -179,7 +179,7 @@ def test_the_current_dump_has_every_key_that_lasts():
         Key.idempotency_expiry,
     }
     of_shards = {Key.messages, Key.addressees, Key.received, Key.remote_readers}
-    of_shards |= {Key.pointers, Key.fences, Key.permits}
+    of_shards |= {Key.layout, Key.pointers, Key.fences, Key.permits}
     names = [name.removeprefix("rq:") for name in load(FORMAT_VERSION)["keys"]]
     found = {
         key for key in Key for name in names if name == key or (key[-1] in ":-" and name.startswith(key))

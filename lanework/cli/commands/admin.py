@@ -93,8 +93,9 @@ def _set_flag(
     app = options.open_app()
     if not force:
         advice = " If it is yet to come, add --force."
-        require_queues(app, queues, advice)
-        _require("task", tasks, {*app.tasks, *app.store.registry.known_tasks()}, advice)
+        with app.store.partial_view():
+            require_queues(app, queues, advice)
+            _require("task", tasks, {*app.tasks, *app.store.registry.known_tasks()}, advice)
         if limits:
             _require("limit", limits, {each.name for each in app.limit_states()}, advice)
     if schedules:

@@ -75,7 +75,9 @@ def job(
     info, steps = handle.info(), handle.steps()
     timeline = app.store.timelines.read(info.id, with_logs=show_args)
     attempts, logs = [run.attempt for run in timeline.runs], {r.number: r.log for r in timeline.runs if r.log}
-    why, arguments = app.store.reasons.why(info), describe_arguments(app, info.id) if show_args else None
+    arguments = describe_arguments(app, info.id) if show_args else None
+    with app.store.partial_view():
+        why = app.store.reasons.why(info)
     if as_json:
         shown = {"why": why, "attempts": attempts, "actions": timeline.actions, "steps": steps}
         return print_json(vars(info) | shown | ({"arguments": arguments, "logs": logs} if show_args else {}))

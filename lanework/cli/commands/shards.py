@@ -6,7 +6,7 @@ import click
 
 from lanework.cli import options, output
 from lanework.cli.bare_output import print_json
-from lanework.queues.shards.growth import growth
+from lanework.queues.shards.growth import description, growth
 from lanework.values.wording import counted
 
 _HEADERS = ("Shard", "Prefix", "Slot", "Primary", "Waiting", "Running", "Scheduled", "Dead", "Finished")
@@ -27,7 +27,7 @@ def shards(action: str | None, count: int | None, as_json: bool) -> None:
         raise click.UsageError("Say how many shards, as in: lanework shards set 12")
     client = options.open_app().store.client
     done = growth.grow(client, count) if count is not None else None
-    states = growth.describe(client)
+    states = description.describe(client)
     if as_json:
         return print_json({"shards": states, **(vars(done) if done else {})})
     rows = [["down" if cell is None else cell for cell in astuple(state)] for state in states]

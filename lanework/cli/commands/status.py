@@ -21,7 +21,7 @@ from lanework.queues.registry.workers import WorkerInfo
 from lanework.queues.reports.queue_states import QueueState
 from lanework.queues.schedules.schedules import Schedule
 from lanework.values.errors import Unavailable
-from lanework.values.wording import counted, duration
+from lanework.values.wording import counted, duration, shards_left_out
 
 _SHOWN = 10
 _SHORTEST_INTERVAL = 0.1
@@ -30,6 +30,7 @@ _SHORTEST_INTERVAL = 0.1
 @dataclass(frozen=True)
 class _Overview:
     redis: str
+    shards_down: list[str]
     alerts: list[Alert]
     queues: list[QueueState]
     workers: list[WorkerInfo]
@@ -43,12 +44,18 @@ class _Overview:
 
     @classmethod
     def read(cls, app: App) -> Self:
+        with app.store.partial_view() as shards_down:
+            return cls._read(app, shards_down)
+
+    @classmethod
+    def _read(cls, app: App, shards_down: list[str]) -> Self:
         store = app.store
         queues = store.queues.states()
         if unused := sorted(set(app.queue_names()).difference(queue.name for queue in queues)):
             queues += store.queues.states(unused)
         return cls(
             redis=store.client.safe_url,
+            shards_down=shards_down,
             alerts=store.open_alerts.read(),
             queues=queues,
             workers=store.workers.all(),
@@ -124,6 +131,7 @@ def _render(now: _Overview) -> RenderableType:
     scheduler = counted(len(now.schedulers), "scheduler") if now.schedulers else "no scheduler"
     return output.stack(
         plain(f"Redis at {now.redis}: {counted(serving, 'worker')}, {scheduler}"),
+        plain(shards_left_out(now.shards_down), "red") if now.shards_down else None,
         table(
             "Alerts",
             ("Since", "What", "Owner"),

@@ -74,9 +74,6 @@ class Alerts(Subject):
         alerts, elsewhere = list(filter(None, map(alert_of, records))), frozenset(map(text, others))
         return Watch(at(now), bool(had_scheduler), elsewhere, alerts, bool(has_routes), bool(any_stuck))
 
-    def shards_down(self) -> list[str]:
-        return []
-
     def blocked_lanes(self, queue: str, seconds: float) -> list[BlockedLane]:
         """Some of the lanes in which a job of this queue has waited that long behind one head."""
         for _ in range(_SLICES_PER_CHECK):
@@ -90,15 +87,20 @@ class Alerts(Subject):
             for lane, head, task, phase, milliseconds in found
         ]
 
-    def review(self, findings: Iterable[Finding], in_progress: Sequence[bytes]) -> list[Notification]:
-        """Returns what the caller must now deliver, besides the receipts that it has `in_progress`."""
+    def review(
+        self, findings: Iterable[Finding], in_progress: Sequence[bytes], *, only: str = ""
+    ) -> list[Notification]:
+        """Returns what the caller must now deliver, besides the receipts that it has `in_progress`.
+
+        If the caller has looked for `only` one kind of trouble, no alert of another is resolved.
+        """
         rows = [
             (f.kind, f.subject, f.message, f.owner or "", round(f.patience * 1000), _LINGER_MILLISECONDS)
             for f in findings
         ]
         notifications = []
         for receipt in sorted(
-            scripts.run(self._client, "alerts/review_alerts", scripts.pack([rows, in_progress]))
+            scripts.run(self._client, "alerts/review_alerts", scripts.pack([rows, in_progress, only]))
         ):
             state, _, record = receipt.partition(b"\n")[2].partition(b"\n")
             if state in _STATES and (alert := alert_of(record, _STATES[state])):

@@ -1,5 +1,6 @@
 """The alerts that are open."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 from lanework.queues.alerts.alert import Alert, AlertState
@@ -11,10 +12,12 @@ from lanework.queues.subject import Subject
 
 class OpenAlerts(Subject):
     def read(self) -> list[Alert]:
-        """Newest first."""
         (flat,) = self._pipeline([("HGETALL", Key.alerts.under(self._client.prefix))])
-        alerts = [alert for _, record in pairs(flat) if (alert := alert_of(record))]
-        return sorted(alerts, key=lambda alert: (alert.since, alert.kind, alert.subject), reverse=True)
+        return newest_first(alert for _, record in pairs(flat) if (alert := alert_of(record)))
+
+
+def newest_first(alerts: Iterable[Alert]) -> list[Alert]:
+    return sorted(alerts, key=lambda alert: (alert.since, alert.kind, alert.subject), reverse=True)
 
 
 def alert_of(record: bytes, state: AlertState = "firing") -> Alert | None:

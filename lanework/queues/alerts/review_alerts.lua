@@ -1,19 +1,20 @@
 #!lua flags=allow-oom
 -- Takes one check's findings, resolves the alerts that have expired, and leases notifications to the caller.
--- Input: ARGV[1] = msgpack of {findings as `raise` takes them, the notifications that the caller is still delivering}.
+-- Input: ARGV[1] = msgpack of {findings as `raise` takes them, the notifications that the caller is still delivering,
+--   the only kind that may be resolved or ''}.
 -- Output: the further notifications that the caller is to deliver. If it goes silent, they pass to another.
 -- Errors: none.
 -- include alerts/_alerts
 
 local LEASE = 30000
-local findings, delivering = unpack(cmsgpack.unpack(ARGV[1]))
+local findings, delivering, only = unpack(cmsgpack.unpack(ARGV[1]))
 
 for _, finding in ipairs(findings) do raise(unpack(finding)) end
 
 local fields = call('HGETALL', K.alerts)
 for i = 1, #fields, 2 do
   local alert = alert_record(fields[i + 1])
-  if uint(alert.lapses) <= now then
+  if uint(alert.lapses) <= now and (only == '' or only == alert.kind) then
     if alert.since then announce('resolved', alert) end
     call('HDEL', K.alerts, fields[i])
   end

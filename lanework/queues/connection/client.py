@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     import redis
 
     from lanework.queues.connection.calls import Calls
+    from lanework.queues.connection.discovery import Topology
 
 __all__ = ["Client", "FullOnRepeat", "Script"]
 
@@ -64,6 +65,10 @@ class Client:
 
     def __repr__(self) -> str:
         return f"Client({self.safe_url!r})"
+
+    @property
+    def topology(self) -> Topology:
+        return self._calls().topology
 
     def run(
         self,

@@ -1,7 +1,7 @@
 """Finding the primary and connecting to it.
 
 A shard lives in one hash slot, so a single server, Sentinel and Cluster differ only in whom to ask for the
-primary. Every new connection asks again; no answer is kept that could go stale.
+primary. Every new connection asks again; none goes by an answer that could be stale.
 
 redis-py's `Sentinel` needs a command that the documented ACL lacks, takes a wrong password for an outage, and
 names a primary that is being replaced. Its `RedisCluster` routes each command, and WAIT to the wrong
@@ -47,6 +47,7 @@ class Topology:
         self.outages = Outages(address)
         self._must_check = check
         self._seeds = address.endpoints  # Whom to ask for the primary, in order.
+        self._last_slots: list[tuple[range, Endpoint]] = []
 
     async def connect(self, kind: type[C], raw: Any = None) -> C:
         """A connection to the primary. `raw` is a redis-py connection to use, in place of a new one."""
@@ -176,6 +177,11 @@ class Topology:
                 raise refusal
         raise Outage(f"no primary was found ({'; '.join(map(str, failures[:5]))})")
 
+    def last_primary_of(self, key: str) -> Endpoint | None:
+        """As a Cluster gave it in the last `find_primary`."""
+        slot = key_slot(key.encode())
+        return next((primary for slots, primary in self._last_slots if slot in slots), None)
+
     async def _ask_sentinel(self, connection: Connection) -> Endpoint:
         service, sentinel = self.address.service, connection.endpoint
         named, state = await connection.exchange(
@@ -201,14 +207,14 @@ class Topology:
         if is_error(ranges, "ERR This instance has cluster support disabled"):
             raise ConfigError(f"Redis at {asked} is not a Cluster node. Start the URL with redis://.")
         slot = key_slot(self.address.prefix.encode())
-        primary, members = None, list(self.address.endpoints)
+        slots, members = [], list(self.address.endpoints)
         for (first, last), nodes in parse_cluster_slots(
             self._accept(ranges), current_host=asked.host
         ).items():
             members += [Endpoint(*node) for node in (nodes["primary"], *nodes["replicas"])]
-            if first <= slot <= last:
-                primary = Endpoint(*nodes["primary"])
-        if primary is None:
+            slots.append((range(first, last + 1), Endpoint(*nodes["primary"])))
+        self._last_slots = slots
+        if (primary := self.last_primary_of(self.address.prefix)) is None:
             raise Outage(f"{asked} knows no node that serves slot {slot}")
         # The other nodes can name the next primary, even if every host in the URL is gone.
         self._seeds = tuple(dict.fromkeys(members))[: len(self.address.endpoints) + _SPARE_SEEDS]

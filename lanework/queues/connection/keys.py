@@ -112,6 +112,7 @@ class Key(StrEnum):
     abandoned = "lw:abandoned"
 
     # Between shards
+    layout = "lw:layout"
     messages = "lw:messages:"  # + address
     addressees = "lw:addressees"
     received = "lw:received"

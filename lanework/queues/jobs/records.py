@@ -234,11 +234,7 @@ class Jobs(Subject):
 
     @operation
     def info(self, job_id: str) -> Operation[JobInfo]:
-        if infos := (yield from self.infos.requests([job_id])):
-            return infos[0]
-        if isinstance((yield from self.find.requests(job_id)), Missing):
-            raise not_found(job_id)
-        return JobInfo(job_id, Status.FINISHED, Phase.FINISHED)
+        return read_info(self, job_id)
 
     @operation
     def infos(self, ids: Sequence[str]) -> Operation[list[JobInfo]]:
@@ -294,6 +290,14 @@ class Jobs(Subject):
             case [now]:
                 return Found(now, Status.FINISHED, has_record=False)
         return Missing(number(reply))
+
+
+def read_info(jobs: Any, job_id: str) -> Operation[JobInfo]:
+    """`jobs` is a `Jobs`, or that of an app with shards."""
+    infos: list[JobInfo] = yield from jobs.infos.requests([job_id])
+    if not infos and isinstance((yield from jobs.find.requests(job_id)), Missing):
+        raise not_found(job_id)
+    return infos[0] if infos else JobInfo(job_id, Status.FINISHED, Phase.FINISHED)
 
 
 def not_found(job_id: str) -> JobNotFound:

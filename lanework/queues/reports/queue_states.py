@@ -82,7 +82,3 @@ class Queues(Subject):
             QueueState(**{text(key): text(v) if isinstance(v, bytes) else v for key, v in state.items()})  # type: ignore[arg-type]
             for state in scripts.unpack(packed)
         ]
-
-    def states_in_reach(self, names: Sequence[str]) -> list[QueueState]:
-        """As `states`, but an app with shards leaves out those that are down."""
-        return self.states(names)

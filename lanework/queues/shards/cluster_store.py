@@ -7,7 +7,7 @@ before the first call, and again whenever a script refuses it.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any, TypeVar, cast
 
 from lanework.queues.connection.client import Client
@@ -15,7 +15,7 @@ from lanework.queues.connection.errors import ShardsChanged
 from lanework.queues.enqueue.prepared import Prepared
 from lanework.queues.operations import Operation, complete
 from lanework.queues.shards import placement
-from lanework.queues.shards.layout import Layout, StoredLayout
+from lanework.queues.shards.layout import Layout
 from lanework.queues.store import Store
 from lanework.values.errors import Unavailable
 
@@ -51,26 +51,32 @@ class ClusterStore:
         return self._current or complete(self._follow())
 
     @contextmanager
+    def partial_view(self) -> Iterator[list[str]]:
+        with ExitStack() as stack:
+            yield self.call(lambda store: stack.enter_context(store.partial_view()))
+
+    @contextmanager
     def unchecked(self) -> Iterator[Store]:
         with closing(Client(self.client.url, self.client.options, check_server=False)) as client:
             yield open_store(client)
 
     def call(self, use: Callable[[Store], T]) -> T:
-        store = self.current()
         try:
-            return use(store)
+            return use(self.current())
         except ShardsChanged:
-            return use(complete(self._follow(store)))
+            return use(complete(self._follow()))
 
     def requests(self, use: Callable[[Store], Operation[T]]) -> Operation[T]:
         store = self._current or (yield from self._follow())
         try:
             return (yield from use(store))
         except ShardsChanged:
-            return (yield from use((yield from self._follow(store))))
+            return (yield from use((yield from self._follow())))
 
-    def _follow(self, refused: Store | None = None) -> Operation[Store]:
-        layout = yield from StoredLayout(self.client).read.requests()
+    def _follow(self) -> Operation[Store]:
+        from lanework.queues.shards.layout_copies import find_layout  # It imports redis-py, which is slow.
+
+        layout, is_first_down = yield from find_layout(self.client)
         if layout.is_growing:
             raise Unavailable(
                 f"The app at {self.client.safe_url} is being given {layout.count} shards. If that was "
@@ -84,6 +90,8 @@ class ClusterStore:
             from lanework.queues.shards.sharded_store import ShardedStore  # Most apps never need it.
 
             sharded = ShardedStore(self.client, layout)
+            if is_first_down:
+                sharded.shards.note_first_is_down()
             store, self._is_in_reach = cast(Store, sharded), sharded.shards.is_in_reach
         self._current, self._layout = store, layout
         return store

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
-from lanework.queues.connection.calls import Calls
+from lanework.queues.connection.calls import Calls, Pool
 from lanework.queues.connection.client import Client
 from lanework.queues.connection.connection import AsyncConnection, Connection, SyncConnection
 from lanework.queues.connection.discovery import Topology
@@ -16,6 +16,7 @@ from lanework.queues.connection.errors import Outage
 from lanework.queues.connection.loop_pool import LoopPool
 from lanework.queues.connection.pool import ThreadPool, Work
 from lanework.queues.connection.url import Endpoint
+from lanework.queues.shards.layout import Layout
 
 _QUICK_SECONDS = 0.05
 _SHORTEST_POLL, _LONGEST_POLL = 0.002, 0.1
@@ -31,11 +32,23 @@ class _OnePrimary(Topology):
 class Primaries:
     """One process's pools, and which primary each shard was last found on."""
 
-    def __init__(self, first: Client) -> None:
-        self.pid, self._first = os.getpid(), first
+    def __init__(self, first: Client, prefixes: Sequence[str] = ()) -> None:
+        self.pid, self._first, self._never_found = os.getpid(), first, prefixes
         self.endpoints: dict[str, Endpoint] = {}
         """By a shard's prefix."""
         self._pools: dict[Endpoint, Calls] = {}
+
+    async def find(self, topology: Topology, kind: type[Connection]) -> Endpoint:
+        found = self.endpoints[topology.address.prefix] = await topology.find_primary(kind)
+        self.place_all(topology)
+        return found
+
+    def place_all(self, topology: Topology) -> None:
+        """The first answer that the Cluster gives serves every shard."""
+        prefixes, self._never_found = self._never_found, ()
+        for prefix in prefixes:
+            if endpoint := topology.last_primary_of(prefix):
+                self.endpoints.setdefault(prefix, endpoint)
 
     def pools_at(self, endpoint: Endpoint) -> Calls:
         if endpoint not in self._pools:
@@ -73,15 +86,14 @@ class _SharedPool:
         return self
 
     async def use(self, work: Work, *, probe: bool) -> list[Any]:
-        prefix, endpoints = self._topology.address.prefix, self._primaries.endpoints
+        topology, primaries = self._topology, self._primaries
         if not self._is_quick:
             self._health.refuse_if_long_down()
-        if not (endpoint := endpoints.get(prefix)):
-            endpoint = endpoints[prefix] = await self._topology.find_primary(self._kind)
-        pools = self._primaries.pools_at(endpoint)
-        pool = pools.threads if self._kind is SyncConnection else pools.loops.current()
+        endpoint = primaries.endpoints.get(topology.address.prefix) or await primaries.find(
+            topology, self._kind
+        )
         try:
-            return await pool.use(work, probe=probe)
+            return await pool_for(primaries.pools_at(endpoint), self._kind).use(work, probe=probe)
         except Outage:
             self._health.note_silence_of(endpoint)
             raise
@@ -100,7 +112,7 @@ class ShardClient(Client):
         self,
         first: Client,
         prefix: str,
-        count: str,
+        layout: Layout,
         primaries: Callable[[], Primaries],
         health: Health,
         *,
@@ -108,8 +120,13 @@ class ShardClient(Client):
     ) -> None:
         vars(self).update(vars(first))
         self.address = replace(first.address, prefix=prefix)
-        self.prefix, self.shards, self._calls_by_pid = prefix, int(count.rstrip("?")), {}
-        self._count, self._primaries, self.health, self.is_quick = count, primaries, health, quick
+        self.prefix, self.shards, self._calls_by_pid = prefix, layout.count, {}
+        self._count, self._primaries, self.health, self.is_quick = (
+            layout.stored_count,
+            primaries,
+            health,
+            quick,
+        )
 
     @property
     def primary(self) -> Endpoint | None:
@@ -139,6 +156,10 @@ class ShardClient(Client):
         calls.loops = _SharedPool(self, topology, primaries, AsyncConnection)
         self._calls_by_pid = {os.getpid(): calls}
         return self._calls()
+
+
+def pool_for(calls: Calls, kind: type[Connection]) -> Pool:
+    return calls.threads if kind is SyncConnection else calls.loops.current()
 
 
 def poll_pause(waited: float) -> float:

@@ -1,4 +1,4 @@
-"""How many shards an app has, and their hash tags. The first shard's settings hold this."""
+"""How many shards an app has, and their hash tags. Every shard's settings hold this."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from lanework.queues.connection.keys import Key
 from lanework.queues.connection.url import hash_tag
 from lanework.queues.operations import Operation, operation
 from lanework.queues.scripting.scripts import number, text
-from lanework.queues.shards.placement import PERMITS
+from lanework.queues.shards.placement import PERMITS, made_at
 from lanework.queues.subject import Subject
 
 FIELDS = ("shards", "shard_tags", "shards_since")
@@ -28,25 +28,35 @@ class Layout:
     """When the number last changed, in seconds."""
     is_growing: bool = False
 
+    @classmethod
+    def parse(cls, count: bytes | None, tags: bytes | None, since: bytes | None) -> Layout:
+        if not count:
+            return cls()
+        plain = text(count).removesuffix(GROWING)
+        return cls(int(plain), tuple(text(tags).split()), number(since), plain != text(count))
+
+    @property
+    def fields(self) -> dict[str, str]:
+        return dict(zip(FIELDS, (self.stored_count, " ".join(self.tags), str(self.since)), strict=True))
+
     @property
     def stored_count(self) -> str:
         return f"{self.count}{GROWING * self.is_growing}"
 
-    @property
-    def is_recent(self) -> bool:
-        """Whether receipts and ended batches may still be where an earlier number put them."""
-        return time.time() < self.since + _RECENT_SECONDS
+    def may_be_elsewhere(self, name: str) -> bool:
+        """Whether a receipt or an ended batch with this id may be where an earlier number put it."""
+        return time.time() < self.since + _RECENT_SECONDS and made_at(name) <= self.since + 1
 
     def prefix_of(self, address: int, first_prefix: str) -> str:
-        tag = self.tags[-1 if address == PERMITS else address]
-        return first_prefix.replace(f"{{{hash_tag(first_prefix)}}}", f"{{{tag}}}", 1)
+        return with_tag(first_prefix, self.tags[-1 if address == PERMITS else address])
+
+
+def with_tag(prefix: str, tag: str) -> str:
+    return prefix.replace(f"{{{hash_tag(prefix)}}}", f"{{{tag}}}", 1)
 
 
 class StoredLayout(Subject):
     @operation
-    def read(self) -> Operation[Layout]:
-        count, tags, since = yield self._command("HMGET", Key.settings.under(self._client.prefix), *FIELDS)
-        if not count:
-            return Layout()
-        plain = text(count).removesuffix(GROWING)
-        return Layout(int(plain), tuple(text(tags).split()), number(since), plain != text(count))
+    def read(self, *, retry: bool = True) -> Operation[Layout]:
+        key = Key.settings.under(self._client.prefix)
+        return Layout.parse(*(yield self._command("HMGET", key, *FIELDS, retry=retry)))

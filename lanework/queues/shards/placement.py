@@ -30,6 +30,11 @@ def bucket_of_id(name: str) -> int:
     return int(name[-3:], 16) if _OWN_ID.fullmatch(name) else bucket_of(name)
 
 
+def made_at(name: str) -> float:
+    """In seconds, or 0 for an id that Lanework did not make."""
+    return (int(name[:14], 16) << 6) / 1e9 if _OWN_ID.fullmatch(name) else 0
+
+
 def bucket_of_digest(digest: str) -> int:
     return int(digest[:3], 16)
 

@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import TypeVar
 
@@ -17,6 +18,7 @@ from lanework.queues.connection.outages import ELECTION_SECONDS
 from lanework.queues.connection.url import Endpoint
 from lanework.queues.shards.connections import Primaries, ShardClient
 from lanework.queues.shards.layout import Layout
+from lanework.queues.shards.layout_copies import write_copies
 from lanework.queues.shards.placement import PERMITS, address_in, bucket_of, bucket_of_id
 from lanework.queues.store import Store
 from lanework.values.errors import RedisFull, Unavailable
@@ -24,6 +26,7 @@ from lanework.values.errors import RedisFull, Unavailable
 T = TypeVar("T")
 
 _PROBE_SECONDS = 0.1
+_left_out: ContextVar[Sequence[Shard]] = ContextVar("lanework_left_out", default=())
 
 
 class Shard:
@@ -46,6 +49,11 @@ class Shard:
         """From a failure until it answers again."""
         return self._prober is not None and self._prober.is_alive()
 
+    @property
+    def is_long_down(self) -> bool:
+        patience = max(self.client.address.failover_wait, ELECTION_SECONDS)
+        return self.is_down and time.monotonic() > self._down_since + patience
+
     @contextmanager
     def unless_down(self) -> Iterator[None]:
         """Ends the block quietly if this shard does not answer, and has a thread wait for its return."""
@@ -54,22 +62,21 @@ class Shard:
         except (ShardsChanged, RedisFull):
             raise
         except Unavailable:
-            self._suspect()
+            self.suspect()
 
     def refuse_if_long_down(self) -> None:
         """Once a failover would have been over, waiting only keeps the caller from the other shards."""
-        patience = max(self.client.address.failover_wait, ELECTION_SECONDS)
-        if self.is_down and time.monotonic() > self._down_since + patience:
+        if self.is_down and (self.is_long_down or self in _left_out.get()):
             url = self.client.safe_url
             raise Unavailable(f"Redis at {url} is unavailable: shard {self.name} does not answer.", url=url)
 
     def note_silence_of(self, primary: Endpoint) -> None:
-        """Any shard that is not known to be elsewhere may be down too."""
         for shard in self._shards.with_permits:
-            if shard.client.primary in (primary, None):
-                shard._suspect()
+            if shard is self or shard.client.primary == primary:
+                shard.suspect()
 
-    def _suspect(self) -> None:
+    def suspect(self) -> None:
+        """It counts as down until it has answered a probe."""
         if not self.is_down:
             self._down_since = time.monotonic()
             self._prober = threading.Thread(target=self._probe, name="lanework-shard", daemon=True)
@@ -92,8 +99,14 @@ class ShardSet(Sequence[Shard]):
 
     def __init__(self, first: Client, layout: Layout) -> None:
         self.layout, self._first = layout, first
-        self._primaries = Primaries(first)
-        self.by_address = {address: self._shard(address) for address in (*range(layout.count), PERMITS)}
+        self._prefixes = {
+            each: layout.prefix_of(each, first.prefix) for each in (*range(layout.count), PERMITS)
+        }
+        self._primaries = Primaries(first, [*self._prefixes.values()])
+        self.by_address = {
+            address: Shard(address, partial(ShardClient, first, prefix, layout, self._own_primaries), self)
+            for address, prefix in self._prefixes.items()
+        }
         *self._shards, self.permits = self.with_permits = [*self.by_address.values()]
 
     def __len__(self) -> int:
@@ -104,6 +117,49 @@ class ShardSet(Sequence[Shard]):
 
     def __getitem__(self, number: int) -> Shard:  # type: ignore[override]
         return self._shards[number]
+
+    @property
+    def lead(self) -> Shard:
+        """The first that is not known to be down."""
+        return next((shard for shard in self._shards if not shard.is_down), self._shards[0])
+
+    @property
+    def in_view(self) -> list[Shard]:
+        """All of them, except in a `partial_view`."""
+        return [shard for shard in self._shards if self.is_in_view(shard)]
+
+    def is_in_view(self, shard: Shard) -> bool:
+        return shard not in _left_out.get()
+
+    @contextmanager
+    def partial_view(self) -> Iterator[list[str]]:
+        self.answers(lambda store: store.maintenance.check_redis(), self.with_permits)
+        down = [shard for shard in self.with_permits if shard.is_down]
+        # With no shard left there is nothing to show, and each read is to fail.
+        token = _left_out.set(() if {*down} >= {*self._shards} else down)
+        try:
+            yield [shard.name for shard in down]
+        finally:
+            _left_out.reset(token)
+
+    def answers(self, ask: Callable[[Store], T], among: Iterable[Shard] | None = None) -> list[T]:
+        """Those of the shards that answer at once."""
+        return [*self._answers(ask, self._shards if among is None else among)]
+
+    def first_answer(self, ask: Callable[[Store], T]) -> T:
+        """For what every shard knows. If none answers at once, it waits for the first."""
+        for answer in self._answers(ask, self._shards):
+            return answer
+        return ask(self._shards[0].store)
+
+    def note_first_is_down(self) -> None:
+        """For a set that was made without it, and need not wait to find that out again."""
+        self._primaries.place_all(self._first.topology)
+        if primary := self[0].client.primary:
+            self[0].note_silence_of(primary)
+
+    def write_copies(self) -> None:
+        write_copies(self._first, self.layout, [s.client.primary for s in self.with_permits if s.is_down])
 
     def of_bucket(self, bucket: int) -> Shard:
         return self._shards[bucket % self.layout.count]
@@ -129,15 +185,16 @@ class ShardSet(Sequence[Shard]):
             shard.is_closed = True
         self._own_primaries().close()
 
+    def _answers(self, ask: Callable[[Store], T], shards: Iterable[Shard]) -> Iterator[T]:
+        for shard in (each for each in shards if not each.is_down):
+            with shard.unless_down():
+                yield ask(shard.quick)
+
     def _own_primaries(self) -> Primaries:
         """A forked child must not use its parent's connections."""
         if self._primaries.pid != os.getpid():
-            self._primaries = Primaries(self._first)
+            self._primaries = Primaries(self._first, [*self._prefixes.values()])
         return self._primaries
-
-    def _shard(self, address: int) -> Shard:
-        named = self._first, self.layout.prefix_of(address, self._first.prefix), self.layout.stored_count
-        return Shard(address, partial(ShardClient, *named, self._own_primaries), self)
 
 
 def grouped(items: Iterable[T], shard_of: Callable[[T], Shard]) -> dict[Shard, list[T]]:

@@ -1,15 +1,16 @@
 """What a Store offers, for an app with several shards."""
 
 from lanework.queues.connection.client import Client
+from lanework.queues.schedules.schedules import StoredSchedules
+from lanework.queues.shards.enqueueing import admission, imports
 from lanework.queues.shards.layout import Layout
 from lanework.queues.shards.messages.relay import Relay
 from lanework.queues.shards.routes import (
     admin,
-    admission,
+    alerts,
     batches,
     claims,
     heartbeats,
-    imports,
     jobs,
     listings,
     reasons,
@@ -27,11 +28,7 @@ class ShardedStore:
         self.relay = Relay(self.shards)
         client.on_close.append(self.shards.close)
 
-        # What belongs to the app as a whole is kept by the first shard.
-        first = self.shards[0]
-        self.maintenance, self.open_alerts = first.store.maintenance, first.store.open_alerts
-        self.rescues, self.schedules = first.store.rescues, first.store.schedules
-        self.time_series, self.timings = first.store.time_series, first.quick.timings
+        self.partial_view, self.maintenance = self.shards.partial_view, self.shards[0].store.maintenance
 
         self.admin, self.selections = admin.ShardedAdmin(self), admin.ShardedSelections(self)
         self.admission, self.batches = admission.ShardedAdmission(self), batches.ShardedBatches(self)
@@ -44,10 +41,17 @@ class ShardedStore:
         self.registry, self.workers = registry.ShardedRegistry(self), registry.ShardedWorkers(self)
         self.locks, self.limits = registry.ShardedLocks(self), admin.ShardedLimits(self)
         self.queues, self.stats = reports.ShardedQueues(self), reports.ShardedTotals(self)
-        self.alerts, self.audit = reports.ShardedAlerts(self), reports.ShardedAudit(self)
+        self.alerts, self.open_alerts = alerts.ShardedAlerts(self), alerts.ShardedOpenAlerts(self)
+        self.audit, self.rescues = reports.ShardedAudit(self), registry.ShardedRescues(self)
+        self.time_series, self.timings = reports.ShardedTimeSeries(self), reports.ShardedTimings(self)
         self.memory, self.server = reports.ShardedMemory(self), reports.ShardedServer(self)
         self.steps, self.workflows = waits.ShardedSteps(self), waits.ShardedWorkflows(self)
         self.reasons, self.relatives = reasons.ShardedReasons(self), reasons.ShardedRelatives(self)
+
+    @property
+    def schedules(self) -> StoredSchedules:
+        """The first shard has them all. If a view leaves that out, another shows none."""
+        return self.shards.in_view[0].store.schedules
 
     def upkeep(self) -> list[Upkeep]:
         return [Upkeep(self.shards, shard, self.relay) for shard in self.shards.with_permits]

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from lanework.queues.alerts.alert import Alert
 from lanework.queues.alerts.alerts import BlockedLane, Finding
 from lanework.queues.history.memory import Usage
 from lanework.queues.memory_limit.limit import Memory
@@ -65,11 +64,9 @@ def of_queue(facts: QueueFacts) -> Iterator[Finding]:
             yield from rule(facts)
 
 
-def of_shards(down: Sequence[str], open_alerts: Sequence[Alert]) -> list[Finding]:
-    """No other trouble can be seen meanwhile, so none that is open may be taken as resolved."""
+def of_shards(down: Sequence[str]) -> Finding:
     message = f"These shards do not answer, so their jobs wait: {', '.join(down)}. Look at the Redis Cluster."
-    others = [Finding(a.kind, a.subject, a.message, a.owner) for a in open_alerts if a.kind != "shards_down"]
-    return [Finding("shards_down", "redis", message, patience=_FAILOVER_SECONDS), *others]
+    return Finding("shards_down", "redis", message, patience=_FAILOVER_SECONDS)
 
 
 def of_memory(memory: Memory, usage: Callable[[], Usage], *, is_open: bool) -> Iterator[Finding]:

@@ -22,10 +22,11 @@ class Watcher:
         self._samples: dict[str, list[Sample]] = {}
 
     def check(self) -> None:
-        alerts = self._app.store.alerts
-        down = alerts.shards_down()
-        findings = rules.of_shards(down, self._begin_watch()[1].open_alerts) if down else self._findings()
-        for notification in alerts.review(findings, self._notifier.in_progress()):
+        store = self._app.store
+        with store.partial_view() as down:
+            # With a shard missing, a trouble that is not seen may not have ended.
+            findings, only = ([rules.of_shards(down)], "shards_down") if down else (self._findings(), "")
+        for notification in store.alerts.review(findings, self._notifier.in_progress(), only=only):
             self._notifier.deliver(notification)
 
     def _findings(self) -> list[Finding]:

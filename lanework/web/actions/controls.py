@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from flask import Blueprint, request, url_for
+from flask import Blueprint, g, request, url_for
 from werkzeug.wrappers import Response
 
 from lanework.app import App
@@ -21,7 +21,8 @@ def add_routes(actions: Blueprint, app: App) -> None:
         if request.method == "POST":
             app.store.admin.switch_queue(action, name)
             return _report(action)
-        (state,) = app.store.queues.states([name])
+        with app.store.partial_view() as g.shards_down:
+            (state,) = app.store.queues.states([name])
         waiting, running = (
             counted(state.ready + state.deferred, "waiting job"),
             counted(state.running, "running job"),
@@ -38,7 +39,8 @@ def add_routes(actions: Blueprint, app: App) -> None:
         if request.method == "POST":
             app.store.admin.switch_task(action, name)
             return _report(action)
-        totals = [each for each in app.store.stats.by_task() if each.task == name]
+        with app.store.partial_view() as g.shards_down:
+            totals = [each for each in app.store.stats.by_task() if each.task == name]
         unended = max(sum(each.accepted - each.finished - each.canceled for each in totals), 0)
         follows = f"It has {counted(unended, 'job')} yet to end. None starts, and each holds up its lane."
         return ask(f"{action.capitalize()} this task?", name, action, [action == "pause" and follows])

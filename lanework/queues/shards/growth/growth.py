@@ -1,4 +1,4 @@
-"""Raises the number of shards, and describes them.
+"""Raises the number of shards.
 
 While it works, each shard's stored number ends in a mark that no other caller gives, so all of those are
 refused. The first shard, which they ask for the number, is marked first and cleared last. A run that was cut
@@ -10,15 +10,16 @@ from dataclasses import dataclass, replace
 from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
 from lanework.queues.connection.url import hash_tag
+from lanework.queues.operations import complete
 from lanework.queues.scripting import scripts
-from lanework.queues.scripting.scripts import text
 from lanework.queues.shards.growth import moves, tags
 from lanework.queues.shards.growth.obstacles import obstacles
-from lanework.queues.shards.layout import Layout, StoredLayout
+from lanework.queues.shards.layout import Layout
+from lanework.queues.shards.layout_copies import find_layout, write_copies
 from lanework.queues.shards.placement import MOST_SHARDS
 from lanework.queues.shards.shard_set import Shard, ShardSet
 from lanework.queues.store import Store
-from lanework.values.errors import ConfigError, InvalidState, InvalidValue, Unavailable
+from lanework.values.errors import ConfigError, InvalidState, InvalidValue
 
 _EARLIER, _IS_MOVING = "shards_before", "shards_moving"
 
@@ -29,54 +30,9 @@ class Growth:
     keys: int
 
 
-@dataclass(frozen=True)
-class ShardState:
-    shard: str
-    """Its number, or "permits"."""
-    prefix: str
-    slot: int
-    primary: str
-    waiting: int | None = None
-    """None, like the other counts, if the shard does not answer."""
-    running: int | None = None
-    scheduled: int | None = None
-    dead: int | None = None
-    finished: int | None = None
-    """Since Redis was empty."""
-
-
-def describe(client: Client) -> list[ShardState]:
-    layout = _stored_layout(client)
-    if layout.count > 1:
-        shards = ShardSet(client, layout)
-        client.on_close.append(shards.close)
-        stores = {each.name: each.quick for each in shards.with_permits}
-    else:
-        stores = {"0": Store(client)}
-    primaries = {
-        slot: f"{text(node[0])}:{node[1]}"
-        for first, last, node, *_ in client.call("CLUSTER", "SLOTS")
-        for slot in range(first, last + 1)
-    }
-    found = []
-    for name, store in stores.items():
-        slot = tags.slot_of(hash_tag(prefix := store.client.prefix))
-        found.append(ShardState(name, prefix, slot, primaries.get(slot, ""), *_counts(store)))
-    return found
-
-
-def _counts(store: Store) -> tuple[int, ...]:
-    try:
-        queues, finished = store.queues.states(), sum(each.finished for each in store.stats.by_queue())
-    except Unavailable:
-        return ()
-    sizes = [(each.ready + each.deferred, each.running, each.scheduled, each.dead) for each in queues]
-    return *map(sum, zip((0, 0, 0, 0), *sizes, strict=True)), finished
-
-
 def grow(client: Client, count: int) -> Growth | None:
     """Returns None if the app has that many shards already."""
-    layout = _stored_layout(client)
+    layout = stored_layout(client)
     if not 1 <= count <= MOST_SHARDS:
         raise InvalidValue(f"The number of shards must be from 1 to {MOST_SHARDS}, not {count}.")
     if layout.is_growing and count != layout.count:
@@ -94,12 +50,12 @@ def grow(client: Client, count: int) -> Growth | None:
         shards.close()
 
 
-def _stored_layout(client: Client) -> Layout:
+def stored_layout(client: Client) -> Layout:
     if not client.cluster:
         raise ConfigError(
             f"Shards need a Redis Cluster, and {client.safe_url} does not start with redis+cluster://."
         )
-    return StoredLayout(client).read()
+    return complete(find_layout(client))[0]
 
 
 def _begin(client: Client, old: Layout, count: int) -> Layout:
@@ -136,7 +92,9 @@ def _complete(client: Client, shards: ShardSet) -> Growth:
         moves.move_signals(shards, shard)
     keys = moves.point_keys(shards)
     since = int(shards[0].store.server.now().timestamp())
-    _store_on(shards.with_permits, replace(layout, is_growing=False, since=since))
+    grown = replace(layout, is_growing=False, since=since)
+    _store_on(shards.with_permits, grown)
+    write_copies(client, grown)
     return Growth(moved, keys)
 
 
@@ -146,7 +104,7 @@ def _store_on(shards: list[Shard], layout: Layout | None) -> None:
 
 
 def _store(client: Client, layout: Layout | None, *, expected: str) -> bool:
-    fields = (layout.stored_count, " ".join(layout.tags), layout.since) if layout else ()
+    fields = layout.fields.values() if layout else ()
     return bool(scripts.run(client, "shards/growth/set_layout", expected, *fields, confirm=True))
 
 

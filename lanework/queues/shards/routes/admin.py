@@ -1,10 +1,10 @@
 """What an operator changes: a job on its own shard, and a queue or a task on all of them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
-from lanework.queues.admin.admin import Action, Change
+from lanework.queues.admin.admin import Action, Admin, Change
 from lanework.queues.admin.selection import Criteria, Selection, Selections
 from lanework.queues.jobs.records import Status
 from lanework.queues.limits.limits import LimitState, PausedTask
@@ -12,6 +12,7 @@ from lanework.queues.limits.settings import LimitsByTask, LimitSettings
 from lanework.queues.operations import Operation, operation
 from lanework.queues.shards.routes.route import Route, Whole, added_up, alike
 from lanework.queues.shards.shard_set import Shard, grouped
+from lanework.values.errors import Unavailable
 
 
 class ShardedAdmin(Route):
@@ -35,20 +36,31 @@ class ShardedAdmin(Route):
         yield from shard.store.admin.override_step.requests(job_id, name, result)
 
     def compact_queue(self, name: str) -> None:
-        for shard in self._shards:
-            shard.store.admin.compact_queue(name)
+        self._on_all(lambda admin: admin.compact_queue(name))
 
     def switch_queue(self, action: Literal["pause", "resume", "close", "open"], name: str) -> None:
-        for shard in self._shards.with_permits:
-            shard.store.admin.switch_queue(action, name)
+        self._on_all(lambda admin: admin.switch_queue(action, name))
 
     def switch_task(self, action: Literal["pause", "resume"], name: str) -> None:
-        for shard in self._shards.with_permits:
-            shard.store.admin.switch_task(action, name)
+        self._on_all(lambda admin: admin.switch_task(action, name))
 
     @operation
     def pause_limit(self, name: str, seconds: float) -> Operation[None]:
         return self._shards.permits.store.admin.pause_limit.requests(name, seconds)
+
+    def _on_all(self, change: Callable[[Admin], None]) -> None:
+        """A shard that is down keeps none of the others from the change."""
+        missed = [*self._shards.with_permits]
+        for shard in self._shards.with_permits:
+            with shard.unless_down():
+                change(shard.store.admin)
+                missed.remove(shard)
+        if missed:
+            names = ", ".join(shard.name for shard in missed)
+            raise Unavailable(
+                f"These shards do not answer: {names}. Only the others have changed, so repeat this later.",
+                url=missed[0].client.safe_url,
+            )
 
 
 class ShardedLimits(Route):
@@ -67,6 +79,8 @@ class ShardedLimits(Route):
         self.enforce_settings = self._shards[0].store.limits.enforce_settings
 
     def states(self, declared: Iterable[LimitSettings], by_task: LimitsByTask) -> list[LimitState]:
+        if not self._shards.is_in_view(self._shards.permits):
+            return []
         declared = [*declared]
         states = self._shards.permits.quick.limits.states(declared, by_task)
         parts = [state for each in self._each() for state in each.states(declared, by_task)] if states else []

@@ -16,9 +16,9 @@ from lanework.queues.enqueue.prepared import Prepared
 from lanework.queues.operations import Operation, operation
 from lanework.queues.scripting.replies import plain_name
 from lanework.queues.scripting.scripts import text
+from lanework.queues.shards.enqueueing.links import Links, reference
+from lanework.queues.shards.enqueueing.offers import new_offer
 from lanework.queues.shards.placement import in_bucket
-from lanework.queues.shards.routes.links import Links, reference
-from lanework.queues.shards.routes.offers import new_offer
 from lanework.queues.shards.routes.route import Route
 from lanework.queues.shards.shard_set import Shard, grouped
 from lanework.queues.subject import run_script
@@ -131,11 +131,9 @@ class ShardedBatches(Route):
 
     def _home_for_opening(self, batch_id: str) -> Operation[Shard]:
         """A new batch does not wait for all the shards to say that they lack it, unless one may have it."""
-        return (
-            (yield from self._home(batch_id))
-            if self._shards.layout.is_recent
-            else self._shards.of_id(batch_id)
-        )
+        if self._shards.layout.may_be_elsewhere(batch_id):
+            return (yield from self._home(batch_id))
+        return self._shards.of_id(batch_id)
 
     def _is_member(self, opening: Opening, sender: str) -> Operation[bool]:
         if sender and (yield from self._whole.admission.must_stop.requests(sender)):

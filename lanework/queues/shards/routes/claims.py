@@ -12,6 +12,8 @@ from lanework.queues.shards.placement import consumer_on
 from lanework.queues.shards.routes.route import Route
 from lanework.queues.shards.shard_set import grouped
 
+_PAUSE_FOR_A_SHARD = 0.001
+
 
 class ShardedClaims(Route):
     subject = "claims"
@@ -76,6 +78,3 @@ class ShardedClaims(Route):
                 break
             time.sleep(max(poll_pause(now - self._worked_at), _PAUSE_FOR_A_SHARD * len(shards)))
         return None
-
-
-_PAUSE_FOR_A_SHARD = 0.001

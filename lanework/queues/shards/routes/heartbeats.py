@@ -16,8 +16,8 @@ from lanework.queues.registry.heartbeats import (
     WorkerProfile,
     WorkerStatus,
 )
+from lanework.queues.shards.enqueueing.offers import share_of
 from lanework.queues.shards.placement import PERMITS, consumer_on
-from lanework.queues.shards.routes.offers import share_of
 from lanework.queues.shards.routes.route import Route
 from lanework.queues.shards.shard_set import Shard
 from lanework.values.errors import Unavailable
@@ -34,9 +34,7 @@ class ShardedHeartbeats(Route):
         return ShardedRegistration(self._whole, name, lease, introduce)
 
     def sign_off(self, name: str) -> None:
-        for shard in self._shards.with_permits:
-            with shard.unless_down():
-                shard.quick.heartbeats.sign_off(name)
+        self._shards.answers(lambda store: store.heartbeats.sign_off(name), self._shards.with_permits)
 
 
 class ShardedRegistration(Route):

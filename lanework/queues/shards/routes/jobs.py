@@ -6,12 +6,12 @@ from typing import TypeVar
 
 from lanework.queues.history.attempts import Attempt
 from lanework.queues.history.timeline import Timeline
-from lanework.queues.jobs.records import Found, JobInfo, Jobs, Missing, Phase, Status, StepInfo, not_found
+from lanework.queues.jobs.records import Found, JobInfo, Jobs, Missing, StepInfo, read_info
 from lanework.queues.jobs.result_waiters import ResultWaiter
 from lanework.queues.operations import Operation, operation
 from lanework.queues.scripting.scripts import text
 from lanework.queues.shards.routes.route import Route
-from lanework.queues.shards.shard_set import Shard, grouped
+from lanework.queues.shards.shard_set import Shard
 from lanework.queues.subject import run_script
 
 T = TypeVar("T")
@@ -72,20 +72,14 @@ class ShardedJobs(Route):
 
     @operation
     def info(self, job_id: str) -> Operation[JobInfo]:
-        if infos := (yield from self.infos.requests([job_id])):
-            return infos[0]
-        if isinstance((yield from self.find.requests(job_id)), Missing):
-            raise not_found(job_id)
-        return JobInfo(job_id, Status.FINISHED, Phase.FINISHED)
+        return read_info(self, job_id)
 
     @operation
     def infos(self, ids: Sequence[str]) -> Operation[list[JobInfo]]:
-        found: dict[str, JobInfo] = {}
-        for shard, group in grouped(ids, self._shards.of_id).items():
-            found |= {each.id: each for each in (yield from shard.store.jobs.infos.requests(group))}
-        for shard in self._shards:
-            others = [each for each in ids if each not in found and self._shards.of_id(each) is not shard]
-            found |= {each.id: each for each in (yield from shard.store.jobs.infos.requests(others))}
+        def look(shard: Shard, group: list[str]) -> Operation[dict[str, JobInfo]]:
+            return {each.id: each for each in (yield from shard.store.jobs.infos.requests(group))}
+
+        found = yield from self._search(ids, look)
         return [found[each] for each in dict.fromkeys(ids) if each in found]
 
     @operation

@@ -81,7 +81,10 @@ class ShardedLanes(Route):
         own, number = divmod(cursor, len(self._shards))
         found = list[HeldLane]()
         while number < len(self._shards) and len(found) < size:
-            page, following = self._shards[number].quick.lanes.held_page(own, size)
+            shard = self._shards[number]
+            page, following = (
+                shard.quick.lanes.held_page(own, size) if self._shards.is_in_view(shard) else ([], None)
+            )
             found, own, number = found + page, following or 0, number + (not following)
         return found, own * len(self._shards) + number if number < len(self._shards) else None
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
+from lanework.queues.connection.client import Client
 from lanework.queues.jobs.records import JobInfo
 from lanework.queues.operations import Operation
 from lanework.queues.reasons.queue_reasons import QueueReasons
@@ -11,12 +12,13 @@ from lanework.queues.reasons.reasons import Reasons
 from lanework.queues.reasons.relatives import Link, Relatives
 from lanework.queues.reasons.why import Why
 from lanework.queues.shards.routes.route import Route
-from lanework.queues.shards.shard_set import grouped
+from lanework.queues.shards.shard_set import ShardSet, grouped
 
 
 class ShardedReasons(Reasons):
     def __init__(self, whole: Any) -> None:
-        self._client, self._route = whole.shards[0].client, Route(whole)
+        self._shards: ShardSet = whole.shards
+        self._route = Route(whole)
         self._by_shard = {
             shard: Reasons(
                 shard.client,
@@ -33,6 +35,11 @@ class ShardedReasons(Reasons):
             )
             for shard in whole.shards
         }
+
+    @property
+    def _client(self) -> Client:  # type: ignore[override]
+        """It only tells the time."""
+        return self._shards.lead.client
 
     def _link(self, job: JobInfo, now: datetime) -> Operation[tuple[Why, JobInfo | None]]:
         shard = (yield from self._route._locate.requests([job.id]))[job.id]

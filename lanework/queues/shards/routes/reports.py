@@ -1,19 +1,26 @@
 """Figures that add the shards up. Those of a server are the worst of any primary."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from lanework.queues.alerts.alerts import BlockedLane
 from lanework.queues.history.memory import Usage, scaled_usage
 from lanework.queues.memory_limit.limit import Memory
 from lanework.queues.operations import Operation, operation
 from lanework.queues.repair.audit import Account, Advance, Unlisted
+from lanework.queues.reports.histograms import Timings
 from lanework.queues.reports.queue_states import QueueState
 from lanework.queues.reports.server import ServerInfo
 from lanework.queues.reports.stats import Stats
-from lanework.queues.shards.routes.route import Route, added_up, alike, on_first, sum_of_counts
+from lanework.queues.shards.routes.route import (
+    Route,
+    added_up,
+    alike,
+    on_first,
+    on_first_in_view,
+    sum_of_counts,
+)
 from lanework.queues.shards.shard_set import Shard
 
 _ON_EVERY_SHARD = ("workers", "starting_workers", "stuck_workers", "rescue_workers", "rescue_deaths")
@@ -57,13 +64,6 @@ class ShardedQueues(Route):
             parts.append((yield from each.states.requests(names)))
         return _merged(parts, names)
 
-    def states_in_reach(self, names: Sequence[str]) -> list[QueueState]:
-        parts = [self._shards[0].store.queues.states(names)]
-        for shard in [*self._shards][1:]:
-            with shard.unless_down():
-                parts.append([] if shard.is_down else shard.quick.queues.states(names))
-        return _merged(parts, names)
-
 
 def _merged(parts: list[list[QueueState]], names: Sequence[str]) -> list[QueueState]:
     merged = {same[0].name: added_up(same, **_QUEUE_RULES) for same in alike(parts, lambda state: state.name)}
@@ -80,19 +80,18 @@ class ShardedTotals(Route):
         return _summed([each.by_queue() for each in self._each()])
 
 
-class ShardedAlerts(Route):
-    subject = "alerts"
-    report, begin_watch, review, mark_delivered = on_first(), on_first(), on_first(), on_first()
+class ShardedTimeSeries(Route):
+    subject = "time_series"
+    add_sample, last_hour = on_first(), on_first_in_view()
 
-    def shards_down(self) -> list[str]:
-        for shard in self._shards.with_permits:
-            with shard.unless_down():
-                if not shard.is_down:
-                    shard.quick.maintenance.check_redis()
-        return [shard.name for shard in self._shards.with_permits if shard.is_down]
 
-    def blocked_lanes(self, queue: str, seconds: float) -> list[BlockedLane]:
-        return [lane for each in self._each() for lane in each.blocked_lanes(queue, seconds)]
+class ShardedTimings(Route):
+    subject = "timings"
+    by_task, series, totals = on_first_in_view(), on_first_in_view(), on_first_in_view()
+
+    def add(self, timings: Mapping[str, Timings]) -> None:
+        """A dispatcher calls this, and must not wait for a shard that is down."""
+        self._shards.answers(lambda store: store.timings.add(timings), [self._shards[0]])
 
 
 class ShardedAudit(Route):
@@ -112,7 +111,9 @@ class ShardedAudit(Route):
 
 class ShardedMemory(Route):
     subject = "memory"
-    default_history_budget = on_first()
+
+    def default_history_budget(self) -> int | None:
+        return self._shards.first_answer(lambda store: store.memory.default_history_budget())
 
     @operation
     def read(self) -> Operation[Memory]:
@@ -133,19 +134,17 @@ class ShardedMemory(Route):
     def _fullest(self, method: str) -> Operation[tuple[Memory, list[Shard]]]:
         """The fullest primary's memory, and its shards."""
         readings: dict[Shard, Memory] = {}
-        for shard in self._shards:
+        for shard in self._shards.in_view:
             readings[shard] = yield from getattr(shard.quick.memory, method).requests()
         fullest = max(readings, key=lambda shard: _fullness(readings[shard]))
-        return readings[fullest], [
-            each for each in self._shards if each.client.primary == fullest.client.primary
-        ]
+        return readings[fullest], [each for each in readings if each.client.primary == fullest.client.primary]
 
 
 class ShardedServer(Route):
     subject = "server"
 
     def now(self) -> datetime:
-        return self._shards[0].store.server.now()
+        return self._shards.first_answer(lambda store: store.server.now())
 
     def info(self) -> ServerInfo:
         parts: list[ServerInfo] = [each.info() for each in self._each()]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
 
 from lanework.queues.connection.keys import Key
@@ -38,21 +39,28 @@ class Route:
         self._relay: Relay = whole.relay
 
     def _each(self) -> list[Any]:
-        """This subject on every shard, for a report. That fails at once if any of them is down."""
-        return [getattr(shard.quick, self.subject) for shard in self._shards]
+        """This subject on every shard in view, for a report. That fails at once if any of them is down."""
+        return [getattr(shard.quick, self.subject) for shard in self._shards.in_view]
 
     @operation
     def _locate(self, ids: Sequence[str], key: Key = Key.job) -> Operation[dict[str, Shard]]:
         """The shard that has each job or batch, or else the one that its id names."""
-        found = {each: self._shards.of_id(each) for each in ids}
-        missing = []
-        for shard, group in grouped(found, found.__getitem__).items():
-            missing += yield from _missing_from(shard, key, group)
-        for shard in self._shards:
-            others = [each for each in missing if found[each] is not shard]
-            here = {*others} - {*(yield from _missing_from(shard, key, others))}
-            found |= dict.fromkeys(here, shard)
-            missing = [each for each in missing if each not in here]
+        found = yield from self._search(ids, partial(_held_by, key))
+        return {each: found.get(each) or self._shards.of_id(each) for each in ids}
+
+    def _search(
+        self, ids: Sequence[str], look: Callable[[Shard, list[str]], Operation[dict[str, T]]]
+    ) -> Operation[dict[str, T]]:
+        """Looks on the shard that each id names, and on the others for those that are not there."""
+        found: dict[str, T] = {}
+        for shard, group in grouped(ids, self._shards.of_id).items():
+            if self._shards.is_in_view(shard):
+                found |= yield from look(shard, group)
+        for shard in self._shards.in_view:
+            if others := [
+                each for each in ids if each not in found and self._shards.of_id(each) is not shard
+            ]:
+                found |= yield from look(shard, others)
         return found
 
     def _for_jobs(
@@ -72,7 +80,24 @@ class on_first:
         self._name = name
 
     def __get__(self, route: Route, owner: type) -> Any:
-        return route and getattr(getattr(route._shards[0].store, route.subject), self._name)
+        return route and getattr(getattr(self._shard(route._shards).store, route.subject), self._name)
+
+    def _shard(self, shards: ShardSet) -> Shard:
+        return shards[0]
+
+
+class on_first_in_view(on_first):
+    """For what only the first shard has. If a view leaves that out, another gives an empty answer."""
+
+    def _shard(self, shards: ShardSet) -> Shard:
+        return shards.in_view[0]
+
+
+class on_lead(on_first):
+    """For what another shard takes over while the first is down."""
+
+    def _shard(self, shards: ShardSet) -> Shard:
+        return shards.lead
 
 
 def added_up(parts: Sequence[D], **rules: Callable[[list[Any]], Any]) -> D:
@@ -103,7 +128,7 @@ def sum_of_counts(counts: Iterable[Mapping[T, int]]) -> dict[T, int]:
     return dict(sorted(total.items(), key=lambda item: -item[1]))
 
 
-def _missing_from(shard: Shard, key: Key, ids: Sequence[str]) -> Operation[list[str]]:
+def _held_by(key: Key, shard: Shard, ids: Sequence[str]) -> Operation[dict[str, Shard]]:
     commands = [("EXISTS", key.under(shard.client.prefix, each)) for each in ids]
     found = yield from Subject(shard.client)._pipeline.requests(commands)
-    return [each for each, exists in zip(ids, found, strict=True) if not exists]
+    return {each: shard for each, exists in zip(ids, found, strict=True) if exists}

@@ -8,7 +8,7 @@ from lanework.queues.enqueue.admission import ProducerKind, SenderStopped
 from lanework.queues.enqueue.errors import refusal_error
 from lanework.queues.enqueue.prepared import Prepared
 from lanework.queues.operations import Operation, operation
-from lanework.queues.shards.routes.links import Links, parents_refusal
+from lanework.queues.shards.enqueueing.links import Links, parents_refusal
 from lanework.queues.shards.routes.route import Route
 from lanework.queues.shards.shard_set import grouped
 from lanework.queues.steps.step_store import RunAction, StepRecord, step_record
@@ -32,9 +32,9 @@ class ShardedSteps(Route):
         return self._shards.of_token(claim.token).store.steps.write.requests(claim, action, first, second)
 
     def mark_stopping(self, token: str, job_id: str) -> None:
-        shard = self._shards.of_token(token)
-        with shard.unless_down():
-            shard.quick.steps.mark_stopping(token, job_id)
+        self._shards.answers(
+            lambda store: store.steps.mark_stopping(token, job_id), [self._shards.of_token(token)]
+        )
 
     def _wait_for_signal(
         self, claim: Claim, name: str, timeout: str | bytes | int

@@ -14,9 +14,9 @@ from lanework.queues.enqueue.admission import Admitted, Deadlock, ProducerKind, 
 from lanework.queues.enqueue.prepared import Prepared
 from lanework.queues.jobs.records import Status
 from lanework.queues.operations import Operation, operation
+from lanework.queues.shards.enqueueing.links import Links
+from lanework.queues.shards.enqueueing.offers import Offer, new_offer
 from lanework.queues.shards.keys import pointers
-from lanework.queues.shards.routes.links import Links
-from lanework.queues.shards.routes.offers import Offer, new_offer
 from lanework.queues.shards.routes.route import Route
 from lanework.queues.shards.shard_set import Shard, grouped
 from lanework.values.errors import LaneworkError, QueueFull, RedisFull, Unavailable

@@ -11,8 +11,8 @@ from lanework.queues.operations import Operation
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.replies import plain_name
 from lanework.queues.scripting.scripts import text
-from lanework.queues.shards.routes.cycles import waits_for_any
-from lanework.queues.shards.routes.offers import Offer
+from lanework.queues.shards.enqueueing.cycles import waits_for_any
+from lanework.queues.shards.enqueueing.offers import Offer
 from lanework.queues.shards.routes.route import Route
 from lanework.queues.shards.shard_set import Shard, grouped
 from lanework.queues.subject import run_script
@@ -37,14 +37,13 @@ class Links(Route):
         for offer in offers:
             if "call" in offer.job.options:
                 # The first id stands, so a run that is cut off before `finish` does not call twice.
-
                 offer.id = text((yield from self._wait(offer, "intend", offer.id)))
                 offer.wanted = offer.shard = (
                     offer.wanted if offer.job.order_key or offer.key else self._shards.of_id(offer.id)
                 )
                 offer.options |= {"receipt": True, "caller": f"{self._caller}@{self._own_shard.address}"}
-            elif "receipt" in offer.job.options and self._shards.layout.is_recent:
-                yield from self._find_earlier_sending(offer)
+            elif "receipt" in offer.job.options and self._shards.layout.may_be_elsewhere(offer.id):
+                offer.job_id = (yield from self._whole.jobs.receipt.requests(offer.id)) or ""
 
     def resolve(self, offers: Sequence[Offer]) -> Operation[int]:
         """Returns how many can be offered together, which is at least one."""
@@ -115,12 +114,6 @@ class Links(Route):
         if reply is None:
             raise SenderStopped
         return bytes(reply)
-
-    def _find_earlier_sending(self, offer: Offer) -> Operation[None]:
-        """An outbox's row from before the number of shards changed may have its receipt on any of them."""
-        made_at = (int(offer.id[:14], 16) << 6) / 1e9
-        if made_at <= self._shards.layout.since + 1:
-            offer.job_id = (yield from self._whole.jobs.receipt.requests(offer.id)) or ""
 
     def _batches_of(self, job_id: str) -> Operation[list[str]]:
         shard = (
@@ -212,7 +205,7 @@ def parents_refusal(
 
 
 def _pin(shard: Shard, pairs: Sequence[tuple[str, str]]) -> Operation[dict[str, Parent]]:
-    rows = yield run_script(shard.client, "shards/routes/pin_parents", scripts.pack(pairs), patient=True)
+    rows = yield run_script(shard.client, "shards/enqueueing/pin_parents", scripts.pack(pairs), patient=True)
     return {
         given: (text(real), shard, state, bool(is_lost))
         for (given, _), (real, state, is_lost) in zip(pairs, rows, strict=True)

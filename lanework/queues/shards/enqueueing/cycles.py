@@ -25,7 +25,7 @@ def waits_for_any(
         found = []
         for there, group in grouped(new[:_MOST_LOOKED_AT], lambda each: each[0]).items():
             blockers = yield run_script(
-                there.client, "shards/routes/read_blockers", *(name for _, name in group)
+                there.client, "shards/enqueueing/read_blockers", *(name for _, name in group)
             )
             found += [_placed(shards, there, text(each)) for each in blockers]
     return False
