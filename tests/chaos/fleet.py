@@ -28,7 +28,7 @@ QUEUES = ("default", "other")
 _ROOT = Path(__file__).parents[2]
 _STANDSTILL_SECONDS = 60
 _IN_WORKFLOWS = ("order", "ship")
-_UNCOUNTED = ("filler", "index", "note_death", "refund", "price", "receipt", *_IN_WORKFLOWS)
+_UNCOUNTED = ("filler", "index", "note_death", "refund", "price", "receipt", "tick", *_IN_WORKFLOWS)
 _DEATHS = {
     "Permanent": Death.PLANNED,
     "OutcomeUnknown": Death.UNKNOWN_OUTCOME,
@@ -120,6 +120,8 @@ class Fleet:
     def add(self, role, *arguments):
         number, proxy = len(self.members) + 1, self._port and Proxy(self._port)
         env = self.env | {"CHAOS_MEMBER": str(number)} | ({"LANEWORK_REDIS_URL": proxy.url} if proxy else {})
+        if role == "worker":
+            env.pop("CHAOS_OUTBOX", None)
         command = ("tests.chaos.producer",) if role == "producer" else ("lanework", role)
         self.members.append(Member(number, role, (*command, *arguments), self.folder, env, proxy))
         return self.members[-1]

@@ -47,6 +47,8 @@ class Event(IntEnum):
     ORDER_ENDED = 25  # kind: a Fate. detail: the label that its call returned
     RECEIPT_RAN = 26  # kind: 1 if its outputs were right
     HANDLED = 27  # By a failure handler. `job` is the dead letter. detail: a digest of the handler's id
+    LOCK_HELD = 28  # kind: a Hold. `lane` is the lock, and `detail` its fence.
+    TICKED = 29  # `job` is the tick's time, and `lane` its schedule. detail: a digest of the job's id
     # By a job's subprocess. `pid` is that of the job's process, and `detail` is the attempt.
     SUBPROCESS_WORKED = 30
     # By each process that loads the app. detail: its parent, without which it cannot live
@@ -109,6 +111,8 @@ class Flavour(IntEnum):
     CHUNKED = 32
     EDIT = 33
     ORDER = 34
+    LOCKS = 35
+    BY_OUTBOX = 36
 
 
 TIMING_OUT = frozenset({Flavour.OVERRUNS, Flavour.ASYNC_OVERRUNS, Flavour.SPAWNS, Flavour.HANGS})
@@ -121,6 +125,12 @@ class Fate(IntEnum):
     SHIPPED = 0
     UNDELIVERABLE = 1
     ABANDONED = 2
+
+
+class Hold(IntEnum):
+    BEGAN = 0
+    ENDED = 1
+    LOST = 2
 
 
 class Step(IntEnum):

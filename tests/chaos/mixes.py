@@ -48,8 +48,7 @@ MIXES = {
     "awkward": _ORDINARY | _AWKWARD,
     "all": _ORDINARY | _AWKWARD | _DESTRUCTIVE,
 }
-# RQ's client and the direct call cannot put a job in a lane of an app with shards.
-MIXES["sharded"] = {flavour: share for flavour, share in MIXES["all"].items() if flavour not in _FROM_OUTSIDE}
+MIXES["sharded"] = MIXES["all"] | {Flavour.LOCKS: 2000, Flavour.BY_OUTBOX: 10_000}
 
 _ROUND = 100
 # Each flavour is sure to come once, in the first round. These take too long for the shortest runs.
@@ -60,7 +59,7 @@ _QUICK = (Flavour.PLAIN, Flavour.ASYNC, Flavour.FLAKY)
 _IN_ONE_QUEUE = (Flavour.PLAIN, Flavour.FLAKY, Flavour.DELAYED)
 # While one of those waits, all jobs join their lanes by a slower way. The usual way must be tried too.
 _OUTSIDE_ROUNDS, _OUTSIDE_EVERY = 50, 500
-_RARE = frozenset(_AWKWARD | _DESTRUCTIVE)
+_RARE = frozenset({*_AWKWARD, *_DESTRUCTIVE, Flavour.LOCKS, Flavour.BY_OUTBOX})
 
 
 def jobs_of_round(mix, seed, number, index):
@@ -83,6 +82,8 @@ def jobs_of_round(mix, seed, number, index):
         # A plain job follows a rare one in its lane, and so would show that the lane moved too soon.
         follows = flavour == Flavour.PLAIN and jobs and jobs[-1][0] in _RARE
         lane = jobs[-1][2] if follows else _lane(dice, flavour, index)
+        if mix == "sharded" and flavour in _FROM_OUTSIDE:  # Those cannot use a lane there.
+            lane = 0
         jobs.append((flavour, (number * _ROUND + i + 1) * PRODUCERS + index, lane))
     return jobs
 

@@ -14,8 +14,10 @@ import time
 import uuid
 
 import redis
+from redis.exceptions import AskError, ClusterDownError, ReadOnlyError, TryAgainError
 
 from lanework import InvalidState, JobNotFound, RedisFull, Unavailable
+from lanework.queues.shards.layout_copies import look_up_primaries
 from tests.chaos.application import KEY_TTL, app, call
 from tests.chaos.history import PRODUCERS, Event, Fate, Flavour, dependent_of, digest, fate_of
 from tests.chaos.mixes import jobs_of_round
@@ -28,6 +30,7 @@ _PROGRESS = struct.Struct("<QQ")
 _BATCH_EVERY = 20
 _BACK_OFF = 0.1
 _PRICE_DELAY = 0.1
+_ELSEWHERE = (AskError, ClusterDownError, ReadOnlyError, TryAgainError)
 _DEPENDENT_DELAY = 1.5  # Its parent's result would have expired by then.
 
 
@@ -74,34 +77,52 @@ def _with_dependent(job):
 @functools.cache
 def _client():
     """It never sends a command twice."""
-    return redis.Redis.from_url(app.configured_url, socket_timeout=1, socket_connect_timeout=1)
+    client, url = app.store.client, app.configured_url
+    if client.cluster:
+        look_up_primaries(client)
+        url = f"redis://{client.topology.last_primary_of(client.prefix)}"
+    return redis.Redis.from_url(url, socket_timeout=1, socket_connect_timeout=1)
+
+
+def _in_lane(lane):
+    return {"lane": lane_name(lane)} if lane else {}
 
 
 def _by_rq(flavour, job, lane):
     import rq  # It is slow to import, and a producer is often started again.
 
     queue = rq.Queue("default", connection=_client(), serializer="lanework.rq.Serializer")
-    return queue.enqueue("work", int(flavour), job, lane, meta={"lane": lane_name(lane)}).id
+    return queue.enqueue("work", int(flavour), job, lane, meta=_in_lane(lane)).id
 
 
 def _by_direct_call(flavour, job, lane):
-    script = _client().hget("rq:lw:settings", "script:enqueue-v1")
-    request = {"task": "work", "args": [flavour, job, lane], "lane": lane_name(lane)}
-    return _client().eval(script, 1, "rq:", uuid.uuid4().hex, json.dumps(request)).decode()
+    prefix = app.store.client.prefix
+    script = _client().hget(f"{prefix}lw:settings", "script:enqueue-v1")
+    request = {"task": "work", "args": [flavour, job, lane], **_in_lane(lane)}
+    return _client().eval(script, 1, prefix, uuid.uuid4().hex, json.dumps(request)).decode()
 
 
 def _from_outside(send, job):
     history.write(Event.OFFERED, *job)
     try:
-        history.write(Event.ACCEPTED, *job, digest(send(*job)))
+        job_id = send(*job)
+        if app.store.client.cluster and not _client().wait(1, 500):  # A failover could lose it.
+            return 0
+        history.write(Event.ACCEPTED, *job, digest(job_id))
     except (redis.OutOfMemoryError, redis.exceptions.ExecAbortError):
         history.write(Event.REFUSED, *job)
-    except (redis.ConnectionError, redis.TimeoutError):
-        pass
+    except (redis.ConnectionError, redis.TimeoutError, *_ELSEWHERE):
+        _client.cache_clear()
     else:
         return 1
     time.sleep(_BACK_OFF)
     return 0
+
+
+def _by_outbox(job):
+    from tests.chaos.outbox import commit
+
+    return commit(job, prepare(*job))
 
 
 def _edit(job):
@@ -145,6 +166,7 @@ def _order(job):
 _WAYS = {
     Flavour.ORDER: _order,
     Flavour.EDIT: _edit,
+    Flavour.BY_OUTBOX: _by_outbox,
     Flavour.BY_RQ: functools.partial(_from_outside, _by_rq),
     Flavour.BY_DIRECT_CALL: functools.partial(_from_outside, _by_direct_call),
     **dict.fromkeys(

@@ -44,10 +44,11 @@ def start(fleet, mix, jobs, seed, seconds, workers, schedulers):
     until(lambda: fleet.finished() or fleet.complaints, what="the first job")
 
 
-def endure(fleet, injector, faults, seconds):
+def endure(fleet, injector, faults, seconds, wind_down=lambda: None):
     with evidence.logging_progress(fleet):
         injector.inject(faults, seconds)
         fleet.drain()
+        wind_down()
     verdict = judge(fleet)
     verdict.figures["faults"] = injector.done.total()
     verdict.figures.update({f"faults: {kind}": count for kind, count in injector.done.items()})

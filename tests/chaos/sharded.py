@@ -3,17 +3,32 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from datetime import UTC, datetime
+from functools import partial
 
+import sqlalchemy as sa
+
+from lanework import App
+from lanework.contrib.sqlalchemy import Outbox
 from tests.chaos.evidence import note
 from tests.chaos.faults import Faults
 from tests.chaos.fleet import Fleet
 from tests.chaos.history import Harm
 from tests.chaos.run import endure, maxmemory_for, start
 from tests.support.clusters import EvenCluster, set_shards
+from tests.support.project import until
 from tests.support.topologies import ask
 
-_PRIMARIES = 3
-_SHARES = {"sigkill": 5, "sigterm": 3, "sigstop": 4, "script_flush": 2, "redis_full": 1, "redis_squeezed": 1}
+_PRIMARIES, _SCHEDULES = 3, 4
+_SHARES = {
+    "sigkill": 5,
+    "sigterm": 3,
+    "sigstop": 4,
+    "drop_connections": 3,
+    "script_flush": 2,
+    "redis_full": 1,
+    "redis_squeezed": 1,
+}
 _CLUSTER_MEMORY = 6 * 2**20  # for its tables, its links and a replica's backlog
 
 
@@ -24,15 +39,54 @@ def run(folder, *, shards, jobs, faults, seed, seconds, lease=6, workers=3, sche
     ) as cluster:
         set_shards(cluster.url, shards)
         with Fleet(folder, cluster.url, lease=lease) as fleet:
+            count_rows = _make_outbox(folder)
+            fleet.env |= {"CHAOS_OUTBOX": "1", "RQ_KEY_PREFIX": "{rq}"}
             start(fleet, "sharded", jobs, seed, seconds, workers, schedulers)
+            _add_schedules(fleet.app)
             injector = ClusterFaults(fleet, cluster, seed, maxmemory)
-            verdict = endure(fleet, injector, faults, seconds)
+            verdict = endure(fleet, injector, faults, seconds, partial(_wind_down, fleet, count_rows))
     verdict.figures["shards that moved"] = injector.moved_shards
     return verdict
 
 
+def _make_outbox(folder):
+    """Returns a function that counts its rows."""
+    engine = sa.create_engine(f"sqlite:///{folder}/outbox.db", poolclass=sa.NullPool)
+    table = Outbox(App(), engine, sa.MetaData()).table
+    table.create(engine)
+
+    def run(statement):
+        with engine.connect() as connection:
+            return connection.scalar(statement)
+
+    run(sa.text("PRAGMA journal_mode=WAL"))
+    return partial(run, sa.select(sa.func.count()).select_from(table))
+
+
+def _add_schedules(app):
+    tick = app.task_named("tick")
+    for n in range(_SCHEDULES):
+        app.schedules.add(f"tick-{n}", (tick.using(lane=f"ticks:{n}") if n else tick).prepare(n), 1)
+
+
+def _wind_down(fleet, count_rows):
+    """Every schedule must still tick, and the relay must have emptied the outbox."""
+    schedules, now = fleet.app.schedules, datetime.now(UTC)
+
+    def has_ticked(schedule):
+        return any(run.tick > now and run.ending == "finished" for run in schedule.runs)
+
+    until(
+        lambda: fleet.complaints or all(map(has_ticked, schedules.list())), what="each schedule's next tick"
+    )
+    until(lambda: fleet.complaints or not count_rows(), what="the outbox to empty")
+    for schedule in schedules.list():
+        schedules.remove(schedule.name)
+    fleet.drain()
+
+
 class ClusterFaults(Faults):
-    """The Cluster names its nodes' own ports, so no proxy can stand between, and the network stays whole."""
+    """The Cluster names its nodes' own ports, so no proxy can stand between."""
 
     shares = _SHARES
 
@@ -46,6 +100,12 @@ class ClusterFaults(Faults):
             changes.add_done_callback(self._complain_of_failure)
             super().inject(count, seconds)
         changes.result()
+
+    def drop_connections(self, dice):
+        with self._server_for(dice) as server:
+            for _ in range(10):
+                ask(server, "CLIENT", "KILL", "TYPE", "normal")
+                time.sleep(0.1)
 
     def _complain_of_failure(self, changes):
         """That ends the run at once."""

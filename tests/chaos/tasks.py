@@ -10,13 +10,16 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from lanework import Backoff, Breaker, Debounce, Permanent, Snooze, current
+from lanework import Backoff, Breaker, Debounce, LockLost, Permanent, Snooze, Unavailable, current
 from tests.chaos import history as plan
 from tests.chaos.application import BRIEF, KEY_TTL, app, call
 from tests.chaos.handles import read_attempts, read_result
-from tests.chaos.history import Event, Flavour, Step, digest, failures_planned, follow_ups_of
+from tests.chaos.history import Event, Flavour, Hold, Step, digest, failures_planned, follow_ups_of
 from tests.chaos.recording import FOLDER, PlannedFailure, history, recorded
 from tests.chaos.workflows import note_death
+
+if os.environ.get("CHAOS_OUTBOX"):  # SQLAlchemy is slow to import, and workers are often started again.
+    import tests.chaos.outbox  # noqa: F401
 
 _POOL = ThreadPoolExecutor(32)
 _FOR_EVER = 600
@@ -211,6 +214,32 @@ def enqueues(flavour, job, lane):
     _read_own_attempts(job)
 
 
+# Locks and schedules
+
+
+@task(Flavour.LOCKS)
+def locks(flavour, job, lane):
+    name, fence = job % 3, 0
+    while not fence:
+        try:
+            with app.lock(f"lock:{name}", wait=None) as lock:
+                try:
+                    history.write(Event.LOCK_HELD, Hold.BEGAN, job, name, fence := lock.fence)
+                    time.sleep(0.02)
+                finally:
+                    history.write(Event.LOCK_HELD, Hold.ENDED, job, name, fence)
+        except LockLost:
+            history.write(Event.LOCK_HELD, Hold.LOST, job, name, fence)
+        except Unavailable:
+            time.sleep(0.05)
+
+
+@app.task(name="tick")
+def tick(schedule):
+    run = current()
+    history.write(Event.TICKED, 0, int(run.scheduled_for.timestamp()), schedule, digest(run.job_id))
+
+
 # Jobs that someone waits for
 
 
@@ -264,12 +293,12 @@ def _ticking(flavour, job, lane, seconds, stop=None):
     """Work for another thread, which writes down that it goes on."""
     attempt, stop = current().attempt, stop or threading.Event()
 
-    def tick():
+    def go_on():
         until = time.monotonic() + seconds
         while not stop.wait(_TICK) and time.monotonic() < until:
             history.write(Event.THREAD_WORKED, flavour, job, lane, attempt)
 
-    return tick
+    return go_on
 
 
 def _sleep_lightly(seconds):
@@ -301,8 +330,8 @@ def offloads(flavour, job, lane):
 @task(Flavour.ASYNC_OVERRUNS, timeout=plan.TIMEOUT, stop_grace=5)
 async def async_overruns(flavour, job, lane):
     if current().attempt == 1:
-        tick = _ticking(flavour, job, lane, plan.TIMEOUT + 0.6)
-        await asyncio.get_running_loop().run_in_executor(_POOL if job % 2 else None, tick)
+        ticking = _ticking(flavour, job, lane, plan.TIMEOUT + 0.6)
+        await asyncio.get_running_loop().run_in_executor(_POOL if job % 2 else None, ticking)
 
 
 @task(Flavour.OVERRUNS, timeout=plan.TIMEOUT, stop_grace=5)

@@ -24,8 +24,9 @@ def test_the_promises_hold_under_one_fault_of_each_kind(tmp_path):
 @pytest.mark.timeout(400)
 def test_the_promises_hold_on_shards_while_a_primary_joins_and_each_is_killed(tmp_path):
     verdict = sharded.run(
-        tmp_path, shards=12, jobs=8000, faults=6, seed=1, seconds=60, workers=2, schedulers=1
+        tmp_path, shards=12, jobs=8000, faults=7, seed=1, seconds=60, workers=2, schedulers=1
     )
     assert not verdict.violations, report(verdict)
     assert verdict.figures["jobs accepted"] >= 8000
     assert verdict.figures["faults: primaries killed"] == 4 and verdict.figures["shards that moved"]
+    assert all(verdict.figures[name] for name in ("locks taken", "ticks", "flavour: by outbox"))

@@ -3,10 +3,12 @@
 from tests.chaos.checker.callers import Attempts, Cancels, Results
 from tests.chaos.checker.gathered import Chunks, Edits
 from tests.chaos.checker.lanes import Lanes
+from tests.chaos.checker.locks import Locks
 from tests.chaos.checker.rules import VIOLATIONS, Verdict
 from tests.chaos.checker.runs import Runs
 from tests.chaos.checker.setting import Setting
 from tests.chaos.checker.stops import Stops
+from tests.chaos.checker.ticks import Ticks
 from tests.chaos.checker.workflows import Handlers, Orders
 from tests.chaos.history import Event
 
@@ -23,7 +25,7 @@ def check(records):
         lanes,
         runs,
         *others,
-        *(rules(setting, verdict) for rules in (Chunks, Edits, Orders, Handlers)),
+        *(rules(setting, verdict) for rules in (Chunks, Edits, Orders, Handlers, Locks, Ticks)),
     ]
     names = {int(event): f"on_{event.name.lower()}" for event in Event}
     handlers = {

@@ -33,7 +33,8 @@ class Lanes(Rules):
 
     def on_accepted(self, position, flavour, member, pid, job, lane, detail, at):
         self._accepted.add(job)
-        if joining := self._joining.get(job):
+        # A row of the outbox joins its lane when it is sent, and nobody outside knows when that is.
+        if flavour != Flavour.BY_OUTBOX and (joining := self._joining.get(job)):
             latest = at + (DELAY if flavour == Flavour.DELAYED else 0) + _ROUNDING
             self._joining[job] = joining._replace(latest=min(latest, joining.latest))
 

@@ -27,6 +27,8 @@ VIOLATIONS = (
     "edits missed",
     "workflows that went astray",
     "handlers missed or doubled",
+    "locks held twice",
+    "ticks doubled",
 )
 
 

@@ -25,7 +25,7 @@ class Setting:
                 continue
             if event in BY_JOBS:
                 self._last_word[pid], heard_at[pid] = position, at
-                if event in (started, Event.INDEX_BEGAN, Event.ITEM_LOADED, Event.ORDER_RAN):
+                if event in (started, Event.INDEX_BEGAN, Event.ITEM_LOADED, Event.ORDER_RAN, Event.TICKED):
                     self.last_start[pid], started_at[pid] = position, at
                 elif event == crashed:
                     self._crashed.add(pid)

@@ -12,6 +12,7 @@ from tests.chaos.history import (
     Fate,
     Flavour,
     Harm,
+    Hold,
     Step,
     dependent_of,
     follow_ups_of,
@@ -85,6 +86,14 @@ SUBPROCESS_WORKED = wrote(Event.SUBPROCESS_WORKED, lane=1, detail=1)
 CLEANING = start(1, **HANGS) + wrote(Event.CLEANUP_BEGAN, detail=1)
 RESULT_GONE = wrote(Event.RESULT_CALLED) + wrote(Event.RESULT_RETURNED, kind=Answer.GONE)
 EDITS = wrote(Event.EDITED, 1, kind=1, lane=1) + wrote(Event.EDITED, 2, kind=1, lane=1)
+
+
+def held(job, fence, hold=Hold.BEGAN):
+    return wrote(Event.LOCK_HELD, job, kind=hold, detail=fence)
+
+
+def ticked(tick, job_id):
+    return wrote(Event.TICKED, tick, lane=1, detail=job_id)
 
 
 def loaded(job):
@@ -195,8 +204,15 @@ BAD = [
         "runs not recorded",
         [ONE, start(1), wrote(Event.SNOOZED), ran(1), wrote(Event.ATTEMPTS_READ, detail=1)],
     ),
+    ("locks held twice", [held(1, 1), held(2, 2), held(1, 1, Hold.ENDED)]),
+    ("locks held twice", [held(1, 2), held(1, 2, Hold.ENDED), held(2, 2)]),
+    ("ticks doubled", [ticked(1, job_id=1), ticked(1, job_id=2)]),
+    ("out of order", [ticked(2, job_id=1), ticked(1, job_id=2)]),
 ]
 GOOD = {
+    "a lock passes on": [held(1, 1), held(1, 1, Hold.ENDED), held(2, 2), held(2, 2, Hold.ENDED)],
+    "a holder is told of its loss": [held(1, 1), held(2, 2), held(1, 1, Hold.ENDED), held(1, 1, Hold.LOST)],
+    "a tick's job runs twice": [ticked(1, job_id=1), ticked(1, job_id=1), ticked(2, job_id=2)],
     "an order is shipped": [RECEIPT_ORDERED, order(), wrote(Event.RECEIPT_RAN, kind=1)],
     "a signal comes too late": [order(fate=Fate.ABANDONED, during=wrote(Event.SIGNALED, at=1.5))],
     "a handler runs twice": [DOOMED, wrote(Event.HANDLED, detail=1) * 2],
