@@ -20,7 +20,7 @@ from lanework.queues.enqueue.prepared import Prepared, new_id, new_ids
 from lanework.queues.history.attempts import Attempts
 from lanework.queues.history.memory import MemoryUse
 from lanework.queues.jobs.listings import Listings
-from lanework.queues.jobs.records import Jobs
+from lanework.queues.jobs.reading import Jobs
 from lanework.queues.locks.locks import Locks
 from lanework.queues.registry.task_registry import TaskRegistry
 from lanework.queues.reports.queue_states import Queues

@@ -3,7 +3,7 @@
 import pytest
 
 from lanework import App
-from tests.support.clusters import set_shards
+from tests.support.clusters import EvenCluster, set_shards
 from tests.support.topologies import all_slots, ask
 
 
@@ -25,3 +25,11 @@ def one_shard(cluster_node):
 def app(one_shard):
     set_shards(one_shard.store.client.url, 4)
     return one_shard
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """Three primaries with no replicas, and 12 shards."""
+    with EvenCluster(args=("--appendonly", "yes"), folder=tmp_path) as cluster:
+        set_shards(cluster.url, 12)
+        yield cluster

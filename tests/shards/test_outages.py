@@ -15,7 +15,6 @@ from lanework.contrib.sqlalchemy import Outbox
 from lanework.queues.alerts.alerts import Finding
 from lanework.queues.shards.growth.description import describe
 from tests.shards.scenes import lane_on
-from tests.support.clusters import EvenCluster, set_shards
 from tests.support.project import Project, until
 from tests.support.served import served
 from tests.web.test_metrics import scrape
@@ -35,6 +34,13 @@ TASKS = """
     def note(alert):
         record(alert.kind, alert.state)
 """
+HOLDS = """
+    @app.task(lane="{lane}")
+    def holds(lane):
+        record("holds", lane)
+        wait_for("end")
+        return os.getpid()
+"""
 WITH_OUTBOX = """
     import sqlalchemy as sa
     from lanework.contrib.sqlalchemy import Outbox
@@ -43,13 +49,6 @@ WITH_OUTBOX = """
     outbox = Outbox(app, engine, metadata)
     metadata.create_all(engine)
 """
-
-
-@pytest.fixture
-def cluster(tmp_path):
-    with EvenCluster(args=("--appendonly", "yes"), folder=tmp_path) as cluster:
-        set_shards(cluster.url, 12)
-        yield cluster
 
 
 @pytest.fixture
@@ -210,3 +209,22 @@ def test_no_other_alert_is_resolved_or_cut_short_while_it_cannot_be_seen(app):
     assert len(app.store.open_alerts.read()) == 2
     alerts.review([], [])
     assert [alert.kind for alert in app.store.open_alerts.read()] == ["skipped_tick"]
+
+
+def test_a_child_that_dies_beside_a_frozen_primary_costs_no_other_its_lease(cluster, project):
+    tasks = project.define(TASKS + HOLDS, lease=8)
+    victim = Victim(cluster, tasks.app, "permits")
+    worker = project.worker("--threads", 1, processes=2)
+    kept, killed = (tasks.holds.enqueue(lane) for lane in victim.lanes[:2])
+    pids = [project.saw("holds", lane).pid for lane in victim.lanes[:2]]
+    os.kill(victim.node.pid, signal.SIGSTOP)
+    worker.says("These shards do not answer")
+    os.kill(pids[1], signal.SIGKILL)
+    project.saw("holds", victim.lanes[1], times=2)
+    began = time.monotonic()
+    while time.monotonic() < began + 10:  # longer than the lease
+        assert kept.status() == "started"
+        time.sleep(0.1)
+    project.allow("end")
+    assert kept.result(30) == pids[0] and killed.result(30)
+    victim.node.kill()

@@ -9,7 +9,6 @@ import pytest
 
 from lanework.queues.shards.growth.description import describe
 from tests.shards.scenes import lane_on
-from tests.support.clusters import EvenCluster, set_shards
 from tests.support.project import Project, reaches, until
 
 pytestmark = pytest.mark.slow
@@ -22,13 +21,6 @@ TASKS = """
             wait_for(waits_for)
         return os.getpid()
 """
-
-
-@pytest.fixture
-def cluster(tmp_path):
-    with EvenCluster(args=("--appendonly", "yes"), folder=tmp_path) as cluster:
-        set_shards(cluster.url, 12)
-        yield cluster
 
 
 @pytest.fixture

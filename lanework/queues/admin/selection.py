@@ -12,7 +12,8 @@ from lanework.queues.admin.admin import Action, Admin, Change
 from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
 from lanework.queues.jobs.listings import Listings
-from lanework.queues.jobs.records import JobInfo, Jobs, Phase, Status, timestamp
+from lanework.queues.jobs.reading import Jobs
+from lanework.queues.jobs.records import JobInfo, Phase, Status, timestamp
 from lanework.queues.operations import Operation, complete
 from lanework.queues.reports.queue_states import Queues
 from lanework.queues.schedules.schedules import StoredSchedules

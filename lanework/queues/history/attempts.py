@@ -11,7 +11,8 @@ import msgpack
 
 from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
-from lanework.queues.jobs.records import Jobs, Phase, timestamp
+from lanework.queues.jobs.reading import Jobs
+from lanework.queues.jobs.records import Phase, timestamp
 from lanework.queues.operations import Operation, operation
 from lanework.queues.scripting import scripts
 from lanework.queues.scripting.scripts import number, text

@@ -1,22 +1,16 @@
-"""Reading what Redis holds about one job. No field is trusted to be well formed."""
+"""What is known of a job, and how its stored fields give that. None is trusted to be well formed."""
 
 from __future__ import annotations
 
-import os
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
 
-from lanework.queues.connection.keys import Key
-from lanework.queues.jobs.result_waiters import ResultWaiter, ResultWaiters
-from lanework.queues.operations import Operation, operation
-from lanework.queues.scripting.replies import pairs, plain_name
+from lanework.queues.scripting.replies import plain_name
 from lanework.queues.scripting.scripts import number, text
 from lanework.queues.steps.waits import FailedWait, PendingWait, pending_names, wait_of
-from lanework.queues.subject import Subject
 from lanework.values.errors import JobNotFound
 
 
@@ -149,7 +143,7 @@ _ENDING = ("error", "message", "reason", "progress_message")
 _TIMES = ("created_at", "started_at", "ended_at")
 _COUNTS = ("failures", "crashes", "progress_done", "progress_total")
 _OTHERS = ("phase", "status", "origin", "worker_name", "after", "cancel", "stopping", "expires_at")
-_INFO_FIELDS = (*_OTHERS, *_TEXTS, *_ENDING, *_TIMES, *_COUNTS, "subqueue", "waits", "handled")
+INFO_FIELDS = (*_OTHERS, *_TEXTS, *_ENDING, *_TIMES, *_COUNTS, "subqueue", "waits", "handled")
 
 
 @dataclass(frozen=True)
@@ -179,127 +173,6 @@ class Found:
     """After a result_ttl of 0: "result" if it had a result that is gone too, and otherwise "call"."""
 
 
-class Jobs(Subject):
-    _waiters: ResultWaiters | None = None
-
-    def new_waiter(self, job_id: str) -> ResultWaiter:
-        """A forked child has none of its parent's threads, and so starts afresh."""
-        if not (self._waiters and self._waiters.pid == os.getpid()):
-            self._waiters = ResultWaiters(self._client)
-        return self._waiters.add(job_id)
-
-    @operation
-    def find(self, job_id: str) -> Operation[Found | Missing]:
-        return self._find(("jobs/read_job",), job_id)
-
-    @operation
-    def await_result(self, job_id: str, reader: str, since: int) -> Operation[Found | Missing]:
-        """One look by a caller that waits for the result, which Redis then keeps for some seconds.
-
-        `reader` is the caller's token, or "" if it looks only once. Redis also spares the jobs that have
-        ended after `since`.
-        """
-        fields = ("result", "task", "result_error", "error", "message", "reason", "erased", "watched")
-        return self._find(("jobs/await_job", reader, str(since)), job_id, *fields)
-
-    @operation
-    def watch(self, job_id: str, reader: str) -> Operation[JobInfo | Missing]:
-        """One look by a caller that follows the job, which Redis then keeps as for `await_result`."""
-        reply = yield self._script("jobs/await_job", reader, 0, job_id, *_INFO_FIELDS)
-        if isinstance(reply, bytes):
-            job_id = text(reply)
-            reply = yield self._script("jobs/await_job", reader, 0, job_id, *_INFO_FIELDS)
-        match reply:
-            case [_, values]:
-                info = _info(job_id, dict(zip(_INFO_FIELDS, values, strict=True)), None)
-                is_timed = info.status is Status.SCHEDULED
-                return ((yield from self.infos.requests([job_id])) or [info])[0] if is_timed else info
-            case [_]:
-                return JobInfo(job_id, Status.FINISHED, Phase.FINISHED)
-        return Missing(number(reply))
-
-    @operation
-    def remove_reader(self, job_id: str, reader: str) -> Operation[None]:
-        key = Key.readers.under(self._client.prefix, (yield from self.real_id.requests(job_id)))
-        yield self._command("ZREM", key, reader, retry=False)
-
-    @operation
-    def real_id(self, job_id: str) -> Operation[str]:
-        """An id that an outbox gave out stands for an earlier job, if it proved a duplicate of that one.
-
-        A debounced job's id stands for the job that has replaced it.
-        """
-        reply = yield self._script("jobs/read_job", job_id, "phase")
-        return text(reply) if isinstance(reply, bytes) else job_id
-
-    @operation
-    def info(self, job_id: str) -> Operation[JobInfo]:
-        return read_info(self, job_id)
-
-    @operation
-    def infos(self, ids: Sequence[str]) -> Operation[list[JobInfo]]:
-        """Ids without a job are left out."""
-        prefix = self._client.prefix
-        rows = yield from self._pipeline.requests(
-            [("HMGET", Key.job.under(prefix, i), *_INFO_FIELDS) for i in ids]
-        )
-        found = {
-            job_id: dict(zip(_INFO_FIELDS, row, strict=True))
-            for job_id, row in zip(ids, rows, strict=True)
-            if row and any(row)
-        }
-        delayed = [i for i, f in found.items() if status_of(f["phase"], f["status"]) is Status.SCHEDULED]
-        scores = yield from self._pipeline.requests(
-            [("ZSCORE", Key.scheduled.under(prefix, text(found[i]["origin"])), i) for i in delayed]
-        )
-        due = {
-            i: moment(float(score))
-            for i, score in zip(delayed, scores, strict=True)
-            if score and float(score) != ENDLESS
-        }
-        return [_info(job_id, fields, due.get(job_id)) for job_id, fields in found.items()]
-
-    @operation
-    def fields(self, ids: Sequence[str], names: Sequence[str]) -> Operation[list[list[bytes | None]]]:
-        keys = (Key.job.under(self._client.prefix, job_id) for job_id in ids)
-        rows = yield from self._pipeline.requests([("HMGET", key, *names) for key in keys])
-        return [row or [None] * len(names) for row in rows]
-
-    @operation
-    def payloads(self, ids: Sequence[str]) -> Operation[list[bytes | None]]:
-        """Each job's encoded call, or None where there is none."""
-        return self._pipeline.requests([("HGET", Key.job.under(self._client.prefix, i), "data") for i in ids])
-
-    @operation
-    def steps(self, job_id: str) -> Operation[list[StepInfo]]:
-        (fields,) = yield from self._pipeline.requests(
-            [("HGETALL", Key.steps.under(self._client.prefix, job_id))]
-        )
-        return [_step(text(name), record) for name, record in pairs(fields)]
-
-    def _find(self, script: tuple[str, ...], job_id: str, *fields: str) -> Operation[Found | Missing]:
-        reply = yield self._script(*script, job_id, "phase", "status", *fields)
-        if is_duplicate := isinstance(reply, bytes):  # the id of the job that this one proved a duplicate of
-            reply = yield self._script(*script, reply, "phase", "status", *fields)
-        match reply:
-            case [now, [phase, status, result, *texts, watched]]:
-                is_watched = bool(watched) and not is_duplicate
-                return Found(now, status_of(phase, status), True, is_watched, result, *map(text, texts))
-            case [now, [phase, status]]:
-                return Found(now, status_of(phase, status))
-            case [now]:
-                return Found(now, Status.FINISHED, has_record=False)
-        return Missing(number(reply))
-
-
-def read_info(jobs: Any, job_id: str) -> Operation[JobInfo]:
-    """`jobs` is a `Jobs`, or that of an app with shards."""
-    infos: list[JobInfo] = yield from jobs.infos.requests([job_id])
-    if not infos and isinstance((yield from jobs.find.requests(job_id)), Missing):
-        raise not_found(job_id)
-    return infos[0] if infos else JobInfo(job_id, Status.FINISHED, Phase.FINISHED)
-
-
 def not_found(job_id: str) -> JobNotFound:
     return JobNotFound(
         f"There is no job {job_id!r}. It may have ended and left the history, or Redis may have lost it."
@@ -319,7 +192,7 @@ def priority_of(subqueue: bytes | None) -> int:
     return int(found[0]) if found else 0
 
 
-def _info(job_id: str, f: dict[str, bytes | None], due_at: datetime | None) -> JobInfo:
+def job_info(job_id: str, f: dict[str, bytes | None], due_at: datetime | None) -> JobInfo:
     alike: dict[str, Any] = {name: text(f[name]) or None for name in (*_TEXTS, *_ENDING)}
     alike |= {name: timestamp(f[name]) for name in _TIMES}
     total = number(f["progress_total"]) if f["progress_total"] else None
@@ -344,7 +217,7 @@ def _info(job_id: str, f: dict[str, bytes | None], due_at: datetime | None) -> J
     )
 
 
-def _step(name: str, record: bytes) -> StepInfo:
+def step_info(name: str, record: bytes) -> StepInfo:
     match wait_of(record):
         case PendingWait(_, called):
             return StepInfo(name, False, waiting=True, called=called or None)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lanework.queues.connection.keys import Key
-from lanework.queues.jobs.records import JobInfo, Jobs
+from lanework.queues.jobs.reading import Jobs
+from lanework.queues.jobs.records import JobInfo
 from lanework.queues.operations import Operation, operation
 from lanework.queues.scripting.replies import lane_ids, pairs, unpacked
 from lanework.queues.scripting.scripts import text

@@ -7,7 +7,8 @@ from functools import partial
 from lanework.queues.batches.batches import Batches, BatchState
 from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
-from lanework.queues.jobs.records import JobInfo, Jobs, Phase, Status
+from lanework.queues.jobs.reading import Jobs
+from lanework.queues.jobs.records import JobInfo, Phase, Status
 from lanework.queues.lanes.lanes import Lanes
 from lanework.queues.operations import Operation, operation
 from lanework.queues.reasons.queue_reasons import FURTHEST, QueueReasons

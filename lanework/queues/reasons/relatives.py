@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from lanework.queues.connection.client import Client
 from lanework.queues.connection.keys import Key
-from lanework.queues.jobs.records import JobInfo, Jobs
+from lanework.queues.jobs.reading import Jobs
+from lanework.queues.jobs.records import JobInfo
 from lanework.queues.scripting.replies import plain_name
 from lanework.queues.scripting.scripts import text
 from lanework.queues.subject import Subject

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from lanework.queues.jobs.listings import Listings
-from lanework.queues.jobs.records import JobInfo, Jobs, Phase, Status
+from lanework.queues.jobs.reading import Jobs
+from lanework.queues.jobs.records import JobInfo, Phase, Status
 from lanework.queues.scripting.scripts import text
 
 _LOOKED_AT_ONCE, _MOST_LOOKED_AT = 500, 3000

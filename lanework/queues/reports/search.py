@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from lanework.queues.connection.keys import Key
-from lanework.queues.jobs.records import JobInfo, Jobs
+from lanework.queues.jobs.reading import Jobs
+from lanework.queues.jobs.records import JobInfo
 from lanework.queues.scripting.replies import lane_ids
 from lanework.queues.scripting.scripts import text
 from lanework.queues.subject import Subject

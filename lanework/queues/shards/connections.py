@@ -68,7 +68,7 @@ class Primaries:
 
 
 class Health(Protocol):
-    def refuse_if_long_down(self) -> None: ...
+    def refuse_if_down(self, *, is_quick: bool) -> None: ...
 
     def note_silence_of(self, primary: Endpoint) -> None: ...
 
@@ -87,8 +87,7 @@ class _SharedPool:
 
     async def use(self, work: Work, *, probe: bool) -> list[Any]:
         topology, primaries = self._topology, self._primaries
-        if not self._is_quick:
-            self._health.refuse_if_long_down()
+        self._health.refuse_if_down(is_quick=self._is_quick)
         endpoint = primaries.endpoints.get(topology.address.prefix) or await primaries.find(
             topology, self._kind
         )

@@ -26,6 +26,7 @@ from lanework.values.errors import RedisFull, Unavailable
 T = TypeVar("T")
 
 _PROBE_SECONDS = 0.1
+_BLIP_SECONDS = 0.5  # A call whose connection was dropped gets to try a new one.
 _left_out: ContextVar[Sequence[Shard]] = ContextVar("lanework_left_out", default=())
 
 
@@ -51,6 +52,7 @@ class Shard:
 
     @property
     def is_long_down(self) -> bool:
+        """For longer than a failover takes."""
         patience = max(self.client.address.failover_wait, ELECTION_SECONDS)
         return self.is_down and time.monotonic() > self._down_since + patience
 
@@ -64,9 +66,12 @@ class Shard:
         except Unavailable:
             self.suspect()
 
-    def refuse_if_long_down(self) -> None:
-        """Once a failover would have been over, waiting only keeps the caller from the other shards."""
-        if self.is_down and (self.is_long_down or self in _left_out.get()):
+    def refuse_if_down(self, *, is_quick: bool) -> None:
+        """Waiting would only keep the caller from the other shards."""
+        if not self.is_down or threading.current_thread() is self._prober:
+            return
+        is_no_blip = time.monotonic() > self._down_since + _BLIP_SECONDS
+        if (is_no_blip if is_quick else self.is_long_down) or self in _left_out.get():
             url = self.client.safe_url
             raise Unavailable(f"Redis at {url} is unavailable: shard {self.name} does not answer.", url=url)
 

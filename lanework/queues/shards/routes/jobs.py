@@ -6,7 +6,8 @@ from typing import TypeVar
 
 from lanework.queues.history.attempts import Attempt
 from lanework.queues.history.timeline import Timeline
-from lanework.queues.jobs.records import Found, JobInfo, Jobs, Missing, StepInfo, read_info
+from lanework.queues.jobs.reading import Jobs, read_info
+from lanework.queues.jobs.records import Found, JobInfo, Missing, StepInfo
 from lanework.queues.jobs.result_waiters import ResultWaiter
 from lanework.queues.operations import Operation, operation
 from lanework.queues.scripting.scripts import text
