@@ -19,7 +19,7 @@ _MOST_LISTED = 1000
 # By RQ's field: the option that writes it, and what to use instead.
 _UNSUPPORTED = {
     "success_callback_name": ("on_success", "Do that work at the end of the task, or use depends_on"),
-    "failure_callback_name": ("on_failure", "Use @app.around_job or @app.on_alert"),
+    "failure_callback_name": ("on_failure", "Give the task on_failure=, or use @app.around_job"),
     "stopped_callback_name": ("on_stopped", "Use try and finally in the task"),
     "webhooks": ("webhooks", "Send the request from a job that uses depends_on"),
     "repeats_left": ("repeat", "Use a schedule"),

@@ -27,6 +27,7 @@ from lanework.values.encoding.strict_json import MAX_JSON, parse_json
 from lanework.values.errors import (
     ConfigError,
     IdempotencyConflict,
+    InvalidState,
     InvalidValue,
     JobNotFound,
     LaneworkError,
@@ -61,6 +62,7 @@ _TIMES = ("created_at", "started_at", "ended_at", "due_at", "expires_at")
 _PROBLEMS: dict[type[LaneworkError], tuple[int, str]] = {
     TooLarge: (413, "too_large"),
     InvalidValue: (422, "invalid"),
+    InvalidState: (422, "invalid"),
     JobNotFound: (404, "not_found"),
     IdempotencyConflict: (409, "conflict"),
     QueueFull: (429, "queue_full"),

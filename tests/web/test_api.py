@@ -134,6 +134,14 @@ def test_bad_requests_are_422_and_store_nothing(app, http, bodies):
     assert state(app).waiting == 0
 
 
+def test_a_canceled_parent_is_no_reason_to_try_again(app, http):
+    parent = http.post("/api/jobs", json=ship()).json()["id"]
+    app.job(parent).cancel()
+    response = http.post("/api/jobs", json=ship(after=[parent]))
+    assert (response.status_code, response.headers.get("Retry-After")) == (422, None)
+    assert f"{parent}, which was canceled" in response.json()["detail"]
+
+
 def test_what_is_too_large_is_413(http):
     huge = b" " * (MAX_JSON + 1)
     for content in (huge, iter([huge]), json.dumps([ship()] * 1001), json.dumps(ship(lane="x" * 513))):
