@@ -4,6 +4,8 @@ A consumer claims only where it has half of a lease left, and first says that it
 supervisor may let a lease with less left run out, if the consumer holds nothing under it.
 """
 
+from time import monotonic
+
 from lanework.queues.shards.placement import PERMITS
 
 _ADDRESSES = PERMITS + 1
@@ -28,6 +30,14 @@ class ShardLeases:
 
     def may_claim(self, address: int, now: float) -> bool:
         return self.until[address] > now + self._length[0] * _TO_CLAIM
+
+    def begin_call(self, address: int) -> bool:
+        """Counts a call as held, if it may be made. The caller then sets `held` again."""
+        # Were it counted under a lease that has run out, its supervisor would stop it.
+        if not self.may_claim(address, monotonic()):
+            return False
+        self.held[address] += 1
+        return self.may_claim(address, monotonic())
 
     def first_end(self, now: float) -> float | None:
         """By when the consumer must have stopped, unless its leases are renewed."""

@@ -12,11 +12,12 @@ from lanework.queues.connection.calls import Calls, Pool
 from lanework.queues.connection.client import Client
 from lanework.queues.connection.connection import AsyncConnection, Connection, SyncConnection
 from lanework.queues.connection.discovery import Topology
-from lanework.queues.connection.errors import Outage
+from lanework.queues.connection.errors import Outage, Silence
 from lanework.queues.connection.loop_pool import LoopPool
 from lanework.queues.connection.pool import ThreadPool, Work
 from lanework.queues.connection.url import Endpoint
 from lanework.queues.shards.layout import Layout
+from lanework.values.errors import Unavailable
 
 _QUICK_SECONDS = 0.05
 _SHORTEST_POLL, _LONGEST_POLL = 0.002, 0.1
@@ -93,8 +94,13 @@ class _SharedPool:
         )
         try:
             return await pool_for(primaries.pools_at(endpoint), self._kind).use(work, probe=probe)
-        except Outage:
+        except Outage as outage:
             self._health.note_silence_of(endpoint)
+            if self._is_quick and isinstance(outage, Silence):  # A second wait could outlast a lease.
+                self.clear()
+                topology.rotate_seeds()
+                url = topology.address.safe_url
+                raise Unavailable(f"Redis at {url} is unavailable: {outage}.", url=url) from None
             raise
 
     async def sleep(self, seconds: float) -> None:

@@ -228,11 +228,10 @@ class Consumer:
     ) -> ExchangeReply | None:
         """Returns None if the shard cannot be used just now. All but the claims go into `reply`."""
         shard, leases, address = part.shard, self._leases, part.shard.address
-        leases.held[address] += 1
         answer, is_repeat = None, part.unanswered is not None
         if leases.until[address] == LOST:
             self._lose(part, reply)
-        elif not shard.is_down and leases.may_claim(address, monotonic()):
+        elif not shard.is_down and leases.begin_call(address):
             if not part.unanswered:
                 part.calls += 1
                 part.unanswered = (
