@@ -71,7 +71,7 @@ class Primaries:
 class Health(Protocol):
     def refuse_if_down(self, *, is_quick: bool) -> None: ...
 
-    def note_silence_of(self, primary: Endpoint) -> None: ...
+    def note_outage_of(self, primary: Endpoint, *, is_silent: bool) -> None: ...
 
 
 class _SharedPool:
@@ -95,8 +95,8 @@ class _SharedPool:
         try:
             return await pool_for(primaries.pools_at(endpoint), self._kind).use(work, probe=probe)
         except Outage as outage:
-            self._health.note_silence_of(endpoint)
-            if self._is_quick and isinstance(outage, Silence):  # A second wait could outlast a lease.
+            self._health.note_outage_of(endpoint, is_silent=(is_silent := isinstance(outage, Silence)))
+            if self._is_quick and is_silent:  # A second wait could outlast a lease.
                 self.clear()
                 topology.rotate_seeds()
                 url = topology.address.safe_url

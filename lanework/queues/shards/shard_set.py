@@ -38,7 +38,7 @@ class Shard:
         self.client, self.quick_client = new_client(self, quick=False), new_client(self, quick=True)
         self.store, self.quick = Store(self.client), Store(self.quick_client)
         self._shards, self._down_since = shards, 0.0
-        self.is_closed = False
+        self.is_closed = self._is_silent = False
         self._prober: threading.Thread | None = None
 
     @property
@@ -70,20 +70,21 @@ class Shard:
         """Waiting would only keep the caller from the other shards."""
         if not self.is_down or threading.current_thread() is self._prober:
             return
-        is_no_blip = time.monotonic() > self._down_since + _BLIP_SECONDS
+        is_no_blip = self._is_silent or time.monotonic() > self._down_since + _BLIP_SECONDS
         if (is_no_blip if is_quick else self.is_long_down) or self in _left_out.get():
             url = self.client.safe_url
             raise Unavailable(f"Redis at {url} is unavailable: shard {self.name} does not answer.", url=url)
 
-    def note_silence_of(self, primary: Endpoint) -> None:
+    def note_outage_of(self, primary: Endpoint, *, is_silent: bool) -> None:
         for shard in self._shards.with_permits:
             if shard is self or shard.client.primary == primary:
                 shard.suspect()
+                shard._is_silent |= is_silent
 
     def suspect(self) -> None:
         """It counts as down until it has answered a probe."""
         if not self.is_down:
-            self._down_since = time.monotonic()
+            self._down_since, self._is_silent = time.monotonic(), False
             self._prober = threading.Thread(target=self._probe, name="lanework-shard", daemon=True)
             with suppress(RuntimeError):  # Python is shutting down.
                 self._prober.start()
@@ -161,7 +162,7 @@ class ShardSet(Sequence[Shard]):
         """For a set that was made without it, and need not wait to find that out again."""
         self._primaries.place_all(self._first.topology)
         if primary := self[0].client.primary:
-            self[0].note_silence_of(primary)
+            self[0].note_outage_of(primary, is_silent=True)
 
     def write_copies(self) -> None:
         write_copies(self._first, self.layout, [s.client.primary for s in self.with_permits if s.is_down])
