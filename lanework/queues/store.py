@@ -222,6 +222,9 @@ class Store:
     def ids_for(self, jobs: Sequence[Prepared[Any]]) -> list[str]:
         return new_ids(len(jobs))
 
+    def new_batch_id(self) -> str:
+        return new_id()
+
     def has_shards(self) -> bool:
         """As far as this process knows. If so, one call's outage may be no other's."""
         return False

@@ -50,7 +50,7 @@ class Batch:
             raise InvalidValue(
                 "keep_results=True keeps a batch's results until its callback has ended. Give it on_complete."
             )
-        self.id = new_id() if id is None else plain_name(id, "The batch's id")
+        self.id = producer.app.store.new_batch_id() if id is None else plain_name(id, "The batch's id")
         """In a job that runs again, a batch with a callback and no id gets its old id as the `with` opens."""
         self._new_id = self.id if id is None else None
         self._producer, self._app = producer, producer.app

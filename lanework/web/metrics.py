@@ -76,8 +76,7 @@ class _Collector(Collector):
                 # Prometheus would take a total that lacks a shard for a reset, and its return for a burst.
                 totals = () if down else (*self._of_tasks(), *self._of_timings())
                 metrics = [*self._of_queues(), *totals, *self._of_limits(), *self._of_the_whole()]
-            if self._app.store.has_shards():
-                metrics.append(_gauge("shards_down", "Shards that do not answer.", [({}, len(down))]))
+            metrics.append(_gauge("shards_down", "Shards that do not answer.", [({}, len(down))]))
         except (Unavailable, ConfigError):
             metrics = []
         return [_gauge("redis_up", "1 if Redis answered.", [({}, bool(metrics))]), *metrics]

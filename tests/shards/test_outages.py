@@ -143,17 +143,19 @@ def test_a_pause_reaches_the_other_primaries_and_says_which_it_missed(cluster, p
     assert all(shards.of_name(lane).store.queues.states(["default"])[0].paused for lane in victim.lanes)
 
 
-def test_a_new_batch_needs_only_its_own_shards(cluster, project):
+def test_a_new_batch_avoids_a_primary_that_is_down(cluster, project):
     tasks = project.define(TASKS)
     victim = Victim(cluster, tasks.app, "0")
     shards = tasks.app.store.current().shards
     # One that is as old as the shards could be on any of them.
     until(lambda: time.time() > shards.layout.since + 2)
     victim.node.kill()
-    batch = until(lambda: shards.of_id((b := tasks.app.batch()).id).name not in victim.down and b)
-    with batch:
-        tasks.work.enqueue(victim.lanes[0])
-    assert batch.info().total == 1
+    with tasks.app.store.partial_view() as down:
+        assert down == victim.down
+    for _ in range(20):
+        with tasks.app.batch() as batch:
+            tasks.work.enqueue(victim.lanes[0])
+        assert batch.info().total == 1
 
 
 def test_the_outbox_sends_the_rows_of_the_other_primaries(cluster, project, tmp_path):

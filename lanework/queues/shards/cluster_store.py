@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 
 from lanework.queues.connection.client import Client
 from lanework.queues.connection.errors import ShardsChanged
-from lanework.queues.enqueue.prepared import Prepared
+from lanework.queues.enqueue.prepared import Prepared, new_id
 from lanework.queues.operations import Operation, complete
 from lanework.queues.shards import placement
 from lanework.queues.shards.layout import Layout
@@ -43,6 +43,9 @@ class ClusterStore:
 
     def ids_for(self, jobs: Sequence[Prepared[Any]]) -> list[str]:
         return placement.ids_for(jobs, self._is_in_reach)
+
+    def new_batch_id(self) -> str:
+        return placement.in_reach(new_id(), self._is_in_reach)
 
     def has_shards(self) -> bool:
         return self._layout.count > 1

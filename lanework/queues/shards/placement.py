@@ -65,13 +65,17 @@ def in_bucket(new_id: str, bucket: int) -> str:
     return f"{new_id[:-3]}{bucket:03x}"
 
 
+def in_reach(new_id: str, is_in_reach: Callable[[int], bool] | None) -> str:
+    """Moves the id of something that may go anywhere off a shard that is down."""
+    if not is_in_reach or is_in_reach(bucket := int(new_id[-3:], 16)):
+        return new_id
+    return in_bucket(new_id, next(filter(is_in_reach, sample(range(_BUCKETS), MOST_SHARDS)), bucket))
+
+
 def ids_for(jobs: Sequence[Prepared[Any]], is_in_reach: Callable[[int], bool] | None = None) -> list[str]:
     """Each names its job's bucket. The jobs that may go anywhere go together, which takes fewer calls."""
     ids = new_ids(len(jobs))
-    anywhere = int(ids[0][-3:], 16)
-    if is_in_reach and not is_in_reach(anywhere):
-        others = sample(range(_BUCKETS), MOST_SHARDS)
-        anywhere = next(filter(is_in_reach, others), anywhere)
+    anywhere = int(in_reach(ids[0], is_in_reach)[-3:], 16)
     return [
         in_bucket(job_id, anywhere if bucket is None else bucket)
         for job_id, bucket in zip(ids, map(bucket_for, jobs), strict=True)

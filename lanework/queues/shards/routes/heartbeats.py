@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, as_completed, wait
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -55,6 +55,10 @@ class ShardedRegistration(Route):
             if not (shard.is_down or shard in self._beats):
                 self._beats[shard] = _in_thread(self._beat, shard, queues, leases, status)
         wait(self._beats.values(), self._lease / 12)
+        # A slow start, as when the first node in the URL is silent, is no outage.
+        for each in as_completed(self._beats.values()):
+            if each.exception() or each.result():
+                break
         answered = {shard: self._beats.pop(shard) for shard in [*self._beats] if self._beats[shard].done()}
         replies = {shard: reply for shard, beat in answered.items() if (reply := beat.result())}
         if not replies:
